@@ -1,0 +1,113 @@
+#ifndef CAL_CLIENT_PUBLIC_H
+#define CAL_CLIENT_PUBLIC_H
+
+#include "solver/summary/public.h"
+
+/* The client. Any thread may use a client and its runs, and so may a forked child, which starts
+ * with nothing unsent. Calls that observe never wait for the network: a thread of the run sends,
+ * reconnects and resends, and while the daemon is away summaries merge in bounded memory. */
+struct cal_client;
+struct cal_run;
+
+struct cal_client_options {
+    const char *address; /* HOST:PORT; NULL for CALIBRANT_ADDR, or else 127.0.0.1:7341 */
+    int timeout_ms;      /* how long a call that waits bears an unreachable daemon; 0 for 10,000 */
+};
+
+/* Does not connect yet, so the daemon may start later. `options` may be NULL. */
+CAL_API int cal_client_open(const struct cal_client_options *options, struct cal_client **out,
+                            struct cal_error *err);
+
+/* Close the client's runs first. */
+CAL_API void cal_client_close(struct cal_client *client);
+
+/* Calls any method of the protocol with a JSON map (NULL for an empty one), and waits. `*result`
+ * is JSON for the caller to free(): the answer, or the daemon's whole error, or else NULL. */
+CAL_API int cal_client_call(struct cal_client *client, const char *method, const char *params_json,
+                            char **result, struct cal_error *err);
+
+/* Who writes. Without an attempt, a writer adds to whatever the run holds. */
+struct cal_run_options {
+    const char *attempt; /* shared by the ranks of one start of a job; NULL for none */
+    int rank, n_ranks;   /* both 0 if ranks are not declared */
+};
+
+/* `options` may be NULL. The daemon creates the run when it first gets something for it. */
+CAL_API int cal_run_open(struct cal_client *client, const char *name,
+                         const struct cal_run_options *options, struct cal_run **out,
+                         struct cal_error *err);
+
+/* Flushes, and frees the run whatever the result. A failure says what was not stored: in `err`,
+ * or on standard error if `err` is NULL. */
+CAL_API int cal_run_close(struct cal_run *run, struct cal_error *err);
+
+/* Sends a graph, given as JSON, and waits for the daemon's verdict. */
+CAL_API int cal_run_set_graph(struct cal_run *run, const char *graph_json, struct cal_error *err);
+
+/* An activation's summaries add up. Of a weight's, those of the highest step count. */
+enum cal_role { CAL_ACTIVATION, CAL_WEIGHT };
+enum { CAL_NO_STEP = -1 };
+
+/* Gives the id by which the calls below know a tensor: the same one for the same name. */
+CAL_API int cal_run_tensor(struct cal_run *run, const char *name, enum cal_role role, uint32_t *id,
+                           struct cal_error *err);
+
+/* Summarizes `tensor` as `cal_summary_add` does, and queues the summary. */
+CAL_API int cal_run_observe(struct cal_run *run, uint32_t id, int64_t step,
+                            const struct cal_tensor *tensor,
+                            const struct cal_observe_options *options, struct cal_error *err);
+
+/* Queues a copy of a summary. */
+CAL_API int cal_run_add_summary(struct cal_run *run, uint32_t id, int64_t step,
+                                const struct cal_summary *summary, struct cal_error *err);
+
+/* Queues `ranges[i]` for tensor `ids[i]`. */
+CAL_API int cal_run_add_ranges(struct cal_run *run, const uint32_t *ids, int64_t step,
+                               const struct cal_range *ranges, size_t n, struct cal_error *err);
+
+/* Waits until the daemon has answered for all that was queued before the call. Fails with
+ * CAL_EUNAVAILABLE after the client's timeout without progress, and keeps what is unsent; or with
+ * the daemon's error if it refused a batch since the last flush. */
+CAL_API int cal_run_flush(struct cal_run *run, struct cal_error *err);
+
+/* Counts of observations, and of the merged summaries that carried the stored ones. */
+struct cal_progress {
+    uint64_t queued, stored, refused;
+    uint64_t summaries_stored;
+};
+
+CAL_API struct cal_progress cal_run_progress(struct cal_run *run);
+
+/* Flushes, then gets a tensor's summary over all steps. `out` is for `cal_summary_fini`. */
+CAL_API int cal_run_stats(struct cal_run *run, const char *tensor, struct cal_summary *out,
+                          struct cal_error *err);
+
+/* The type that a solve selected. All of it belongs to the solution. */
+struct cal_selected {
+    const char *type;   /* in MLIR's syntax; NULL for a tensor left in float */
+    const char *scheme; /* such as "per-layer"; NULL in float */
+    int axis;           /* -1 without one */
+    size_t n;           /* scales and zero points */
+    const double *scales;
+    const int64_t *zero_points;
+};
+
+struct cal_solution;
+
+/* Flushes, then solves. `options_json` is NULL or a map of the `solve` method's other keys. */
+CAL_API int cal_run_solve(struct cal_run *run, const char *options_json, struct cal_solution **out,
+                          struct cal_error *err);
+CAL_API void cal_solution_free(struct cal_solution *solution);
+
+/* The name of tensor `index`, or NULL past the last. */
+CAL_API const char *cal_solution_name(const struct cal_solution *solution, size_t index);
+
+/* A tensor's type, or NULL if the solution has no such tensor. */
+CAL_API const struct cal_selected *cal_solution_tensor(const struct cal_solution *solution,
+                                                       const char *tensor);
+
+/* The type in which op `op` takes its operand `input`, or NULL if that is the tensor's own. */
+CAL_API const struct cal_selected *cal_solution_use(const struct cal_solution *solution,
+                                                    const char *op, int input);
+
+#endif
