@@ -38,4 +38,7 @@ static inline float cal_bin_edge(uint32_t bin)
 struct cal_histogram *cal_histogram_new(void);
 void cal_histogram_free(struct cal_histogram *histogram);
 
+/* Adds all of `other`. Returns false without memory, and then changes nothing. */
+bool cal_histogram_merge(struct cal_histogram *histogram, const struct cal_histogram *other);
+
 #endif

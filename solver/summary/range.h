@@ -3,6 +3,7 @@
 #define CAL_RANGE_H
 
 #include <math.h>
+#include <string.h>
 
 #include "solver/summary/public.h"
 
@@ -13,9 +14,19 @@ static inline bool cal_range_is_empty(struct cal_range range)
     return range.min > range.max;
 }
 
+/* An integer that sorts as `value` does. Floats themselves compare denormals as 0 on a thread
+ * whose host has set flush-to-zero. */
+static inline int32_t cal_float_order(float value)
+{
+    int32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits < 0 ? bits ^ INT32_MAX : bits;
+}
+
 static inline struct cal_range cal_range_hull(struct cal_range a, struct cal_range b)
 {
-    return (struct cal_range){b.min < a.min ? b.min : a.min, b.max > a.max ? b.max : a.max};
+    return (struct cal_range){cal_float_order(b.min) < cal_float_order(a.min) ? b.min : a.min,
+                              cal_float_order(b.max) > cal_float_order(a.max) ? b.max : a.max};
 }
 
 /* Verifies ends that come from outside, rounds them to float and turns -0 into 0. Fails with

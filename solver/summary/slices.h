@@ -25,4 +25,7 @@ int cal_slicing_match(struct cal_slicing earlier, struct cal_slicing later, stru
 int cal_slices_new(struct cal_slicing slicing, struct cal_slices **out, struct cal_error *err);
 void cal_slices_free(struct cal_slices *slices);
 
+/* Widens each slice to hold that of `other`, which is sliced alike. */
+void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other);
+
 #endif

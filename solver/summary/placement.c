@@ -1,0 +1,128 @@
+#include "solver/summary/placement.h"
+
+#include <inttypes.h>
+
+#include "solver/base/error.h"
+#include "solver/summary/slices.h"
+
+static int count_elements(const int64_t *shape, int rank, uint64_t *out, struct cal_error *err)
+{
+    int64_t n = 1;
+    bool empty = false, overflow = false;
+    for (int d = 0; d < rank; d++) {
+        if (shape[d] < 0)
+            return CAL_FAIL(err, CAL_EINVALID, "axis %d has the negative size %" PRId64, d,
+                            shape[d]);
+        empty |= shape[d] == 0;
+        overflow |= __builtin_mul_overflow(n, shape[d], &n);
+    }
+    if (overflow && !empty)
+        return CAL_FAIL(err, CAL_ELIMIT, "the shape has more than 2^63 - 1 elements");
+    *out = (uint64_t)n;
+    return 0;
+}
+
+static int verify_tensor(const struct cal_tensor *tensor, uint64_t *n, struct cal_error *err)
+{
+    if ((unsigned)tensor->dtype > CAL_F64)
+        return CAL_FAIL(err, CAL_EINVALID, "element type %d is not f32, f16, bf16 or f64",
+                        (int)tensor->dtype);
+    if (tensor->rank < 0 || tensor->rank > CAL_MAX_RANK)
+        return CAL_FAIL(err, CAL_EINVALID, "rank is %d; use 0 to %d", tensor->rank, CAL_MAX_RANK);
+    if (tensor->rank && !tensor->shape)
+        return CAL_FAIL(err, CAL_EINVALID, "rank is %d, but the shape is NULL", tensor->rank);
+    int code = count_elements(tensor->shape, tensor->rank, n, err);
+    if (!code && *n && !tensor->data)
+        return CAL_FAIL(err, CAL_EINVALID, "the data of %" PRIu64 " elements is NULL", *n);
+    return code;
+}
+
+static int verify_shard(const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                        uint64_t *whole, struct cal_error *err)
+{
+    if (!options->whole_shape || !options->offset)
+        return CAL_FAIL(err, CAL_EINVALID, "a shard needs both the whole shape and its offset");
+    int code = count_elements(options->whole_shape, tensor->rank, whole, err);
+    if (code)
+        return CAL_FAIL_AT(err, code, "whole shape");
+    for (int d = 0; d < tensor->rank; d++)
+        if (options->offset[d] < 0 ||
+            options->offset[d] > options->whole_shape[d] - tensor->shape[d])
+            return CAL_FAIL(err, CAL_EINVALID,
+                            "axis %d: a shard of size %" PRId64 " at offset %" PRId64
+                            " does not lie within the whole size %" PRId64,
+                            d, tensor->shape[d], options->offset[d], options->whole_shape[d]);
+    return 0;
+}
+
+static int find_axis(const char *name, int axis, int rank, uint32_t *out, struct cal_error *err)
+{
+    if (axis < -rank || axis >= rank)
+        return CAL_FAIL(err, CAL_EINVALID, "%s %d is out of range for a tensor of rank %d", name,
+                        axis, rank);
+    *out = (uint32_t)(axis < 0 ? axis + rank : axis);
+    return 0;
+}
+
+static int find_block_axis(int rank, const struct cal_observe_options *options,
+                           struct cal_slicing *slicing, struct cal_error *err)
+{
+    if (options->block_size < 0 || options->block_size > UINT32_MAX)
+        return CAL_FAIL(err, CAL_EINVALID, "block size is %" PRId64 "; use 1 to %" PRIu32,
+                        options->block_size, UINT32_MAX);
+    slicing->block_size = (uint32_t)options->block_size;
+    int code = find_axis("block axis", options->block_axis, rank, &slicing->block_axis, err);
+    if (!code && slicing->block_axis == slicing->axis)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "channels and blocks are both on axis %u; give blocks another axis",
+                        slicing->axis);
+    return code;
+}
+
+static int find_slices(const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                       struct cal_placement *out, struct cal_error *err)
+{
+    struct cal_slicing slicing = {0};
+    int code = find_axis("axis", options->axis, tensor->rank, &slicing.axis, err);
+    if (!code && options->block_size)
+        code = find_block_axis(tensor->rank, options, &slicing, err);
+    if (code)
+        return code;
+    const int64_t *shape = options->whole_shape ? options->whole_shape : tensor->shape;
+    uint64_t n_channels = (uint64_t)shape[slicing.axis], n_blocks = 1;
+    if (slicing.block_size)
+        n_blocks =
+            ((uint64_t)shape[slicing.block_axis] + slicing.block_size - 1) / slicing.block_size;
+    if (!n_channels || !n_blocks)
+        return 0;
+    if (n_channels > CAL_MAX_SLICES || n_blocks > CAL_MAX_SLICES ||
+        n_channels * n_blocks > CAL_MAX_SLICES)
+        return CAL_FAIL(err, CAL_ELIMIT,
+                        "%" PRIu64 " x %" PRIu64
+                        " slices (channels x blocks) are too many; the limit is %d",
+                        n_channels, n_blocks, CAL_MAX_SLICES);
+    slicing.n_channels = (uint32_t)n_channels;
+    slicing.n_blocks = (uint32_t)n_blocks;
+    out->slicing = slicing;
+    if (options->offset) {
+        out->first_channel = (size_t)options->offset[slicing.axis];
+        out->block_offset = slicing.block_size ? (size_t)options->offset[slicing.block_axis] : 0;
+    }
+    return 0;
+}
+
+int cal_placement_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                       struct cal_placement *out, struct cal_error *err)
+{
+    *out = (struct cal_placement){0};
+    int code = verify_tensor(tensor, &out->n, err);
+    if (!code && (options->whole_shape || options->offset))
+        code = verify_shard(tensor, options, &out->whole, err);
+    if (code)
+        return code;
+    if (options->per_axis)
+        return find_slices(tensor, options, out, err);
+    if (options->block_size)
+        return CAL_FAIL(err, CAL_EINVALID, "blocks lie within channels; give an axis as well");
+    return 0;
+}

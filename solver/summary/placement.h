@@ -1,0 +1,20 @@
+/* placement.h: a verified observation, and where its values fall among the tensor's slices. */
+#ifndef CAL_PLACEMENT_H
+#define CAL_PLACEMENT_H
+
+#include "solver/summary/public.h"
+
+struct cal_placement {
+    uint64_t n;                 /* elements observed */
+    uint64_t whole;             /* as in a summary */
+    struct cal_slicing slicing; /* all zero if there are no slices */
+    size_t first_channel;       /* the shard's offset on the axis */
+    size_t block_offset;        /* and on the block axis */
+};
+
+/* Fails with CAL_EINVALID if the tensor or the options are malformed or do not fit each other,
+ * and with CAL_ELIMIT if there are too many elements or slices. */
+int cal_placement_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                       struct cal_placement *out, struct cal_error *err);
+
+#endif
