@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Source this file, then call `need_packages GROUP...` to install what a group lacks.
+
+# Prints a group's Debian packages.
+packages_of() {
+    case $1 in
+    build) echo gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
+        libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev ;;
+    demo) echo dataset-fashion-mnist ;;
+    test) echo g++ libcmocka-dev python3-venv util-linux ;;
+    lint) echo clang-format clang-tidy shellcheck ;;
+    neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    bench) echo redis-server ;;
+    *) echo "no package group is named $1" >&2 && return 1 ;;
+    esac
+}
+
+is_installed() {
+    dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
+# Fails on Debian if packages are missing and it may not install them. Elsewhere it cannot tell
+# what is missing, so it names them all and goes on.
+need_packages() {
+    local group package names wanted=() missing=() as_root=()
+    for group in "$@"; do
+        names=$(packages_of "$group") || return 1
+        for package in $names; do wanted+=("$package"); done
+    done
+    if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+        echo "This is not Debian. Install your system's equivalents of: ${wanted[*]}" >&2
+        return 0
+    fi
+
+    for package in "${wanted[@]}"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    echo "Installing ${missing[*]}" >&2
+    ((EUID == 0)) || as_root=(sudo)
+    if { ((EUID == 0)) || command -v sudo >/dev/null; } && "${as_root[@]}" apt-get update -qq &&
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null; then
+        return 0
+    fi
+    echo "Could not install them. Run this as root, then try again:" >&2
+    echo "    apt-get update && apt-get install ${missing[*]}" >&2
+    return 1
+}
