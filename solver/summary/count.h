@@ -7,7 +7,8 @@
 /* Neither count may be past INT64_MAX itself. */
 static inline uint64_t cal_count_sum(uint64_t a, uint64_t b)
 {
-    return a + b < INT64_MAX ? a + b : INT64_MAX;
+    /* Without a comparison, so that loops over bins vectorize on any processor. */
+    return ((a + b) | (0 - ((a + b) >> 63))) & INT64_MAX;
 }
 
 #endif

@@ -1,90 +1,112 @@
-#include <float.h>
+#include "solver/summary/observe.h"
+
 #include <stdlib.h>
 
 #include "solver/base/error.h"
-#include "solver/summary/histogram.h"
-#include "solver/summary/placement.h"
+#include "solver/kernels/float_mode.h"
+#include "solver/summary/scan.h"
 #include "solver/summary/slices.h"
 
-static float element(const struct cal_tensor *tensor, int64_t at)
+/* The bins in use of one sign, borrowed from the table. Takes what they count off `zeros`. */
+static struct cal_bins used_bins(struct cal_bin_table *table, size_t side, uint64_t repeats,
+                                 uint64_t *zeros)
 {
-    if (tensor->dtype == CAL_F32)
-        return ((const float *)tensor->data)[at];
-    if (tensor->dtype == CAL_F64) {
-        double x = ((const double *)tensor->data)[at];
-        return (float)(isfinite(x) ? fmax(fmin(x, FLT_MAX), -FLT_MAX) : x);
-    }
-    uint32_t half = ((const uint16_t *)tensor->data)[at], bits = half << 16;
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    if (tensor->dtype == CAL_BF16)
-        return x;
-    int exponent = (int)(half >> 10 & 31), mantissa = (int)(half & 1023);
-    if (exponent == 31)
-        return mantissa ? NAN : copysignf(INFINITY, x);
-    return copysignf(exponent ? ldexpf((float)(mantissa + 1024), exponent - 25)
-                              : ldexpf((float)mantissa, -24),
-                     x);
+    uint64_t *counts = table->counts + side, total = 0;
+    size_t first = table->first, end = table->end;
+    for (size_t i = first; repeats > 1 && i < end; i++)
+        counts[i] *= repeats;
+    for (size_t i = first; i < end; i++)
+        total += counts[i];
+    if (!total)
+        return (struct cal_bins){0};
+    *zeros -= total;
+    while (!counts[first])
+        first++;
+    while (!counts[end - 1])
+        end--;
+    return (struct cal_bins){(uint32_t)first, (uint32_t)(end - first), counts + first};
 }
 
-static struct cal_bins trim(uint64_t *counts)
+static void scan_tensor(struct cal_scan *scan, const struct cal_tensor *tensor,
+                        const struct cal_placement *place)
 {
-    uint32_t first = 0, end = CAL_BINS_A_SIDE;
-    while (first < end && !counts[first])
-        first++;
-    while (first < end && !counts[end - 1])
-        end--;
-    return (struct cal_bins){first, end - first, counts + first};
+    cal_float_mode host = cal_float_mode_enter();
+    for (int part = 0; part < cal_view_count(place); part++) {
+        struct cal_view view;
+        if (cal_view_init(&view, tensor, place, part))
+            cal_scan_view(scan, &view);
+    }
+    cal_float_mode_leave(host);
+}
+
+/* Summarizes the tensor in `slices` and `table`, which may be NULL, and merges that. */
+static int observe(const struct cal_kernels *kernels, struct cal_summary *summary,
+                   const struct cal_tensor *tensor, const struct cal_placement *place,
+                   struct cal_slices *slices, struct cal_bin_table *table, struct cal_error *err)
+{
+    struct cal_range only = CAL_RANGE_EMPTY;
+    struct cal_scan scan = {.kernels = kernels,
+                            .dtype = tensor->dtype,
+                            .min = slices ? slices->min : &only.min,
+                            .max = slices ? slices->max : &only.max,
+                            .table = table,
+                            .tally = {.range = CAL_RANGE_EMPTY}};
+    if (place->n)
+        scan_tensor(&scan, tensor, place);
+    uint64_t repeats = cal_view_repeats(tensor, place);
+    struct cal_summary seen = {.range = scan.tally.range,
+                               .batches = 1,
+                               .nan = scan.tally.nan * repeats,
+                               .pos_inf = scan.tally.pos_inf * repeats,
+                               .neg_inf = scan.tally.neg_inf * repeats,
+                               .whole = place->whole,
+                               .slices = slices};
+    seen.count = place->n - seen.nan - seen.pos_inf - seen.neg_inf;
+    struct cal_histogram histogram = {.zeros = seen.count, .unbinned = CAL_RANGE_EMPTY};
+    if (table) {
+        histogram.positive = used_bins(table, 0, repeats, &histogram.zeros);
+        histogram.negative = used_bins(table, CAL_TABLE_NEGATIVE, repeats, &histogram.zeros);
+        seen.histogram = &histogram;
+    }
+    return cal_summary_merge(summary, &seen, err);
+}
+
+int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *summary,
+                         const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                         struct cal_error *err)
+{
+    static const struct cal_observe_options defaults = {.histogram = true};
+    options = options ? options : &defaults;
+    struct cal_placement place;
+    int code = cal_placement_find(tensor, options, &place, err);
+    if (!code && place.slicing.n_channels)
+        code = cal_slicing_match(cal_summary_slicing(summary), place.slicing, err);
+    if (code)
+        return code;
+
+    /* Only a growing histogram can make the merge fail. Without one, the summary's own slices
+     * are widened in place, which matters when there are few values to a slice. */
+    struct cal_slices *slices = place.slicing.n_channels ? summary->slices : NULL, *fresh = NULL;
+    if (place.slicing.n_channels && (!slices || options->histogram)) {
+        code = cal_slices_new(place.slicing, &fresh, err);
+        if (code)
+            return code;
+        slices = fresh;
+    }
+    struct cal_bin_table *table = options->histogram ? malloc(sizeof *table) : NULL;
+    if (table)
+        table->first = table->end = 0;
+    if (options->histogram && !table)
+        code = CAL_FAIL_NOMEM(err);
+    else
+        code = observe(kernels, summary, tensor, &place, slices, table, err);
+    free(table);
+    cal_slices_free(fresh);
+    return code;
 }
 
 int cal_summary_add(struct cal_summary *summary, const struct cal_tensor *tensor,
                     const struct cal_observe_options *options, struct cal_error *err)
 {
-    static const struct cal_observe_options defaults = {.histogram = true};
-    options = options ? options : &defaults;
-    struct cal_placement place;
-    struct cal_summary seen = {.range = CAL_RANGE_EMPTY, .batches = 1};
-    struct cal_histogram histogram = {.unbinned = CAL_RANGE_EMPTY};
-    int code = cal_placement_find(tensor, options, &place, err);
-    if (!code && place.slicing.n_channels)
-        code = cal_slices_new(place.slicing, &seen.slices, err);
-    if (code)
-        return code;
-    uint64_t *counts = calloc(1 << 14, sizeof *counts);
-    for (uint64_t i = 0; counts && i < place.n; i++) {
-        int64_t index[CAL_MAX_RANK] = {0}, rest = (int64_t)i, at = tensor->strides ? 0 : rest;
-        for (int d = tensor->rank - 1; d >= 0; rest /= tensor->shape[d--]) {
-            index[d] = rest % tensor->shape[d];
-            at += tensor->strides ? index[d] * tensor->strides[d] : 0;
-        }
-        float x = element(tensor, at) + 0.0F;
-        seen.nan += isnan(x) != 0;
-        seen.pos_inf += x == INFINITY;
-        seen.neg_inf += x == -INFINITY;
-        if (!isfinite(x))
-            continue;
-        seen.count++;
-        seen.range = cal_range_hull(seen.range, (struct cal_range){x, x});
-        uint32_t bits;
-        memcpy(&bits, &x, sizeof bits);
-        ++*(bits ? &counts[bits >> CAL_BIN_SHIFT] : &histogram.zeros);
-        if (!seen.slices)
-            continue;
-        struct cal_slicing s = place.slicing;
-        size_t slice = (place.first_channel + (size_t)index[s.axis]) * s.n_blocks;
-        if (s.block_size)
-            slice += (place.block_offset + (size_t)index[s.block_axis]) / s.block_size;
-        seen.slices->min[slice] = fminf(seen.slices->min[slice], x);
-        seen.slices->max[slice] = fmaxf(seen.slices->max[slice], x);
-    }
-    if (counts && options->histogram) {
-        histogram.positive = trim(counts);
-        histogram.negative = trim(counts + (1 << 13));
-        seen.histogram = &histogram;
-    }
-    seen.whole = place.whole;
-    code = counts ? cal_summary_merge(summary, &seen, err) : CAL_FAIL_NOMEM(err);
-    free(counts);
-    cal_slices_free(seen.slices);
-    return code;
+    return cal_summary_add_with(cal_kernels_get(0), summary, tensor, options, err);
 }

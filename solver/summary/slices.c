@@ -54,6 +54,8 @@ void cal_slices_free(struct cal_slices *slices)
 
 void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other)
 {
+    if (slices == other)
+        return;
     for (size_t i = 0, n = cal_slicing_count(slices->slicing); i < n; i++) {
         struct cal_range hull = cal_range_hull((struct cal_range){slices->min[i], slices->max[i]},
                                                (struct cal_range){other->min[i], other->max[i]});

@@ -1,0 +1,87 @@
+/* The vector vocabulary in AVX2, with F16C. */
+#include "solver/kernels/kernels.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define CAL_LANES 8
+typedef __m256 cal_mask;
+
+#include "solver/kernels/vec.h"
+
+CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+CAL_INLINE cal_vec cal_vec_max(cal_vec a, cal_vec b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+CAL_INLINE float cal_vec_least(cal_vec v)
+{
+    v = cal_vec_min(v, _mm256_permute2f128_ps(v, v, 1));
+    v = cal_vec_min(v, _mm256_permute_ps(v, _MM_SHUFFLE(1, 0, 3, 2)));
+    return cal_vec_min(v, _mm256_movehdup_ps(v))[0];
+}
+
+CAL_INLINE float cal_vec_greatest(cal_vec v)
+{
+    return -cal_vec_least(-v);
+}
+
+CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
+{
+    return (cal_mask)(a < b);
+}
+
+CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
+{
+    return (unsigned)_mm256_movemask_ps(mask);
+}
+
+CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
+{
+    return _mm256_blendv_ps(no, yes, mask);
+}
+
+CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
+{
+    return (cal_vec)((cal_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)) << 16);
+}
+
+CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size)
+{
+    const cal_ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+    int32_t n = (int32_t)(size / 4);
+    cal_ints v = (cal_ints)_mm256_maskload_ps(from, (__m256i)(lanes < n));
+    uint16_t odd = 0;
+    if (size % 4)
+        memcpy(&odd, (const char *)from + size - 2, sizeof odd);
+    return (cal_vec)(v | ((lanes == n) & (int32_t)odd));
+}
+
+CAL_INLINE void cal_vec_store_first(float *to, cal_vec v, size_t n)
+{
+    if (n == CAL_LANES)
+        _mm256_storeu_ps(to, v);
+    else
+        _mm256_maskstore_ps(to, (__m256i)((cal_ints){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)n), v);
+}
+
+CAL_INLINE size_t cal_bits_store_kept(uint32_t *to, cal_mask keep, cal_bits v, cal_bits filler)
+{
+    _mm256_storeu_ps((float *)to, cal_vec_select(keep, (cal_vec)v, (cal_vec)filler));
+    return cal_mask_lanes(keep) ? CAL_LANES : 0;
+}
+
+#include "solver/kernels/variant.h"
+
+CAL_VARIANT(avx2);
+#endif

@@ -1,0 +1,81 @@
+/* The vector vocabulary in AVX-512 (F, BW, DQ and VL). */
+#include "solver/kernels/kernels.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define CAL_LANES 16
+typedef __mmask16 cal_mask;
+
+#include "solver/kernels/vec.h"
+
+CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+CAL_INLINE cal_vec cal_vec_max(cal_vec a, cal_vec b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+CAL_INLINE float cal_vec_least(cal_vec v)
+{
+    return _mm512_reduce_min_ps(v);
+}
+
+CAL_INLINE float cal_vec_greatest(cal_vec v)
+{
+    return _mm512_reduce_max_ps(v);
+}
+
+CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
+{
+    return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b);
+}
+
+CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
+{
+    return mask;
+}
+
+CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
+{
+    return _mm512_mask_blend_ps(mask, no, yes);
+}
+
+CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
+{
+    return (cal_vec)((cal_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
+}
+
+CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size)
+{
+    return (cal_vec)_mm512_maskz_loadu_epi16((__mmask32)((1ULL << size / 2) - 1), from);
+}
+
+CAL_INLINE void cal_vec_store_first(float *to, cal_vec v, size_t n)
+{
+    if (n == CAL_LANES)
+        _mm512_storeu_ps(to, v);
+    else
+        _mm512_mask_storeu_ps(to, (__mmask16)((1U << n) - 1), v);
+}
+
+CAL_INLINE size_t cal_bits_store_kept(uint32_t *to, cal_mask keep, cal_bits v, cal_bits filler)
+{
+    (void)filler;
+    /* Compressing straight to memory takes over a hundred cycles on Zen 4. */
+    _mm512_storeu_si512(to, _mm512_mask_compress_epi32((__m512i)v, keep, (__m512i)v));
+    return (size_t)__builtin_popcount(keep);
+}
+
+#include "solver/kernels/variant.h"
+
+CAL_VARIANT(avx512);
+#endif

@@ -1,0 +1,65 @@
+/* kernels.h: the loops over tensor values, compiled once for each instruction set.
+ * All variants give the same results, provided that they run in the default float mode
+ * (float_mode.h). Data needs no alignment, and no byte outside it is read. */
+#ifndef CAL_KERNELS_H
+#define CAL_KERNELS_H
+
+#include "solver/summary/histogram.h"
+
+static inline size_t cal_dtype_size(enum cal_dtype dtype)
+{
+    return dtype == CAL_F32 ? 4 : dtype == CAL_F64 ? 8 : 2;
+}
+
+/* `depth` layers of `n_rows` rows of `length` adjacent elements. None of the three is 0. */
+struct cal_panel {
+    const char *data;
+    enum cal_dtype dtype;
+    size_t length, n_rows, depth;
+    size_t row_stride, layer_stride; /* in bytes */
+};
+
+/* The ranges that a kernel widens: the i-th is `min[i * step]` to `max[i * step]`. */
+struct cal_ranges {
+    float *min, *max;
+    ptrdiff_t step;
+};
+
+/* What a kernel adds up over all of a panel. */
+struct cal_tally {
+    struct cal_range range;
+    uint64_t nan, pos_inf, neg_inf;
+};
+
+enum {
+    CAL_TABLE_NEGATIVE = 1 << (31 - CAL_BIN_SHIFT), /* where the sign bit puts a bin */
+    CAL_TABLE_SIZE = CAL_TABLE_NEGATIVE + CAL_BINS_A_SIDE
+};
+
+/* A count for every bin. Only bins `first` to `end - 1` of each sign are initialized, so that a
+ * small tensor does not pay for clearing them all. Start with `first` and `end` at 0. */
+struct cal_bin_table {
+    uint32_t first, end;
+    uint64_t counts[CAL_TABLE_SIZE];
+};
+
+struct cal_kernels {
+    const char *name;
+    /* Widens one range for each row, by that row of every layer. */
+    void (*range_rows)(const struct cal_panel *panel, const struct cal_ranges *ranges,
+                       struct cal_tally *tally);
+    /* Widens one range for each place in a row. `n_rows` and `step` must be 1. */
+    void (*range_columns)(const struct cal_panel *panel, const struct cal_ranges *ranges,
+                          struct cal_tally *tally);
+    /* Counts the values that are finite and not 0. */
+    void (*count_bins)(const struct cal_panel *panel, struct cal_bin_table *table);
+};
+
+/* The variants that this processor runs, fastest first, and NULL past the last. There is always
+ * one at 0, and the last is the scalar one. */
+const struct cal_kernels *cal_kernels_get(size_t index);
+
+extern const struct cal_kernels cal_kernels_avx512, cal_kernels_avx2, cal_kernels_neon,
+    cal_kernels_scalar;
+
+#endif

@@ -1,0 +1,78 @@
+/* The vector vocabulary in NEON, which every 64-bit Arm processor has. */
+#include "solver/kernels/kernels.h"
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+
+#define CAL_LANES 4
+typedef uint32x4_t cal_mask;
+
+#include "solver/kernels/vec.h"
+
+CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b)
+{
+    return vminq_f32(a, b);
+}
+
+CAL_INLINE cal_vec cal_vec_max(cal_vec a, cal_vec b)
+{
+    return vmaxq_f32(a, b);
+}
+
+CAL_INLINE float cal_vec_least(cal_vec v)
+{
+    return vminvq_f32(v);
+}
+
+CAL_INLINE float cal_vec_greatest(cal_vec v)
+{
+    return vmaxvq_f32(v);
+}
+
+CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
+{
+    return vcltq_s32(a, b);
+}
+
+CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
+{
+    return vaddvq_u32(mask & (uint32x4_t){1, 2, 4, 8});
+}
+
+CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
+{
+    return vbslq_f32(mask, yes, no);
+}
+
+CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
+{
+    return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
+}
+
+CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
+{
+    return (cal_vec)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(from)), 16);
+}
+
+CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size)
+{
+    cal_vec v = {0};
+    memcpy(&v, from, size);
+    return v;
+}
+
+CAL_INLINE void cal_vec_store_first(float *to, cal_vec v, size_t n)
+{
+    memcpy(to, &v, n * sizeof *to);
+}
+
+CAL_INLINE size_t cal_bits_store_kept(uint32_t *to, cal_mask keep, cal_bits v, cal_bits filler)
+{
+    vst1q_u32(to, vbslq_u32(keep, v, filler));
+    return vmaxvq_u32(keep) ? CAL_LANES : 0;
+}
+
+#include "solver/kernels/variant.h"
+
+CAL_VARIANT(neon);
+#endif

@@ -1,0 +1,14 @@
+/* variant.h: every kernel, compiled with the vocabulary of the file that includes this one. */
+#ifndef CAL_VARIANT_H
+#define CAL_VARIANT_H
+
+#include "solver/kernels/bins.h"
+#include "solver/kernels/ranges.h"
+
+#define CAL_VARIANT(isa)                                                          \
+    const struct cal_kernels cal_kernels_##isa = {.name = #isa,                   \
+                                                  .range_rows = range_rows,       \
+                                                  .range_columns = range_columns, \
+                                                  .count_bins = count_bins}
+
+#endif

@@ -1,0 +1,40 @@
+/* vec.h: the vector vocabulary that kernels are written in.
+ * An instruction set's file defines CAL_LANES and `cal_mask` (a truth value for each lane),
+ * includes this header, defines what it declares, and includes variant.h. Arithmetic, shifts and
+ * casts, which keep the bits, come from the compiler's vector extension. */
+#ifndef CAL_VEC_H
+#define CAL_VEC_H
+
+#include "solver/kernels/kernels.h"
+
+/* Inlining is what turns a `dtype` argument into one loop for each type. */
+#define CAL_INLINE static inline __attribute__((always_inline))
+
+typedef float cal_vec __attribute__((vector_size(4 * CAL_LANES)));
+typedef int32_t cal_ints __attribute__((vector_size(4 * CAL_LANES)));
+typedef uint32_t cal_bits __attribute__((vector_size(4 * CAL_LANES)));
+
+/* No lane may be NaN. Which of 0 and -0 comes out is open. */
+CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b);
+CAL_INLINE cal_vec cal_vec_max(cal_vec a, cal_vec b);
+CAL_INLINE float cal_vec_least(cal_vec v);
+CAL_INLINE float cal_vec_greatest(cal_vec v);
+
+CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b);
+/* Bit i is lane i's truth. */
+CAL_INLINE unsigned cal_mask_lanes(cal_mask mask);
+CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no);
+
+/* Each reads CAL_LANES elements. */
+CAL_INLINE cal_vec cal_vec_load_f16(const void *from);
+CAL_INLINE cal_vec cal_vec_load_bf16(const void *from);
+
+/* Reads an even `size` of bytes, at most a vector's, and leaves the rest 0. */
+CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size);
+CAL_INLINE void cal_vec_store_first(float *to, cal_vec v, size_t n);
+
+/* Writes a whole vector, of which the first lanes hold all that `keep` chooses, and returns how
+ * many those are. Where packing lanes is slow, the unchosen stay among them as `filler`'s. */
+CAL_INLINE size_t cal_bits_store_kept(uint32_t *to, cal_mask keep, cal_bits v, cal_bits filler);
+
+#endif
