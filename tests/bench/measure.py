@@ -1,0 +1,58 @@
+"""What the benchmarks share: the build's place, timing, and the table of ratios."""
+
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("CALIBRANT_BUILD", ROOT / "build"))
+
+ROUNDS = 9
+ROUND_SECONDS = 0.003
+
+
+def seconds_per_call(call: Callable[[], object], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(*calls: Callable[[], object]) -> list[float]:
+    """Each call's median time in seconds. They take turns, so that noise falls on all alike."""
+    warm = [min(seconds_per_call(call, 1) for _ in range(2)) for call in calls]
+    repeats = [max(1, round(ROUND_SECONDS / seconds)) for seconds in warm]
+    rounds = [list(map(seconds_per_call, calls, repeats)) for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def processor() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+class Table:
+    """A Markdown table, printed row by row. Rates are in `unit`, and higher is better."""
+
+    WIDTHS = (16, 36, 28, 9, 9, 7, 12)
+
+    def __init__(self, title: str, unit: str) -> None:
+        print(f"\n{title} ({unit}; {processor()})\n")
+        self._print("Work", "Input", "Peer", "calibrant", "peer", "Ratio", "Target")
+        self._print(*("-" * width for width in self.WIDTHS))
+
+    def row(
+        self, work: str, case: str, peer: str, ours: float, theirs: float, target: float | None
+    ) -> None:
+        ratio = ours / theirs
+        goal = "" if target is None else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"
+        self._print(work, case, peer, f"{ours:.3g}", f"{theirs:.3g}", f"{ratio:.2f}x", goal)
+
+    def _print(self, *cells: str) -> None:
+        padded = (cell.ljust(width) for cell, width in zip(cells, self.WIDTHS, strict=True))
+        print("|", " | ".join(padded), "|", flush=True)

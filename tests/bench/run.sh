@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Sets up, builds, and prints calibrant's speed beside its peers.
+#   tests/bench/run.sh [NAME...]    runs NAME_bench.py; with no name, all of them
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+# shellcheck source=deploy/packages.sh
+source deploy/packages.sh
+# shellcheck source=tests/env.sh
+source tests/env.sh
+
+benchmarks=()
+for name in "$@"; do
+    benchmarks+=("tests/bench/${name}_bench.py")
+    if [[ ! -f ${benchmarks[-1]} ]]; then
+        echo "There is no ${benchmarks[-1]}." >&2
+        exit 2
+    fi
+done
+(($#)) || benchmarks=(tests/bench/*_bench.py)
+
+need_packages build test bench
+need_python torch
+# A build of its own, so that no sanitizer or debug setting of another is measured.
+export CALIBRANT_BUILD=$PWD/build/bench
+cmake -S . -B "$CALIBRANT_BUILD" -G Ninja -DCMAKE_BUILD_TYPE=Release >/dev/null
+cmake --build "$CALIBRANT_BUILD" >&2
+
+export OMP_NUM_THREADS=1
+for benchmark in "${benchmarks[@]}"; do
+    python "$benchmark"
+done
