@@ -10,7 +10,10 @@ enum {
     GROUP = 4 * CAL_LANES,
     /* Layers that are read side by side. More would outrun the processor's prefetcher. */
     COLUMN_LAYERS = 16,
-    ROW_AHEAD = 2048, /* bytes */
+    /* In bytes. */
+    ROW_AHEAD = 2048,
+    COLUMN_AHEAD = 512,
+    CACHED_ROW = 4096,
 };
 
 /* A range in each lane. */
@@ -102,8 +105,11 @@ CAL_INLINE struct ends read_row(enum cal_dtype dtype, const char *x, size_t n, s
         cal_prefetch(x, ROW_AHEAD, GROUP * size);
         ends = ends_hull(ends, group_hull(read_group(dtype, x, tally)));
     }
-    for (; n >= CAL_LANES; n -= CAL_LANES, x += CAL_LANES * size)
+    for (; n >= CAL_LANES; n -= CAL_LANES, x += CAL_LANES * size) {
+        cal_prefetch(x, ROW_AHEAD, CAL_LANES * size);
         ends = ends_hull(ends, read_one(dtype, x, CAL_LANES, tally));
+    }
+    cal_prefetch(x, ROW_AHEAD, 1);
     return n ? ends_hull(ends, ends_first(read_one(dtype, x, n, tally), n)) : ends;
 }
 
@@ -138,15 +144,25 @@ CAL_INLINE void widen_lanes(struct cal_ranges ranges, size_t at, size_t n, struc
     cal_vec_store_first(ranges.max + at, ends.hi + 0.0F, n);
 }
 
+/* To go with a read of `n` columns from `at` on. A band is read downwards, but memory is fastest
+ * in order, so an equal share of the next band is fetched that way, if the cache can hold it. */
+CAL_INLINE void prefetch_for(enum cal_dtype dtype, struct cal_panel band, size_t layer, size_t at,
+                             size_t n)
+{
+    size_t size = cal_dtype_size(dtype), row = band.length * size;
+    bool in_order = band.layer_stride == row && row <= CACHED_ROW;
+    size_t start = in_order ? (band.length + at) * size * band.depth : at * size + COLUMN_AHEAD;
+    cal_prefetch(band.data, start + layer * (in_order ? n * size : band.layer_stride), n * size);
+}
+
 /* Both walk down the layers of `band` from column `at`, and return the hull of what they read. */
 CAL_INLINE struct ends descend_group(enum cal_dtype dtype, struct cal_panel band, size_t at,
-                                     size_t ahead, struct cal_ranges ranges,
-                                     struct cal_tally *tally)
+                                     struct cal_ranges ranges, struct cal_tally *tally)
 {
     struct group all = {ends_empty(), ends_empty(), ends_empty(), ends_empty()};
     for (size_t layer = 0; layer < band.depth; layer++) {
         const char *x = band.data + at * cal_dtype_size(dtype) + layer * band.layer_stride;
-        cal_prefetch(x, ahead, GROUP * cal_dtype_size(dtype));
+        prefetch_for(dtype, band, layer, at, GROUP);
         struct group next = read_group(dtype, x, tally);
         all = (struct group){ends_hull(all.a, next.a), ends_hull(all.b, next.b),
                              ends_hull(all.c, next.c), ends_hull(all.d, next.d)};
@@ -159,12 +175,12 @@ CAL_INLINE struct ends descend_group(enum cal_dtype dtype, struct cal_panel band
 }
 
 CAL_INLINE struct ends descend_one(enum cal_dtype dtype, struct cal_panel band, size_t at, size_t n,
-                                   size_t ahead, struct cal_ranges ranges, struct cal_tally *tally)
+                                   struct cal_ranges ranges, struct cal_tally *tally)
 {
     struct ends all = ends_empty();
     for (size_t layer = 0; layer < band.depth; layer++) {
         const char *x = band.data + at * cal_dtype_size(dtype) + layer * band.layer_stride;
-        cal_prefetch(x, ahead, 1);
+        prefetch_for(dtype, band, layer, at, CAL_LANES);
         all = ends_hull(all, read_one(dtype, x, n, tally));
     }
     widen_lanes(ranges, at, n, all);
@@ -176,21 +192,18 @@ CAL_INLINE void range_columns_of(enum cal_dtype dtype, struct cal_panel panel,
 {
     struct cal_tally tally = *out;
     struct ends all = ends_empty();
-    /* Prefetch the next band if the cache can hold it, and otherwise further along each row. */
-    size_t ahead =
-        panel.length * cal_dtype_size(dtype) <= 2048 ? COLUMN_LAYERS * panel.layer_stride : 512;
     for (size_t top = 0; top < panel.depth; top += COLUMN_LAYERS) {
         struct cal_panel band = panel;
         band.data += top * panel.layer_stride;
         band.depth = panel.depth - top < COLUMN_LAYERS ? panel.depth - top : COLUMN_LAYERS;
         size_t at = 0;
         for (; at + GROUP <= panel.length; at += GROUP)
-            all = ends_hull(all, descend_group(dtype, band, at, ahead, ranges, &tally));
+            all = ends_hull(all, descend_group(dtype, band, at, ranges, &tally));
         for (; at + CAL_LANES <= panel.length; at += CAL_LANES)
-            all = ends_hull(all, descend_one(dtype, band, at, CAL_LANES, ahead, ranges, &tally));
+            all = ends_hull(all, descend_one(dtype, band, at, CAL_LANES, ranges, &tally));
         size_t rest = panel.length % CAL_LANES;
         if (rest)
-            all = ends_hull(all, descend_one(dtype, band, at, rest, ahead, ranges, &tally));
+            all = ends_hull(all, descend_one(dtype, band, at, rest, ranges, &tally));
     }
     widen(&tally.range.min, &tally.range.max, ends_range(all));
     *out = tally;

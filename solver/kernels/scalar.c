@@ -38,7 +38,9 @@ CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 
 CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
 {
-    return mask ? yes : no;
+    /* A branch would be mispredicted for every other value after a ReLU. */
+    uint32_t ones = 0U - mask;
+    return (cal_vec)(((cal_bits)yes & ones) | ((cal_bits)no & ~ones));
 }
 
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from)

@@ -6,6 +6,8 @@ enum {
     GATHER_BYTES = 4096,
     /* Far-apart layers that a row is read from at once: the prefetcher follows only so many. */
     ROW_LAYERS = 8,
+    /* Past this length, reducing a row's lanes costs less than reading out of order. */
+    LONG_ROW = 256,
     SCRATCH_COLUMNS = 512,
     /* Rows of a multiple of this length fill the widest kernel's vectors. */
     FULL_ROW = 64,
@@ -94,7 +96,7 @@ static void scan_tiles(struct cal_scan *scan, const struct box *box)
     }
     size_t length = lesser(box->columns.n, room), depth = lesser(box->layers.n, room / length);
     if (far_layers)
-        depth = lesser(depth, scan->table ? 1 : ROW_LAYERS);
+        depth = lesser(depth, scan->table ? 1 : lesser(ROW_LAYERS, 1 + LONG_ROW / length));
     size_t n_rows = lesser(box->rows.n, room / (length * depth));
     for (size_t layer = 0; layer < box->layers.n; layer += depth) {
         for (size_t row = 0; row < box->rows.n; row += n_rows) {
