@@ -169,7 +169,7 @@ static inline struct cal_summary naive_summary(const struct cal_tensor *tensor,
 
 static inline bool same_bytes(const void *a, const void *b, size_t size)
 {
-    return size == 0 || memcmp(a, b, size) == 0;
+    return size == 0 || (a && b && memcmp(a, b, size) == 0);
 }
 
 static inline bool same_bins(struct cal_bins a, struct cal_bins b)
