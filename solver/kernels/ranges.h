@@ -11,7 +11,7 @@ enum {
     /* Layers that are read side by side. More would outrun the processor's prefetcher. */
     COLUMN_LAYERS = 16,
     /* In bytes. */
-    ROW_AHEAD = 2048,
+    ROW_AHEAD = 8192,
     COLUMN_AHEAD = 512,
     CACHED_ROW = 4096,
 };
