@@ -6,14 +6,16 @@
 #include <msgpack.h>
 
 #include "solver/base/buffer.h"
+#include "solver/methods/methods.h"
 #include "solver/steps/window.h"
+#include "solver/targets/target.h"
 
 /* All of it points into the parameters, so there is nothing to free. */
 struct cal_solve_request {
     struct cal_text run;   /* absent in a solve without a daemon */
     struct cal_span steps; /* CAL_SPAN_EMPTY for the default */
-    const msgpack_object *target;
-    struct cal_text method;
+    const struct cal_target *target;
+    struct cal_method method;
 };
 
 /* Reads the keys `run`, `steps`, `target` and `method`, all optional. */

@@ -1,0 +1,175 @@
+#include "proto/solution.h"
+
+#include "proto/pack.h"
+#include "solver/types/type.h"
+
+struct writer {
+    const struct cal_solver *solver;
+    const struct cal_graph *graph;
+    struct cal_buffer *out;
+    struct cal_buffer text; /* of the type of `spelt`, which the members of a cluster share */
+    const struct cal_choice *spelt;
+};
+
+static void pack_range(struct cal_buffer *out, struct cal_range range)
+{
+    if (cal_range_is_empty(range)) {
+        cal_pack_nil(out);
+        return;
+    }
+    cal_pack_array(out, 2);
+    cal_pack_double(out, cal_short_decimal(range.min));
+    cal_pack_double(out, cal_short_decimal(range.max));
+}
+
+static void pack_float_fields(struct cal_record *record)
+{
+    cal_pack_nil(cal_record_key(record, "type"));
+    cal_pack_nil(cal_record_key(record, "scheme"));
+    cal_pack_array(cal_record_key(record, "scales"), 0);
+    cal_pack_array(cal_record_key(record, "zero_points"), 0);
+    cal_pack_nil(cal_record_key(record, "axis"));
+}
+
+static void pack_type_fields(struct writer *w, struct cal_record *record,
+                             const struct cal_choice *choice, double snr_db)
+{
+    const struct cal_type *type = &choice->type;
+    if (w->spelt != choice) {
+        w->spelt = choice;
+        w->text.size = 0;
+        cal_type_write(type, &w->text);
+        w->out->failed |= w->text.failed;
+    }
+    cal_pack_text(cal_record_key(record, "type"), cal_buffer_text(&w->text));
+    cal_pack_string(cal_record_key(record, "scheme"), cal_scheme_name(choice->scheme));
+    cal_pack_array(cal_record_key(record, "scales"), type->n);
+    for (size_t i = 0; i < type->n; i++)
+        cal_pack_double(w->out, type->scales[i]);
+    cal_pack_array(cal_record_key(record, "zero_points"), type->n);
+    for (size_t i = 0; i < type->n; i++)
+        cal_pack_int(w->out, type->zero_points[i]);
+    if (type->kind == CAL_TYPE_PER_AXIS)
+        cal_pack_int(cal_record_key(record, "axis"), type->axis);
+    else
+        cal_pack_nil(cal_record_key(record, "axis"));
+    cal_pack_double(cal_record_key(record, "snr_db"), rint(snr_db * 10) / 10);
+}
+
+static void pack_tensors(struct writer *w)
+{
+    cal_pack_map(w->out, w->graph->n_tensors);
+    for (uint32_t t = 0; t < w->graph->n_tensors; t++) {
+        const struct cal_facts *facts = &w->solver->facts[t];
+        cal_pack_text(w->out, cal_names_text(&w->graph->names, t));
+        struct cal_record record = cal_record_open(w->out);
+        const struct cal_choice *choice = cal_tensor_choice(w->solver, t);
+        if (choice)
+            pack_type_fields(w, &record, choice, w->solver->anchors[t].snr_db);
+        else
+            pack_float_fields(&record);
+        pack_range(cal_record_key(&record, "range"), facts->range);
+        if (facts->barred)
+            cal_pack_string(cal_record_key(&record, "reason"), facts->barred);
+    }
+}
+
+static struct cal_record open_op(const struct writer *w, uint32_t op)
+{
+    struct cal_record record = cal_record_open(w->out);
+    cal_pack_text(cal_record_key(&record, "op"), cal_graph_op_name(w->graph, op));
+    cal_pack_string(cal_record_key(&record, "output"),
+                    cal_graph_name(w->graph, w->graph->ops[op].outputs[0]));
+    return record;
+}
+
+static void pack_uses(struct writer *w)
+{
+    size_t n = 0;
+    for (uint32_t use = 0; use < w->graph->n_uses; use++)
+        n += cal_use_choice(w->solver, use) != NULL;
+    cal_pack_array(w->out, n);
+    for (uint32_t use = 0; use < w->graph->n_uses; use++) {
+        const struct cal_choice *choice = cal_use_choice(w->solver, use);
+        if (!choice)
+            continue;
+        struct cal_use operand = w->graph->uses[use];
+        struct cal_record record = open_op(w, operand.op);
+        cal_pack_int(cal_record_key(&record, "input"), use - w->graph->ops[operand.op].first_use);
+        cal_pack_string(cal_record_key(&record, "tensor"),
+                        cal_graph_name(w->graph, operand.tensor));
+        pack_type_fields(w, &record, choice, cal_use_anchor(w->solver, use)->snr_db);
+    }
+}
+
+static void pack_float_ops(const struct writer *w)
+{
+    const struct cal_plan *plans = w->solver->plans;
+    size_t n = 0;
+    for (uint32_t op = 0; op < w->graph->n_ops; op++)
+        n += plans[op].state == CAL_OP_FLOAT;
+    cal_pack_array(w->out, n);
+    for (uint32_t op = 0; op < w->graph->n_ops; op++) {
+        if (plans[op].state != CAL_OP_FLOAT)
+            continue;
+        struct cal_record record = open_op(w, op);
+        cal_pack_string(cal_record_key(&record, "kind"), cal_graph_kind(w->graph, op));
+        cal_pack_string(cal_record_key(&record, "reason"),
+                        plans[op].barred ? plans[op].barred : "it is not between quantized ops");
+    }
+}
+
+static bool is_widened(const struct cal_facts *facts)
+{
+    return facts->observed && facts->observed->widened;
+}
+
+static void pack_widened(const struct writer *w)
+{
+    const struct cal_facts *facts = w->solver->facts;
+    size_t n = 0;
+    for (uint32_t t = 0; t < w->graph->n_tensors; t++)
+        n += is_widened(&facts[t]);
+    cal_pack_map(w->out, n);
+    for (uint32_t t = 0; t < w->graph->n_tensors; t++) {
+        if (is_widened(&facts[t])) {
+            cal_pack_string(w->out, cal_graph_name(w->graph, t));
+            cal_pack_span(w->out, facts[t].observed->steps);
+        }
+    }
+}
+
+void cal_solution_pack(const struct cal_solver *solver, struct cal_buffer *out)
+{
+    const struct cal_problem *problem = solver->problem;
+    struct writer w = {.solver = solver, .graph = solver->graph, .out = out};
+    struct cal_record record = cal_record_open(out);
+    cal_pack_string(cal_record_key(&record, "target"), problem->target->name);
+    cal_pack_string(cal_record_key(&record, "method"), cal_method_name(problem->method.kind));
+    cal_pack_span(cal_record_key(&record, "steps"),
+                  problem->window ? problem->window->steps : CAL_SPAN_EMPTY);
+    cal_record_key(&record, "widened");
+    pack_widened(&w);
+    cal_record_key(&record, "tensors");
+    pack_tensors(&w);
+    cal_record_key(&record, "uses");
+    pack_uses(&w);
+    cal_record_key(&record, "float_ops");
+    pack_float_ops(&w);
+    cal_buffer_fini(&w.text);
+}
+
+void cal_faults_pack(const struct cal_solver *solver, struct cal_buffer *out)
+{
+    size_t n = 0;
+    for (uint32_t t = 0; t < solver->graph->n_tensors; t++)
+        n += solver->facts[t].fault != NULL;
+    cal_pack_array(out, n);
+    for (uint32_t t = 0; t < solver->graph->n_tensors; t++) {
+        if (!solver->facts[t].fault)
+            continue;
+        struct cal_record record = cal_record_open(out);
+        cal_pack_string(cal_record_key(&record, "tensor"), cal_graph_name(solver->graph, t));
+        cal_pack_string(cal_record_key(&record, "cause"), solver->facts[t].fault);
+    }
+}

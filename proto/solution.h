@@ -1,0 +1,13 @@
+/* solution.h: the msgpack form of a solution, which docs/solver.md describes. */
+#ifndef CAL_PROTO_SOLUTION_H
+#define CAL_PROTO_SOLUTION_H
+
+#include "solver/base/buffer.h"
+#include "solver/solve/solver.h"
+
+void cal_solution_pack(const struct cal_solver *solver, struct cal_buffer *out);
+
+/* After CAL_EUNSOLVABLE: an array of {"tensor", "cause"}. */
+void cal_faults_pack(const struct cal_solver *solver, struct cal_buffer *out);
+
+#endif

@@ -1,0 +1,70 @@
+#include "solver/base/arena.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { BLOCK_BYTES = 32 << 10, ALIGNMENT = 8 };
+
+struct cal_arena_block {
+    struct cal_arena_block *previous;
+    _Alignas(ALIGNMENT) char bytes[];
+};
+
+void cal_arena_fini(struct cal_arena *arena)
+{
+    while (arena->blocks) {
+        struct cal_arena_block *block = arena->blocks;
+        arena->blocks = block->previous;
+        free(block);
+    }
+    *arena = (struct cal_arena){0};
+}
+
+static char *add_block(struct cal_arena *arena, size_t size)
+{
+    struct cal_arena_block *block = calloc(1, sizeof *block + size);
+    if (!block) {
+        arena->failed = true;
+        return NULL;
+    }
+    block->previous = arena->blocks;
+    arena->blocks = block;
+    return block->bytes;
+}
+
+void *cal_arena_alloc(struct cal_arena *arena, size_t n, size_t item_size)
+{
+    if (n > SIZE_MAX / 2 / item_size) {
+        arena->failed = true;
+        return NULL;
+    }
+    size_t size = (n * item_size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    if (size > BLOCK_BYTES / 4)
+        return add_block(arena, size);
+    if (!arena->next || size > arena->left) {
+        arena->next = add_block(arena, BLOCK_BYTES);
+        if (!arena->next)
+            return NULL;
+        arena->left = BLOCK_BYTES;
+    }
+    void *items = arena->next;
+    arena->next += size;
+    arena->left -= size;
+    return items;
+}
+
+const char *cal_arena_printf(struct cal_arena *arena, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int size = vsnprintf(NULL, 0, format, args);
+    va_end(args);
+    char *string = CAL_NEW(arena, char, (size_t)size + 1);
+    if (!string)
+        return "";
+    va_start(args, format);
+    (void)vsnprintf(string, (size_t)size + 1, format, args);
+    va_end(args);
+    return string;
+}

@@ -1,0 +1,52 @@
+/* methods.h: chooses the range that tensors with one type will share, and predicts its cost. */
+#ifndef CAL_METHODS_H
+#define CAL_METHODS_H
+
+#include "solver/base/error.h"
+#include "solver/base/text.h"
+#include "solver/methods/grid.h"
+
+enum cal_method_kind { CAL_METHOD_AUTO, CAL_METHOD_MINMAX };
+
+struct cal_method {
+    enum cal_method_kind kind;
+};
+
+/* Fails with CAL_EINVALID, naming the methods that exist. */
+int cal_method_find(struct cal_text name, enum cal_method_kind *out, struct cal_error *err);
+const char *cal_method_name(enum cal_method_kind kind);
+
+/* The values of one tensor. */
+struct cal_sample {
+    /* Never empty. Values of the summary beyond it count as its ends: a Relu has cut them. */
+    struct cal_range range;
+    /* Without a summary, or a histogram in it, values are taken as uniform over `range`. */
+    const struct cal_summary *summary;
+    bool whole; /* no method may clip `range` */
+};
+
+/* The range for `cal_grid_fit`, from one sample or more, in time linear in their number.
+ * Fails only with CAL_ENOMEM. */
+int cal_method_range(const struct cal_method *method, const struct cal_grid *grid,
+                     const struct cal_sample *samples, size_t n, struct cal_range *out,
+                     struct cal_error *err);
+
+/* Mean squares of the values, and of their error from rounding and saturation. */
+struct cal_noise {
+    double signal, noise;
+};
+
+struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_storage storage,
+                                   struct cal_qparams qparams);
+
+/* The ratio of values that are held exactly, which would otherwise be infinite. */
+#define CAL_EXACT_DB 200.0
+
+static inline double cal_noise_db(struct cal_noise power)
+{
+    if (power.noise <= 0 || power.signal <= 0)
+        return CAL_EXACT_DB;
+    return fmin(10 * log10(power.signal / power.noise), CAL_EXACT_DB);
+}
+
+#endif

@@ -1,0 +1,184 @@
+/* bias.c: the explicit scale of a bias, and room in the accumulator.
+ * An integer kernel adds the stored bias to a sum of products, so the bias must have the scale of
+ * the input times that of the weight. Where it would not fit, or the sum could then wrap, the
+ * weight's scale rises: the bias is never clipped. */
+#include <float.h>
+#include <inttypes.h>
+
+#include "solver/solve/steps.h"
+#include "solver/summary/slices.h"
+
+/* Leaves room for float32 rounding in the scales, and in an exporter's division by them. */
+#define MARGIN (1 - 0x1p-16)
+
+/* The steps that a bias gets in a channel of zeros, whose scale matters to nothing else. */
+#define DEAD_CHANNEL_STEPS 0x1p16
+
+/* The products in one sum if nothing tells; as many as fill half of an int32 accumulator. */
+#define UNKNOWN_DEPTH 0x1p15
+
+struct product {
+    const struct cal_choice *input;
+    const struct cal_type *weight;
+    uint32_t weight_tensor, bias_tensor; /* the bias may be CAL_NO_ID */
+    size_t n_biases;                     /* a multiple of the weight's scales */
+    int bias_axis;
+    double *bias_peaks; /* the greatest magnitude under each of the weight's scales */
+};
+
+static double peak_of(struct cal_range range)
+{
+    return cal_range_is_empty(range) ? 0 : fmaxf(-range.min, range.max);
+}
+
+/* A bound on the products in one sum. */
+static double depth_of(struct cal_solver *s, const struct product *p, int axis)
+{
+    const struct cal_facts *facts = &s->facts[p->weight_tensor];
+    double depth = facts->rank == CAL_UNKNOWN ? NAN : 1;
+    for (int i = 0; i < facts->rank; i++) {
+        int64_t size = cal_tensor_size(s, p->weight_tensor, i);
+        depth *= i == axis ? 1 : size == CAL_UNKNOWN ? NAN : (double)size;
+    }
+    const struct cal_summary *rows =
+        isnan(depth) ? cal_tensor_slices(s, p->weight_tensor, axis) : NULL;
+    if (rows && rows->count)
+        return (double)(rows->whole ? rows->whole : rows->count) / rows->slices->slicing.n_channels;
+    return isnan(depth) ? UNKNOWN_DEPTH : depth;
+}
+
+/* Gives false if the bias is at fault. */
+static bool measure_bias(struct cal_solver *s, struct product *p)
+{
+    uint32_t t = p->bias_tensor;
+    size_t n = p->weight->n;
+    p->bias_peaks = CAL_NEW(&s->arena, double, n);
+    if (!p->bias_peaks || t == CAL_NO_ID)
+        return p->bias_peaks;
+    p->bias_axis = CAL_MAX(s->facts[t].rank - 1, 0);
+    const struct cal_summary *slices = n > 1 ? cal_tensor_slices(s, t, p->bias_axis) : NULL;
+    int64_t size =
+        slices ? slices->slices->slicing.n_channels : cal_tensor_size(s, t, p->bias_axis);
+    p->n_biases = size == CAL_UNKNOWN || p->weight->kind == CAL_TYPE_PER_LAYER ? n : (size_t)size;
+    if (p->n_biases % n || p->n_biases == 0 || p->n_biases > CAL_MAX_SLICES) {
+        cal_fault(
+            s, t,
+            CAL_SAY(s, "it has %zu values, and weight \"%s\" has %zu channels on axis %" PRId32,
+                    p->n_biases, cal_graph_name(s->graph, p->weight_tensor), n, p->weight->axis));
+        return false;
+    }
+    /* The groups of a transposed convolution repeat the weight's channels. */
+    for (size_t i = 0; i < p->n_biases; i++) {
+        double peak = peak_of(slices ? cal_summary_slice(slices, i) : s->facts[t].range);
+        p->bias_peaks[i % n] = fmax(p->bias_peaks[i % n], peak);
+    }
+    return true;
+}
+
+/* `scale` if one channel's bias and sums fit with it, or else a larger one with which they do. */
+static double safe_scale(const struct cal_solver *s, const struct product *p, double scale,
+                         double weight_peak, double bias_peak, double depth)
+{
+    const struct cal_type *input = &p->input->type;
+    double span = (double)(input->storage.max - input->storage.min);
+    double room = ldexp(MARGIN, (p->input->accumulator_bits ? p->input->accumulator_bits : 64) - 1);
+    double bias = bias_peak / input->scales[0];
+    scale = fmax(scale, bias / ((double)s->target->bias.max * MARGIN));
+    if (p->bias_tensor != CAL_NO_ID)
+        scale = fmax(scale, 2 * FLT_MIN / input->scales[0]);
+    if (bias / scale + span * depth * rint(weight_peak / scale) <= room)
+        return scale;
+    /* Rounding adds at most half a step to a weight, and at most doubles it. */
+    double products = span * depth * weight_peak;
+    if (span * depth < room)
+        return fmax(scale, (bias + products) / (room - span * depth / 2));
+    return fmax(scale, (bias + 2 * products) / room);
+}
+
+/* Gives false if no scale that the weight may take is safe. */
+static bool make_room(struct cal_solver *s, uint32_t op, const struct product *p,
+                      struct cal_draft *weight)
+{
+    const struct cal_type *type = p->weight;
+    uint32_t use = s->graph->ops[op].first_use + 1;
+    const struct cal_summary *slices =
+        type->kind == CAL_TYPE_PER_AXIS ? cal_tensor_slices(s, p->weight_tensor, type->axis) : NULL;
+    struct cal_grid grid = {.expressed = type->expressed,
+                            .power_of_two = weight && weight->power_of_two};
+    double depth = depth_of(s, p, cal_channel_axis(s, use));
+    size_t n_raised = 0;
+    for (size_t i = 0; i < type->n; i++) {
+        double peak =
+            peak_of(slices ? cal_summary_slice(slices, i) : s->facts[p->weight_tensor].range);
+        double scale = type->scales[i], bias = p->bias_peaks[i];
+        if (weight && peak == 0 && bias > 0)
+            scale = fmin(scale, bias / p->input->type.scales[0] / DEAD_CHANNEL_STEPS);
+        double safe = safe_scale(s, p, scale, peak, bias, depth);
+        if (safe == type->scales[i])
+            continue;
+        if (!weight)
+            return false;
+        n_raised += safe > type->scales[i];
+        weight->scales[i] = cal_grid_scale(&grid, safe);
+        if (weight->scales[i] < safe * (1 - 0x1p-20))
+            return false;
+    }
+    if (n_raised) {
+        const char *notes = weight->choice.notes;
+        weight->choice.notes =
+            CAL_SAY(s, "%s%s%zu of its %zu scales rose, so that the bias and sums of %s fit",
+                    notes ? notes : "", notes ? "; " : "", n_raised, type->n, cal_op_label(s, op));
+        cal_use_anchor(s, use)->snr_db = (float)cal_predict_db(s, p->weight_tensor, type);
+    }
+    return true;
+}
+
+static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p)
+{
+    const struct cal_facts *facts = &s->facts[p->bias_tensor];
+    struct cal_draft *draft =
+        cal_draft_new(s, s->target->bias, facts->expressed, CAL_EXPLICIT_SCALE, p->n_biases);
+    if (!draft)
+        return;
+    bool f16 = facts->expressed == CAL_FLOAT_F16;
+    for (size_t i = 0; i < p->n_biases; i++) {
+        float scale = (float)p->input->type.scales[0] * (float)p->weight->scales[i % p->weight->n];
+        if (scale > 0x1p126F) {
+            cal_bar_op(s, op, "the scale of its bias is past the range of float32");
+            return;
+        }
+        /* A bias whose scale f16 cannot hold stays in float, for the runtime to convert. */
+        if (f16 && (scale < 0x1p-14F || scale > 0x1p15F))
+            return;
+        draft->scales[i] = cal_short_decimal(scale);
+    }
+    struct cal_choice *choice = &draft->choice;
+    if (p->weight->kind == CAL_TYPE_PER_AXIS) {
+        choice->type.kind = CAL_TYPE_PER_AXIS;
+        choice->type.axis = p->bias_axis;
+    }
+    choice->salience = CAL_SALIENCE_REQUIRED;
+    choice->range = facts->range;
+    struct cal_anchor *anchor = cal_use_anchor(s, cal_op_bias(s, op));
+    anchor->choice = choice;
+    anchor->snr_db = (float)cal_predict_db(s, p->bias_tensor, &choice->type);
+}
+
+void cal_solve_bias(struct cal_solver *s, uint32_t op, struct cal_draft *weight)
+{
+    uint32_t first = s->graph->ops[op].first_use, bias = cal_op_bias(s, op);
+    const struct cal_choice *second = cal_use_anchor(s, first + 1)->choice;
+    struct product p = {
+        .input = cal_use_anchor(s, first)->choice,
+        .weight = second ? &second->type : NULL,
+        .weight_tensor = s->graph->uses[first + 1].tensor,
+        .bias_tensor = bias == CAL_NO_ID ? CAL_NO_ID : s->graph->uses[bias].tensor,
+    };
+    if ((bias != CAL_NO_ID && !cal_require_data(s, p.bias_tensor)) || !p.input || !p.weight ||
+        !measure_bias(s, &p))
+        return;
+    if (!make_room(s, op, &p, weight))
+        cal_bar_op(s, op, "its bias or sums would overflow at any scale that its weight may take");
+    else if (bias != CAL_NO_ID)
+        type_bias(s, op, &p);
+}

@@ -1,0 +1,244 @@
+/* facts.c: gathers the range that each tensor must hold. */
+#include <inttypes.h>
+
+#include "solver/solve/steps.h"
+#include "solver/summary/slices.h"
+
+static void read_values(const struct cal_graph_tensor *tensor, struct cal_facts *facts)
+{
+    for (size_t i = 0; i < tensor->n_values; i++) {
+        float value = tensor->values[i] + 0.0F; /* -0 becomes 0 */
+        if (isfinite(value))
+            facts->range = cal_range_hull(facts->range, (struct cal_range){value, value});
+        facts->minus_inf |= value == -INFINITY;
+    }
+}
+
+static void read_tensor(struct cal_solver *s, uint32_t t, bool inputs_are_listed)
+{
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    const struct cal_window *window = s->problem->window;
+    struct cal_facts *facts = &s->facts[t];
+    *facts = (struct cal_facts){
+        .range = tensor->range, .expressed = tensor->expressed, .source = t, .rank = tensor->rank};
+    uint32_t id =
+        window ? cal_names_find(window->names, cal_names_text(&s->graph->names, t)) : CAL_NO_ID;
+    /* The values in a graph are those that will be exported, so they replace observations. */
+    if (tensor->values)
+        read_values(tensor, facts);
+    else if (id != CAL_NO_ID)
+        facts->observed = &window->tensors[id];
+    if (!cal_range_is_empty(facts->range))
+        facts->origin = CAL_ORIGIN_GRAPH;
+    if (facts->observed && facts->observed->summary.batches) {
+        facts->summary = &facts->observed->summary;
+        facts->minus_inf = facts->summary->neg_inf > 0;
+        facts->range = cal_range_hull(facts->range, facts->summary->range);
+        if (!facts->origin && !cal_range_is_empty(facts->range))
+            facts->origin = CAL_ORIGIN_OBSERVED;
+    }
+    bool is_source = tensor->producer == CAL_NO_ID && !tensor->input;
+    facts->constant = tensor->values || tensor->weight ||
+                      (facts->observed && facts->observed->weight) ||
+                      (is_source && inputs_are_listed && tensor->n_readers);
+    if (!tensor->integer && !facts->expressed && tensor->producer == CAL_NO_ID)
+        facts->expressed = CAL_FLOAT_F32;
+}
+
+/* A result without a dtype has that of its op's data. */
+static void infer_dtypes(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    const struct cal_rule *rule = s->plans[op].rule;
+    enum cal_float data = CAL_FLOAT_F32;
+    for (uint32_t i = node->n_inputs; i-- > 0;) {
+        uint32_t t = cal_graph_input(s->graph, op, i);
+        if (t != CAL_NO_ID && (rule ? rule->inputs[CAL_MIN(i, CAL_RULE_OPERANDS - 1)] != 0
+                                    : s->facts[t].expressed != 0))
+            data = s->facts[t].expressed;
+    }
+    if (rule && rule->result == CAL_RESULT_INTEGER)
+        data = CAL_FLOAT_NONE;
+    for (uint32_t i = 0; i < node->n_outputs; i++) {
+        uint32_t t = node->outputs[i];
+        if (t != CAL_NO_ID && !s->graph->tensors[t].integer && !s->facts[t].expressed)
+            s->facts[t].expressed = data;
+    }
+}
+
+/* Makes the result of transposing a constant a view of it. */
+static bool make_view(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    uint32_t in = cal_graph_input(s->graph, op, 0);
+    if (in == CAL_NO_ID || !s->facts[in].constant || !s->facts[in].expressed)
+        return false;
+    const struct cal_facts *from = &s->facts[in];
+    const struct cal_attribute *perm = cal_op_attribute(node, "perm");
+    size_t rank = perm ? perm->n : (size_t)from->rank;
+    if (rank > CAL_MAX_RANK || (from->rank != CAL_UNKNOWN && (size_t)from->rank != rank))
+        return false;
+    uint8_t *axes = CAL_NEW(&s->arena, uint8_t, rank);
+    uint64_t seen = 0;
+    for (size_t i = 0; axes && i < rank; i++) {
+        double axis = perm ? perm->numbers[i] : (double)(rank - 1 - i);
+        if (!(axis >= 0 && axis < (double)rank) || seen >> (int)axis & 1)
+            return false;
+        seen |= UINT64_C(1) << (int)axis;
+        axes[i] = from->axes ? from->axes[(int)axis] : (uint8_t)axis;
+    }
+    s->facts[node->outputs[0]] = (struct cal_facts){
+        .range = from->range,
+        .origin = from->origin ? CAL_ORIGIN_DERIVED : CAL_ORIGIN_NONE,
+        .expressed = from->expressed,
+        .summary = from->summary,
+        .source = from->source,
+        .rank = (int)rank,
+        .axes = axes,
+        .constant = true,
+        .minus_inf = from->minus_inf,
+    };
+    return true;
+}
+
+static struct cal_range cut(struct cal_range range, struct cal_range bounds)
+{
+    if (cal_range_is_empty(range) || cal_range_is_empty(bounds))
+        return range;
+    return (struct cal_range){fminf(fmaxf(range.min, bounds.min), bounds.max),
+                              fminf(fmaxf(range.max, bounds.min), bounds.max)};
+}
+
+static bool is_unobserved(const struct cal_solver *s, uint32_t t)
+{
+    return !s->facts[t].origin && !s->facts[t].summary && !s->graph->tensors[t].values;
+}
+
+/* An unobserved result that only repeats the op's operands has their range. */
+static void derive_results(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    enum cal_effect effect = s->plans[op].rule->effect;
+    struct cal_range range = CAL_RANGE_EMPTY, bounds = cal_op_bounds(s, op);
+    bool known = effect == CAL_EFFECT_MOVES || effect == CAL_EFFECT_TRANSPOSES ||
+                 !cal_range_is_empty(bounds);
+    const struct cal_summary *summary = NULL;
+    for (uint32_t use = node->first_use, n = 0; use < node->first_use + node->n_inputs; use++) {
+        if (cal_use_role(s, use) != CAL_OPERAND_DATA)
+            continue;
+        const struct cal_facts *operand = &s->facts[s->graph->uses[use].tensor];
+        known &= operand->origin != CAL_ORIGIN_NONE;
+        range = cal_range_hull(range, operand->range);
+        summary = n++ ? NULL : operand->summary;
+    }
+    for (uint32_t i = 0; i < node->n_outputs; i++) {
+        uint32_t t = cal_op_result(s, op, i);
+        if (t == CAL_NO_ID)
+            continue;
+        struct cal_facts *facts = &s->facts[t];
+        if (known && !cal_range_is_empty(range) && is_unobserved(s, t)) {
+            facts->range = range;
+            facts->summary = summary;
+            facts->origin = CAL_ORIGIN_DERIVED;
+        }
+        facts->range = cut(facts->range, bounds);
+    }
+}
+
+/* A runtime merges a Relu or a Clip into the op before it, so nothing stores what is cut off. */
+static void fuse_operand(struct cal_solver *s, uint32_t op)
+{
+    uint32_t in = cal_graph_input(s->graph, op, 0), out = s->graph->ops[op].outputs[0];
+    struct cal_range bounds = cal_op_bounds(s, op);
+    if (in == CAL_NO_ID || cal_range_is_empty(bounds))
+        return;
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[in];
+    struct cal_facts *facts = &s->facts[in];
+    if (tensor->producer == CAL_NO_ID || tensor->n_readers != 1 || tensor->output ||
+        facts->constant || facts->pin || !facts->expressed)
+        return;
+    const struct cal_rule *before = s->plans[tensor->producer].rule;
+    if (before && before->tied)
+        return;
+    facts->fused = true;
+    facts->range = cut(facts->range, bounds);
+    if (is_unobserved(s, in) && s->facts[out].origin) {
+        facts->range = s->facts[out].range;
+        facts->summary = s->facts[out].summary;
+        facts->origin = CAL_ORIGIN_DERIVED;
+    }
+}
+
+void cal_gather_facts(struct cal_solver *s)
+{
+    const struct cal_graph *graph = s->graph;
+    bool inputs_are_listed = false;
+    for (uint32_t t = 0; t < graph->n_tensors; t++)
+        inputs_are_listed |= graph->tensors[t].input;
+    for (uint32_t t = 0; t < graph->n_tensors; t++)
+        read_tensor(s, t, inputs_are_listed);
+    for (uint32_t i = 0; i < graph->n_ops; i++) {
+        uint32_t op = graph->order[i];
+        struct cal_plan *plan = &s->plans[op];
+        infer_dtypes(s, op);
+        if (!plan->rule)
+            continue;
+        if (plan->rule->effect == CAL_EFFECT_TRANSPOSES && make_view(s, op)) {
+            plan->state = CAL_OP_VIEW;
+            continue;
+        }
+        derive_results(s, op);
+        cal_pin_result(s, op);
+    }
+    for (uint32_t i = graph->n_ops; i-- > 0;)
+        fuse_operand(s, graph->order[i]);
+}
+
+static const char *why_incomplete(struct cal_solver *s, const struct cal_summary *summary)
+{
+    uint64_t seen = summary->count + summary->nan + summary->pos_inf + summary->neg_inf;
+    if (summary->whole > seen)
+        return CAL_SAY(s,
+                       "a shard is missing: %" PRIu64 " of its %" PRIu64
+                       " values were observed; let every rank send its shard",
+                       seen, summary->whole);
+    struct cal_slicing slicing = cal_summary_slicing(summary);
+    for (size_t i = 0; i < cal_slicing_count(slicing); i++)
+        if (cal_range_is_empty(cal_summary_slice(summary, i)))
+            return CAL_SAY(s,
+                           "channel %zu of %" PRIu32
+                           " has no finite values, or the shard that holds it is missing",
+                           i / slicing.n_blocks, slicing.n_channels);
+    return NULL;
+}
+
+static const char *why_no_data(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    const struct cal_summary *summary = facts->summary;
+    if (tensor->n_values || (summary && (summary->nan || summary->pos_inf || summary->neg_inf)))
+        return "no finite values, only NaN or infinity";
+    if (summary || tensor->values)
+        return "only empty tensors were observed";
+    if (facts->observed)
+        return "never observed in the chosen steps";
+    return s->problem->window ? "never observed"
+                              : "never observed, and the graph gives no range or values";
+}
+
+bool cal_require_data(struct cal_solver *s, uint32_t tensor)
+{
+    uint32_t t = s->facts[tensor].source;
+    struct cal_facts *facts = &s->facts[t];
+    if (!facts->checked) {
+        facts->checked = true;
+        if (!facts->origin)
+            facts->lack = why_no_data(s, t);
+        else if (facts->summary && facts->origin != CAL_ORIGIN_DERIVED)
+            facts->lack = why_incomplete(s, facts->summary);
+    }
+    if (facts->lack)
+        cal_fault(s, t, facts->lack);
+    return !facts->lack;
+}

@@ -1,0 +1,139 @@
+/* solver.h: selects a type for every anchor of a graph. An anchor is a tensor or one use of it.
+ *
+ *   facts.c        what each tensor must hold, from the graph and the statistics
+ *   placement.c    which ops run on quantized values, and so which anchors need a type
+ *   clusters.c     groups the anchors that must share a type
+ *   activations.c  gives each cluster the first candidate that serves all of its members
+ *   weights.c      gives each use of a weight a type, and bias.c the bias beside it
+ *
+ * A step that finds no type sends tensors or ops to float, or cuts an edge so that it is
+ * requantized, and the round starts again. Neither is ever undone, so the rounds end. Each is
+ * linear, and breaks up all failed clusters at once, so there are only a few. */
+#ifndef CAL_SOLVER_H
+#define CAL_SOLVER_H
+
+#include "solver/graph/graph.h"
+#include "solver/methods/methods.h"
+#include "solver/steps/window.h"
+#include "solver/targets/target.h"
+
+struct cal_problem {
+    const struct cal_graph *graph;
+    const struct cal_window *window; /* or NULL */
+    const struct cal_target *target;
+    struct cal_method method;
+};
+
+/* A fact of higher salience replaces one of lower, and equal ranges merge. */
+enum cal_salience { CAL_SALIENCE_DEFAULT, CAL_SALIENCE_FORCED = 100, CAL_SALIENCE_REQUIRED = 200 };
+
+/* A selected type. */
+struct cal_choice {
+    struct cal_type type;
+    enum cal_scheme scheme;
+    enum cal_salience salience;
+    struct cal_range range; /* that it was made to hold */
+    int accumulator_bits;
+    const char *notes; /* sentences on why earlier candidates lost, or NULL */
+};
+
+/* Where a tensor's range came from. */
+enum cal_origin {
+    CAL_ORIGIN_NONE,
+    CAL_ORIGIN_OBSERVED,
+    CAL_ORIGIN_GRAPH,   /* its `range` or `values`, with any observations */
+    CAL_ORIGIN_DERIVED, /* the other side of an op that only moves or cuts values */
+    CAL_ORIGIN_PIN,     /* all that its pinned type can hold */
+};
+
+struct cal_facts {
+    struct cal_range range; /* empty without data */
+    enum cal_origin origin;
+    enum cal_float expressed;            /* CAL_FLOAT_NONE for a tensor that is left alone */
+    const struct cal_observed *observed; /* or NULL */
+    const struct cal_summary *summary;   /* of its values, or NULL */
+    const struct cal_choice *pin;        /* a type that is given and not solved, or NULL */
+    const char *barred;                  /* why it must stay in float, or NULL */
+    const char *lack;                    /* once `checked`: what its data lacks, or NULL */
+    const char *fault;                   /* why the solve fails here, or NULL */
+
+    /* A transposed constant is a view: its axis i is `axes[i]` of `source`. */
+    uint32_t source;
+    int rank;
+    const uint8_t *axes;
+    struct cal_summary *sliced; /* the latest slices of its `values`, or NULL */
+
+    bool constant, checked;
+    bool fused;     /* its only reader cuts it, so it takes that op's result type */
+    bool minus_inf; /* some of its values are */
+    bool supplied;  /* its producer can give it only quantized */
+    bool typed;     /* it is itself quantized, and not only where some ops read it */
+};
+
+enum cal_op_state {
+    CAL_OP_FLOAT,
+    CAL_OP_QUANTIZED,
+    CAL_OP_VIEW, /* transposes a constant */
+    CAL_OP_IDLE, /* computes on no float tensor */
+};
+
+struct cal_plan {
+    const struct cal_rule *rule; /* or NULL */
+    const char *barred;          /* why it must stay in float, or NULL */
+    enum cal_op_state state;
+};
+
+/* Anchors are numbered: first the tensors, then the uses. */
+struct cal_anchor {
+    const struct cal_choice *choice; /* NULL in float */
+    uint32_t cluster;                /* its least anchor; CAL_NO_ID outside any */
+    uint32_t next;                   /* in the cluster, or CAL_NO_ID */
+    float snr_db;
+    bool live; /* it needs a type */
+    bool cut;  /* a use that does not share its tensor's type */
+};
+
+struct cal_solver {
+    const struct cal_problem *problem;
+    const struct cal_graph *graph;
+    const struct cal_target *target;
+    struct cal_arena arena;
+    struct cal_facts *facts; /* by tensor */
+    struct cal_plan *plans;  /* by op */
+    struct cal_anchor *anchors;
+    uint32_t n_anchors;
+    struct cal_sample *samples; /* room for those of one cluster */
+    bool unsettled;             /* this round changed what an earlier step relied on */
+};
+
+/* Solves into a zeroed `solver`, which borrows `problem` and is for `cal_solver_fini` whatever the
+ * result. With CAL_EUNSOLVABLE, the facts of each tensor at fault say why. */
+int cal_solve(struct cal_solver *solver, const struct cal_problem *problem, struct cal_error *err);
+void cal_solver_fini(struct cal_solver *solver);
+
+static inline struct cal_anchor *cal_use_anchor(const struct cal_solver *solver, uint32_t use)
+{
+    return &solver->anchors[solver->graph->n_tensors + use];
+}
+
+#define CAL_EACH_MEMBER(solver, first, a) \
+    for (uint32_t a = (first); (a) != CAL_NO_ID; (a) = (solver)->anchors[a].next)
+
+/* The tensor of an anchor. */
+static inline uint32_t cal_anchor_tensor(const struct cal_solver *solver, uint32_t anchor)
+{
+    uint32_t n = solver->graph->n_tensors;
+    return anchor < n ? anchor : solver->graph->uses[anchor - n].tensor;
+}
+
+/* A tensor's own type, or NULL in float. */
+static inline const struct cal_choice *cal_tensor_choice(const struct cal_solver *solver,
+                                                         uint32_t tensor)
+{
+    return solver->facts[tensor].typed ? solver->anchors[tensor].choice : NULL;
+}
+
+/* The type of a use if it is quantized otherwise than its tensor, or else NULL. */
+const struct cal_choice *cal_use_choice(const struct cal_solver *solver, uint32_t use);
+
+#endif

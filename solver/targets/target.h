@@ -1,0 +1,103 @@
+/* target.h: what a runtime can execute, as data: candidate types in order of preference, and a
+ * rule for each op. The solver knows the kinds of constraint here, and no op by name. */
+#ifndef CAL_TARGET_H
+#define CAL_TARGET_H
+
+#include "solver/base/error.h"
+#include "solver/base/text.h"
+#include "solver/methods/grid.h"
+
+enum cal_scheme { CAL_PER_LAYER, CAL_PER_AXIS, CAL_SUB_CHANNEL, CAL_EXPLICIT_SCALE };
+
+const char *cal_scheme_name(enum cal_scheme scheme);
+
+struct cal_candidate {
+    struct cal_storage storage;
+    enum cal_scheme scheme;
+    bool symmetric, power_of_two;
+    int accumulator_bits; /* of a dot product that reads an activation of this type */
+    int64_t block_size;   /* sub-channel */
+};
+
+struct cal_candidates {
+    const struct cal_candidate *items;
+    size_t n;
+};
+
+enum cal_operand {
+    CAL_OPERAND_OTHER,  /* a shape, an index or a setting: it is read as it is */
+    CAL_OPERAND_DATA,   /* takes an activation's candidates */
+    CAL_OPERAND_WEIGHT, /* the same, unless it is a constant */
+    CAL_OPERAND_BIAS,   /* a constant, at the scale of operand 0 times that of operand 1 */
+};
+
+enum cal_result {
+    CAL_RESULT_QUANTIZED,
+    CAL_RESULT_OPTIONAL, /* quantized only if all of its readers want that */
+    CAL_RESULT_INTEGER,  /* or boolean, so it is left alone */
+};
+
+/* When an op that could run on quantized values does so. */
+enum cal_placement {
+    CAL_PLACE_ALWAYS,
+    CAL_PLACE_BETWEEN, /* if its operands come quantized and a reader wants its result so */
+    CAL_PLACE_EARLY,   /* then, and also if every reader wants its result so: that loses nothing */
+};
+
+/* What an op does to the values of its data operands. Only with CAL_EFFECT_COMPUTES must its
+ * result have been observed. */
+enum cal_effect {
+    CAL_EFFECT_COMPUTES,
+    CAL_EFFECT_MOVES,      /* moves, picks or averages them, so they stay within their range */
+    CAL_EFFECT_TRANSPOSES, /* permutes their axes by the attribute `perm` */
+    CAL_EFFECT_RECTIFIES,  /* cuts them at 0 */
+    CAL_EFFECT_CLIPS,      /* cuts them at operands 1 and 2, or the attributes `min` and `max` */
+};
+
+/* A result type that the runtime's kernel dictates, for the candidate of this width. */
+struct cal_fixed {
+    int bits;
+    struct cal_qparams qparams;
+};
+
+/* Where a weight has its output channels. */
+struct cal_channels {
+    int axis;
+    int rank;               /* if not 0, only a weight of this rank has channels */
+    const char *flipped_by; /* an attribute that swaps the two axes of a matrix, or NULL */
+};
+
+enum { CAL_RULE_OPERANDS = 3, CAL_RULE_FIXED = 2 };
+
+struct cal_rule {
+    const char *ops;                            /* names, with a space between them */
+    enum cal_operand inputs[CAL_RULE_OPERANDS]; /* the last stands for all further ones */
+    enum cal_result result;
+    enum cal_effect effect;
+    enum cal_placement placement;
+    bool tied;        /* its data operands and results share one type */
+    bool all_results; /* not only the first is data */
+    struct cal_fixed fixed[CAL_RULE_FIXED];
+    struct cal_channels channels;
+    const char *unit_attributes; /* the kernel exists only where these are 1 or absent */
+};
+
+struct cal_target {
+    const char *name;
+    struct cal_candidates activations, weights;
+    struct cal_storage bias;
+    double floor_db; /* the least signal-to-noise ratio that an activation may have */
+    const struct cal_rule *rules;
+    size_t n_rules;
+};
+
+/* A built-in target. Fails with CAL_EINVALID, naming those that exist. */
+int cal_target_find(struct cal_text name, const struct cal_target **out, struct cal_error *err);
+
+/* The rule for an op, or NULL. */
+const struct cal_rule *cal_target_rule(const struct cal_target *target, struct cal_text op);
+
+/* Takes the next word off a list that has spaces between its words; of size 0 at the end. */
+struct cal_text cal_next_word(const char **list);
+
+#endif

@@ -1,0 +1,132 @@
+/* Ties, fixed results, fused ops and the floor. */
+#include "tests/unit/solving.h"
+
+/* y = Concat(a, b), with the ranges given. */
+#define CONCAT(a, b)                                                                \
+    "{'outputs': ['y'], 'tensors': {'a': {'range': " a "}, 'b': {'range': " b "}}," \
+    " 'ops': [{'op': 'Concat', 'name': 'cat', 'inputs': ['a', 'b'], 'outputs': ['y']}]}"
+
+TEST(concat_widens_its_narrower_input)
+{
+    solve(CONCAT("[-1, 0.5]", "[0, 1.55]"));
+    assert_qparams("a", 0.01, -28);
+    assert_qparams("b", 0.01, -28);
+    assert_qparams("y", 0.01, -28);
+}
+
+TEST(zeros_take_the_type_that_they_are_tied_to)
+{
+    solve(CONCAT("[0, 0]", "[0, 0.255]"));
+    assert_qparams("a", 0.001, -128);
+}
+
+TEST(a_tie_that_wipes_out_a_member_widens)
+{
+    solve(CONCAT("[0, 640]", "[0.1, 0.9]"));
+    assert_contains(text_at(tensor("b"), "type"), "<i16:");
+    assert_true(scale("b", 0) / 2 < 0.01);
+}
+
+TEST(a_tie_that_no_candidate_serves_stays_in_float)
+{
+    solve(CONCAT("[0, 640000]", "[0.1, 0.9]"));
+    assert_type("b", "float");
+    assert_type("y", "float");
+    assert_contains(text_at(tensor("y"), "reason"), "leaves \"b\", in [0.1, 0.9]");
+    assert_non_null(op_entry("float_ops", "cat", -1));
+}
+
+TEST(add_leaves_its_operands_free)
+{
+    solve("{'tensors': {'a': {'range': [0, 2.55]}, 'b': {'range': [0, 25.5]},"
+          "             'y': {'range': [0, 51]}},"
+          " 'ops': [{'op': 'Add', 'inputs': ['a', 'b'], 'outputs': ['y']}]}");
+    assert_qparams("a", 0.01, -128);
+    assert_qparams("b", 0.1, -128);
+    assert_qparams("y", 0.2, -128);
+}
+
+#define ADD_RELU(outputs, sum, relu)                                                        \
+    "{'outputs': " outputs ", 'tensors': {'x': {'range': [-5, 5]}, 'sum': {" sum "},"       \
+    " 'relu': {" relu "}}, 'ops': [{'op': 'Relu', 'inputs': ['sum'], 'outputs': ['relu']}," \
+    " {'op': 'Add', 'inputs': ['x', 'x'], 'outputs': ['sum']}]}"
+
+TEST(a_relu_cuts_the_result_before_it_whichever_was_observed)
+{
+    solve(ADD_RELU("['relu']", "'range': [-9, 2.55]", ""));
+    assert_qparams("sum", 0.01, -128);
+    assert_qparams("relu", 0.01, -128);
+    solve(ADD_RELU("['relu']", "", "'range': [0, 2.55]"));
+    assert_qparams("sum", 0.01, -128);
+}
+
+TEST(a_relu_does_not_cut_what_another_reads)
+{
+    solve(ADD_RELU("['relu', 'sum']", "'range': [-2.55, 2.55]", ""));
+    assert_near(scale("sum", 0), 0.02);
+    assert_qparams("relu", 0.01, -128);
+}
+
+#define SOFTMAX_CONCAT(other)                                               \
+    "{'tensors': {'x': {'range': [-5, 5]}, 'other': {'range': " other "}}," \
+    " 'ops': [{'op': 'Softmax', 'inputs': ['x'], 'outputs': ['p']},"        \
+    "         {'op': 'Concat', 'name': 'cat', 'inputs': ['p', 'other'], 'outputs': ['y']}]}"
+
+TEST(a_fixed_result_spreads_over_a_tie_that_it_covers)
+{
+    solve(SOFTMAX_CONCAT("[0, 0.5]"));
+    assert_type("y", "!quant.uniform<i8:f32, 3.906250e-03:-128>");
+    assert_int_equal(section("uses")->via.array.size, 0);
+}
+
+TEST(a_fixed_result_is_requantized_rather_than_clip_another)
+{
+    solve(SOFTMAX_CONCAT("[0, 2.55]"));
+    assert_qparams("p", 1.0 / 256, -128);
+    assert_qparams("y", 0.01, -128);
+    assert_use("cat", 0, "!quant.uniform<i8:f32, 1.000000e-02:-128>");
+}
+
+TEST(an_op_without_a_rule_stays_in_float_and_is_listed)
+{
+    solve("{'inputs': ['x', 'size'], 'outputs': ['odd', 'y'],"
+          " 'tensors': {'x': {'range': [0, 2.55]}, 'size': {'dtype': 'i64'}},"
+          " 'ops': [{'op': 'Frob', 'name': 'frob', 'inputs': ['x'], 'outputs': ['odd']},"
+          "         {'op': 'Reshape', 'inputs': ['x', 'size'], 'outputs': ['y']}]}");
+    assert_string_equal(text_at(op_entry("float_ops", "frob", -1), "kind"), "Frob");
+    assert_type("odd", "float");
+    assert_type("size", "float");
+    assert_type("x", "float");
+    assert_use("y", 0, "!quant.uniform<i8:f32, 1.000000e-02:-128>");
+}
+
+TEST(a_long_chain_needs_no_deep_stack)
+{
+    enum { LENGTH = 50000 };
+    struct cal_buffer graph = {0};
+    cal_buffer_puts(&graph, "{'tensors': {'t0': {'range': [0, 2.55]}}, 'ops': [");
+    for (int i = LENGTH; i > 0; i--)
+        cal_buffer_printf(&graph, "{'op': 'Reshape', 'inputs': ['t%d'], 'outputs': ['t%d']}%s",
+                          i - 1, i, i > 1 ? "," : "]}");
+    solve(cal_buffer_string(&graph));
+    assert_qparams("t50000", 0.01, -128);
+    cal_buffer_fini(&graph);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        SOLVE_TEST(concat_widens_its_narrower_input),
+        SOLVE_TEST(zeros_take_the_type_that_they_are_tied_to),
+        SOLVE_TEST(a_tie_that_wipes_out_a_member_widens),
+        SOLVE_TEST(a_tie_that_no_candidate_serves_stays_in_float),
+        SOLVE_TEST(add_leaves_its_operands_free),
+        SOLVE_TEST(a_relu_cuts_the_result_before_it_whichever_was_observed),
+        SOLVE_TEST(a_relu_does_not_cut_what_another_reads),
+        SOLVE_TEST(a_fixed_result_spreads_over_a_tie_that_it_covers),
+        SOLVE_TEST(a_fixed_result_is_requantized_rather_than_clip_another),
+        SOLVE_TEST(an_op_without_a_rule_stays_in_float_and_is_listed),
+        SOLVE_TEST(a_long_chain_needs_no_deep_stack),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
