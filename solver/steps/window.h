@@ -3,8 +3,7 @@
 #define CAL_WINDOW_H
 
 #include "solver/base/names.h"
-#include "solver/steps/span.h"
-#include "solver/summary/public.h"
+#include "solver/steps/sheet.h"
 
 struct cal_observed {
     struct cal_summary summary; /* with no batches if the window holds nothing of this tensor */
@@ -18,5 +17,27 @@ struct cal_window {
     struct cal_observed *tensors;  /* by id in `names` */
     struct cal_span steps;         /* of the buckets that were used, widening aside */
 };
+
+/* The default choice: the last tenth of the steps up to `reached`, and all that follow. */
+struct cal_span cal_window_recent(int64_t first, int64_t reached);
+
+/* How a bucket stands to the chosen steps. Buckets are offered from the newest to the oldest. */
+enum cal_reach {
+    CAL_INSIDE,
+    CAL_BEFORE,         /* it only gives weights that the window lacks */
+    CAL_BEFORE_WIDENING /* it also gives activations of which the window has too little */
+};
+
+/* Makes an empty window. The caller then marks the weights. */
+int cal_window_init(struct cal_window *window, const struct cal_names *names,
+                    struct cal_error *err);
+void cal_window_fini(struct cal_window *window);
+
+/* Whether a bucket at `reach` could add anything. */
+bool cal_window_wants(const struct cal_window *window, enum cal_reach reach);
+
+/* Adds what it wants of a whole bucket. */
+int cal_window_take(struct cal_window *window, const struct cal_sheet *bucket, enum cal_reach reach,
+                    struct cal_error *err);
 
 #endif
