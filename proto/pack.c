@@ -85,7 +85,12 @@ struct cal_record cal_record_open(struct cal_buffer *out)
 
 struct cal_buffer *cal_record_key(struct cal_record *record, const char *key)
 {
-    cal_pack_string(record->out, key);
+    return cal_record_text_key(record, cal_text_of(key));
+}
+
+struct cal_buffer *cal_record_text_key(struct cal_record *record, struct cal_text key)
+{
+    cal_pack_text(record->out, key);
     record->n++;
     if (!record->out->failed) {
         unsigned char *header = (unsigned char *)record->out->bytes + record->header_at;

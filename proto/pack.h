@@ -39,5 +39,6 @@ struct cal_record cal_record_open(struct cal_buffer *out);
 
 /* Writes a key, and returns the buffer for its value. */
 struct cal_buffer *cal_record_key(struct cal_record *record, const char *key);
+struct cal_buffer *cal_record_text_key(struct cal_record *record, struct cal_text key);
 
 #endif
