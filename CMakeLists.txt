@@ -40,6 +40,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 add_subdirectory(solver)
 add_subdirectory(proto)
+add_subdirectory(server)
 add_subdirectory(client)
 if(CALIBRANT_TESTS)
   enable_testing()

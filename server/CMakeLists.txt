@@ -1,0 +1,12 @@
+pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET libuv)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+add_library(cal_server STATIC ${sources})
+target_link_libraries(cal_server PUBLIC cal_core PkgConfig::LIBUV PkgConfig::SQLITE
+                                        Threads::Threads)
+
+add_executable(calibrantd main.c)
+target_link_libraries(calibrantd PRIVATE cal_server)
+install(TARGETS calibrantd)

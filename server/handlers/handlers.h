@@ -1,0 +1,38 @@
+/* handlers.h: what the daemon can be asked. A handler sees values in and values out, and no socket.
+ * A new method is a function and a row in handlers.c. */
+#ifndef CAL_HANDLERS_H
+#define CAL_HANDLERS_H
+
+#include "server/handlers/session.h"
+#include "server/runs/ledger.h"
+
+struct cal_call {
+    const msgpack_object *params;
+    struct cal_session *session;
+    struct cal_buffer result; /* packed; after CAL_EUNSOLVABLE, the faults */
+};
+
+/* Runs on one of several threads, beside writes. */
+typedef int cal_query(struct cal_store *store, struct cal_call *call, struct cal_error *err);
+
+/* Runs on the writing thread, in a transaction that other calls share. It may refuse its input
+ * only before it changes anything; any other failure undoes the whole transaction. */
+typedef int cal_write(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err);
+
+/* A method with both does its slow part as a query first, so that it holds up no other write. */
+struct cal_handler {
+    const char *name;
+    cal_query *query;
+    cal_write *write;
+};
+
+/* Fails with CAL_ENOTFOUND and a list of the methods. */
+int cal_handler_find(struct cal_text name, const struct cal_handler **out, struct cal_error *err);
+
+/* Whether a write's error is its caller's fault, and so leaves the transaction sound. */
+bool cal_is_refusal(int code);
+
+cal_query cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
+cal_write cal_write_observe, cal_write_declare, cal_write_graph, cal_write_delete;
+
+#endif

@@ -1,0 +1,79 @@
+/* `observe`: takes a batch whole or not at all, and once. */
+#include "server/handlers/handlers.h"
+#include "server/runs/attempt.h"
+
+static int acknowledge(struct cal_call *call, const char *status, struct cal_error *err)
+{
+    struct cal_record record = cal_record_open(&call->result);
+    cal_pack_string(cal_record_key(&record, "status"), status);
+    return cal_buffer_check(&call->result, err);
+}
+
+static int admit(struct cal_ledger *ledger, struct cal_session *session, struct cal_open_run *run,
+                 enum cal_standing standing, struct cal_error *err)
+{
+    struct cal_catalog *catalog = &run->stored.catalog;
+    size_t n_names = catalog->names.n, n_changes = catalog->n_changes;
+    int64_t attempt =
+        standing == CAL_EARLIER ? CAL_LATE : run->stored.head.attempt + (standing == CAL_NEW);
+    int rc = cal_session_translate(session, &ledger->batch, run, err);
+    if (!rc)
+        rc = cal_catalog_admit(catalog, &ledger->batch.rows, attempt, err);
+    if (rc) {
+        cal_catalog_undo(catalog, n_names, n_changes);
+        /* No other connection can have seen the ids that were just withdrawn. */
+        session->n_catalog_ids = 0;
+    }
+    return rc;
+}
+
+static int store_batch(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+{
+    struct cal_batch *batch = &ledger->batch;
+    const struct cal_names *declared = &call->session->declared;
+    int rc = cal_batch_read(batch, call->params, err);
+    if (rc && batch->at_fault < declared->n)
+        return CAL_FAIL_AT(err, rc, "tensor \"%s\"",
+                           cal_names_text(declared, batch->at_fault).bytes);
+    struct cal_open_run *run = NULL;
+    enum cal_standing standing = CAL_CURRENT;
+    if (rc || (rc = cal_ledger_run(ledger, batch->source.run, &run, err)) ||
+        (rc = cal_attempt_judge(&run->stored.head, batch, &standing, err)))
+        return rc;
+    if (standing == CAL_SUPERSEDED)
+        return acknowledge(call, "superseded", err);
+    if ((rc = admit(ledger, call->session, run, standing, err)) ||
+        (rc = cal_attempt_add(run, batch, standing, err)))
+        return rc;
+    return acknowledge(call, "stored", err);
+}
+
+/* As `cal_cursor_check`, for a connection that may have met a conflict before. */
+static int check_ticket(struct cal_cursor *cursor, struct cal_ticket ticket, struct cal_call *call,
+                        struct cal_error *err)
+{
+    struct cal_names *taken_ids = &call->session->taken_ids;
+    if (cal_names_find(taken_ids, ticket.writer) != CAL_NO_ID)
+        return CAL_FAIL(err, CAL_ECONFLICT, "writer id \"%.*s\" is another's; take a random one",
+                        CAL_TEXT_ARG(ticket.writer));
+    int verdict = cal_cursor_check(cursor, ticket, call->params, err);
+    uint32_t id = 0;
+    int rc = verdict == CAL_ECONFLICT ? cal_names_add(taken_ids, ticket.writer, &id, err) : 0;
+    return rc ? rc : verdict;
+}
+
+int cal_write_observe(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+{
+    struct cal_ticket ticket;
+    int rc = cal_ticket_read(call->params, &ticket, err);
+    if (rc || !ticket.writer.bytes)
+        return rc ? rc : store_batch(ledger, call, err);
+    struct cal_cursor *cursor = NULL;
+    if ((rc = cal_ledger_cursor(ledger, ticket.writer, &cursor, err)) ||
+        (rc = check_ticket(cursor, ticket, call, err)))
+        return rc < 0 ? rc : acknowledge(call, "repeat", err);
+    rc = store_batch(ledger, call, err);
+    if (rc == 0 || rc == CAL_EINVALID || rc == CAL_ELIMIT)
+        cal_cursor_advance(cursor, rc != 0);
+    return rc;
+}

@@ -1,0 +1,110 @@
+/* `runs`, `graph` and `delete`: the methods on a run as a whole. */
+#include "proto/solve.h"
+#include "server/handlers/handlers.h"
+#include "server/store/record.h"
+
+struct listing {
+    struct cal_buffer entries;
+    size_t n;
+};
+
+static void pack_run(struct cal_buffer *out, struct cal_text name, const struct cal_head *head)
+{
+    size_t n_attempts = head->attempt_ids.n;
+    int64_t ranks_seen = 0;
+    for (size_t i = 0; i < head->n_ranks; i++)
+        ranks_seen += head->ranks[i].seen;
+    struct cal_record record = cal_record_open(out);
+    cal_pack_text(cal_record_key(&record, "name"), name);
+    cal_pack_int(cal_record_key(&record, "tensors"), head->n_tensors);
+    cal_pack_span(cal_record_key(&record, "steps"), cal_head_stored_steps(head));
+    cal_pack_int(cal_record_key(&record, "batches"), head->batches);
+    cal_pack_bool(cal_record_key(&record, "has_graph"), head->has_graph);
+    cal_record_key(&record, "attempt");
+    if (n_attempts)
+        cal_pack_text(out, cal_names_text(&head->attempt_ids, (uint32_t)n_attempts - 1));
+    else
+        cal_pack_nil(out);
+    cal_pack_int(cal_record_key(&record, "ranks"), (int64_t)head->n_ranks);
+    cal_pack_int(cal_record_key(&record, "ranks_seen"), ranks_seen);
+    cal_pack_int(cal_record_key(&record, "updated"), head->updated);
+}
+
+static int list_run(void *context, struct cal_key key, struct cal_text value, struct cal_error *err)
+{
+    struct listing *listing = context;
+    struct cal_head head;
+    cal_head_init(&head);
+    int rc = cal_stored_decode(key, value, cal_read_head, &head, err);
+    if (!rc) {
+        pack_run(&listing->entries, key.name, &head);
+        listing->n++;
+    }
+    cal_head_fini(&head);
+    return rc;
+}
+
+int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    struct listing listing = {0};
+    int rc = cal_read_fields(call->params, NULL, 0, err);
+    if (!rc && !(rc = cal_store_scan(store, CAL_KIND_HEAD, list_run, &listing, err)))
+        rc = cal_buffer_check(&listing.entries, err);
+    struct cal_record record = cal_record_open(&call->result);
+    cal_pack_array(cal_record_key(&record, "runs"), listing.n);
+    cal_buffer_append(&call->result, listing.entries.bytes, listing.entries.size);
+    cal_buffer_fini(&listing.entries);
+    return rc;
+}
+
+struct upload {
+    struct cal_text run;
+    const msgpack_object *graph;
+};
+
+static int read_upload(const struct cal_call *call, struct upload *upload, struct cal_error *err)
+{
+    const struct cal_field fields[] = {
+        {"run", cal_read_name, &upload->run, CAL_REQUIRED},
+        {"graph", cal_read_any, &upload->graph, CAL_REQUIRED},
+    };
+    return cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+}
+
+int cal_query_graph(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    (void)store;
+    struct upload upload = {0};
+    int rc = read_upload(call, &upload, err);
+    return rc ? rc : cal_graph_check(upload.graph, err);
+}
+
+int cal_write_graph(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+{
+    struct upload upload = {0};
+    struct cal_open_run *run = NULL;
+    int rc = read_upload(call, &upload, err);
+    if (rc || (rc = cal_ledger_run(ledger, upload.run, &run, err)))
+        return rc;
+    struct cal_buffer value = {0};
+    cal_pack_object(&value, upload.graph);
+    rc = cal_store_put(ledger->store, (struct cal_key){CAL_KIND_GRAPH, upload.run, 0}, &value, err);
+    cal_buffer_fini(&value);
+    run->exists = run->changed = run->stored.head.has_graph = true;
+    return rc;
+}
+
+int cal_write_delete(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+{
+    struct cal_text name = {0};
+    const struct cal_field fields[] = {{"run", cal_read_name, &name, CAL_REQUIRED}};
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    if (rc)
+        return rc;
+    struct cal_open_run *run = NULL;
+    rc = cal_ledger_run(ledger, name, &run, err);
+    if (!rc && !run->exists)
+        return CAL_FAIL(err, CAL_ENOTFOUND, "there is no run \"%.*s\"", CAL_TEXT_ARG(name));
+    /* Deleting is the way out for a run that is too damaged to load. */
+    return rc && rc != CAL_EIO ? rc : cal_ledger_delete(ledger, run, err);
+}

@@ -1,0 +1,97 @@
+#include "server/handlers/session.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "proto/limits.h"
+#include "server/handlers/handlers.h"
+
+void cal_session_fini(struct cal_session *session)
+{
+    cal_names_fini(&session->declared);
+    cal_names_fini(&session->taken_ids);
+    free(session->catalog_ids);
+    *session = (struct cal_session){0};
+}
+
+static int declare(struct cal_names *declared, const msgpack_object *value, struct cal_error *err)
+{
+    struct cal_text name;
+    uint32_t id = 0;
+    size_t expected = declared->n;
+    int rc = cal_read_name(value, &name, err);
+    if (rc || (rc = cal_names_add(declared, name, &id, err)))
+        return rc;
+    if (id != expected)
+        return CAL_FAIL(err, CAL_EINVALID, "\"%.*s\" has the id %" PRIu32 " already",
+                        CAL_TEXT_ARG(name), id);
+    return 0;
+}
+
+int cal_write_declare(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+{
+    (void)ledger;
+    struct cal_names *declared = &call->session->declared;
+    int64_t first = 0;
+    msgpack_object_array names = {0};
+    const struct cal_field fields[] = {
+        {"first", cal_read_natural, &first, CAL_REQUIRED},
+        {"names", cal_read_array, &names, CAL_REQUIRED},
+    };
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    if (rc)
+        return rc;
+    if ((size_t)first > declared->n)
+        return CAL_FAIL(err, CAL_ESEQUENCE,
+                        "first is %" PRId64 ", but this connection has declared %zu names", first,
+                        declared->n);
+    cal_names_truncate(declared, (size_t)first);
+    call->session->n_catalog_ids = CAL_MIN(call->session->n_catalog_ids, declared->n);
+    if (declared->n + names.size > CAL_MAX_TENSORS)
+        return CAL_FAIL(err, CAL_ELIMIT, "%zu names are past the limit of %d",
+                        declared->n + names.size, CAL_MAX_TENSORS);
+    for (uint32_t i = 0; i < names.size; i++) {
+        if ((rc = declare(declared, &names.ptr[i], err))) {
+            cal_names_truncate(declared, (size_t)first);
+            return CAL_FAIL_AT(err, rc, "name %" PRIu32, i);
+        }
+    }
+    return 0;
+}
+
+static int prepare_ids(struct cal_session *session, uint64_t numbering, struct cal_error *err)
+{
+    size_t n = session->declared.n;
+    if (!CAL_RESERVE(session->catalog_ids, session->catalog_ids_capacity, n))
+        return CAL_FAIL_NOMEM(err);
+    if (session->numbering != numbering)
+        session->n_catalog_ids = 0;
+    session->numbering = numbering;
+    while (session->n_catalog_ids < n)
+        session->catalog_ids[session->n_catalog_ids++] = CAL_NO_ID;
+    return 0;
+}
+
+int cal_session_translate(struct cal_session *session, struct cal_batch *batch,
+                          struct cal_open_run *run, struct cal_error *err)
+{
+    struct cal_catalog *catalog = &run->stored.catalog;
+    int rc = batch->packed ? prepare_ids(session, run->numbering, err) : 0;
+    for (size_t i = 0; i < batch->rows.n && !rc; i++) {
+        uint32_t *id = &batch->rows.items[i].id;
+        if (!batch->packed) {
+            rc = cal_catalog_add(catalog, batch->names[*id], id, err);
+            continue;
+        }
+        if (*id >= session->n_catalog_ids)
+            return CAL_FAIL(err, CAL_ESEQUENCE,
+                            "tensor id %" PRIu32 " has not been declared on this connection; "
+                            "declare it and send the batch again",
+                            *id);
+        uint32_t *known = &session->catalog_ids[*id];
+        if (*known == CAL_NO_ID)
+            rc = cal_catalog_add(catalog, cal_names_text(&session->declared, *id), known, err);
+        *id = *known;
+    }
+    return rc;
+}

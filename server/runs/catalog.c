@@ -1,0 +1,163 @@
+#include "server/runs/catalog.h"
+
+#include <stdlib.h>
+
+#include "proto/limits.h"
+#include "proto/pack.h"
+#include "server/store/record.h"
+#include "solver/summary/slices.h"
+
+enum { PAGE_TENSORS = 256, N_PAGES = CAL_MAX_TENSORS / PAGE_TENSORS, NEVER_OBSERVED = -2 };
+
+void cal_catalog_fini(struct cal_catalog *catalog)
+{
+    cal_names_fini(&catalog->names);
+    free(catalog->forms);
+    free(catalog->changes);
+    *catalog = (struct cal_catalog){0};
+}
+
+int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t *id,
+                    struct cal_error *err)
+{
+    size_t n = catalog->names.n;
+    if (!CAL_RESERVE(catalog->forms, catalog->forms_capacity, n + 1))
+        return CAL_FAIL_NOMEM(err);
+    int rc = cal_names_add(&catalog->names, name, id, err);
+    if (rc || *id < n)
+        return rc;
+    catalog->forms[n] = (struct cal_form){.attempt = NEVER_OBSERVED};
+    if (n == CAL_MAX_TENSORS)
+        return CAL_FAIL(err, CAL_ELIMIT, "tensor \"%.*s\" is past the limit of %d tensors in a run",
+                        CAL_TEXT_ARG(name), CAL_MAX_TENSORS);
+    return 0;
+}
+
+static int read_page(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    struct cal_catalog *catalog = out;
+    msgpack_object_map tensors = {0};
+    int rc = cal_read_map(value, &tensors, err);
+    for (uint32_t i = 0; i < tensors.size && !rc; i++) {
+        struct cal_text name;
+        uint32_t id = 0;
+        int64_t v[8];
+        if (!(rc = cal_read_name(&tensors.ptr[i].key, &name, err)) &&
+            !(rc = cal_read_ints(&tensors.ptr[i].val, v, CAL_COUNT(v), err)) &&
+            !(rc = cal_catalog_add(catalog, name, &id, err)))
+            catalog->forms[id] =
+                (struct cal_form){v[0], {v[1], v[2], v[3], v[4], v[5]}, v[6], v[7]};
+    }
+    return rc;
+}
+
+int cal_catalog_load(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
+                     size_t n_tensors, struct cal_error *err)
+{
+    int rc = 0;
+    for (int64_t page = 0; !rc && catalog->names.n < n_tensors; page++)
+        rc = cal_stored_load(store, (struct cal_key){CAL_KIND_CATALOG, run, page}, read_page,
+                             catalog, err);
+    return rc;
+}
+
+static void pack_page(struct cal_buffer *out, const struct cal_catalog *catalog, size_t page)
+{
+    size_t first = page * PAGE_TENSORS, end = CAL_MIN(first + PAGE_TENSORS, catalog->names.n);
+    cal_pack_map(out, end - first);
+    for (size_t id = first; id < end; id++) {
+        const struct cal_form *form = &catalog->forms[id];
+        struct cal_slicing s = form->slicing;
+        int64_t v[] = {form->attempt, s.n_channels, s.axis,       s.n_blocks,
+                       s.block_axis,  s.block_size, form->weight, form->inherited};
+        cal_pack_text(out, cal_names_text(&catalog->names, (uint32_t)id));
+        cal_pack_ints(out, v, CAL_COUNT(v));
+    }
+}
+
+int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
+                     struct cal_error *err)
+{
+    bool saved[N_PAGES] = {0};
+    struct cal_buffer value = {0};
+    int rc = 0;
+    for (size_t i = 0; i < catalog->n_changes && !rc; i++) {
+        size_t page = catalog->changes[i].id / PAGE_TENSORS;
+        if (saved[page])
+            continue;
+        saved[page] = true;
+        value.size = 0;
+        pack_page(&value, catalog, page);
+        rc = cal_store_put(store, (struct cal_key){CAL_KIND_CATALOG, run, (int64_t)page}, &value,
+                           err);
+    }
+    cal_buffer_fini(&value);
+    free(catalog->changes);
+    catalog->changes = NULL;
+    catalog->n_changes = catalog->changes_capacity = 0;
+    return rc;
+}
+
+/* Gives 1 if the form changed, 0 if it did not, or an error. */
+static int settle(struct cal_form *form, const struct cal_row *row, int64_t attempt,
+                  struct cal_error *err)
+{
+    bool is_first =
+        attempt == CAL_LATE ? form->attempt == NEVER_OBSERVED : form->attempt != attempt;
+    if (is_first)
+        *form = (struct cal_form){attempt, form->slicing, row->weight, true};
+    if (form->weight != row->weight)
+        return CAL_FAIL(err, CAL_EINVALID, "it came as %s before, and now as %s",
+                        form->weight ? "a weight" : "an activation",
+                        row->weight ? "a weight" : "an activation");
+    if (!row->summary.slices)
+        return is_first;
+    bool replaces = form->inherited && attempt != CAL_LATE;
+    if (form->slicing.n_channels && !replaces) {
+        int rc = cal_slicing_match(form->slicing, row->summary.slices->slicing, err);
+        return rc ? rc : is_first;
+    }
+    form->slicing = row->summary.slices->slicing;
+    form->inherited = attempt == CAL_LATE;
+    return 1;
+}
+
+int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t attempt,
+                      struct cal_error *err)
+{
+    for (size_t i = 0; i < rows->n; i++) {
+        const struct cal_row *row = &rows->items[i];
+        struct cal_form *form = &catalog->forms[row->id];
+        if (form->attempt == attempt && form->weight == row->weight && !row->summary.slices)
+            continue;
+        if (!CAL_RESERVE(catalog->changes, catalog->changes_capacity, catalog->n_changes + 1))
+            return CAL_FAIL_NOMEM(err);
+        struct cal_form settled = *form;
+        int changed = settle(&settled, row, attempt, err);
+        if (changed < 0)
+            return CAL_FAIL_AT(err, changed, "tensor \"%s\"",
+                               cal_names_text(&catalog->names, row->id).bytes);
+        if (changed) {
+            catalog->changes[catalog->n_changes++] = (struct cal_form_change){row->id, *form};
+            *form = settled;
+        }
+    }
+    return 0;
+}
+
+void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes)
+{
+    while (catalog->n_changes > n_changes) {
+        const struct cal_form_change *change = &catalog->changes[--catalog->n_changes];
+        catalog->forms[change->id] = change->before;
+    }
+    cal_names_truncate(&catalog->names, n_names);
+}
+
+bool cal_catalog_fits(const struct cal_catalog *catalog, const struct cal_row *row)
+{
+    const struct cal_form *form = &catalog->forms[row->id];
+    return form->weight == row->weight &&
+           (!row->summary.slices ||
+            cal_slicing_match(form->slicing, row->summary.slices->slicing, NULL) == 0);
+}

@@ -1,0 +1,57 @@
+/* catalog.h: a run's tensors: their names, ids and forms. Zero it to start.
+ * A tensor keeps its role and slices throughout an attempt. A new attempt may change them, since
+ * a rerun may be of another model; what earlier attempts stored in another form is then left out.
+ */
+#ifndef CAL_CATALOG_H
+#define CAL_CATALOG_H
+
+#include "server/store/store.h"
+#include "solver/base/names.h"
+#include "solver/steps/sheet.h"
+
+struct cal_form {
+    int64_t attempt; /* the last to have observed the tensor */
+    struct cal_slicing slicing;
+    bool weight;
+    bool inherited; /* the slicing is an earlier attempt's */
+};
+
+struct cal_form_change {
+    uint32_t id;
+    struct cal_form before;
+};
+
+struct cal_catalog {
+    struct cal_names names;
+    struct cal_form *forms; /* by id */
+    size_t forms_capacity;
+    struct cal_form_change *changes; /* since it was loaded or saved */
+    size_t n_changes, changes_capacity;
+};
+
+void cal_catalog_fini(struct cal_catalog *catalog);
+int cal_catalog_load(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
+                     size_t n_tensors, struct cal_error *err);
+
+/* Writes the pages that have changed. */
+int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
+                     struct cal_error *err);
+
+/* Finds a name or adds it; a new one must then be admitted. */
+int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t *id,
+                    struct cal_error *err);
+
+enum { CAL_LATE = -1 };
+
+/* Checks rows against their tensors' forms, and settles those. `attempt` is the number of the
+ * current attempt, or CAL_LATE for rows of an earlier one. */
+int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t attempt,
+                      struct cal_error *err);
+
+/* Goes back to when the catalog had these numbers of names and changes. */
+void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes);
+
+/* Whether a stored row has its tensor's present form. */
+bool cal_catalog_fits(const struct cal_catalog *catalog, const struct cal_row *row);
+
+#endif

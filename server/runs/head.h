@@ -1,0 +1,68 @@
+/* head.h: the one record that says what a run consists of. Each write to the run replaces it. */
+#ifndef CAL_HEAD_H
+#define CAL_HEAD_H
+
+#include "proto/read.h"
+#include "server/store/store.h"
+#include "solver/base/names.h"
+
+/* A stored sheet. A bucket's statistics are the merge of the pieces that lie in it. */
+struct cal_piece {
+    struct cal_span steps;
+    int64_t index, n_parts; /* its records */
+    int64_t bytes;
+    bool earlier; /* from an attempt before the current one */
+};
+
+struct cal_rank {
+    bool seen;
+    struct cal_span steps;
+};
+
+struct cal_head {
+    int64_t stamp;         /* random, and new at each write */
+    int64_t catalog_stamp; /* likewise, at each change of the catalog */
+    int64_t updated;       /* in seconds since 1970 */
+    int64_t batches, n_tensors;
+    bool has_graph;
+
+    /* The latest attempts, the current one last, and the step at which each began: INT64_MAX
+     * until it has one. `attempt` counts all that there ever were. */
+    struct cal_names attempt_ids;
+    int64_t *first_steps;
+    size_t first_steps_capacity;
+    int64_t attempt;
+
+    /* Of the current attempt. */
+    struct cal_span steps;
+    struct cal_rank *ranks;
+    size_t n_ranks;
+
+    struct cal_piece *pieces;
+    size_t n_pieces, pieces_capacity;
+    int64_t next_index;
+};
+
+void cal_head_init(struct cal_head *head);
+void cal_head_fini(struct cal_head *head);
+
+/* Into an initialized `struct cal_head`. */
+cal_reader cal_read_head;
+
+/* Fails with CAL_ENOTFOUND, and a message for the user, if there is no such run. */
+int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_text run,
+                  struct cal_error *err);
+int cal_head_save(const struct cal_head *head, struct cal_store *store, struct cal_text run,
+                  struct cal_error *err);
+
+/* Appends an attempt to the list. */
+int cal_head_list_attempt(struct cal_head *head, struct cal_text id, int64_t first_step,
+                          struct cal_error *err);
+
+/* Makes `n` ranks, none of them seen. */
+int cal_head_declare_ranks(struct cal_head *head, size_t n, struct cal_error *err);
+
+/* The steps that the run's pieces span. */
+struct cal_span cal_head_stored_steps(const struct cal_head *head);
+
+#endif

@@ -1,0 +1,61 @@
+/* ledger.h: the writing side of the store: one transaction at a time, for a group of requests.
+ * Changes gather in memory and are written at the commit. The store stays the only truth: all
+ * that outlives a transaction is the catalogs, each checked against its run's head when used. */
+#ifndef CAL_LEDGER_H
+#define CAL_LEDGER_H
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+#include "server/runs/cursor.h"
+#include "server/runs/pieces.h"
+#include "solver/steps/timeline.h"
+
+struct cal_open_run {
+    struct cal_stored_run stored;
+    struct cal_timeline waiting; /* of the current attempt */
+    uint64_t numbering;          /* differs whenever the catalog's ids may */
+    bool exists, changed;        /* set `changed` to have it saved */
+
+    bool in_use;
+    struct cal_open_run *next_in_use;
+    int64_t catalog_stamp, last_used;
+    UT_hash_handle hh;
+    char name[];
+};
+
+struct cal_ledger {
+    struct cal_store *store;
+    int64_t now; /* in seconds since 1970 */
+    struct cal_batch batch;
+    struct cal_open_run *runs, *in_use;
+    uint64_t numberings;
+    int64_t last_sweep;
+    struct cal_names writers;
+    struct cal_cursor *cursors;
+    size_t cursors_capacity;
+};
+
+/* Zero it but for `store`, which it borrows. */
+void cal_ledger_fini(struct cal_ledger *ledger);
+
+int cal_ledger_begin(struct cal_ledger *ledger, int64_t now, struct cal_error *err);
+
+/* After a failure to begin or to commit, roll back. */
+int cal_ledger_commit(struct cal_ledger *ledger, struct cal_error *err);
+void cal_ledger_rollback(struct cal_ledger *ledger);
+
+/* A run, which need not exist yet, for as long as the transaction lasts. */
+int cal_ledger_run(struct cal_ledger *ledger, struct cal_text name, struct cal_open_run **out,
+                   struct cal_error *err);
+
+/* A writer's cursor, until the next call of this. The commit saves it. */
+int cal_ledger_cursor(struct cal_ledger *ledger, struct cal_text writer, struct cal_cursor **out,
+                      struct cal_error *err);
+
+/* Stores the run's waiting sheets as pieces. */
+int cal_ledger_store_waiting(struct cal_open_run *run, struct cal_error *err);
+
+int cal_ledger_delete(struct cal_ledger *ledger, struct cal_open_run *run, struct cal_error *err);
+
+#endif

@@ -1,0 +1,190 @@
+#include "server/runs/pieces.h"
+
+#include <stdlib.h>
+
+#include "proto/sheet.h"
+#include "server/store/record.h"
+#include "solver/steps/bucket.h"
+
+/* Pieces are folded once they are this many times the size of their largest, or this many. */
+enum { FOLD_GROWTH = 3, FOLD_PIECES = 32 };
+
+static int compare_buckets(const struct cal_head *head, const struct cal_piece *a,
+                           const struct cal_piece *b)
+{
+    return cal_bucket_compare(cal_bucket_of(a->steps, head->steps.last),
+                              cal_bucket_of(b->steps, head->steps.last));
+}
+
+static int compare_pieces(const void *a, const void *b, void *head)
+{
+    const struct cal_piece *x = a, *y = b;
+    int order = compare_buckets(head, x, y);
+    return order ? order : x->earlier - y->earlier;
+}
+
+void cal_pieces_sort(struct cal_head *head)
+{
+    if (head->n_pieces > 1)
+        qsort_r(head->pieces, head->n_pieces, sizeof *head->pieces, compare_pieces, head);
+}
+
+size_t cal_pieces_bucket(const struct cal_head *head, size_t first, struct cal_span *steps)
+{
+    size_t end = first;
+    *steps = CAL_SPAN_EMPTY;
+    while (end < head->n_pieces &&
+           compare_buckets(head, &head->pieces[first], &head->pieces[end]) == 0)
+        *steps = cal_span_hull(*steps, head->pieces[end++].steps);
+    return end;
+}
+
+struct loading {
+    const struct cal_catalog *catalog;
+    struct cal_sheet *sheet;
+};
+
+static int read_part(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    const struct loading *loading = out;
+    struct cal_rows rows = {0};
+    struct cal_span steps;
+    uint32_t at_fault = 0;
+    int rc = cal_rows_read(value, &steps, &rows, &at_fault, err);
+    size_t kept = 0;
+    for (size_t i = 0; i < rows.n; i++) {
+        struct cal_row *row = &rows.items[i];
+        if (!rc && row->id >= loading->catalog->names.n)
+            rc = CAL_FAIL(err, CAL_EIO, "it has a tensor that the run lacks");
+        if (!rc && cal_catalog_fits(loading->catalog, row))
+            rows.items[kept++] = *row;
+        else
+            cal_summary_fini(&row->summary);
+    }
+    rows.n = kept;
+    if (!rc)
+        rc = cal_sheet_add(loading->sheet, rows.items, rows.n, err);
+    cal_rows_fini(&rows);
+    return rc;
+}
+
+int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+                   struct cal_sheet *sheet, struct cal_error *err)
+{
+    struct loading loading = {&run->catalog, sheet};
+    sheet->steps = cal_span_hull(sheet->steps, piece->steps);
+    int rc = 0;
+    for (int64_t i = 0; i < piece->n_parts && !rc; i++)
+        rc = cal_stored_load(run->store,
+                             (struct cal_key){CAL_KIND_PART, run->name, piece->index + i},
+                             read_part, &loading, err);
+    return rc;
+}
+
+int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const struct cal_row *rows,
+                   size_t n, bool earlier, struct cal_error *err)
+{
+    struct cal_head *head = &run->head;
+    if (n == 0)
+        return 0;
+    if (!CAL_RESERVE(head->pieces, head->pieces_capacity, head->n_pieces + 1))
+        return CAL_FAIL_NOMEM(err);
+    struct cal_piece piece = {.steps = steps, .index = head->next_index, .earlier = earlier};
+    struct cal_buffer value = {0};
+    int rc = 0;
+    for (size_t done = 0; done < n && !rc; piece.n_parts++) {
+        value.size = 0;
+        done += cal_rows_pack(&value, steps, rows + done, n - done);
+        piece.bytes += (int64_t)value.size;
+        struct cal_key key = {CAL_KIND_PART, run->name, head->next_index++};
+        rc = cal_store_put(run->store, key, &value, err);
+    }
+    cal_buffer_fini(&value);
+    head->pieces[head->n_pieces++] = piece;
+    return rc;
+}
+
+/* Leaves a gap in the list, for `close_gaps`. */
+static int drop(struct cal_stored_run *run, struct cal_piece *piece, struct cal_error *err)
+{
+    struct cal_key key = {CAL_KIND_PART, run->name, piece->index};
+    int64_t last = piece->index + piece->n_parts - 1;
+    piece->n_parts = 0;
+    return cal_store_remove(run->store, key, last, err);
+}
+
+static void close_gaps(struct cal_head *head)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < head->n_pieces; i++)
+        if (head->pieces[i].n_parts > 0)
+            head->pieces[kept++] = head->pieces[i];
+    head->n_pieces = kept;
+}
+
+static int fold(struct cal_stored_run *run, size_t first, size_t end, struct cal_error *err)
+{
+    struct cal_sheet sheet = {.steps = CAL_SPAN_EMPTY};
+    int rc = 0;
+    for (size_t i = first; i < end && !rc; i++)
+        rc = cal_piece_load(run, &run->head.pieces[i], &sheet, err);
+    /* A damaged piece stays for queries to report. It must not stop the run's new steps. */
+    bool damaged = rc == CAL_EIO;
+    for (size_t i = first; i < end && !rc; i++)
+        rc = drop(run, &run->head.pieces[i], err);
+    if (!rc)
+        rc = cal_pieces_add(run, sheet.steps, sheet.rows, sheet.n, run->head.pieces[first].earlier,
+                            err);
+    cal_sheet_fini(&sheet);
+    return damaged ? 0 : rc;
+}
+
+int cal_pieces_fold(struct cal_stored_run *run, struct cal_error *err)
+{
+    struct cal_head *head = &run->head;
+    cal_pieces_sort(head);
+    int rc = 0;
+    for (size_t first = 0, end = 0, n = head->n_pieces; first < n && !rc; first = end) {
+        int64_t total = 0, largest = 0;
+        for (; end < n && compare_pieces(&head->pieces[first], &head->pieces[end], head) == 0;
+             end++) {
+            total += head->pieces[end].bytes;
+            largest = CAL_MAX(largest, head->pieces[end].bytes);
+        }
+        if (total > FOLD_GROWTH * largest || end - first >= FOLD_PIECES)
+            rc = fold(run, first, end, err);
+    }
+    close_gaps(head);
+    return rc;
+}
+
+int cal_pieces_retire(struct cal_stored_run *run, struct cal_error *err)
+{
+    struct cal_head *head = &run->head;
+    cal_pieces_sort(head);
+    int rc = 0;
+    for (size_t first = 0, end = 0; first < head->n_pieces; first = end) {
+        /* With its bucket's steps, a piece fares the same whether it has been folded or not. */
+        struct cal_span steps;
+        end = cal_pieces_bucket(head, first, &steps);
+        for (size_t i = first; i < end && !rc; i++) {
+            head->pieces[i].steps = steps;
+            head->pieces[i].earlier = true;
+            if (cal_span_is_empty(steps))
+                rc = drop(run, &head->pieces[i], err);
+        }
+    }
+    close_gaps(head);
+    return rc;
+}
+
+int cal_pieces_cut(struct cal_stored_run *run, int64_t step, struct cal_error *err)
+{
+    struct cal_head *head = &run->head;
+    int rc = 0;
+    for (size_t i = 0; i < head->n_pieces && !rc; i++)
+        if (head->pieces[i].earlier && head->pieces[i].steps.last >= step)
+            rc = drop(run, &head->pieces[i], err);
+    close_gaps(head);
+    return rc;
+}

@@ -1,0 +1,60 @@
+#include "server/store/record.h"
+
+#include <inttypes.h>
+
+#include "proto/frame.h"
+#include "proto/pack.h"
+
+static int fail_damaged(struct cal_key key, struct cal_error *err)
+{
+    if (err)
+        err->code = CAL_EIO;
+    return CAL_FAIL_AT(err, CAL_EIO, "the stored record %d/%" PRId64 " of \"%.*s\" is damaged",
+                       (int)key.kind, key.index, CAL_TEXT_ARG(key.name));
+}
+
+int cal_stored_decode(struct cal_key key, struct cal_text value, cal_reader *read, void *out,
+                      struct cal_error *err)
+{
+    msgpack_unpacked unpacked;
+    int rc = cal_unpack(value, &unpacked, err);
+    if (!rc)
+        rc = read(&unpacked.data, out, err);
+    msgpack_unpacked_destroy(&unpacked);
+    return rc && rc != CAL_ENOMEM ? fail_damaged(key, err) : rc;
+}
+
+int cal_stored_find(struct cal_store *store, struct cal_key key, cal_reader *read, void *out,
+                    struct cal_error *err)
+{
+    struct cal_buffer value = {0};
+    int rc = cal_store_get(store, key, &value, err);
+    if (!rc)
+        rc = cal_stored_decode(key, cal_buffer_text(&value), read, out, err);
+    cal_buffer_fini(&value);
+    return rc;
+}
+
+int cal_stored_load(struct cal_store *store, struct cal_key key, cal_reader *read, void *out,
+                    struct cal_error *err)
+{
+    int rc = cal_stored_find(store, key, read, out, err);
+    return rc == CAL_ENOTFOUND ? fail_damaged(key, err) : rc;
+}
+
+int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err)
+{
+    if (value->type != MSGPACK_OBJECT_ARRAY || value->via.array.size != n)
+        return cal_read_mismatch(value, "a row of integers", err);
+    int rc = 0;
+    for (size_t i = 0; i < n && !rc; i++)
+        rc = cal_read_int(&value->via.array.ptr[i], &numbers[i], err);
+    return rc;
+}
+
+void cal_pack_ints(struct cal_buffer *out, const int64_t *numbers, size_t n)
+{
+    cal_pack_array(out, n);
+    for (size_t i = 0; i < n; i++)
+        cal_pack_int(out, numbers[i]);
+}

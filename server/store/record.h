@@ -1,0 +1,24 @@
+/* record.h: reads a stored msgpack value. What fails to decode is damage, not bad input. */
+#ifndef CAL_RECORD_H
+#define CAL_RECORD_H
+
+#include "proto/read.h"
+#include "server/store/store.h"
+
+/* The value lives only during the call of `read`. Fails with CAL_EIO if it does not decode. */
+int cal_stored_decode(struct cal_key key, struct cal_text value, cal_reader *read, void *out,
+                      struct cal_error *err);
+
+/* Gets and decodes. Fails with CAL_ENOTFOUND if the key is absent. */
+int cal_stored_find(struct cal_store *store, struct cal_key key, cal_reader *read, void *out,
+                    struct cal_error *err);
+
+/* The same for a record that another refers to, so that its absence is damage. */
+int cal_stored_load(struct cal_store *store, struct cal_key key, cal_reader *read, void *out,
+                    struct cal_error *err);
+
+/* Reads an array of exactly `n` integers. */
+int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err);
+void cal_pack_ints(struct cal_buffer *out, const int64_t *numbers, size_t n);
+
+#endif

@@ -1,0 +1,95 @@
+"""A daemon to test, and a client of it on nothing but msgpack and a socket."""
+
+import signal
+import socket
+import subprocess
+
+import msgpack
+
+
+class RpcError(Exception):
+    def __init__(self, error):
+        super().__init__(error["message"])
+        self.code, self.message, self.faults = error["code"], error["message"], error.get("faults")
+
+
+class Connection:
+    def __init__(self, address):
+        host, port = address.rsplit(":", 1)
+        self.socket = socket.create_connection((host, int(port)), timeout=60)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.unpacker = msgpack.Unpacker(max_buffer_size=1 << 30)
+        self.last_id = 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()
+
+    def pack(self, method, params):
+        self.last_id += 1
+        return msgpack.packb([0, self.last_id, method, [params]])
+
+    def send(self, method, /, **params):
+        self.socket.sendall(self.pack(method, params))
+
+    def reply(self):
+        """The next whole reply, [1, id, error, result]."""
+        while (message := next(self.unpacker, None)) is None:
+            data = self.socket.recv(1 << 20)
+            if not data:
+                raise ConnectionResetError("the daemon hung up")
+            self.unpacker.feed(data)
+        return message
+
+    def result(self):
+        _, _, error, result = self.reply()
+        if error:
+            raise RpcError(error)
+        return result
+
+    def rpc(self, method, /, **params):
+        self.send(method, **params)
+        return self.result()
+
+    def pipeline(self, method, batches):
+        """Sends all the calls at once, and gives each one's error code or status."""
+        self.socket.sendall(b"".join(self.pack(method, params) for params in batches))
+        replies = [self.reply() for _ in batches]
+        return [error["code"] if error else result["status"] for _, _, error, result in replies]
+
+
+class Daemon:
+    """Keeps its port over restarts."""
+
+    def __init__(self, program, database, *flags):
+        self.command = [program, "--db", database, *flags]
+        self.database = database
+        self.address = "127.0.0.1:0"
+        self.process = None
+
+    def start(self, **popen):
+        self.process = subprocess.Popen(
+            [*self.command, "--listen", self.address], stdout=subprocess.PIPE, text=True, **popen
+        )
+        line = self.process.stdout.readline()
+        assert line.startswith("listening on "), line
+        self.address = line.split()[-1]
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        status = self.process.wait(60)
+        self.process.stdout.close()
+        return status
+
+    def kill(self):
+        assert self.stop(signal.SIGKILL) == -signal.SIGKILL
+
+    def connect(self):
+        return Connection(self.address)
+
+    def rpc(self, method, /, **params):
+        with self.connect() as connection:
+            return connection.rpc(method, **params)
