@@ -12,6 +12,7 @@ struct cal_run;
 struct cal_client_options {
     const char *address; /* HOST:PORT; NULL for CALIBRANT_ADDR, or else 127.0.0.1:7341 */
     int timeout_ms;      /* how long a call that waits bears an unreachable daemon; 0 for 10,000 */
+    int answer_timeout_ms; /* how long a query waits for its answer; 0 for 600,000 */
 };
 
 /* Does not connect yet, so the daemon may start later. `options` may be NULL. */
@@ -38,7 +39,7 @@ CAL_API int cal_run_open(struct cal_client *client, const char *name,
                          struct cal_error *err);
 
 /* Flushes, and frees the run whatever the result. A failure says what was not stored: in `err`,
- * or on standard error if `err` is NULL. */
+ * or on standard error if `err` is NULL. Runs that are still open at exit() are flushed too. */
 CAL_API int cal_run_close(struct cal_run *run, struct cal_error *err);
 
 /* Sends a graph, given as JSON, and waits for the daemon's verdict. */
@@ -70,7 +71,8 @@ CAL_API int cal_run_add_ranges(struct cal_run *run, const uint32_t *ids, int64_t
  * the daemon's error if it refused a batch since the last flush. */
 CAL_API int cal_run_flush(struct cal_run *run, struct cal_error *err);
 
-/* Counts of observations, and of the merged summaries that carried the stored ones. */
+/* Counts of observations, and of the merged summaries that carried the stored ones. What is
+ * neither stored nor refused is still unsent. */
 struct cal_progress {
     uint64_t queued, stored, refused;
     uint64_t summaries_stored;

@@ -1,0 +1,82 @@
+#include "client/lib/backlog.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <utlist.h>
+
+#include "proto/sheet.h"
+#include "solver/base/array.h"
+
+static void drop(struct cal_backlog *backlog, struct cal_packed *batch)
+{
+    DL_DELETE(backlog->batches, batch);
+    backlog->n--;
+    backlog->bytes -= batch->rows.size;
+    cal_buffer_fini(&batch->rows);
+    free(batch);
+}
+
+void cal_backlog_drop_oldest(struct cal_backlog *backlog)
+{
+    drop(backlog, backlog->batches);
+    backlog->first_seq++;
+}
+
+void cal_backlog_fini(struct cal_backlog *backlog)
+{
+    while (backlog->batches)
+        cal_backlog_drop_oldest(backlog);
+}
+
+int cal_backlog_rename(struct cal_backlog *backlog, struct cal_error *err)
+{
+    uint64_t id[2];
+    if (getentropy(id, sizeof id) != 0)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE, "no random numbers: %s", strerror(errno));
+    (void)snprintf(backlog->writer, sizeof backlog->writer, "%016" PRIx64 "%016" PRIx64, id[0],
+                   id[1]);
+    backlog->first_seq = 1;
+    return 0;
+}
+
+static int add_sheet(struct cal_backlog *backlog, const struct cal_sheet *sheet, uint64_t *left,
+                     struct cal_error *err)
+{
+    for (size_t done = 0; done < sheet->n;) {
+        struct cal_packed *batch = calloc(1, sizeof *batch);
+        if (!batch)
+            return CAL_FAIL_NOMEM(err);
+        batch->n_rows =
+            cal_rows_pack(&batch->rows, sheet->steps, sheet->rows + done, sheet->n - done);
+        for (size_t end = done + batch->n_rows; done < end; done++)
+            batch->n_observations += sheet->rows[done].summary.batches;
+        *left -= batch->n_observations;
+        DL_APPEND(backlog->batches, batch);
+        backlog->n++;
+        backlog->bytes += batch->rows.size;
+        if (batch->rows.failed)
+            return CAL_FAIL_NOMEM(err);
+    }
+    return 0;
+}
+
+int cal_backlog_add(struct cal_backlog *backlog, const struct cal_timeline *sheets,
+                    uint64_t n_queued, struct cal_error *err)
+{
+    size_t n_before = backlog->n;
+    uint64_t left = n_queued - backlog->n_packed;
+    int rc = 0;
+    for (size_t i = 0; i < sheets->n && !rc; i++)
+        rc = add_sheet(backlog, &sheets->sheets[i], &left, err);
+    while (rc && backlog->batches && backlog->n > n_before)
+        drop(backlog, backlog->batches->prev);
+    if (backlog->batches && backlog->n > n_before) {
+        /* What is left are weights that later ones replaced before they were sent. */
+        backlog->batches->prev->n_observations += left;
+        backlog->batches->prev->settles = backlog->n_packed = n_queued;
+    }
+    return rc;
+}

@@ -1,0 +1,70 @@
+#include "client/lib/call.h"
+
+#include "client/lib/client.h"
+#include "proto/json.h"
+#include "proto/rpc.h"
+
+static int await_answer(struct cal_link *link, int timeout_ms, struct cal_text *message,
+                        struct cal_error *err)
+{
+    struct cal_until until = {cal_now_ms() + timeout_ms, -1};
+    int rc = 0;
+    while (!rc && !(rc = cal_link_exchange(link, until, err)) &&
+           !(rc = cal_link_receive(link, message, err)))
+        if (cal_now_ms() >= until.deadline_ms)
+            rc =
+                CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms", timeout_ms);
+    return rc < 0 ? rc : 0;
+}
+
+int cal_call(struct cal_client *client, const char *method, const struct cal_buffer *params,
+             struct cal_answer *answer, struct cal_error *err)
+{
+    *answer = (struct cal_answer){0};
+    struct cal_frame frame = {0};
+    struct cal_query_link *query = NULL;
+    int rc = cal_buffer_check(params, err);
+    if (rc || (rc = cal_frame_scan(&frame, cal_buffer_text(params), err)) < 0 ||
+        (rc = cal_client_take_link(client, &query, err)))
+        return rc;
+    struct cal_link *link = &query->link;
+    cal_request_pack(&link->output, 0, method);
+    cal_buffer_append(&link->output, params->bytes, params->size);
+    struct cal_text message = {0};
+    if (!(rc = await_answer(link, client->answer_timeout_ms, &message, err))) {
+        answer->bytes = link->input;
+        *link = (struct cal_link){.fd = link->fd, .output = link->output};
+        cal_buffer_fini(&link->output);
+        if (!(rc = cal_unpack(message, &answer->message, err)))
+            rc = cal_reply_read(&answer->message.data, &answer->value, err);
+    }
+    /* The daemon hangs up after a message that it cannot frame. */
+    if (!answer->value || rc == CAL_ELIMIT)
+        cal_link_close(link);
+    cal_client_return_link(client, query);
+    return rc;
+}
+
+void cal_answer_fini(struct cal_answer *answer)
+{
+    msgpack_unpacked_destroy(&answer->message);
+    cal_buffer_fini(&answer->bytes);
+    answer->value = NULL;
+}
+
+int cal_client_call(struct cal_client *client, const char *method, const char *params_json,
+                    char **result, struct cal_error *err)
+{
+    struct cal_buffer params = {0}, json = {0};
+    struct cal_answer answer = {0};
+    int rc = cal_json_read(cal_text_of(params_json ? params_json : "{}"), &params, err);
+    if (!rc)
+        rc = cal_call(client, method, &params, &answer, err);
+    int written = answer.value ? cal_json_write(answer.value, &json, rc ? NULL : err) : rc;
+    *result = written == 0 ? cal_buffer_string(&json) : NULL;
+    if (!*result)
+        cal_buffer_fini(&json);
+    cal_answer_fini(&answer);
+    cal_buffer_fini(&params);
+    return rc ? rc : written;
+}

@@ -1,0 +1,43 @@
+/* link.h: a connection to the daemon that never blocks but where it is told to wait, and never
+ * raises SIGPIPE. Close it after any failure. */
+#ifndef CAL_LINK_H
+#define CAL_LINK_H
+
+#include "proto/address.h"
+#include "proto/frame.h"
+#include "solver/base/buffer.h"
+
+struct cal_link {
+    int fd;                   /* -1 while closed */
+    struct cal_buffer output; /* append requests here */
+    size_t sent;
+    struct cal_buffer input;
+    size_t taken;
+    struct cal_frame frame;
+};
+
+#define CAL_LINK_CLOSED ((struct cal_link){.fd = -1})
+
+/* Milliseconds on a clock that never jumps. */
+int64_t cal_now_ms(void);
+
+/* What ends a wait: the clock, or `fd` becoming readable unless it is -1. */
+struct cal_until {
+    int64_t deadline_ms;
+    int fd;
+};
+
+/* Sleeps until then. */
+void cal_wait(struct cal_until until);
+
+int cal_link_open(struct cal_link *link, const struct cal_address *address, struct cal_until until,
+                  struct cal_error *err);
+void cal_link_close(struct cal_link *link);
+
+/* Sends what it can, and waits until something arrives or more can be sent. */
+int cal_link_exchange(struct cal_link *link, struct cal_until until, struct cal_error *err);
+
+/* Gives 1 and the next whole message, good until the next exchange, or 0 if there is none yet. */
+int cal_link_receive(struct cal_link *link, struct cal_text *message, struct cal_error *err);
+
+#endif

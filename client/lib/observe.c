@@ -1,0 +1,146 @@
+/* The calls with which a job queues statistics. None of them waits for the network. */
+#include <inttypes.h>
+
+#include "client/lib/run.h"
+#include "client/lib/sender.h"
+#include "proto/read.h"
+#include "solver/summary/slices.h"
+#include "solver/summary/verify.h"
+
+/* Sheets wait a moment, so that one batch carries a whole step. */
+enum { LINGER_MS = 200, PROMPT_BYTES = 2 << 20 };
+
+static int find_tensor(struct cal_run *run, struct cal_text name, bool weight, uint32_t *id,
+                       struct cal_error *err)
+{
+    size_t n = run->names.n;
+    if (n == CAL_MAX_TENSORS && cal_names_find(&run->names, name) == CAL_NO_ID)
+        return CAL_FAIL(err, CAL_ELIMIT, "it is past the limit of %d tensors in a run",
+                        CAL_MAX_TENSORS);
+    if (!CAL_RESERVE(run->tensors, run->tensors_capacity, n + 1))
+        return CAL_FAIL_NOMEM(err);
+    int rc = cal_names_add(&run->names, name, id, err);
+    if (!rc && *id == n)
+        run->tensors[n] = (struct cal_run_tensor){.weight = weight};
+    if (!rc && run->tensors[*id].weight != weight)
+        rc = CAL_FAIL(err, CAL_EINVALID, "it is %s already", weight ? "an activation" : "a weight");
+    return rc;
+}
+
+int cal_run_tensor(struct cal_run *run, const char *name, enum cal_role role, uint32_t *id,
+                   struct cal_error *err)
+{
+    struct cal_text text = cal_text_of(name);
+    int rc = cal_name_check(text, err);
+    if (rc)
+        return CAL_FAIL_AT(err, rc, "tensor");
+    pthread_mutex_lock(&run->lock);
+    rc = find_tensor(run, text, role == CAL_WEIGHT, id, err);
+    pthread_mutex_unlock(&run->lock);
+    return rc ? CAL_FAIL_AT(err, rc, "tensor \"%s\"", name) : 0;
+}
+
+/* The functions from here to `queue_ranges` need the lock of the run. */
+
+static int check_id(const struct cal_run *run, uint32_t id, struct cal_error *err)
+{
+    if (id >= run->names.n)
+        return CAL_FAIL(err, CAL_EINVALID, "%" PRIu32 " is no id that cal_run_tensor gave", id);
+    return 0;
+}
+
+static int blame(const struct cal_run *run, uint32_t id, int rc, struct cal_error *err)
+{
+    return CAL_FAIL_AT(err, rc, "tensor \"%s\"", cal_names_text(&run->names, id).bytes);
+}
+
+static int queue(struct cal_run *run, int64_t step, const struct cal_row *rows, size_t n,
+                 uint64_t n_observations, struct cal_error *err)
+{
+    struct cal_outbox *outbox = &run->outbox;
+    if (step < CAL_NO_STEP)
+        return CAL_FAIL(err, CAL_EINVALID, "step is %" PRId64 "; use 0 or more, or CAL_NO_STEP",
+                        step);
+    size_t bytes_before = outbox->unsent.bytes;
+    int rc = outbox->sender ? 0 : cal_sender_start(run, &outbox->sender, err);
+    if (rc || n == 0 || (rc = cal_timeline_add(&outbox->unsent, cal_span_of(step), rows, n, err)))
+        return rc;
+    outbox->progress.queued += n_observations;
+    bool is_first = outbox->due_ms == 0;
+    bool is_large = bytes_before < PROMPT_BYTES && outbox->unsent.bytes >= PROMPT_BYTES;
+    if (is_first || is_large) {
+        outbox->due_ms = cal_now_ms() + (is_large ? 0 : LINGER_MS);
+        cal_sender_wake(outbox->sender);
+    }
+    return 0;
+}
+
+static int queue_summary(struct cal_run *run, uint32_t id, int64_t step,
+                         const struct cal_summary *summary, struct cal_error *err)
+{
+    struct cal_run_tensor *tensor = &run->tensors[id];
+    struct cal_slicing slicing = cal_summary_slicing(summary);
+    struct cal_row row = {id, tensor->weight, step, *summary};
+    int rc = cal_slicing_match(tensor->slicing, slicing, err);
+    if (!rc && !(rc = queue(run, step, &row, 1, summary->batches, err)) && slicing.n_channels)
+        tensor->slicing = slicing;
+    return rc;
+}
+
+static int queue_ranges(struct cal_run *run, const uint32_t *ids, int64_t step,
+                        const struct cal_range *ranges, size_t n, struct cal_error *err)
+{
+    if (!CAL_RESERVE(run->scratch.items, run->scratch.capacity, n))
+        return CAL_FAIL_NOMEM(err);
+    for (size_t i = 0; i < n; i++) {
+        int rc = check_id(run, ids[i], err);
+        if (rc)
+            return rc;
+        struct cal_range range = {ranges[i].min + 0.0F, ranges[i].max + 0.0F};
+        if (!cal_range_is_finite(range))
+            return blame(run, ids[i], cal_range_make(range.min, range.max, &range, err), err);
+        run->scratch.items[i] =
+            (struct cal_row){ids[i], run->tensors[ids[i]].weight, step, {range, .batches = 1}};
+    }
+    return queue(run, step, run->scratch.items, n, n, err);
+}
+
+/* Queues `summary` unless `rc` says that making it failed; either error names the tensor. */
+static int add_or_blame(struct cal_run *run, uint32_t id, int64_t step,
+                        const struct cal_summary *summary, int rc, struct cal_error *err)
+{
+    pthread_mutex_lock(&run->lock);
+    if (check_id(run, id, err))
+        rc = CAL_EINVALID;
+    else if (rc || (rc = queue_summary(run, id, step, summary, err)))
+        blame(run, id, rc, err);
+    pthread_mutex_unlock(&run->lock);
+    return rc;
+}
+
+int cal_run_observe(struct cal_run *run, uint32_t id, int64_t step, const struct cal_tensor *tensor,
+                    const struct cal_observe_options *options, struct cal_error *err)
+{
+    struct cal_summary summary;
+    cal_summary_init(&summary);
+    int rc = cal_summary_add(&summary, tensor, options, err);
+    rc = add_or_blame(run, id, step, &summary, rc, err);
+    cal_summary_fini(&summary);
+    return rc;
+}
+
+int cal_run_add_summary(struct cal_run *run, uint32_t id, int64_t step,
+                        const struct cal_summary *summary, struct cal_error *err)
+{
+    /* Here it is one caller's error. At the daemon it would cost the whole batch. */
+    return add_or_blame(run, id, step, summary, cal_summary_verify(summary, err), err);
+}
+
+int cal_run_add_ranges(struct cal_run *run, const uint32_t *ids, int64_t step,
+                       const struct cal_range *ranges, size_t n, struct cal_error *err)
+{
+    pthread_mutex_lock(&run->lock);
+    int rc = queue_ranges(run, ids, step, ranges, n, err);
+    pthread_mutex_unlock(&run->lock);
+    return rc;
+}

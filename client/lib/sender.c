@@ -1,0 +1,282 @@
+#include "client/lib/sender.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "client/lib/backlog.h"
+#include "proto/read.h"
+#include "proto/rpc.h"
+
+enum {
+    WINDOW_BYTES = 8 << 20, /* unanswered, past which no more sheets are taken */
+    WINDOW_BATCHES = 1024,
+    NAMES_A_CALL = 4096,
+    CONNECT_MS = 5000,
+    SILENCE_MS = 60000, /* with batches unanswered, after which the connection counts as dead */
+    FIRST_RETRY_MS = 20,
+    LAST_RETRY_MS = 1000,
+};
+
+/* The request ids, by which the replies are told apart. */
+enum { DECLARE, OBSERVE };
+
+struct cal_sender {
+    struct cal_run *run;
+    pthread_t thread;
+    int wake_fd, stop_fd;
+    struct cal_sender *next_abandoned;
+
+    /* The rest is the thread's alone. */
+    struct cal_timeline taken;
+    uint64_t n_taken;
+    struct cal_backlog backlog;
+    int retry_ms;
+
+    struct cal_link link;
+    size_t n_declared, n_sent; /* on this connection: names, and batches of the backlog */
+    int64_t heard_ms;
+};
+
+void cal_sender_wake(struct cal_sender *sender)
+{
+    eventfd_write(sender->wake_fd, 1);
+}
+
+static void declare_names(struct cal_sender *sender)
+{
+    const struct cal_names *names = &sender->run->names;
+    struct cal_buffer *out = &sender->link.output;
+    while (sender->n_declared < names->n) {
+        size_t n = CAL_MIN(names->n - sender->n_declared, (size_t)NAMES_A_CALL);
+        cal_request_pack(out, DECLARE, "declare");
+        struct cal_record record = cal_record_open(out);
+        cal_pack_int(cal_record_key(&record, "first"), (int64_t)sender->n_declared);
+        cal_pack_array(cal_record_key(&record, "names"), n);
+        while (n-- > 0)
+            cal_pack_text(out, cal_names_text(names, (uint32_t)sender->n_declared++));
+    }
+}
+
+/* Takes the unsent sheets if they are due. Returns when to look again, or -1 to end. */
+static int64_t visit_outbox(struct cal_sender *sender)
+{
+    struct cal_outbox *outbox = &sender->run->outbox;
+    bool has_room = sender->link.fd >= 0 && sender->taken.n == 0 &&
+                    sender->backlog.bytes < WINDOW_BYTES && sender->backlog.n < WINDOW_BATCHES;
+    eventfd_t wakes;
+    eventfd_read(sender->wake_fd, &wakes);
+    pthread_mutex_lock(&sender->run->lock);
+    if (has_room && outbox->due_ms &&
+        (outbox->wanted > sender->n_taken || outbox->due_ms <= cal_now_ms())) {
+        sender->taken = outbox->unsent;
+        sender->n_taken = outbox->progress.queued;
+        outbox->unsent = (struct cal_timeline){.highest = sender->taken.highest};
+        outbox->due_ms = 0;
+    }
+    if (sender->link.fd >= 0)
+        declare_names(sender);
+    bool may_take = outbox->due_ms && (has_room || sender->link.fd < 0);
+    int64_t next_ms = outbox->closing ? -1 : may_take ? outbox->due_ms : INT64_MAX;
+    pthread_mutex_unlock(&sender->run->lock);
+    return next_ms;
+}
+
+static void send_backlog(struct cal_sender *sender)
+{
+    const struct cal_backlog *backlog = &sender->backlog;
+    struct cal_buffer *out = &sender->link.output;
+    if (sender->n_sent == 0)
+        sender->heard_ms = cal_now_ms();
+    const struct cal_packed *batch = backlog->batches;
+    for (size_t i = sender->n_sent; i < backlog->n; i++)
+        batch = batch->prev;
+    for (; sender->n_sent < backlog->n; batch = batch->next) {
+        struct cal_ticket ticket = {cal_text_of(backlog->writer),
+                                    backlog->first_seq + (int64_t)sender->n_sent++};
+        cal_request_pack(out, OBSERVE, "observe");
+        cal_batch_pack_start(out, &sender->run->source, ticket);
+        cal_buffer_append(out, batch->rows.bytes, batch->rows.size);
+    }
+}
+
+/* Books the oldest batch as stored, or as refused for good if there is a `refusal`. */
+static void settle_oldest(struct cal_sender *sender, const struct cal_error *refusal)
+{
+    const struct cal_packed *batch = sender->backlog.batches;
+    struct cal_outbox *outbox = &sender->run->outbox;
+    pthread_mutex_lock(&sender->run->lock);
+    if (refusal) {
+        outbox->progress.refused += batch->n_observations;
+        if (!outbox->refusal.code)
+            outbox->refusal = *refusal;
+    } else {
+        outbox->progress.stored += batch->n_observations;
+        outbox->progress.summaries_stored += batch->n_rows;
+    }
+    outbox->settled = CAL_MAX(outbox->settled, batch->settles);
+    outbox->trouble.code = 0;
+    pthread_mutex_unlock(&sender->run->lock);
+    cal_backlog_drop_oldest(&sender->backlog);
+    sender->n_sent--;
+    sender->retry_ms = 0;
+    sender->heard_ms = cal_now_ms();
+}
+
+static bool is_superseded(const msgpack_object *result)
+{
+    const msgpack_object *status = cal_map_find(result, "status");
+    struct cal_text text;
+    return status && !cal_read_text(status, &text, NULL) && cal_text_is(text, "superseded");
+}
+
+static int take_reply(struct cal_sender *sender, const msgpack_object *reply, struct cal_error *err)
+{
+    const msgpack_object *value = NULL;
+    int rc = cal_reply_read(reply, &value, err);
+    int64_t id = DECLARE;
+    if (!value || cal_read_int(&reply->via.array.ptr[1], &id, NULL) || id != OBSERVE ||
+        sender->n_sent == 0 || cal_code_is_passing(rc))
+        return rc;
+    /* The daemon does not know this writer as we do: it has a new or a restored database. Since it
+     * refuses the oldest batch, it has none of them, and they can go under a new id. */
+    if (rc == CAL_ESEQUENCE || rc == CAL_ECONFLICT) {
+        int renamed = cal_backlog_rename(&sender->backlog, err);
+        return renamed ? renamed : rc;
+    }
+    if (!rc && is_superseded(value))
+        rc = CAL_FAIL(err, CAL_ECONFLICT, "a later attempt of this run has superseded these steps");
+    settle_oldest(sender, rc ? err : NULL);
+    return 0;
+}
+
+static int take_replies(struct cal_sender *sender, struct cal_error *err)
+{
+    struct cal_text message;
+    int rc = 0;
+    size_t n_before = sender->backlog.n;
+    while (!rc && (rc = cal_link_receive(&sender->link, &message, err)) == 1) {
+        msgpack_unpacked reply;
+        if (!(rc = cal_unpack(message, &reply, err)))
+            rc = take_reply(sender, &reply.data, err);
+        msgpack_unpacked_destroy(&reply);
+    }
+    if (sender->backlog.n < n_before)
+        pthread_cond_broadcast(&sender->run->answered);
+    return rc;
+}
+
+static int exchange(struct cal_sender *sender, int64_t next_ms, struct cal_error *err)
+{
+    int rc = cal_backlog_add(&sender->backlog, &sender->taken, sender->n_taken, err);
+    if (rc)
+        return rc;
+    cal_timeline_fini(&sender->taken);
+    send_backlog(sender);
+    int64_t dead_ms = sender->n_sent ? sender->heard_ms + SILENCE_MS : INT64_MAX;
+    struct cal_until until = {CAL_MIN(next_ms, dead_ms), sender->wake_fd};
+    if ((rc = cal_link_exchange(&sender->link, until, err)) || (rc = take_replies(sender, err)))
+        return rc;
+    if (sender->n_sent && cal_now_ms() >= sender->heard_ms + SILENCE_MS)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms", SILENCE_MS);
+    return 0;
+}
+
+static int reconnect(struct cal_sender *sender, int64_t next_ms, struct cal_error *err)
+{
+    if (next_ms == INT64_MAX && sender->backlog.n == 0 && sender->taken.n == 0) {
+        cal_wait((struct cal_until){INT64_MAX, sender->wake_fd});
+        return 0;
+    }
+    sender->n_declared = sender->n_sent = 0;
+    struct cal_until until = {cal_now_ms() + CONNECT_MS, sender->stop_fd};
+    return cal_link_open(&sender->link, &sender->run->client->address, until, err);
+}
+
+static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
+{
+    cal_link_close(&sender->link);
+    pthread_mutex_lock(&sender->run->lock);
+    sender->run->outbox.trouble = *trouble;
+    pthread_mutex_unlock(&sender->run->lock);
+    cal_wait((struct cal_until){cal_now_ms() + sender->retry_ms, sender->stop_fd});
+    sender->retry_ms = CAL_MIN(2 * sender->retry_ms + FIRST_RETRY_MS, LAST_RETRY_MS);
+}
+
+static void *run_thread(void *argument)
+{
+    struct cal_sender *sender = argument;
+    struct cal_error error;
+    for (int64_t next_ms; (next_ms = visit_outbox(sender)) >= 0;)
+        if ((sender->link.fd < 0 ? reconnect : exchange)(sender, next_ms, &error))
+            back_off(sender, &error);
+    return NULL;
+}
+
+static void free_sender(struct cal_sender *sender)
+{
+    cal_link_close(&sender->link);
+    cal_backlog_fini(&sender->backlog);
+    cal_timeline_fini(&sender->taken);
+    if (sender->wake_fd >= 0)
+        close(sender->wake_fd);
+    if (sender->stop_fd >= 0)
+        close(sender->stop_fd);
+    free(sender);
+}
+
+/* Returns 0 or an errno. The thread blocks all signals, so that the host's reach the host. */
+static int start_thread(struct cal_sender *sender)
+{
+    if ((sender->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        (sender->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return errno;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int status = pthread_create(&sender->thread, NULL, run_thread, sender);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return status;
+}
+
+int cal_sender_start(struct cal_run *run, struct cal_sender **out, struct cal_error *err)
+{
+    struct cal_sender *sender = malloc(sizeof *sender);
+    if (!sender)
+        return CAL_FAIL_NOMEM(err);
+    *sender =
+        (struct cal_sender){.run = run, .wake_fd = -1, .stop_fd = -1, .link = CAL_LINK_CLOSED};
+    int rc = cal_backlog_rename(&sender->backlog, err);
+    int status = rc ? 0 : start_thread(sender);
+    if (status)
+        rc = CAL_FAIL(err, CAL_ENOMEM, "cannot start the sending thread: %s", strerror(status));
+    if (rc)
+        free_sender(sender);
+    else
+        *out = sender;
+    return rc;
+}
+
+void cal_sender_stop(struct cal_sender *sender)
+{
+    if (!sender)
+        return;
+    eventfd_write(sender->stop_fd, 1);
+    cal_sender_wake(sender);
+    pthread_join(sender->thread, NULL);
+    free_sender(sender);
+}
+
+void cal_sender_abandon(struct cal_sender *sender)
+{
+    /* Kept within reach, so that a leak checker in the child stays quiet. */
+    static struct cal_sender *volatile abandoned;
+    if (!sender)
+        return;
+    close(sender->wake_fd);
+    close(sender->stop_fd);
+    sender->next_abandoned = abandoned;
+    abandoned = sender;
+}
