@@ -41,4 +41,14 @@ endforeach()
 add_library(cal_client INTERFACE)
 target_link_libraries(cal_client INTERFACE cal_static ${library_links})
 
+file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(calibrant ${sources})
+target_link_libraries(calibrant PRIVATE cal_client)
+install(TARGETS calibrant)
+
+option(CALIBRANT_EXAMPLES "Build the examples, which need zlib" ${CALIBRANT_TESTS})
+if(CALIBRANT_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+
 include(package/install.cmake)

@@ -1,0 +1,133 @@
+#include "client/cli/args.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "proto/pack.h"
+
+static const struct {
+    const char *name, *value, *help;
+} options[CAL_N_OPTIONS] = {
+    [CAL_OPT_GRAPH] = {"graph", "FILE", "solve this graph from its own ranges, with no daemon"},
+    [CAL_OPT_TARGET] = {"target", "NAME", "whose rules the types follow (default int8)"},
+    [CAL_OPT_METHOD] = {"method", "NAME", "how a range is chosen (default auto)"},
+    [CAL_OPT_STEPS] = {"steps", "A:B", "use steps A to B; either may be left out"},
+    [CAL_OPT_DETAIL] = {"detail", NULL, "add slices and histograms to the JSON"},
+    [CAL_OPT_AXIS] = {"axis", "N", "also keep a range for each index of axis N; -1 is the last"},
+    [CAL_OPT_STEP] = {"step", "N", "the training step of the values (default none)"},
+    [CAL_OPT_WEIGHT] = {"weight", NULL, "a weight: a later step replaces an earlier one"},
+    [CAL_OPT_FORMAT] = {"format", "NAME", "table or json (default table)"},
+    [CAL_OPT_ADDR] = {"addr", "HOST:PORT",
+                      "the daemon (default CALIBRANT_ADDR, or 127.0.0.1:7341)"},
+    [CAL_OPT_TIMEOUT_MS] = {"timeout-ms", "N", "how long to try to reach the daemon (default 500)"},
+    [CAL_OPT_HELP] = {"help", NULL, "print this help"},
+    [CAL_OPT_VERSION] = {"version", NULL, "print the version"},
+};
+
+enum { FIRST_CODE = 256 }; /* getopt's codes for our options lie past all characters */
+
+static int refuse_option(int code, const char *word, struct cal_error *err)
+{
+    if (optopt >= FIRST_CODE)
+        return CAL_FAIL(err, CAL_EUSAGE, "--%s %s value", options[optopt - FIRST_CODE].name,
+                        code == ':' ? "needs a" : "takes no");
+    if (optopt)
+        return CAL_FAIL(err, CAL_EUSAGE, "unknown option -%c", optopt);
+    return CAL_FAIL(err, CAL_EUSAGE, "unknown option %s", word);
+}
+
+int cal_args_parse(int argc, char **argv, struct cal_args *out, struct cal_error *err)
+{
+    struct option table[CAL_N_OPTIONS + 1] = {0};
+    for (int i = 0; i < CAL_N_OPTIONS; i++)
+        table[i] =
+            (struct option){options[i].name, options[i].value ? required_argument : no_argument,
+                            NULL, FIRST_CODE + i};
+    *out = (struct cal_args){0};
+    for (int code; (code = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
+        if (code == ':' || code == '?')
+            return refuse_option(code, argv[optind - 1], err);
+        int option = code == 'h' ? CAL_OPT_HELP : code - FIRST_CODE;
+        out->options[option] = options[option].value ? optarg : "";
+    }
+    out->operands = argv + optind;
+    out->n_operands = argc - optind;
+    return 0;
+}
+
+int cal_args_allow(const struct cal_args *args, uint64_t allowed, struct cal_error *err)
+{
+    for (int i = 0; i < CAL_N_OPTIONS; i++)
+        if (args->options[i] && !(allowed >> i & 1))
+            return CAL_FAIL(err, CAL_EUSAGE, "this command has no option --%s", options[i].name);
+    return 0;
+}
+
+void cal_args_print_help(uint64_t set)
+{
+    for (int i = 0; i < CAL_N_OPTIONS; i++)
+        if (set >> i & 1)
+            printf("  --%s %-*s %s\n", options[i].name, 16 - (int)strlen(options[i].name),
+                   options[i].value ? options[i].value : "", options[i].help);
+}
+
+/* Reads a whole number that fills `start` up to `end`. */
+static bool parse_int(const char *start, const char *end, int64_t *out)
+{
+    char *stop;
+    errno = 0;
+    *out = strtoimax(start, &stop, 10);
+    return !errno && stop != start && stop == end && !isspace((unsigned char)*start);
+}
+
+int cal_args_int(const struct cal_args *args, enum cal_option option, int64_t min, int64_t max,
+                 int64_t *out, struct cal_error *err)
+{
+    const char *text = args->options[option];
+    if (!text)
+        return 0;
+    int64_t value;
+    if (!parse_int(text, text + strlen(text), &value) || value < min || value > max)
+        return CAL_FAIL(err, CAL_EUSAGE,
+                        "--%s is \"%s\"; use a whole number from %" PRId64 " to %" PRId64,
+                        options[option].name, text, min, max);
+    *out = value;
+    return 0;
+}
+
+static bool pack_step(const char *start, const char *end, struct cal_buffer *out)
+{
+    int64_t step;
+    if (start == end)
+        cal_pack_nil(out);
+    else if (parse_int(start, end, &step) && step >= 0)
+        cal_pack_int(out, step);
+    else
+        return false;
+    return true;
+}
+
+int cal_args_pack_steps(const struct cal_args *args, struct cal_buffer *out, struct cal_error *err)
+{
+    const char *text = args->options[CAL_OPT_STEPS], *colon = strchr(text, ':');
+    cal_pack_array(out, 2);
+    if (!colon || !pack_step(text, colon, out) || !pack_step(colon + 1, text + strlen(text), out))
+        return CAL_FAIL(err, CAL_EUSAGE,
+                        "--steps is \"%s\"; use FIRST:LAST, as in 900:999 or 900:", text);
+    return 0;
+}
+
+int cal_args_format(const struct cal_args *args, enum cal_format *out, struct cal_error *err)
+{
+    const char *text = args->options[CAL_OPT_FORMAT];
+    if (!text || strcmp(text, "table") == 0)
+        *out = CAL_FORMAT_TABLE;
+    else if (strcmp(text, "json") == 0)
+        *out = CAL_FORMAT_JSON;
+    else
+        return CAL_FAIL(err, CAL_EUSAGE, "--format is \"%s\"; use table or json", text);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* commands.h: the subcommands. main.c has checked their options and counted their operands. */
+#ifndef CAL_CLI_COMMANDS_H
+#define CAL_CLI_COMMANDS_H
+
+#include "client/cli/args.h"
+
+typedef int cal_command(const struct cal_args *args, struct cal_error *err);
+
+cal_command cal_command_runs, cal_command_stats, cal_command_delete; /* runs.c */
+cal_command cal_command_graph, cal_command_observe;                  /* send.c */
+cal_command cal_command_solve;                                       /* solve.c */
+
+#endif

@@ -1,0 +1,61 @@
+#include "client/cli/daemon.h"
+
+#include <limits.h>
+
+#include "proto/pack.h"
+#include "proto/read.h"
+
+static int open_client(const struct cal_args *args, struct cal_client **out, struct cal_error *err)
+{
+    int64_t timeout_ms = 500; /* a person is waiting, unlike in a training job */
+    int rc = cal_args_int(args, CAL_OPT_TIMEOUT_MS, 1, INT_MAX, &timeout_ms, err);
+    struct cal_client_options options = {.address = args->options[CAL_OPT_ADDR],
+                                         .timeout_ms = (int)timeout_ms};
+    return rc ? rc : cal_client_open(&options, out, err);
+}
+
+int cal_daemon_call(const struct cal_args *args, const char *method,
+                    const struct cal_buffer *params, struct cal_answer *answer,
+                    struct cal_error *err)
+{
+    struct cal_client *client;
+    int rc = cal_buffer_check(params, err);
+    if (rc || (rc = open_client(args, &client, err)))
+        return rc;
+    rc = cal_call(client, method, params, answer, err);
+    cal_client_close(client);
+    return rc;
+}
+
+int cal_daemon_tell(const struct cal_args *args, const char *method,
+                    const struct cal_buffer *params, struct cal_error *err)
+{
+    struct cal_answer answer = {0};
+    int rc = cal_daemon_call(args, method, params, &answer, err);
+    cal_answer_fini(&answer);
+    return rc;
+}
+
+int cal_daemon_open(const struct cal_args *args, struct cal_client **out, struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    cal_pack_map(&params, 0);
+    int rc = cal_daemon_tell(args, "runs", &params, err);
+    cal_buffer_fini(&params);
+    struct cal_client_options options = {.address = args->options[CAL_OPT_ADDR],
+                                         .timeout_ms = 60 * 1000};
+    return rc ? rc : cal_client_open(&options, out, err);
+}
+
+msgpack_object_array cal_array_at(const msgpack_object *map, const char *key)
+{
+    const msgpack_object *value = cal_map_find(map, key);
+    return value && value->type == MSGPACK_OBJECT_ARRAY ? value->via.array
+                                                        : (msgpack_object_array){0};
+}
+
+msgpack_object_map cal_map_at(const msgpack_object *map, const char *key)
+{
+    const msgpack_object *value = cal_map_find(map, key);
+    return value && value->type == MSGPACK_OBJECT_MAP ? value->via.map : (msgpack_object_map){0};
+}

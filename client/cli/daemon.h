@@ -1,0 +1,25 @@
+/* daemon.h: reaches the daemon that the command line names. */
+#ifndef CAL_CLI_DAEMON_H
+#define CAL_CLI_DAEMON_H
+
+#include "client/cli/args.h"
+#include "client/lib/call.h"
+
+/* Fails at once if the daemon is away. Otherwise it gives a patient client: to give up on a slow
+ * commit would report a failure for a batch that is then stored. */
+int cal_daemon_open(const struct cal_args *args, struct cal_client **out, struct cal_error *err);
+
+/* `cal_call` on a client of its own. `answer` must start zeroed, and needs `cal_answer_fini`. */
+int cal_daemon_call(const struct cal_args *args, const char *method,
+                    const struct cal_buffer *params, struct cal_answer *answer,
+                    struct cal_error *err);
+
+/* The same, where the answer is of no interest. */
+int cal_daemon_tell(const struct cal_args *args, const char *method,
+                    const struct cal_buffer *params, struct cal_error *err);
+
+/* The items of the array, or the pairs of the map, under `key`; none if there is no such thing. */
+msgpack_object_array cal_array_at(const msgpack_object *map, const char *key);
+msgpack_object_map cal_map_at(const msgpack_object *map, const char *key);
+
+#endif

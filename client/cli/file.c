@@ -1,0 +1,32 @@
+#include "client/cli/file.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "proto/json.h"
+
+enum { CHUNK_BYTES = 1 << 20 };
+
+int cal_file_read(const char *path, struct cal_buffer *out, struct cal_error *err)
+{
+    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+    if (!file)
+        return CAL_FAIL(err, CAL_EIO, "%s: %s", path, strerror(errno));
+    for (char *room; !feof(file) && !ferror(file) && (room = cal_buffer_extend(out, CHUNK_BYTES));)
+        out->size -= CHUNK_BYTES - fread(room, 1, CHUNK_BYTES, file);
+    int rc = ferror(file) ? CAL_FAIL(err, CAL_EIO, "%s: %s", path, strerror(errno))
+                          : cal_buffer_check(out, err);
+    if (file != stdin)
+        fclose(file);
+    return rc;
+}
+
+int cal_file_read_json(const char *path, struct cal_buffer *out, struct cal_error *err)
+{
+    struct cal_buffer json = {0};
+    int rc = cal_file_read(path, &json, err);
+    if (!rc && (rc = cal_json_read(cal_buffer_text(&json), out, err)))
+        cal_error_prefix(err, "%s", path);
+    cal_buffer_fini(&json);
+    return rc;
+}

@@ -1,0 +1,131 @@
+/* The `calibrant` command: finds the subcommand, and turns its result into an exit status. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/print.h"
+#include "solver/base/array.h"
+
+#define EVERYWHERE (CAL_TAKES(HELP) | CAL_TAKES(VERSION))
+#define DAEMON (CAL_TAKES(ADDR) | CAL_TAKES(TIMEOUT_MS))
+
+static const struct command {
+    const char *name, *operands, *summary;
+    int min_operands, max_operands;
+    uint64_t options;
+    cal_command *run;
+} commands[] = {
+    {"runs", "", "List the runs", 0, 0, DAEMON | CAL_TAKES(FORMAT), cal_command_runs},
+    {"stats", "RUN [TENSOR...]", "Show the ranges and counts of a run", 1, INT_MAX,
+     DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(DETAIL), cal_command_stats},
+    {"graph", "RUN GRAPH.json", "Store the graph of a run", 2, 2, DAEMON, cal_command_graph},
+    {"observe", "RUN TENSOR FILE.npy", "Add an array to the statistics of a tensor", 3, 3,
+     DAEMON | CAL_TAKES(AXIS) | CAL_TAKES(STEP) | CAL_TAKES(WEIGHT), cal_command_observe},
+    {"solve", "RUN | --graph FILE", "Select a quantized type for each tensor", 0, 1,
+     DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |
+         CAL_TAKES(METHOD),
+     cal_command_solve},
+    {"delete", "RUN", "Delete a run and all that it holds", 1, 1, DAEMON, cal_command_delete},
+};
+
+static int exit_status(int code)
+{
+    switch (code) {
+    case 0:
+        return 0;
+    case CAL_EUSAGE:
+        return 2;
+    case CAL_EINVALID:
+    case CAL_ELIMIT:
+        return 3;
+    case CAL_ENOTFOUND:
+        return 4;
+    case CAL_EUNSOLVABLE:
+        return 5;
+    case CAL_EUNAVAILABLE:
+        return 6;
+    default:
+        return 1;
+    }
+}
+
+static void print_overview(void)
+{
+    puts("Usage: calibrant COMMAND [OPTION...]\n"
+         "Sends tensor statistics to calibrantd, and solves quantized types from them.\n\n"
+         "Commands:");
+    for (size_t i = 0; i < CAL_COUNT(commands); i++)
+        printf("  %-10s %-22s %s\n", commands[i].name, commands[i].operands, commands[i].summary);
+    puts("\nOptions (`calibrant COMMAND --help` has the rest):");
+    cal_args_print_help(DAEMON | EVERYWHERE);
+    puts("\nExit status: 0 done, 1 a file or the system failed, 2 wrong usage, 3 input refused,\n"
+         "4 not found, 5 no solution, 6 daemon unavailable.");
+}
+
+static void print_help(const struct command *command)
+{
+    printf("Usage: calibrant %s [OPTION...] %s\n%s.\n\nOptions:\n", command->name,
+           command->operands, command->summary);
+    cal_args_print_help(command->options | CAL_TAKES(HELP));
+}
+
+/* Takes the command's name off the operands. Leaves `out` as it is if there is none. */
+static int take_command(struct cal_args *args, const struct command **out, struct cal_error *err)
+{
+    if (args->n_operands == 0)
+        return 0;
+    args->n_operands--;
+    const char *name = *args->operands++;
+    if (strcmp(name, "help") == 0) {
+        args->options[CAL_OPT_HELP] = "";
+        return take_command(args, out, err);
+    }
+    for (size_t i = 0; i < CAL_COUNT(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0) {
+            *out = &commands[i];
+            return 0;
+        }
+    }
+    return CAL_FAIL(err, CAL_EUSAGE, "unknown command \"%s\"", name);
+}
+
+static int run(const struct command *command, const struct cal_args *args, struct cal_error *err)
+{
+    if (!command)
+        return CAL_FAIL(err, CAL_EUSAGE, "name a command");
+    if (args->n_operands < command->min_operands || args->n_operands > command->max_operands)
+        return CAL_FAIL(err, CAL_EUSAGE, "%s takes %s", command->name,
+                        command->max_operands ? command->operands : "no operands");
+    int rc = cal_args_allow(args, command->options, err);
+    return rc ? rc : command->run(args, err);
+}
+
+int main(int argc, char **argv)
+{
+    struct cal_error err = {0};
+    struct cal_args args;
+    const struct command *command = NULL;
+    int rc = cal_args_parse(argc, argv, &args, &err);
+    if (!rc)
+        rc = take_command(&args, &command, &err);
+    if (!rc) {
+        if (args.options[CAL_OPT_VERSION])
+            printf("calibrant %s\n", cal_version());
+        else if (!args.options[CAL_OPT_HELP])
+            rc = run(command, &args, &err);
+        else if (command)
+            print_help(command);
+        else
+            print_overview();
+    }
+    if (!rc && (fflush(stdout) || ferror(stdout)))
+        rc = CAL_FAIL(&err, CAL_EIO, "cannot write the output: %s", strerror(errno));
+
+    if (rc)
+        cal_print_error(err.message);
+    if (rc == CAL_EUSAGE)
+        fprintf(stderr, "Try `calibrant %s%s--help`.\n", command ? command->name : "",
+                command ? " " : "");
+    return exit_status(rc);
+}

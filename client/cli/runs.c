@@ -1,0 +1,125 @@
+/* The subcommands that look at runs and remove them. */
+#include <inttypes.h>
+#include <time.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/daemon.h"
+#include "client/cli/print.h"
+#include "client/cli/table.h"
+#include "proto/pack.h"
+#include "proto/read.h"
+
+static int64_t count_at(const msgpack_object *map, const char *key)
+{
+    const msgpack_object *value = cal_map_find(map, key);
+    double count = 0;
+    return value && !cal_read_real(value, &count, NULL) && count > 0 && count < 0x1p62
+               ? (int64_t)count
+               : 0;
+}
+
+static void add_fields(struct cal_table *table, const msgpack_object *map, const char *const *keys,
+                       size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        cal_table_value(table, cal_map_find(map, keys[i]));
+}
+
+static void add_time(struct cal_table *table, time_t seconds)
+{
+    struct tm parts;
+    char text[64];
+    size_t size = gmtime_r(&seconds, &parts) ? strftime(text, sizeof text, "%FT%TZ", &parts) : 0;
+    cal_table_text(table, (struct cal_text){text, size});
+}
+
+static int print_runs(const msgpack_object *answer, struct cal_error *err)
+{
+    static const char *const keys[] = {"name",    "tensors",   "steps",
+                                       "batches", "has_graph", "attempt"};
+    struct cal_table table;
+    cal_table_init(&table, "RUN TENSORS STEPS BATCHES GRAPH ATTEMPT RANKS UPDATED");
+    msgpack_object_array runs = cal_array_at(answer, "runs");
+    for (uint32_t i = 0; i < runs.size; i++) {
+        const msgpack_object *run = &runs.ptr[i];
+        add_fields(&table, run, keys, CAL_COUNT(keys));
+        int64_t ranks = count_at(run, "ranks");
+        if (ranks)
+            cal_table_printf(&table, "%" PRId64 "/%" PRId64, count_at(run, "ranks_seen"), ranks);
+        else
+            cal_table_value(&table, NULL);
+        add_time(&table, count_at(run, "updated"));
+    }
+    return cal_table_finish(&table, err);
+}
+
+static int print_stats(const msgpack_object *answer, struct cal_error *err)
+{
+    static const char *const keys[] = {"min",     "max",     "batches",  "count",  "nan",
+                                       "pos_inf", "neg_inf", "channels", "weight", "steps"};
+    struct cal_table table;
+    cal_table_init(&table, "TENSOR MIN MAX BATCHES COUNT NAN +INF -INF CHANNELS WEIGHT STEPS");
+    msgpack_object_map tensors = cal_map_at(answer, "tensors");
+    for (uint32_t i = 0; i < tensors.size; i++) {
+        cal_table_value(&table, &tensors.ptr[i].key);
+        add_fields(&table, &tensors.ptr[i].val, keys, CAL_COUNT(keys));
+    }
+    return cal_table_finish(&table, err);
+}
+
+static int query(const struct cal_args *args, const char *method, const struct cal_buffer *params,
+                 int (*print_table)(const msgpack_object *, struct cal_error *),
+                 struct cal_error *err)
+{
+    enum cal_format format;
+    int rc = cal_args_format(args, &format, err);
+    if (rc)
+        return rc;
+    if (args->options[CAL_OPT_DETAIL] && format != CAL_FORMAT_JSON)
+        return CAL_FAIL(err, CAL_EUSAGE, "--detail needs --format json");
+    struct cal_answer answer = {0};
+    rc = cal_daemon_call(args, method, params, &answer, err);
+    if (!rc)
+        rc = (format == CAL_FORMAT_JSON ? cal_print_json : print_table)(answer.value, err);
+    cal_answer_fini(&answer);
+    return rc;
+}
+
+int cal_command_runs(const struct cal_args *args, struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    cal_pack_map(&params, 0);
+    int rc = query(args, "runs", &params, print_runs, err);
+    cal_buffer_fini(&params);
+    return rc;
+}
+
+int cal_command_stats(const struct cal_args *args, struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    struct cal_record record = cal_record_open(&params);
+    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    if (args->n_operands > 1)
+        cal_pack_array(cal_record_key(&record, "tensors"), args->n_operands - 1);
+    for (int i = 1; i < args->n_operands; i++)
+        cal_pack_string(&params, args->operands[i]);
+    if (args->options[CAL_OPT_DETAIL])
+        cal_pack_bool(cal_record_key(&record, "detail"), true);
+    int rc = 0;
+    if (args->options[CAL_OPT_STEPS])
+        rc = cal_args_pack_steps(args, cal_record_key(&record, "steps"), err);
+    if (!rc)
+        rc = query(args, "stats", &params, print_stats, err);
+    cal_buffer_fini(&params);
+    return rc;
+}
+
+int cal_command_delete(const struct cal_args *args, struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    struct cal_record record = cal_record_open(&params);
+    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    int rc = cal_daemon_tell(args, "delete", &params, err);
+    cal_buffer_fini(&params);
+    return rc;
+}
