@@ -9,3 +9,14 @@ foreach(source ${unit_tests})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 target_link_options(summary_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc)
+
+# Users of the library, which the integration tests run beside a daemon.
+file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE cal_client PkgConfig::CMOCKA)
+endforeach()
+
+add_subdirectory(bench)

@@ -22,7 +22,7 @@ need_packages build test bench
 need_python torch
 # A build of its own, so that no sanitizer or debug setting of another is measured.
 export CALIBRANT_BUILD=$PWD/build/bench
-cmake -S . -B "$CALIBRANT_BUILD" -G Ninja -DCMAKE_BUILD_TYPE=Release >/dev/null
+cmake -S . -B "$CALIBRANT_BUILD" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCALIBRANT_TESTS=ON >/dev/null
 cmake --build "$CALIBRANT_BUILD" >&2
 
 export OMP_NUM_THREADS=1

@@ -1,0 +1,4 @@
+pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
+add_executable(ingest ingest.c)
+set_target_properties(ingest PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(ingest PRIVATE cal_shared PkgConfig::HIREDIS Threads::Threads)
