@@ -20,8 +20,10 @@ int cal_ticket_read(const msgpack_object *params, struct cal_ticket *out, struct
     int rc = cal_read_name(writer, &out->writer, err);
     if (rc)
         return CAL_FAIL_AT(err, rc, "writer");
-    if (cal_read_natural(seq, &out->seq, NULL) || out->seq == 0)
-        return CAL_FAIL_AT(err, cal_read_mismatch(seq, "an integer from 1", err), "seq");
+    if (cal_read_natural(seq, &out->seq, NULL) || out->seq == 0) {
+        rc = cal_read_mismatch(seq, "an integer from 1", err);
+        return CAL_FAIL_AT(err, rc, "seq");
+    }
     return 0;
 }
 

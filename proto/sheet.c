@@ -35,7 +35,7 @@ static bool fits_columns(const struct cal_row *row)
 
 static void pack_counts(struct cal_buffer *out, const uint64_t *counts, size_t n)
 {
-    if (memcmp(counts, counts + 1, (n - 1) * sizeof *counts) == 0)
+    if (n > 0 && memcmp(counts, counts + 1, (n - 1) * sizeof *counts) == 0)
         cal_pack_int(out, (int64_t)counts[0]);
     else
         cal_counts_pack(out, counts, n, CAL_BINS);
@@ -49,7 +49,8 @@ static void pack_columns(struct cal_record *record, const struct cal_row *rows, 
         record->out->failed = true;
         return;
     }
-    for (size_t i = 0, at = 0; i < n_rows; i++) {
+    size_t at = 0;
+    for (size_t i = 0; i < n_rows; i++) {
         if (n < n_rows && !fits_columns(&rows[i]))
             continue;
         columns.ids[at] = rows[i].id;
@@ -58,11 +59,11 @@ static void pack_columns(struct cal_record *record, const struct cal_row *rows, 
         columns.min[at] = rows[i].summary.range.min;
         columns.max[at++] = rows[i].summary.range.max;
     }
-    cal_counts_pack(cal_record_key(record, "ids"), columns.ids, n, CAL_BINS);
-    cal_floats_pack(cal_record_key(record, "min"), columns.min, n, CAL_BINS);
-    cal_floats_pack(cal_record_key(record, "max"), columns.max, n, CAL_BINS);
-    pack_counts(cal_record_key(record, "batches"), columns.batches, n);
-    pack_counts(cal_record_key(record, "count"), columns.count, n);
+    cal_counts_pack(cal_record_key(record, "ids"), columns.ids, at, CAL_BINS);
+    cal_floats_pack(cal_record_key(record, "min"), columns.min, at, CAL_BINS);
+    cal_floats_pack(cal_record_key(record, "max"), columns.max, at, CAL_BINS);
+    pack_counts(cal_record_key(record, "batches"), columns.batches, at);
+    pack_counts(cal_record_key(record, "count"), columns.count, at);
     free(columns.ids);
 }
 

@@ -15,7 +15,7 @@ size_t cal_rows_pack(struct cal_buffer *out, struct cal_span steps, const struct
 
 /* Appends the rows of a part. If it fails, some may have been appended; and `*at_fault` is the id
  * of the row that the error is about, or CAL_NO_ID. */
-int cal_rows_read(const msgpack_object *part, struct cal_span *steps, struct cal_rows *rows,
+int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct cal_rows *rows,
                   uint32_t *at_fault, struct cal_error *err);
 
 #endif

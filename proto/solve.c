@@ -39,14 +39,15 @@ int cal_graph_check(const msgpack_object *graph, struct cal_error *err)
 static int list_tensors(const struct cal_window *window, struct cal_graph *out,
                         struct cal_error *err)
 {
-    size_t n = window ? window->names->n : 0;
-    if (n == 0)
-        return CAL_FAIL(err, CAL_EINVALID, "there is nothing to solve: no graph and no statistics");
-    struct cal_text *names = CAL_NEW(&out->arena, struct cal_text, n);
+    size_t n_known = window ? window->names->n : 0, n = 0;
+    struct cal_text *names = CAL_NEW(&out->arena, struct cal_text, n_known);
     if (!names)
         return CAL_FAIL_NOMEM(err);
-    for (uint32_t id = 0; id < n; id++)
-        names[id] = cal_names_text(window->names, id);
+    for (uint32_t id = 0; id < n_known; id++)
+        if (window->tensors[id].summary.batches > 0)
+            names[n++] = cal_names_text(window->names, id);
+    if (n == 0)
+        return CAL_FAIL(err, CAL_EINVALID, "there is nothing to solve: no graph and no statistics");
     return cal_graph_add_tensors(out, names, n, err);
 }
 

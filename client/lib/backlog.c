@@ -10,19 +10,15 @@
 #include "proto/sheet.h"
 #include "solver/base/array.h"
 
-static void drop(struct cal_backlog *backlog, struct cal_packed *batch)
+void cal_backlog_drop_oldest(struct cal_backlog *backlog)
 {
+    struct cal_packed *batch = backlog->batches;
+    backlog->first_seq++;
     DL_DELETE(backlog->batches, batch);
     backlog->n--;
     backlog->bytes -= batch->rows.size;
     cal_buffer_fini(&batch->rows);
     free(batch);
-}
-
-void cal_backlog_drop_oldest(struct cal_backlog *backlog)
-{
-    drop(backlog, backlog->batches);
-    backlog->first_seq++;
 }
 
 void cal_backlog_fini(struct cal_backlog *backlog)
@@ -66,17 +62,20 @@ static int add_sheet(struct cal_backlog *backlog, const struct cal_sheet *sheet,
 int cal_backlog_add(struct cal_backlog *backlog, const struct cal_timeline *sheets,
                     uint64_t n_queued, struct cal_error *err)
 {
-    size_t n_before = backlog->n;
+    struct cal_backlog added = {0};
     uint64_t left = n_queued - backlog->n_packed;
     int rc = 0;
     for (size_t i = 0; i < sheets->n && !rc; i++)
-        rc = add_sheet(backlog, &sheets->sheets[i], &left, err);
-    while (rc && backlog->batches && backlog->n > n_before)
-        drop(backlog, backlog->batches->prev);
-    if (backlog->batches && backlog->n > n_before) {
-        /* What is left are weights that later ones replaced before they were sent. */
-        backlog->batches->prev->n_observations += left;
-        backlog->batches->prev->settles = backlog->n_packed = n_queued;
+        rc = add_sheet(&added, &sheets->sheets[i], &left, err);
+    if (rc || !added.batches) {
+        cal_backlog_fini(&added);
+        return rc;
     }
-    return rc;
+    /* What is left are weights that later ones replaced before they were sent. */
+    added.batches->prev->n_observations += left;
+    added.batches->prev->settles = backlog->n_packed = n_queued;
+    DL_CONCAT(backlog->batches, added.batches);
+    backlog->n += added.n;
+    backlog->bytes += added.bytes;
+    return 0;
 }

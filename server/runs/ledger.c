@@ -17,6 +17,7 @@ static void forget_runs_used_before(struct cal_ledger *ledger, int64_t time)
     for (struct cal_open_run *run = ledger->runs, *next; run && ledger->runs; run = next) {
         next = run->hh.next;
         if (run->last_used < time) {
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see uthash's invariants. */
             HASH_DELETE(hh, ledger->runs, run);
             cal_catalog_fini(&run->stored.catalog);
             free(run);

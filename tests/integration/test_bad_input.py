@@ -31,7 +31,10 @@ BAD_BATCHES = [
     ({"run": "r", "rnages": {}}, 'unknown key "rnages"; the keys here are run,'),
     ({"run": "r", "step": -1}, "step: expected an integer from 0"),
     ({"run": "r", "ranges": [1, 2]}, "ranges: expected a map, found an array of 2"),
-    ({"run": "r", "ranges": {"ok": [0, 1], "x": [2, 1]}}, 'tensor "x": min 2 is greater than max 1'),
+    (
+        {"run": "r", "ranges": {"ok": [0, 1], "x": [2, 1]}},
+        'tensor "x": min 2 is greater than max 1',
+    ),
     ({"run": "r", "ranges": {"x": [math.nan, 1]}}, 'tensor "x": range [nan, 1] holds NaN'),
     ({"run": "r", "ranges": {"x": [0, 1e39]}}, "is not finite in float32"),
     ({"run": "r", "ranges": {"x": [0, "1"]}}, 'tensor "x": expected a number, found a string'),
@@ -45,7 +48,10 @@ BAD_BATCHES = [
     (summary(count=3), "count is 3, but min and max are missing"),
     (summary(min=0, max=1, count=2**63), "count: expected an integer from 0 to 2^63 - 1"),
     (summary(min=0, max=9, slices={"axis": 0, "min": [0], "max": [1]}), "the slices span [0, 1]"),
-    (summary(min=0, max=1, slices={"axis": 0, "min": [0], "max": [1, 1]}), "max: expected 1 entries"),
+    (
+        summary(min=0, max=1, slices={"axis": 0, "min": [0], "max": [1, 1]}),
+        "max: expected 1 entries",
+    ),
     (summary(min=0, max=0, count=2, histogram={"zeros": 1}), "holds 1 values, and count is 2"),
     (
         summary(min=1, max=9, count=1, histogram={"positive": {"first": ONE, "counts": [1]}}),

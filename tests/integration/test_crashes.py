@@ -50,7 +50,9 @@ def stream(daemon, writer, acknowledged, stop):
                 while True:
                     finishing = stop.is_set()
                     first = acknowledged[writer] + 1
-                    statuses = client.pipeline("observe", [batch(writer, first + i) for i in range(8)])
+                    statuses = client.pipeline(
+                        "observe", [batch(writer, first + i) for i in range(8)]
+                    )
                     assert set(statuses) <= {"stored", "repeat"}
                     acknowledged[writer] += 8
                     if finishing:

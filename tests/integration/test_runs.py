@@ -71,7 +71,9 @@ def test_the_order_of_batches_and_commits_changes_no_byte(new_daemon):
 def test_a_long_run_stays_small(daemon, client):
     ranges = {f"t{i}": [0, 1] for i in range(200)}
     for first in range(0, 5000, 20):
-        client.pipeline("observe", [{"run": "r", "step": first + i, "ranges": ranges} for i in range(20)])
+        client.pipeline(
+            "observe", [{"run": "r", "step": first + i, "ranges": ranges} for i in range(20)]
+        )
     daemon.stop()
     assert daemon.database.stat().st_size < 500_000  # the ranges alone are 8 MB
 
@@ -144,7 +146,7 @@ def test_only_a_new_attempt_may_change_the_channel_count(client):
 
 def test_a_solve_waits_for_a_missing_rank_and_reaches_back_for_a_lagging_one(client):
     send(client, range(1000), attempt="a", rank=0, ranks=3)
-    with pytest.raises(RpcError, match="declared 3 ranks.*from ranks 1, 2") as refusal:
+    with pytest.raises(RpcError, match=r"declared 3 ranks.*from ranks 1, 2") as refusal:
         client.rpc("solve", run="r")
     assert refusal.value.code == "unsolvable"
     send(client, range(1000), attempt="a", rank=2, ranks=3)

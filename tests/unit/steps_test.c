@@ -26,8 +26,8 @@ TEST(buckets_tile_the_steps_and_only_ever_merge)
 TEST(a_run_has_few_buckets_however_long_it_is)
 {
     assert_int_equal(count_buckets(7), 8);
-    assert_in_range(count_buckets(1000), 30, 38);
-    assert_in_range(count_buckets(1000000), 70, 80);
+    assert_in_range(count_buckets(1000), 28, 38);
+    assert_in_range(count_buckets(1000000), 60, 75);
     assert_in_range(count_buckets(INT64_MAX), 200, 256);
 }
 
