@@ -93,8 +93,10 @@ stage_release() {
 }
 
 # Reports go to files, since a test may not see how a process that it started has ended.
+# In a forked child, LeakSanitizer also remarks that the parent's threads are not there.
 no_sanitizer_reports() {
-    ! find "$scratch" -name "$stage.*" -exec cat {} + | grep .
+    ! find "$scratch" -name "$stage.*" -exec cat {} + | grep -v 'thread [0-9]* was not suspended' |
+        grep .
 }
 
 sanitized_integration_tests() {
