@@ -21,6 +21,7 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # A fused multiply-add rounds differently, and results must not depend on the processor.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wvla -Wformat=2
                     -Wstrict-prototypes -Wmissing-prototypes)
+add_compile_options(-fopenmp-simd) # only the pragma; no runtime
 add_compile_definitions(_GNU_SOURCE CAL_VERSION_TEXT="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 if(CALIBRANT_WERROR)

@@ -7,64 +7,34 @@
 #include "proto/summary.h"
 #include "solver/base/names.h"
 #include "solver/summary/range.h"
+#include "solver/summary/verify.h"
 
 enum { PART_BYTES = 8 << 20 };
 
-struct columns {
-    uint64_t *ids, *batches, *count;
-    float *min, *max;
-};
-
-/* All the columns lie in one block, which starts at `ids`. */
-static bool columns_init(struct columns *columns, size_t n)
-{
-    uint64_t *block = malloc((n + 1) * (3 * sizeof(uint64_t) + 2 * sizeof(float)));
-    if (!block)
-        return false;
-    float *floats = (void *)(block + 3 * n);
-    *columns = (struct columns){block, block + n, block + 2 * n, floats, floats + n};
-    return true;
-}
-
-static bool fits_columns(const struct cal_row *row)
-{
-    const struct cal_summary *s = &row->summary;
-    return !row->weight && !s->slices && !s->histogram && !cal_range_is_empty(s->range) &&
-           !(s->nan | s->pos_inf | s->neg_inf | s->whole);
-}
-
 static void pack_counts(struct cal_buffer *out, const uint64_t *counts, size_t n)
 {
-    if (n > 0 && memcmp(counts, counts + 1, (n - 1) * sizeof *counts) == 0)
+    if (memcmp(counts, counts + 1, (n - 1) * sizeof *counts) == 0)
         cal_pack_int(out, (int64_t)counts[0]);
     else
         cal_counts_pack(out, counts, n, CAL_BINS);
 }
 
-static void pack_columns(struct cal_record *record, const struct cal_row *rows, size_t n_rows,
-                         size_t n)
+static void pack_columns(struct cal_record *record, const struct cal_columns *columns)
 {
-    struct columns columns;
-    if (!columns_init(&columns, n)) {
+    size_t n = columns->n;
+    uint64_t *ids = malloc(n * sizeof *ids);
+    if (!ids) {
         record->out->failed = true;
         return;
     }
-    size_t at = 0;
-    for (size_t i = 0; i < n_rows; i++) {
-        if (n < n_rows && !fits_columns(&rows[i]))
-            continue;
-        columns.ids[at] = rows[i].id;
-        columns.batches[at] = rows[i].summary.batches;
-        columns.count[at] = rows[i].summary.count;
-        columns.min[at] = rows[i].summary.range.min;
-        columns.max[at++] = rows[i].summary.range.max;
-    }
-    cal_counts_pack(cal_record_key(record, "ids"), columns.ids, at, CAL_BINS);
-    cal_floats_pack(cal_record_key(record, "min"), columns.min, at, CAL_BINS);
-    cal_floats_pack(cal_record_key(record, "max"), columns.max, at, CAL_BINS);
-    pack_counts(cal_record_key(record, "batches"), columns.batches, at);
-    pack_counts(cal_record_key(record, "count"), columns.count, at);
-    free(columns.ids);
+    for (size_t i = 0; i < n; i++)
+        ids[i] = columns->ids[i];
+    cal_counts_pack(cal_record_key(record, "ids"), ids, n, CAL_BINS);
+    cal_floats_pack(cal_record_key(record, "min"), columns->min, n, CAL_BINS);
+    cal_floats_pack(cal_record_key(record, "max"), columns->max, n, CAL_BINS);
+    pack_counts(cal_record_key(record, "batches"), columns->batches, n);
+    pack_counts(cal_record_key(record, "count"), columns->count, n);
+    free(ids);
 }
 
 /* [id, summary] for an activation, [id, summary, step or nil] for a weight. */
@@ -81,26 +51,21 @@ static void pack_row(struct cal_buffer *out, const struct cal_row *row)
         cal_pack_int(out, row->step);
 }
 
-size_t cal_rows_pack(struct cal_buffer *out, struct cal_span steps, const struct cal_row *rows,
-                     size_t n)
+size_t cal_rows_pack(struct cal_buffer *out, struct cal_span steps, const struct cal_rows *rows,
+                     size_t first)
 {
-    size_t n_rows = 0, n_in_columns = 0;
-    for (size_t bytes = 0; n_rows < n && bytes < PART_BYTES; n_rows++) {
-        bool fits = fits_columns(&rows[n_rows]);
-        n_in_columns += fits;
-        bytes += fits ? sizeof *rows : cal_row_bytes(&rows[n_rows]);
-    }
+    size_t end = first;
+    for (size_t bytes = 0; end < rows->n && bytes < PART_BYTES; end++)
+        bytes += cal_row_bytes(&rows->items[end]);
     struct cal_record record = cal_record_open(out);
     cal_pack_span(cal_record_key(&record, "steps"), steps);
-    if (n_in_columns > 0)
-        pack_columns(&record, rows, n_rows, n_in_columns);
-    if (n_in_columns < n_rows) {
-        cal_pack_array(cal_record_key(&record, "rows"), n_rows - n_in_columns);
-        for (size_t i = 0; i < n_rows; i++)
-            if (!fits_columns(&rows[i]))
-                pack_row(out, &rows[i]);
-    }
-    return n_rows;
+    if (first == 0 && rows->columns.n > 0)
+        pack_columns(&record, &rows->columns);
+    if (end > first)
+        cal_pack_array(cal_record_key(&record, "rows"), end - first);
+    for (size_t i = first; i < end; i++)
+        pack_row(out, &rows->items[i]);
+    return end;
 }
 
 static int check_id(uint64_t id, struct cal_error *err)
@@ -111,25 +76,15 @@ static int check_id(uint64_t id, struct cal_error *err)
     return 0;
 }
 
-static int rows_of_columns(struct columns columns, size_t n, struct cal_rows *rows,
-                           uint32_t *at_fault, struct cal_error *err)
+static int check_columns(struct cal_columns *columns, uint32_t *at_fault, struct cal_error *err)
 {
-    for (size_t i = 0; i < n; i++) {
-        int rc = check_id(columns.ids[i], err);
-        if (rc)
-            return rc;
-        struct cal_range range = {columns.min[i] + 0.0F, columns.max[i] + 0.0F};
-        if (!cal_range_is_finite(range) || columns.batches[i] == 0) {
-            *at_fault = (uint32_t)columns.ids[i];
-            rc = cal_range_make(range.min, range.max, &range, err);
-            return rc ? rc : CAL_FAIL(err, CAL_EINVALID, "batches is 0");
-        }
-        rows->items[rows->n++] = (struct cal_row){
-            .id = (uint32_t)columns.ids[i],
-            .summary = {.range = range, .batches = columns.batches[i], .count = columns.count[i]},
-        };
-    }
-    return 0;
+    size_t i = cal_columns_verify(columns);
+    if (i == columns->n)
+        return 0;
+    *at_fault = columns->ids[i];
+    struct cal_row row = cal_columns_row(columns, i);
+    int rc = cal_range_make(columns->min[i], columns->max[i], &row.summary.range, err);
+    return rc ? rc : cal_summary_verify(&row.summary, err);
 }
 
 struct part {
@@ -137,11 +92,20 @@ struct part {
     msgpack_object_array rows;
 };
 
-static int fill_columns(const struct part *part, struct columns columns, size_t n,
+static int fill_columns(const struct part *part, struct cal_columns columns, size_t n,
                         struct cal_error *err)
 {
-    if (cal_counts_read(part->ids, columns.ids, n, err))
+    /* Counts are read at full width, so the ids pass through a column that is filled later. */
+    if (cal_counts_read(part->ids, columns.count, n, err))
         return CAL_FAIL_AT(err, CAL_EINVALID, "ids");
+    uint64_t all_bits = 0;
+    for (size_t i = 0; i < n; i++) {
+        all_bits |= columns.count[i];
+        columns.ids[i] = (uint32_t)columns.count[i];
+    }
+    for (size_t i = 0; i < n && all_bits >= CAL_MAX_TENSORS; i++)
+        if (check_id(columns.count[i], err))
+            return CAL_ELIMIT;
     if (cal_floats_read(part->min, columns.min, n, err))
         return CAL_FAIL_AT(err, CAL_EINVALID, "min");
     if (cal_floats_read(part->max, columns.max, n, err))
@@ -199,14 +163,11 @@ int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct ca
     if (n + part.rows.size > CAL_MAX_TENSORS)
         return CAL_FAIL(err, CAL_ELIMIT, "%zu rows are past the limit of %d", n + part.rows.size,
                         CAL_MAX_TENSORS);
-    struct columns columns;
-    if (!CAL_RESERVE(rows->items, rows->capacity, rows->n + n + part.rows.size) ||
-        !columns_init(&columns, n))
-        return CAL_FAIL_NOMEM(err);
-    rc = fill_columns(&part, columns, n, err);
-    if (!rc)
-        rc = rows_of_columns(columns, n, rows, at_fault, err);
-    free(columns.ids);
+    if ((rc = cal_rows_reserve(rows, n, part.rows.size, err)) ||
+        (rc = fill_columns(&part, rows->columns, n, err)))
+        return rc;
+    rows->columns.n = n;
+    rc = check_columns(&rows->columns, at_fault, err);
     for (uint32_t i = 0; i < part.rows.size && !rc; i++) {
         rc = read_row(&part.rows.ptr[i], *steps, &rows->items[rows->n], at_fault, err);
         rows->n += !rc;

@@ -8,12 +8,13 @@
 #include "solver/base/buffer.h"
 #include "solver/steps/sheet.h"
 
-/* Packs as many of the rows as make a part of a few megabytes, and returns how many: at least
- * one, if there is one. So no sheet is too large for a message. */
-size_t cal_rows_pack(struct cal_buffer *out, struct cal_span steps, const struct cal_row *rows,
-                     size_t n);
+/* Packs a part of a few megabytes, so that no sheet is too large for a message: the items from
+ * `first` on, as many as fit, and the columns if `first` is 0. Returns where the next part starts,
+ * which is `rows->n` after the last. */
+size_t cal_rows_pack(struct cal_buffer *out, struct cal_span steps, const struct cal_rows *rows,
+                     size_t first);
 
-/* Appends the rows of a part. If it fails, some may have been appended; and `*at_fault` is the id
+/* Reads a part into empty `rows`. If it fails, some may have been read; and `*at_fault` is the id
  * of the row that the error is about, or CAL_NO_ID. */
 int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct cal_rows *rows,
                   uint32_t *at_fault, struct cal_error *err);

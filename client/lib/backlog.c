@@ -41,21 +41,28 @@ int cal_backlog_rename(struct cal_backlog *backlog, struct cal_error *err)
 static int add_sheet(struct cal_backlog *backlog, const struct cal_sheet *sheet, uint64_t *left,
                      struct cal_error *err)
 {
-    for (size_t done = 0; done < sheet->n;) {
+    const struct cal_rows *rows = &sheet->rows;
+    size_t first = 0;
+    do {
         struct cal_packed *batch = calloc(1, sizeof *batch);
         if (!batch)
             return CAL_FAIL_NOMEM(err);
-        batch->n_rows =
-            cal_rows_pack(&batch->rows, sheet->steps, sheet->rows + done, sheet->n - done);
-        for (size_t end = done + batch->n_rows; done < end; done++)
-            batch->n_observations += sheet->rows[done].summary.batches;
+        size_t n_columns = first == 0 ? rows->columns.n : 0;
+        size_t end = cal_rows_pack(&batch->rows, sheet->steps, rows, first);
+        batch->n_rows = n_columns + end - first;
+        uint64_t n_observations = 0;
+        for (size_t i = 0; i < n_columns; i++)
+            n_observations += rows->columns.batches[i];
+        for (; first < end; first++)
+            n_observations += rows->items[first].summary.batches;
+        batch->n_observations = n_observations;
         *left -= batch->n_observations;
         DL_APPEND(backlog->batches, batch);
         backlog->n++;
         backlog->bytes += batch->rows.size;
         if (batch->rows.failed)
             return CAL_FAIL_NOMEM(err);
-    }
+    } while (first < rows->n);
     return 0;
 }
 

@@ -54,7 +54,7 @@ static int blame(const struct cal_run *run, uint32_t id, int rc, struct cal_erro
     return CAL_FAIL_AT(err, rc, "tensor \"%s\"", cal_names_text(&run->names, id).bytes);
 }
 
-static int queue(struct cal_run *run, int64_t step, const struct cal_row *rows, size_t n,
+static int queue(struct cal_run *run, int64_t step, const struct cal_rows *rows,
                  uint64_t n_observations, struct cal_error *err)
 {
     struct cal_outbox *outbox = &run->outbox;
@@ -63,7 +63,8 @@ static int queue(struct cal_run *run, int64_t step, const struct cal_row *rows, 
                         step);
     size_t bytes_before = outbox->unsent.bytes;
     int rc = outbox->sender ? 0 : cal_sender_start(run, &outbox->sender, err);
-    if (rc || n == 0 || (rc = cal_timeline_add(&outbox->unsent, cal_span_of(step), rows, n, err)))
+    if (rc || cal_rows_is_empty(rows) ||
+        (rc = cal_timeline_add(&outbox->unsent, cal_span_of(step), rows, err)))
         return rc;
     outbox->progress.queued += n_observations;
     bool is_first = outbox->due_ms == 0;
@@ -81,8 +82,9 @@ static int queue_summary(struct cal_run *run, uint32_t id, int64_t step,
     struct cal_run_tensor *tensor = &run->tensors[id];
     struct cal_slicing slicing = cal_summary_slicing(summary);
     struct cal_row row = {id, tensor->weight, step, *summary};
+    const struct cal_rows rows = {.items = &row, .n = 1};
     int rc = cal_slicing_match(tensor->slicing, slicing, err);
-    if (!rc && !(rc = queue(run, step, &row, 1, summary->batches, err)) && slicing.n_channels)
+    if (!rc && !(rc = queue(run, step, &rows, summary->batches, err)) && slicing.n_channels)
         tensor->slicing = slicing;
     return rc;
 }
@@ -90,19 +92,30 @@ static int queue_summary(struct cal_run *run, uint32_t id, int64_t step,
 static int queue_ranges(struct cal_run *run, const uint32_t *ids, int64_t step,
                         const struct cal_range *ranges, size_t n, struct cal_error *err)
 {
-    if (!CAL_RESERVE(run->scratch.items, run->scratch.capacity, n))
-        return CAL_FAIL_NOMEM(err);
-    for (size_t i = 0; i < n; i++) {
-        int rc = check_id(run, ids[i], err);
-        if (rc)
-            return rc;
-        struct cal_range range = {ranges[i].min + 0.0F, ranges[i].max + 0.0F};
-        if (!cal_range_is_finite(range))
-            return blame(run, ids[i], cal_range_make(range.min, range.max, &range, err), err);
-        run->scratch.items[i] =
-            (struct cal_row){ids[i], run->tensors[ids[i]].weight, step, {range, .batches = 1}};
+    struct cal_rows *rows = &run->scratch;
+    cal_rows_clear(rows);
+    int rc = cal_rows_reserve(rows, n, n, err);
+    struct cal_columns all = rows->columns;
+    bool any_weight = false;
+    for (size_t i = 0; i < n && !rc && !(rc = check_id(run, ids[i], err)); i++) {
+        any_weight |= run->tensors[ids[i]].weight;
+        cal_columns_append(&all, ids[i], ranges[i], 1, 0);
     }
-    return queue(run, step, run->scratch.items, n, n, err);
+    if (rc)
+        return rc;
+    size_t bad = cal_columns_verify(&all);
+    if (bad < n) {
+        struct cal_range range = ranges[bad];
+        return blame(run, ids[bad], cal_range_make(range.min, range.max, &range, err), err);
+    }
+    /* Columns hold only activations. */
+    for (; any_weight && rows->n < n; rows->n++) {
+        struct cal_row *row = &rows->items[rows->n];
+        *row = cal_columns_row(&all, rows->n);
+        *row = (struct cal_row){row->id, run->tensors[row->id].weight, step, row->summary};
+    }
+    rows->columns.n = n - rows->n;
+    return queue(run, step, rows, n, err);
 }
 
 /* Queues `summary` unless `rc` says that making it failed; either error names the tensor. */

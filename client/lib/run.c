@@ -128,7 +128,7 @@ int cal_run_close(struct cal_run *run, struct cal_error *err)
     pthread_mutex_unlock(&run->lock);
     cal_sender_stop(run->outbox.sender);
     cal_timeline_fini(&run->outbox.unsent);
-    free(run->scratch.items);
+    cal_rows_fini(&run->scratch);
     free(run->tensors);
     cal_names_fini(&run->names);
     pthread_cond_destroy(&run->answered);

@@ -72,26 +72,34 @@ static int prepare_ids(struct cal_session *session, uint64_t numbering, struct c
     return 0;
 }
 
+static inline int translate_declared(struct cal_session *session, struct cal_catalog *catalog,
+                                     uint32_t *id, struct cal_error *err)
+{
+    if (*id >= session->n_catalog_ids)
+        return CAL_FAIL(err, CAL_ESEQUENCE,
+                        "tensor id %" PRIu32 " has not been declared on this connection; "
+                        "declare it and send the batch again",
+                        *id);
+    uint32_t *known = &session->catalog_ids[*id];
+    int rc = *known == CAL_NO_ID
+                 ? cal_catalog_add(catalog, cal_names_text(&session->declared, *id), known, err)
+                 : 0;
+    *id = *known;
+    return rc;
+}
+
 int cal_session_translate(struct cal_session *session, struct cal_batch *batch,
                           struct cal_open_run *run, struct cal_error *err)
 {
     struct cal_catalog *catalog = &run->stored.catalog;
+    const struct cal_rows rows = batch->rows;
     int rc = batch->packed ? prepare_ids(session, run->numbering, err) : 0;
-    for (size_t i = 0; i < batch->rows.n && !rc; i++) {
-        uint32_t *id = &batch->rows.items[i].id;
-        if (!batch->packed) {
-            rc = cal_catalog_add(catalog, batch->names[*id], id, err);
-            continue;
-        }
-        if (*id >= session->n_catalog_ids)
-            return CAL_FAIL(err, CAL_ESEQUENCE,
-                            "tensor id %" PRIu32 " has not been declared on this connection; "
-                            "declare it and send the batch again",
-                            *id);
-        uint32_t *known = &session->catalog_ids[*id];
-        if (*known == CAL_NO_ID)
-            rc = cal_catalog_add(catalog, cal_names_text(&session->declared, *id), known, err);
-        *id = *known;
+    for (size_t i = 0; i < rows.columns.n && !rc; i++)
+        rc = translate_declared(session, catalog, &rows.columns.ids[i], err);
+    for (size_t i = 0; i < rows.n && !rc; i++) {
+        uint32_t *id = &rows.items[i].id;
+        rc = batch->packed ? translate_declared(session, catalog, id, err)
+                           : cal_catalog_add(catalog, batch->names[*id], id, err);
     }
     return rc;
 }

@@ -74,10 +74,10 @@ int cal_attempt_add(struct cal_open_run *run, const struct cal_batch *batch,
     run->exists = run->changed = true;
     head->batches++;
     if (standing == CAL_EARLIER)
-        return cal_pieces_add(&run->stored, batch->steps, rows->items, rows->n, true, err);
+        return cal_pieces_add(&run->stored, batch->steps, rows, true, err);
     int rc = standing == CAL_NEW ? start_attempt(run, batch->source.attempt, err) : 0;
     if (!rc && batch->source.attempt.bytes && !(rc = note_rank(head, batch, err)))
         rc = note_first_step(&run->stored, batch->steps.first, err);
     head->steps = cal_span_hull(head->steps, batch->steps);
-    return rc ? rc : cal_timeline_add(&run->waiting, batch->steps, rows->items, rows->n, err);
+    return rc ? rc : cal_timeline_add(&run->waiting, batch->steps, rows, err);
 }

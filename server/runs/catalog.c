@@ -122,27 +122,35 @@ static int settle(struct cal_form *form, const struct cal_row *row, int64_t atte
     return 1;
 }
 
+static int admit(struct cal_catalog *catalog, const struct cal_row *row, int64_t attempt,
+                 struct cal_error *err)
+{
+    if (!CAL_RESERVE(catalog->changes, catalog->changes_capacity, catalog->n_changes + 1))
+        return CAL_FAIL_NOMEM(err);
+    struct cal_form *form = &catalog->forms[row->id], settled = *form;
+    int changed = settle(&settled, row, attempt, err);
+    if (changed < 0)
+        return CAL_FAIL_AT(err, changed, "tensor \"%s\"",
+                           cal_names_text(&catalog->names, row->id).bytes);
+    if (changed) {
+        catalog->changes[catalog->n_changes++] = (struct cal_form_change){row->id, *form};
+        *form = settled;
+    }
+    return 0;
+}
+
 int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t attempt,
                       struct cal_error *err)
 {
-    for (size_t i = 0; i < rows->n; i++) {
-        const struct cal_row *row = &rows->items[i];
-        struct cal_form *form = &catalog->forms[row->id];
-        if (form->attempt == attempt && form->weight == row->weight && !row->summary.slices)
-            continue;
-        if (!CAL_RESERVE(catalog->changes, catalog->changes_capacity, catalog->n_changes + 1))
-            return CAL_FAIL_NOMEM(err);
-        struct cal_form settled = *form;
-        int changed = settle(&settled, row, attempt, err);
-        if (changed < 0)
-            return CAL_FAIL_AT(err, changed, "tensor \"%s\"",
-                               cal_names_text(&catalog->names, row->id).bytes);
-        if (changed) {
-            catalog->changes[catalog->n_changes++] = (struct cal_form_change){row->id, *form};
-            *form = settled;
-        }
+    int rc = 0;
+    for (size_t i = 0; i < rows->columns.n && !rc; i++) {
+        const struct cal_form *form = &catalog->forms[rows->columns.ids[i]];
+        if (form->attempt != attempt || form->weight)
+            rc = admit(catalog, &(struct cal_row){.id = rows->columns.ids[i]}, attempt, err);
     }
-    return 0;
+    for (size_t i = 0; i < rows->n && !rc; i++)
+        rc = admit(catalog, &rows->items[i], attempt, err);
+    return rc;
 }
 
 void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes)
@@ -154,10 +162,32 @@ void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_chan
     cal_names_truncate(&catalog->names, n_names);
 }
 
-bool cal_catalog_fits(const struct cal_catalog *catalog, const struct cal_row *row)
+static bool fits(const struct cal_form *form, const struct cal_row *row)
 {
-    const struct cal_form *form = &catalog->forms[row->id];
     return form->weight == row->weight &&
            (!row->summary.slices ||
             cal_slicing_match(form->slicing, row->summary.slices->slicing, NULL) == 0);
+}
+
+int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
+                     struct cal_error *err)
+{
+    const struct cal_rows all = *rows;
+    bool all_known = true;
+    rows->columns.n = rows->n = 0;
+    for (size_t i = 0; i < all.columns.n; i++) {
+        const struct cal_columns *c = &all.columns;
+        all_known &= c->ids[i] < catalog->names.n;
+        if (all_known && !catalog->forms[c->ids[i]].weight)
+            cal_columns_append(&rows->columns, c->ids[i], (struct cal_range){c->min[i], c->max[i]},
+                               c->batches[i], c->count[i]);
+    }
+    for (size_t i = 0; i < all.n; i++) {
+        all_known &= all.items[i].id < catalog->names.n;
+        if (all_known && fits(&catalog->forms[all.items[i].id], &all.items[i]))
+            rows->items[rows->n++] = all.items[i];
+        else
+            cal_summary_fini(&all.items[i].summary);
+    }
+    return all_known ? 0 : CAL_FAIL(err, CAL_EIO, "it has a tensor that the run lacks");
 }

@@ -51,7 +51,8 @@ int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, 
 /* Goes back to when the catalog had these numbers of names and changes. */
 void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes);
 
-/* Whether a stored row has its tensor's present form. */
-bool cal_catalog_fits(const struct cal_catalog *catalog, const struct cal_row *row);
+/* Keeps those of the stored rows that have their tensor's present form. */
+int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
+                     struct cal_error *err);
 
 #endif

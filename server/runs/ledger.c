@@ -133,7 +133,7 @@ int cal_ledger_store_waiting(struct cal_open_run *run, struct cal_error *err)
     int rc = cal_timeline_coarsen(waiting, err);
     for (size_t i = 0; i < waiting->n && !rc; i++) {
         const struct cal_sheet *sheet = &waiting->sheets[i];
-        rc = cal_pieces_add(&run->stored, sheet->steps, sheet->rows, sheet->n, false, err);
+        rc = cal_pieces_add(&run->stored, sheet->steps, &sheet->rows, false, err);
     }
     cal_timeline_fini(waiting);
     waiting->highest = 0;

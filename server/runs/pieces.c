@@ -51,19 +51,8 @@ static int read_part(const msgpack_object *value, void *out, struct cal_error *e
     struct cal_span steps;
     uint32_t at_fault = 0;
     int rc = cal_rows_read(value, &steps, &rows, &at_fault, err);
-    size_t kept = 0;
-    for (size_t i = 0; i < rows.n; i++) {
-        struct cal_row *row = &rows.items[i];
-        if (!rc && row->id >= loading->catalog->names.n)
-            rc = CAL_FAIL(err, CAL_EIO, "it has a tensor that the run lacks");
-        if (!rc && cal_catalog_fits(loading->catalog, row))
-            rows.items[kept++] = *row;
-        else
-            cal_summary_fini(&row->summary);
-    }
-    rows.n = kept;
-    if (!rc)
-        rc = cal_sheet_add(loading->sheet, rows.items, rows.n, err);
+    if (!rc && !(rc = cal_catalog_sift(loading->catalog, &rows, err)))
+        rc = cal_sheet_add(loading->sheet, &rows, err);
     cal_rows_fini(&rows);
     return rc;
 }
@@ -81,20 +70,20 @@ int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *pie
     return rc;
 }
 
-int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const struct cal_row *rows,
-                   size_t n, bool earlier, struct cal_error *err)
+int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const struct cal_rows *rows,
+                   bool earlier, struct cal_error *err)
 {
     struct cal_head *head = &run->head;
-    if (n == 0)
+    if (cal_rows_is_empty(rows))
         return 0;
     if (!CAL_RESERVE(head->pieces, head->pieces_capacity, head->n_pieces + 1))
         return CAL_FAIL_NOMEM(err);
     struct cal_piece piece = {.steps = steps, .index = head->next_index, .earlier = earlier};
     struct cal_buffer value = {0};
     int rc = 0;
-    for (size_t done = 0; done < n && !rc; piece.n_parts++) {
+    for (size_t done = 0; (piece.n_parts == 0 || done < rows->n) && !rc; piece.n_parts++) {
         value.size = 0;
-        done += cal_rows_pack(&value, steps, rows + done, n - done);
+        done = cal_rows_pack(&value, steps, rows, done);
         piece.bytes += (int64_t)value.size;
         struct cal_key key = {CAL_KIND_PART, run->name, head->next_index++};
         rc = cal_store_put(run->store, key, &value, err);
@@ -133,8 +122,7 @@ static int fold(struct cal_stored_run *run, size_t first, size_t end, struct cal
     for (size_t i = first; i < end && !rc; i++)
         rc = drop(run, &run->head.pieces[i], err);
     if (!rc)
-        rc = cal_pieces_add(run, sheet.steps, sheet.rows, sheet.n, run->head.pieces[first].earlier,
-                            err);
+        rc = cal_pieces_add(run, sheet.steps, &sheet.rows, run->head.pieces[first].earlier, err);
     cal_sheet_fini(&sheet);
     return damaged ? 0 : rc;
 }

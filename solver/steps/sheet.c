@@ -3,144 +3,153 @@
 #include <stdlib.h>
 
 #include "solver/base/array.h"
-#include "solver/summary/histogram.h"
-#include "solver/summary/slices.h"
-
-int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_error *err)
-{
-    if (!other->weight || other->step == row->step)
-        return cal_summary_merge(&row->summary, &other->summary, err);
-    if (other->step < row->step)
-        return 0;
-    struct cal_summary newer;
-    cal_summary_init(&newer);
-    int rc = cal_summary_merge(&newer, &other->summary, err);
-    if (rc)
-        return rc;
-    cal_summary_fini(&row->summary);
-    row->summary = newer;
-    row->step = other->step;
-    return 0;
-}
-
-size_t cal_row_bytes(const struct cal_row *row)
-{
-    const struct cal_slices *slices = row->summary.slices;
-    const struct cal_histogram *histogram = row->summary.histogram;
-    size_t bytes = sizeof *row;
-    if (slices)
-        bytes += 4 * sizeof *slices + 2 * sizeof(float) * cal_slicing_count(slices->slicing);
-    if (histogram)
-        bytes += 4 * sizeof *histogram +
-                 sizeof(uint64_t) * ((size_t)histogram->positive.n + histogram->negative.n);
-    return bytes;
-}
-
-static bool owns_memory(const struct cal_row *row)
-{
-    return row->summary.slices || row->summary.histogram;
-}
-
-static void free_summaries(struct cal_row *rows, size_t n)
-{
-    for (size_t i = 0; i < n; i++)
-        if (owns_memory(&rows[i]))
-            cal_summary_fini(&rows[i].summary);
-}
-
-void cal_rows_clear(struct cal_rows *rows)
-{
-    free_summaries(rows->items, rows->n);
-    rows->n = 0;
-}
-
-void cal_rows_fini(struct cal_rows *rows)
-{
-    cal_rows_clear(rows);
-    free(rows->items);
-    *rows = (struct cal_rows){0};
-}
+#include "solver/summary/count.h"
+#include "solver/summary/range.h"
 
 void cal_sheet_fini(struct cal_sheet *sheet)
 {
-    free_summaries(sheet->rows, sheet->n);
-    free(sheet->rows);
+    cal_rows_fini(&sheet->rows);
     free(sheet->places);
     *sheet = (struct cal_sheet){.steps = CAL_SPAN_EMPTY};
 }
 
-int cal_sheet_reserve(struct cal_sheet *sheet, size_t n_rows, size_t n_ids, struct cal_error *err)
+size_t cal_sheet_bytes(const struct cal_sheet *sheet)
 {
+    return sheet->item_bytes + sheet->rows.columns.n * CAL_COLUMN_ENTRY_BYTES +
+           sheet->n_places * sizeof *sheet->places;
+}
+
+static int reserve_for(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err)
+{
+    uint32_t highest_id = 0;
+    size_t n_columns = sheet->rows.columns.n + rows->columns.n, n_items = sheet->rows.n;
+    for (size_t i = 0; i < rows->columns.n; i++)
+        highest_id = CAL_MAX(highest_id, rows->columns.ids[i]);
+    for (size_t i = 0; i < rows->n; i++) {
+        highest_id = CAL_MAX(highest_id, rows->items[i].id);
+        ++*(cal_row_fits_columns(&rows->items[i]) ? &n_columns : &n_items);
+    }
     size_t had = sheet->n_places;
-    if (!CAL_RESERVE(sheet->places, sheet->n_places, n_ids))
+    if (!CAL_RESERVE(sheet->places, sheet->n_places, (size_t)highest_id + 1))
         return CAL_FAIL_NOMEM(err);
     if (sheet->n_places > had)
         memset(sheet->places + had, 0, (sheet->n_places - had) * sizeof *sheet->places);
-    size_t most_rows = CAL_MIN(sheet->n + n_rows, sheet->n_places);
-    return CAL_RESERVE(sheet->rows, sheet->capacity, most_rows) ? 0 : CAL_FAIL_NOMEM(err);
+    return cal_rows_reserve(&sheet->rows, CAL_MIN(n_columns, sheet->n_places),
+                            CAL_MIN(n_items, sheet->n_places), err);
 }
 
-static int reserve_for(struct cal_sheet *sheet, const struct cal_row *rows, size_t n,
-                       struct cal_error *err)
+static inline void merge_entry(struct cal_columns into, size_t at, struct cal_range range,
+                               uint64_t batches, uint64_t count)
 {
-    uint32_t highest_id = 0;
-    for (size_t i = 0; i < n; i++)
-        highest_id = CAL_MAX(highest_id, rows[i].id);
-    return cal_sheet_reserve(sheet, n, (size_t)highest_id + 1, err);
+    range = cal_range_hull((struct cal_range){into.min[at], into.max[at]}, range);
+    into.min[at] = range.min;
+    into.max[at] = range.max;
+    into.batches[at] = cal_count_sum(into.batches[at], batches);
+    into.count[at] = cal_count_sum(into.count[at], count);
 }
 
-/* Takes over the summary of a tensor that has no row yet. */
-static void append(struct cal_sheet *sheet, const struct cal_row *row)
+static inline void add_entry(struct cal_columns *into, struct cal_place *places, uint32_t id,
+                             struct cal_range range, uint64_t batches, uint64_t count)
 {
-    sheet->rows[sheet->n++] = *row;
-    sheet->places[row->id] = (uint32_t)sheet->n;
-    sheet->bytes += cal_row_bytes(row);
-}
-
-static int append_copy(struct cal_sheet *sheet, const struct cal_row *row, struct cal_error *err)
-{
-    if (!owns_memory(row)) {
-        append(sheet, row);
-        return 0;
+    if (places[id].column) {
+        merge_entry(*into, places[id].column - 1, range, batches, count);
+    } else {
+        cal_columns_append(into, id, range, batches, count);
+        places[id].column = (uint32_t)into->n;
     }
+}
+
+static void add_columns(struct cal_sheet *sheet, struct cal_columns from)
+{
+    struct cal_columns into = sheet->rows.columns;
+    /* A job observes the same tensors in the same order at every step. */
+    if (from.n > 0 && from.n == into.n &&
+        memcmp(from.ids, into.ids, from.n * sizeof *from.ids) == 0) {
+#pragma omp simd
+        for (size_t i = 0; i < from.n; i++)
+            merge_entry(into, i, (struct cal_range){from.min[i], from.max[i]}, from.batches[i],
+                        from.count[i]);
+        return;
+    }
+    for (size_t i = 0; i < from.n; i++)
+        add_entry(&into, sheet->places, from.ids[i], (struct cal_range){from.min[i], from.max[i]},
+                  from.batches[i], from.count[i]);
+    sheet->rows.columns = into;
+}
+
+/* Takes over the summary of a tensor that has no item yet. */
+static void append_item(struct cal_sheet *sheet, const struct cal_row *row)
+{
+    sheet->rows.items[sheet->rows.n++] = *row;
+    sheet->places[row->id].item = (uint32_t)sheet->rows.n;
+    sheet->item_bytes += cal_row_bytes(row);
+}
+
+static int add_item(struct cal_sheet *sheet, const struct cal_row *row, struct cal_error *err)
+{
+    uint32_t place = sheet->places[row->id].item;
+    if (place)
+        return cal_row_merge(&sheet->rows.items[place - 1], row, err);
     struct cal_row copy = *row;
     cal_summary_init(&copy.summary);
     int rc = cal_summary_merge(&copy.summary, &row->summary, err);
     if (!rc)
-        append(sheet, &copy);
+        append_item(sheet, &copy);
     return rc;
 }
 
-int cal_sheet_add(struct cal_sheet *sheet, const struct cal_row *rows, size_t n,
-                  struct cal_error *err)
+int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err)
 {
-    int rc = reserve_for(sheet, rows, n, err);
-    for (size_t i = 0; i < n && !rc; i++) {
-        uint32_t place = sheet->places[rows[i].id];
-        rc = place ? cal_row_merge(&sheet->rows[place - 1], &rows[i], err)
-                   : append_copy(sheet, &rows[i], err);
+    int rc = reserve_for(sheet, rows, err);
+    if (!rc)
+        add_columns(sheet, rows->columns);
+    for (size_t i = 0; i < rows->n && !rc; i++) {
+        const struct cal_row *row = &rows->items[i];
+        if (cal_row_fits_columns(row))
+            add_entry(&sheet->rows.columns, sheet->places, row->id, row->summary.range,
+                      row->summary.batches, row->summary.count);
+        else
+            rc = add_item(sheet, row, err);
     }
     return rc;
+}
+
+static void forget_columns(struct cal_sheet *sheet)
+{
+    for (struct cal_columns *columns = &sheet->rows.columns; columns->n > 0;)
+        sheet->places[columns->ids[--columns->n]].column = 0;
 }
 
 int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct cal_error *err)
 {
-    int rc = cal_sheet_reserve(sheet, other->n, other->n_places, err);
+    int rc = reserve_for(sheet, &other->rows, err);
     if (rc)
         return rc;
     sheet->steps = cal_span_hull(sheet->steps, other->steps);
-    for (; other->n > 0; other->n--) {
-        struct cal_row *row = &other->rows[other->n - 1];
-        uint32_t place = sheet->places[row->id];
-        if (place) {
-            rc = cal_row_merge(&sheet->rows[place - 1], row, err);
-            if (rc)
-                return rc;
-            free_summaries(row, 1);
-        } else {
-            append(sheet, row);
-        }
-        other->places[row->id] = 0;
+    add_columns(sheet, other->rows.columns);
+    forget_columns(other);
+    for (; other->rows.n > 0; other->rows.n--) {
+        struct cal_row *row = &other->rows.items[other->rows.n - 1];
+        if (!sheet->places[row->id].item)
+            append_item(sheet, row);
+        else if (!(rc = add_item(sheet, row, err)))
+            cal_summary_fini(&row->summary);
+        else
+            return rc;
+        other->places[row->id].item = 0;
     }
     return 0;
+}
+
+int cal_sheet_flatten(struct cal_sheet *sheet, struct cal_error *err)
+{
+    const struct cal_columns *columns = &sheet->rows.columns;
+    int rc = cal_rows_reserve(&sheet->rows, 0, sheet->rows.n + columns->n, err);
+    for (size_t i = 0; i < columns->n && !rc; i++) {
+        struct cal_row row = cal_columns_row(columns, i);
+        rc = add_item(sheet, &row, err);
+    }
+    if (!rc)
+        forget_columns(sheet);
+    return rc;
 }

@@ -15,11 +15,6 @@ void cal_timeline_fini(struct cal_timeline *timeline)
     *timeline = (struct cal_timeline){.highest = timeline->highest};
 }
 
-static size_t bytes_of(const struct cal_sheet *sheet)
-{
-    return sheet->bytes + sheet->n_places * sizeof *sheet->places;
-}
-
 static int compare_sheets(const void *a, const void *b, void *highest)
 {
     const struct cal_sheet *x = a, *y = b;
@@ -47,7 +42,7 @@ int cal_timeline_coarsen(struct cal_timeline *timeline, struct cal_error *err)
     timeline->n = kept;
     timeline->bytes = 0;
     for (size_t i = 0; i < kept; i++)
-        timeline->bytes += bytes_of(&sheets[i]);
+        timeline->bytes += cal_sheet_bytes(&sheets[i]);
     timeline->least_bytes = timeline->bytes;
     return rc;
 }
@@ -73,10 +68,10 @@ static bool is_crowded(const struct cal_timeline *timeline)
 }
 
 int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
-                     const struct cal_row *rows, size_t n, struct cal_error *err)
+                     const struct cal_rows *rows, struct cal_error *err)
 {
     int rc = is_crowded(timeline) ? cal_timeline_coarsen(timeline, err) : 0;
-    if (rc || n == 0)
+    if (rc || cal_rows_is_empty(rows))
         return rc;
     struct cal_sheet *sheet = find(timeline, steps);
     bool is_new = !sheet;
@@ -86,14 +81,14 @@ int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
         sheet = &timeline->sheets[timeline->n];
         *sheet = (struct cal_sheet){.steps = steps};
     }
-    size_t before = bytes_of(sheet);
-    rc = cal_sheet_add(sheet, rows, n, err);
-    if (is_new && sheet->n == 0) {
+    size_t before = cal_sheet_bytes(sheet);
+    rc = cal_sheet_add(sheet, rows, err);
+    if (is_new && cal_rows_is_empty(&sheet->rows)) {
         cal_sheet_fini(sheet);
         return rc;
     }
     timeline->n += is_new;
-    timeline->bytes += bytes_of(sheet) - before;
+    timeline->bytes += cal_sheet_bytes(sheet) - before;
     timeline->highest = CAL_MAX(timeline->highest, steps.last);
     return rc;
 }

@@ -19,7 +19,7 @@ void cal_timeline_fini(struct cal_timeline *timeline);
 
 /* Adds copies of rows. It can only fail halfway on rows with slices or histograms. */
 int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
-                     const struct cal_row *rows, size_t n, struct cal_error *err);
+                     const struct cal_rows *rows, struct cal_error *err);
 
 /* Leaves one sheet for each bucket. If it fails, some have been merged and nothing is lost. */
 int cal_timeline_coarsen(struct cal_timeline *timeline, struct cal_error *err);

@@ -56,24 +56,24 @@ bool cal_window_wants(const struct cal_window *window, enum cal_reach reach)
     return false;
 }
 
-int cal_window_take(struct cal_window *window, const struct cal_sheet *bucket, enum cal_reach reach,
+int cal_window_take(struct cal_window *window, struct cal_sheet *bucket, enum cal_reach reach,
                     struct cal_error *err)
 {
     if (reach == CAL_INSIDE)
         window->steps = cal_span_hull(window->steps, bucket->steps);
-    for (size_t i = 0; i < bucket->n; i++) {
-        const struct cal_row *row = &bucket->rows[i];
+    int rc = cal_sheet_flatten(bucket, err);
+    for (size_t i = 0; i < bucket->rows.n && !rc; i++) {
+        const struct cal_row *row = &bucket->rows.items[i];
         struct cal_observed *tensor = &window->tensors[row->id];
         if (!wants(tensor, reach))
             continue;
         struct cal_row kept = {row->id, row->weight, tensor->steps.last, tensor->summary};
-        int rc = cal_row_merge(&kept, row, err);
-        if (rc)
+        if ((rc = cal_row_merge(&kept, row, err)))
             return rc;
         tensor->summary = kept.summary;
         tensor->steps =
             row->weight ? cal_span_of(kept.step) : cal_span_hull(tensor->steps, bucket->steps);
         tensor->widened |= !row->weight && reach != CAL_INSIDE;
     }
-    return 0;
+    return rc;
 }

@@ -14,12 +14,6 @@ static inline bool cal_range_is_empty(struct cal_range range)
     return range.min > range.max;
 }
 
-/* Whether both ends are finite and in order. */
-static inline bool cal_range_is_finite(struct cal_range range)
-{
-    return -INFINITY < range.min && range.min <= range.max && range.max < INFINITY;
-}
-
 /* An integer that sorts as `value` does. Floats themselves compare denormals as 0 on a thread
  * whose host has set flush-to-zero. */
 static inline int32_t cal_float_order(float value)

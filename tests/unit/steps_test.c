@@ -36,7 +36,8 @@ TEST(a_timeline_stays_small_and_loses_nothing)
     struct cal_timeline timeline = {0};
     for (int64_t step = 0; step < 100000; step++) {
         struct cal_row row = {.id = step % 3, .summary = {{0, (float)step}, .batches = 1}};
-        assert_int_equal(cal_timeline_add(&timeline, cal_span_of(step), &row, 1, NULL), 0);
+        const struct cal_rows rows = {.items = &row, .n = 1};
+        assert_int_equal(cal_timeline_add(&timeline, cal_span_of(step), &rows, NULL), 0);
         assert_true(timeline.n <= 1024);
     }
     assert_int_equal(cal_timeline_coarsen(&timeline, NULL), 0);
@@ -44,8 +45,8 @@ TEST(a_timeline_stays_small_and_loses_nothing)
     for (size_t i = 0; i < timeline.n; i++) {
         const struct cal_sheet *sheet = &timeline.sheets[i];
         uint64_t batches = 0;
-        for (size_t r = 0; r < sheet->n; r++)
-            batches += sheet->rows[r].summary.batches;
+        for (size_t r = 0; r < sheet->rows.columns.n; r++)
+            batches += sheet->rows.columns.batches[r];
         assert_int_equal(batches, sheet->steps.last - sheet->steps.first + 1);
     }
     cal_timeline_fini(&timeline);

@@ -1,0 +1,116 @@
+#include "solver/steps/rows.h"
+
+#include <stdlib.h>
+
+#include "solver/base/array.h"
+#include "solver/summary/histogram.h"
+#include "solver/summary/slices.h"
+
+int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_error *err)
+{
+    if (!other->weight || other->step == row->step)
+        return cal_summary_merge(&row->summary, &other->summary, err);
+    if (other->step < row->step)
+        return 0;
+    struct cal_summary newer;
+    cal_summary_init(&newer);
+    int rc = cal_summary_merge(&newer, &other->summary, err);
+    if (rc)
+        return rc;
+    cal_summary_fini(&row->summary);
+    row->summary = newer;
+    row->step = other->step;
+    return 0;
+}
+
+size_t cal_row_bytes(const struct cal_row *row)
+{
+    const struct cal_slices *slices = row->summary.slices;
+    const struct cal_histogram *histogram = row->summary.histogram;
+    size_t bytes = sizeof *row;
+    if (slices)
+        bytes += 4 * sizeof *slices + 2 * sizeof(float) * cal_slicing_count(slices->slicing);
+    if (histogram)
+        bytes += 4 * sizeof *histogram +
+                 sizeof(uint64_t) * ((size_t)histogram->positive.n + histogram->negative.n);
+    return bytes;
+}
+
+bool cal_row_fits_columns(const struct cal_row *row)
+{
+    const struct cal_summary *s = &row->summary;
+    return !row->weight && !s->slices && !s->histogram && !cal_range_is_empty(s->range) &&
+           !(s->nan | s->pos_inf | s->neg_inf | s->whole);
+}
+
+struct cal_row cal_columns_row(const struct cal_columns *columns, size_t index)
+{
+    return (struct cal_row){.id = columns->ids[index],
+                            .summary = {.range = {columns->min[index], columns->max[index]},
+                                        .batches = columns->batches[index],
+                                        .count = columns->count[index]}};
+}
+
+static inline bool is_sound(struct cal_columns columns, size_t i)
+{
+    /* No branch, so that the loop over it vectorizes. */
+    return (-INFINITY < columns.min[i]) & (columns.min[i] <= columns.max[i]) &
+           (columns.max[i] < INFINITY) & (uint32_t)((0 - columns.batches[i]) >> 63);
+}
+
+size_t cal_columns_verify(struct cal_columns *columns)
+{
+    const struct cal_columns c = *columns;
+    uint32_t n_sound = 0;
+#pragma omp simd reduction(+ : n_sound)
+    for (size_t i = 0; i < c.n; i++) {
+        c.min[i] += 0.0F;
+        c.max[i] += 0.0F;
+        n_sound += is_sound(c, i);
+    }
+    size_t first = n_sound == c.n ? c.n : 0;
+    while (first < c.n && is_sound(c, first))
+        first++;
+    return first;
+}
+
+/* All the columns lie in one block, which starts at `batches`. */
+static bool grow_columns(struct cal_columns *columns, size_t n)
+{
+    struct cal_columns old = *columns;
+    size_t room = CAL_MAX(n, 2 * old.capacity);
+    uint64_t *counts = malloc(room * CAL_COLUMN_ENTRY_BYTES);
+    if (!counts)
+        return false;
+    float *ends = (void *)(counts + 2 * room);
+    uint32_t *ids = (void *)(ends + 2 * room);
+    *columns = (struct cal_columns){counts, counts + room, ends, ends + room, ids, 0, room};
+    for (size_t i = 0; i < old.n; i++)
+        cal_columns_append(columns, old.ids[i], (struct cal_range){old.min[i], old.max[i]},
+                           old.batches[i], old.count[i]);
+    free(old.batches);
+    return true;
+}
+
+int cal_rows_reserve(struct cal_rows *rows, size_t n_columns, size_t n_items, struct cal_error *err)
+{
+    if ((n_columns > rows->columns.capacity && !grow_columns(&rows->columns, n_columns)) ||
+        !CAL_RESERVE(rows->items, rows->capacity, n_items))
+        return CAL_FAIL_NOMEM(err);
+    return 0;
+}
+
+void cal_rows_clear(struct cal_rows *rows)
+{
+    for (size_t i = 0; i < rows->n; i++)
+        cal_summary_fini(&rows->items[i].summary);
+    rows->n = rows->columns.n = 0;
+}
+
+void cal_rows_fini(struct cal_rows *rows)
+{
+    cal_rows_clear(rows);
+    free(rows->columns.batches);
+    free(rows->items);
+    *rows = (struct cal_rows){0};
+}
