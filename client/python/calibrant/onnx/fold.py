@@ -1,0 +1,163 @@
+"""Computes ahead what depends on no input, and folds BatchNorm into the op before it.
+
+Every tensor that remains keeps its name, so statistics that were taken before still apply.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from calibrant.onnx.model import (
+    Array,
+    Model,
+    Recipe,
+    Source,
+    attributes_of,
+    kind_of,
+    reads_of,
+    subgraphs_of,
+)
+
+_NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Quantize", "Dequantize")
+# A result may outgrow its operands by this many values, as a bias of zeros does.
+_GROWTH = 65536
+
+
+def _evaluate(node: onnx.NodeProto, opsets: dict[str, int], *operands: Array) -> Sequence[Array]:
+    # The commonest ops spare most models the slow import of the evaluator.
+    if node.op_type == "Constant" and node.attribute[0].name == "value":
+        return [numpy_helper.to_array(node.attribute[0].t)]
+    if node.op_type == "Identity":
+        return operands
+    if node.op_type == "Transpose":
+        return [operands[0].transpose(attributes_of(node).get("perm"))]
+    from onnx.reference import ReferenceEvaluator
+
+    inputs, outputs = list(filter(None, node.input)), list(filter(None, node.output))
+    graph = helper.make_graph(
+        [node],
+        "fold",
+        [onnx.ValueInfoProto(name=name) for name in set(inputs)],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+    )
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(graph, opsets).run(
+            None, dict(zip(inputs, operands, strict=True))
+        )
+    if not all(isinstance(result, np.ndarray | np.generic) for result in results):
+        raise NotImplementedError("a constant must be a tensor")
+    return [np.asarray(result) for result in results]
+
+
+def _keep(
+    model: Model,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    compute: Callable[..., Sequence[Array]],
+    results: Sequence[Array],
+) -> None:
+    operands = [model.constants[name] for name in inputs]
+
+    def again(**changed: Array) -> Sequence[Array]:
+        return compute(*map(changed.get, inputs, operands))
+
+    model.constants.update(zip(outputs, results, strict=True))
+    model.recipes.append(Recipe(inputs, outputs, again))
+
+
+def _fold_node(model: Model, node: onnx.NodeProto) -> bool:
+    inputs = list(filter(None, node.input))
+    if not all(name in model.constants for name in inputs) or any(subgraphs_of(node)):
+        return False
+    if kind_of(node) != node.op_type or node.op_type.startswith(_NEVER_FOLDED):
+        return False
+    operands = [model.constants[name] for name in inputs]
+    compute = partial(_evaluate, node, model.opsets)
+    try:
+        results = compute(*operands)
+    except Exception:  # The runtime computes the node instead, or says what is wrong with it.
+        return False
+    if inputs and sum(r.size for r in results) > sum(a.size for a in operands) + _GROWTH:
+        return False
+    _keep(model, inputs, list(filter(None, node.output)), compute, results)
+    return True
+
+
+def _fold_constants(model: Model) -> None:
+    casts = [node for node in model.graph.node if kind_of(node) == "CastLike"]
+    types = model.infer_types() if casts else {}
+    for node in casts:
+        if node.input[1] in types and (to := types[node.input[1]].tensor_type.elem_type):
+            node.op_type = "Cast"
+            node.attribute.append(helper.make_attribute("to", to))
+            del node.input[1]
+    outputs = {output.name for output in model.graph.output}
+    nodes = list(model.graph.node)
+    model.set_nodes([n for n in nodes if outputs & set(n.output) or not _fold_node(model, n)])
+
+
+def _normalize(
+    node: onnx.NodeProto, epsilon: float, weight: Array, *operands: Array
+) -> Sequence[Array]:
+    gain, shift, mean, variance, *bias = (operand.astype(np.float64) for operand in operands)
+    attributes = attributes_of(node)
+    factor = gain / np.sqrt(variance + epsilon)
+    offset = attributes.get("beta", 1) * bias[0] if bias else 0
+    if node.op_type == "ConvTranspose":
+        groups = attributes.get("group", 1)
+        factors = np.repeat(factor.reshape(groups, -1), len(weight) // groups, axis=0)
+    elif node.op_type == "Gemm" and not attributes.get("transB"):
+        factors = factor[None, :]
+    else:
+        factors = factor[:, None]
+    factors = factors.reshape(factors.shape + (1,) * (weight.ndim - 2))
+    scaled = weight * factors.astype(np.promote_types(weight.dtype, np.float32))
+    return scaled.astype(weight.dtype, copy=False), ((offset - mean) * factor + shift).astype(
+        weight.dtype
+    )
+
+
+def _fold_batch_norm(model: Model, node: onnx.NodeProto, norm: onnx.NodeProto) -> bool:
+    settings = attributes_of(norm)
+    inputs = [node.input[1], *norm.input[1:], *filter(None, node.input[2:])]
+    if settings.get("training_mode") or any(norm.output[1:]):
+        return False
+    if not all(name in model.constants for name in inputs):
+        return False
+    before = onnx.NodeProto()
+    before.CopyFrom(node)
+    compute = partial(_normalize, before, settings.get("epsilon", 1e-5))
+    # Named after the result, as weights and inputs may be shared with other ops.
+    outputs = [model.fresh_name(f"{norm.output[0]}.folded_{part}") for part in ("weight", "bias")]
+    _keep(model, inputs, outputs, compute, compute(*(model.constants[name] for name in inputs)))
+    node.input[1:] = outputs
+    node.output[0] = norm.output[0]
+    for attribute in node.attribute:
+        if attribute.name == "beta":
+            attribute.f = 1
+    return True
+
+
+def _fold_batch_norms(model: Model) -> None:
+    nodes, kept = list(model.graph.node), []
+    readers = Counter(name for node in nodes for name in reads_of(node))
+    readers.update(output.name for output in model.graph.output)
+    products = {n.output[0]: n for n in nodes if kind_of(n) in ("Conv", "ConvTranspose", "Gemm")}
+    for node in nodes:
+        foldable = kind_of(node) == "BatchNormalization" and readers[node.input[0]] == 1
+        before = products.get(node.input[0]) if foldable else None
+        if before is None or not _fold_batch_norm(model, before, node):
+            kept.append(node)
+    model.set_nodes(kept)
+
+
+def load(source: Source) -> Model:
+    """Reads a model, and folds its constants and BatchNorms."""
+    model = Model(source)
+    _fold_constants(model)
+    _fold_batch_norms(model)
+    return model
