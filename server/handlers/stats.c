@@ -38,9 +38,10 @@ static int choose(const struct cal_window *window, const msgpack_object *names, 
     return rc ? CAL_FAIL_AT(err, rc, "tensors") : 0;
 }
 
-static int pack_stats(struct cal_buffer *out, const struct cal_window *window,
+static int pack_stats(struct cal_buffer *out, const struct cal_view *view,
                       const msgpack_object *names, bool detail, struct cal_error *err)
 {
+    const struct cal_window *window = &view->window;
     size_t n = window->names->n, n_chosen = 0;
     bool *chosen = calloc(n + 1, sizeof *chosen);
     uint32_t *order = cal_names_sorted(window->names);
@@ -49,6 +50,8 @@ static int pack_stats(struct cal_buffer *out, const struct cal_window *window,
         n_chosen += chosen[id];
     struct cal_record record = cal_record_open(out);
     cal_pack_span(cal_record_key(&record, "steps"), window->steps);
+    if (view->graph.size)
+        cal_buffer_append(cal_record_key(&record, "graph"), view->graph.bytes, view->graph.size);
     cal_pack_map(cal_record_key(&record, "tensors"), n_chosen);
     for (size_t i = 0; i < n && !rc; i++) {
         if (chosen[order[i]]) {
@@ -66,19 +69,20 @@ int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_e
     struct cal_text run = {0};
     struct cal_span steps = CAL_SPAN_EMPTY;
     const msgpack_object *names = NULL;
-    bool detail = false;
+    bool detail = false, to_solve = false;
     const struct cal_field fields[] = {
         {"run", cal_read_name, &run, CAL_REQUIRED},
         {"steps", cal_read_span, &steps, CAL_OPTIONAL},
         {"tensors", cal_read_any, &names, CAL_OPTIONAL},
         {"detail", cal_read_bool, &detail, CAL_OPTIONAL},
+        {"to_solve", cal_read_bool, &to_solve, CAL_OPTIONAL},
     };
     int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
     if (rc)
         return rc;
     struct cal_view view;
-    if (!(rc = cal_view_load(&view, store, run, steps, CAL_TO_LIST, err)))
-        rc = pack_stats(&call->result, &view.window, names, detail, err);
+    if (!(rc = cal_view_load(&view, store, run, steps, to_solve ? CAL_TO_SOLVE : CAL_TO_LIST, err)))
+        rc = pack_stats(&call->result, &view, names, detail, err);
     cal_view_fini(&view);
     return rc;
 }

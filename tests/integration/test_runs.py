@@ -201,3 +201,14 @@ def test_a_deleted_run_is_gone_and_its_name_is_free(client):
     client.send("observe", run="r", step=1, summaries={"x": sliced(5)})
     assert [client.result() for _ in range(4)][2] == {"runs": []}
     assert (x(client)["channels"], x(client)["steps"]) == (5, [1, 1])
+
+
+def test_stats_to_solve_give_what_a_solve_would_read(client):
+    send(client, range(1000), attempt="a", rank=0, ranks=2)
+    client.rpc("graph", run="r", graph={"inputs": ["x"]})
+    with pytest.raises(RpcError, match="declared 2 ranks"):
+        client.rpc("stats", run="r", to_solve=True)
+    send(client, range(1000), attempt="a", rank=1, ranks=2)
+    stats = client.rpc("stats", run="r", to_solve=True)
+    assert stats["steps"] == client.rpc("solve", run="r")["steps"]
+    assert stats["graph"] == {"inputs": ["x"]}
