@@ -51,4 +51,9 @@ if(CALIBRANT_EXAMPLES)
   add_subdirectory(examples)
 endif()
 
+option(CALIBRANT_PYTHON "Build the Python package" ${CALIBRANT_TESTS})
+if(CALIBRANT_PYTHON)
+  add_subdirectory(python)
+endif()
+
 include(package/install.cmake)

@@ -1,0 +1,43 @@
+"""What the extension calls for arrays that it cannot read in place, and for masks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def _to_numpy(array: Any) -> NDArray[Any]:
+    if hasattr(array, "detach"):
+        if array.device.type != "cpu":
+            raise ValueError(
+                f"the tensor is on {array.device}; move it to the CPU, or let "
+                "calibrant.torch.summarize reduce it where it is"
+            )
+        array = array.detach()
+        if array.is_floating_point() and array.element_size() < 4:
+            array = array.float()
+    return np.asarray(array)
+
+
+def readable(array: Any) -> NDArray[Any]:
+    """Native, aligned floats. uint16 stands for bfloat16, which the buffer protocol lacks."""
+    values = _to_numpy(array)
+    if values.dtype.name == "bfloat16":
+        return np.require(values, requirements="A").view(np.uint16)
+    if not np.can_cast(values.dtype, np.float64, "same_kind"):
+        raise TypeError(f"expected an array of real numbers, found one of {values.dtype}")
+    return values.astype(np.float32 if values.dtype.itemsize < 4 else np.float64)
+
+
+def kept(array: Any, keep: Any, axis: int | None) -> NDArray[Any]:
+    """The entries that a mask over the leading axes keeps, with the other axes in place."""
+    values, mask = _to_numpy(array), _to_numpy(keep)
+    if mask.shape != values.shape[: mask.ndim]:
+        raise ValueError(
+            f"keep has the shape {mask.shape}, which is not the start of the array's {values.shape}"
+        )
+    if axis is not None and 0 <= (axis + values.ndim if axis < 0 else axis) < mask.ndim:
+        raise ValueError(f"axis {axis} is one of the {mask.ndim} that keep masks")
+    if not ((mask == 0) | (mask == 1)).all():
+        raise ValueError("keep must hold only 0 and 1, or booleans")
+    return np.expand_dims(values[mask != 0], tuple(range(mask.ndim - 1)))

@@ -1,0 +1,153 @@
+"""Clients of the daemon, and the runs that they write."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Self
+
+from calibrant import _local, _native
+from calibrant._native import Summary
+from calibrant.solver import Graph, Solution, SummaryLike
+
+Steps = tuple[int | None, int | None]
+
+
+class Progress(NamedTuple):
+    """Counts of observations. What is neither stored nor refused is still unsent."""
+
+    queued: int
+    stored: int
+    refused: int
+
+
+class Client:
+    """Any thread may use a client and its runs, and so may a forked child."""
+
+    def __init__(self, address: str, handle: _native.Client) -> None:
+        self.address = address
+        self._handle = handle
+        self._runs: set[_native.Run] = set()
+
+    def call(self, method: str, /, **params: Any) -> Any:
+        """Calls any method of the protocol, and waits for its answer."""
+        return self._handle.call(method, params)
+
+    def run(self, name: str, *, attempt: str | None = None, rank: int = 0, ranks: int = 0) -> "Run":
+        """Opens a run. The ranks of a job share an `attempt`, which supersedes earlier ones."""
+        handle = _native.Run(self._handle, name, attempt, rank, ranks)
+        self._runs.add(handle)
+        return Run(self, name, handle)
+
+    def runs(self) -> list[dict[str, Any]]:
+        """Describes the daemon's runs."""
+        return list(self.call("runs")["runs"])
+
+    def close(self) -> None:
+        """Closes every run of this client, and raises if one could not store all it had."""
+        with ExitStack() as stack:
+            while self._runs:
+                stack.callback(self._runs.pop().close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Run:
+    """A named set of summaries. Observing never waits for the network; queries flush first."""
+
+    def __init__(self, client: Client, name: str, handle: _native.Run) -> None:
+        self.client = client
+        self.name = name
+        self._handle = handle
+
+    def observe(
+        self,
+        name: str,
+        array: Any,
+        step: int | None = None,
+        *,
+        axis: int | None = None,
+        histogram: bool = True,
+        weight: bool = False,
+        block_axis: int | None = None,
+        block_size: int = 0,
+        keep: Any = None,
+        whole_shape: Sequence[int] | None = None,
+        offset: Sequence[int] | None = None,
+    ) -> None:
+        """Summarizes an array as `Summary.add` does, and queues the summary."""
+        tensor = self._handle.tensor(name, weight)
+        self._handle.observe(
+            tensor, array, step, axis, histogram, block_axis, block_size, keep, whole_shape, offset
+        )
+
+    def add(
+        self, name: str, summary: SummaryLike, step: int | None = None, *, weight: bool = False
+    ) -> None:
+        """Queues a copy of a summary, or a bare `(min, max)`."""
+        self._handle.add(self._handle.tensor(name, weight), summary, step)
+
+    def set_graph(self, graph: Graph) -> None:
+        """Replaces the run's graph."""
+        self.client.call("graph", run=self.name, graph=graph)
+
+    def query(self, method: str, /, **params: Any) -> Any:
+        """Flushes, then calls a method that takes this run."""
+        self.flush()
+        return self.client.call(method, run=self.name, **params)
+
+    def stats(
+        self, steps: Steps | None = None, tensors: Iterable[str] | None = None, detail: bool = False
+    ) -> dict[str, Any]:
+        """The answer of `stats`: `steps`, and a dict for each of `tensors`."""
+        names = None if tensors is None else list(tensors)
+        return dict(self.query("stats", steps=steps, tensors=names, detail=detail))
+
+    def summaries(
+        self, steps: Steps | None = None, tensors: Iterable[str] | None = None
+    ) -> dict[str, Summary]:
+        """Each tensor's summary over all steps, or over `steps`."""
+        entries = self.stats(steps, tensors, detail=True)["tensors"]
+        return {
+            name: Summary.from_dict(entry) if entry["batches"] else Summary()
+            for name, entry in entries.items()
+        }
+
+    def solve(self, **options: Any) -> Solution:
+        """Solves the run's recent steps, or `steps`, with options such as `target` and `method`."""
+        return dict(self.query("solve", **options))
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(*self._handle.progress())
+
+    def flush(self) -> None:
+        """Waits until all that is queued is durable."""
+        self._handle.flush()
+
+    def close(self) -> None:
+        """Flushes. An error says how many observations were not stored."""
+        self.client._runs.discard(self._handle)
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(
+    address: str | None = None, *, timeout_s: float = 10, answer_timeout_s: float = 600
+) -> Client:
+    """A client of the daemon at `address` or CALIBRANT_ADDR, or else of a local one.
+
+    The local daemon is started if need be. `timeout_s` is how long a call that waits bears an
+    unreachable daemon.
+    """
+    address = address or os.environ.get("CALIBRANT_ADDR") or _local.start_or_join()
+    timeouts_ms = (round(1000 * seconds) or 1 for seconds in (timeout_s, answer_timeout_s))
+    return Client(address, _native.Client(address, *timeouts_ms))

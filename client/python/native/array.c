@@ -1,0 +1,195 @@
+/* array.c: views of Python's arrays, by the buffer protocol or DLPack. */
+#include "client/python/native/native.h"
+
+#include "client/python/native/dlpack.h"
+
+/* What each way of viewing returns, beside -1 for an exception. */
+enum { VIEWED, UNREADABLE };
+
+static int finish_view(struct cal_py_array *array, const void *data, enum cal_dtype dtype, int rank)
+{
+    array->tensor = (struct cal_tensor){data, dtype, rank, array->shape, array->strides};
+    uint64_t n = 1;
+    for (int d = 0; d < rank; d++)
+        n *= (uint64_t)array->shape[d];
+    array->n = (int64_t)n;
+    return VIEWED;
+}
+
+static int view_buffer(struct cal_py_array *array, PyObject *object, bool is_bf16)
+{
+    Py_buffer *buffer = &array->buffer;
+    if (PyObject_GetBuffer(object, buffer, PyBUF_RECORDS_RO)) {
+        buffer->obj = NULL;
+        PyErr_Clear();
+        return UNREADABLE;
+    }
+    const char *format = buffer->format ? buffer->format : "B";
+    format += *format == '@' || *format == '=' || *format == '<';
+    bool is_float = *format == 'f' || *format == 'e' || *format == 'd';
+    if (!(is_float || is_bf16) || format[1] || buffer->ndim > CAL_MAX_RANK ||
+        (uintptr_t)buffer->buf % (size_t)buffer->itemsize)
+        return UNREADABLE;
+    for (int d = 0; d < buffer->ndim; d++) {
+        if (!buffer->strides || buffer->strides[d] % buffer->itemsize)
+            return UNREADABLE;
+        array->shape[d] = buffer->shape[d];
+        array->strides[d] = buffer->strides[d] / buffer->itemsize;
+    }
+    enum cal_dtype half = is_bf16 ? CAL_BF16 : CAL_F16;
+    enum cal_dtype dtype = *format == 'f' ? CAL_F32 : *format == 'd' ? CAL_F64 : half;
+    return finish_view(array, buffer->buf, dtype, buffer->ndim);
+}
+
+static int view_dl_tensor(struct cal_py_array *array, const struct dl_tensor *tensor)
+{
+    bool on_host = tensor->device_type == DL_CPU || tensor->device_type == DL_CUDA_HOST ||
+                   tensor->device_type == DL_ROCM_HOST;
+    bool is_bf16 = tensor->code == DL_BFLOAT && tensor->bits == 16;
+    bool is_float = tensor->code == DL_FLOAT &&
+                    (tensor->bits == 16 || tensor->bits == 32 || tensor->bits == 64);
+    if (!on_host || !(is_bf16 || is_float) || tensor->lanes != 1 || tensor->rank > CAL_MAX_RANK)
+        return UNREADABLE;
+    int64_t dense = 1;
+    for (int d = tensor->rank; d-- > 0; dense *= tensor->shape[d]) {
+        array->shape[d] = tensor->shape[d];
+        array->strides[d] = tensor->strides ? tensor->strides[d] : dense;
+    }
+    enum cal_dtype half = is_bf16 ? CAL_BF16 : CAL_F16;
+    enum cal_dtype dtype = tensor->bits == 32 ? CAL_F32 : tensor->bits == 64 ? CAL_F64 : half;
+    return finish_view(array, tensor->data ? tensor->data + tensor->byte_offset : NULL, dtype,
+                       tensor->rank);
+}
+
+static const struct dl_exchange *exchange_of(PyObject *object)
+{
+    static PyObject *name;
+    if (!name)
+        name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+    PyObject *capsule = name ? PyObject_GetAttr((PyObject *)Py_TYPE(object), name) : NULL;
+    const struct dl_exchange *exchange =
+        capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule);
+    PyErr_Clear();
+    return exchange && exchange->major == DL_MAJOR ? exchange : NULL;
+}
+
+static int view_dlpack(struct cal_py_array *array, PyObject *object)
+{
+    const struct dl_exchange *exchange = exchange_of(object);
+    struct dl_managed *managed = NULL;
+    if (exchange && exchange->export(object, &managed) == 0) {
+        array->managed = managed;
+        return view_dl_tensor(array, &managed->tensor);
+    }
+    /* A capsule that keeps its name frees the tensor, which is its first member, by itself. */
+    array->capsule = exchange ? NULL : PyObject_CallMethod(object, "__dlpack__", NULL);
+    const struct dl_tensor *tensor =
+        array->capsule ? PyCapsule_GetPointer(array->capsule, "dltensor") : NULL;
+    PyErr_Clear();
+    return tensor ? view_dl_tensor(array, tensor) : UNREADABLE;
+}
+
+static int view(struct cal_py_array *array, PyObject *object, bool is_bf16)
+{
+    array->buffer.obj = array->capsule = NULL;
+    array->managed = NULL;
+    int rc = PyObject_CheckBuffer(object) ? view_buffer(array, object, is_bf16)
+                                          : view_dlpack(array, object);
+    if (rc)
+        cal_py_array_fini(array);
+    return rc;
+}
+
+static PyObject *call_helper(const char *name, PyObject *array, PyObject *keep, PyObject *axis)
+{
+    PyObject *helpers = PyImport_ImportModule("calibrant._arrays");
+    PyObject *helper = helpers ? PyObject_GetAttrString(helpers, name) : NULL;
+    PyObject *result =
+        helper ? PyObject_CallFunctionObjArgs(helper, array, keep, axis, NULL) : NULL;
+    Py_XDECREF(helper);
+    Py_XDECREF(helpers);
+    return result;
+}
+
+int cal_py_array_init(struct cal_py_array *array, PyObject *object)
+{
+    if (view(array, object, false) == VIEWED)
+        return 0;
+    PyObject *readable = call_helper("readable", object, NULL, NULL);
+    if (!readable)
+        return -1;
+    int rc = view(array, readable, true);
+    Py_DECREF(readable);
+    if (rc)
+        PyErr_Format(PyExc_ValueError, "an array may have at most %d axes", CAL_MAX_RANK);
+    return rc ? -1 : 0;
+}
+
+void cal_py_array_fini(struct cal_py_array *array)
+{
+    struct dl_managed *managed = array->managed;
+    if (managed && managed->deleter)
+        managed->deleter(managed);
+    if (array->buffer.obj)
+        PyBuffer_Release(&array->buffer);
+    Py_XDECREF(array->capsule);
+}
+
+int cal_py_options_slice(struct cal_observe_options *options, PyObject *axis, PyObject *block_axis)
+{
+    if ((block_axis != Py_None) != (options->block_size != 0)) {
+        PyErr_SetString(PyExc_ValueError, "blocks need both block_axis and block_size");
+        return -1;
+    }
+    options->per_axis = axis != Py_None;
+    bool parsed = (axis == Py_None || PyArg_Parse(axis, "i", &options->axis)) &&
+                  (block_axis == Py_None || PyArg_Parse(block_axis, "i", &options->block_axis));
+    return parsed ? 0 : -1;
+}
+
+static int read_indices(PyObject *sequence, const char *name, int rank, int64_t *values,
+                        const int64_t **out)
+{
+    if (sequence == Py_None)
+        return 0;
+    Py_ssize_t n = PySequence_Size(sequence);
+    if (n >= 0 && n != rank)
+        PyErr_Format(PyExc_ValueError, "%s has %zd entries, and the array has %d axes", name, n,
+                     rank);
+    for (int d = 0; !PyErr_Occurred() && d < rank; d++) {
+        PyObject *item = PySequence_GetItem(sequence, d);
+        values[d] = item ? PyLong_AsLongLong(item) : 0;
+        Py_XDECREF(item);
+    }
+    *out = values;
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static PyObject *select_kept(PyObject *array, PyObject *keep,
+                             const struct cal_observe_options *options, PyObject *whole_shape)
+{
+    if (whole_shape != Py_None || options->block_size)
+        return PyErr_Format(PyExc_ValueError, "keep cannot be combined with shards or blocks");
+    PyObject *axis = options->per_axis ? PyLong_FromLong(options->axis) : Py_NewRef(Py_None);
+    PyObject *kept = axis ? call_helper("kept", array, keep, axis) : NULL;
+    Py_XDECREF(axis);
+    return kept;
+}
+
+int cal_py_observation_init(struct cal_py_observation *observation, PyObject *array, PyObject *keep,
+                            PyObject *whole_shape, PyObject *offset)
+{
+    struct cal_observe_options *options = &observation->options;
+    array = keep == Py_None ? Py_NewRef(array) : select_kept(array, keep, options, whole_shape);
+    int rc = array ? cal_py_array_init(&observation->array, array) : -1;
+    Py_XDECREF(array);
+    if (rc)
+        return rc;
+    int rank = observation->array.tensor.rank;
+    if ((rc = read_indices(whole_shape, "whole_shape", rank, observation->whole_shape,
+                           &options->whole_shape)) ||
+        (rc = read_indices(offset, "offset", rank, observation->offset, &options->offset)))
+        cal_py_array_fini(&observation->array);
+    return rc;
+}

@@ -1,0 +1,245 @@
+/* client.c: handles of the library's clients and runs, which calibrant/client.py wraps. */
+#include "client/python/native/native.h"
+
+#include "client/lib/call.h"
+#include "proto/read.h"
+
+struct client_object {
+    PyObject base;
+    struct cal_client *client;
+};
+
+struct run_object {
+    PyObject base;
+    PyObject *client;    /* must outlive the run */
+    struct cal_run *run; /* NULL once it is closed */
+    int n_users;         /* calls that are using `run` without the GIL */
+};
+
+static PyTypeObject *client_class;
+
+static PyObject *client_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    struct cal_client_options options = {0};
+    struct cal_error err;
+    if (!PyArg_ParseTuple(args, "zii", &options.address, &options.timeout_ms,
+                          &options.answer_timeout_ms))
+        return NULL;
+    struct client_object *self = (struct client_object *)PyType_GenericAlloc(type, 0);
+    if (self && cal_client_open(&options, &self->client, &err)) {
+        Py_DECREF(self);
+        return cal_py_raise(&err, NULL);
+    }
+    return (PyObject *)self;
+}
+
+static void client_dealloc(PyObject *self)
+{
+    cal_client_close(((struct client_object *)self)->client);
+    cal_py_free(self);
+}
+
+static PyObject *client_call(PyObject *self, PyObject *args)
+{
+    const char *method;
+    PyObject *params, *result = NULL;
+    struct cal_buffer packed = {0};
+    if (PyArg_ParseTuple(args, "sO", &method, &params) && !cal_py_pack(params, &packed)) {
+        struct cal_answer answer;
+        struct cal_error err;
+        PyThreadState *thread = PyEval_SaveThread();
+        int rc = cal_call(((struct client_object *)self)->client, method, &packed, &answer, &err);
+        PyEval_RestoreThread(thread);
+        result = rc ? cal_py_raise(&err, cal_map_find(answer.value, "faults"))
+                    : cal_py_unpack(answer.value);
+        cal_answer_fini(&answer);
+    }
+    cal_buffer_fini(&packed);
+    return result;
+}
+
+static PyObject *run_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    struct cal_run_options options = {0};
+    struct client_object *client;
+    struct cal_error err;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O!szii", client_class, &client, &name, &options.attempt,
+                          &options.rank, &options.n_ranks))
+        return NULL;
+    struct run_object *self = (struct run_object *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    self->client = Py_NewRef((PyObject *)client);
+    if (cal_run_open(client->client, name, &options, &self->run, &err)) {
+        Py_DECREF(self);
+        return cal_py_raise(&err, NULL);
+    }
+    return (PyObject *)self;
+}
+
+static int close_run(struct run_object *self, struct cal_error *err)
+{
+    struct cal_run *run = self->run;
+    self->run = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = cal_run_close(run, err);
+    PyEval_RestoreThread(thread);
+    return rc;
+}
+
+static void run_dealloc(PyObject *object)
+{
+    struct run_object *self = (struct run_object *)object;
+    (void)close_run(self, NULL);
+    Py_XDECREF(self->client);
+    cal_py_free(object);
+}
+
+static struct cal_run *open_run(PyObject *self)
+{
+    struct cal_run *run = ((struct run_object *)self)->run;
+    if (!run)
+        PyErr_SetString(PyExc_ValueError, "the run is closed");
+    return run;
+}
+
+static PyThreadState *release_gil(PyObject *self)
+{
+    ((struct run_object *)self)->n_users++;
+    return PyEval_SaveThread();
+}
+
+static void regain_gil(PyObject *self, PyThreadState *thread)
+{
+    PyEval_RestoreThread(thread);
+    ((struct run_object *)self)->n_users--;
+}
+
+static PyObject *run_flush(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    struct cal_run *run = open_run(self);
+    struct cal_error err;
+    if (!run)
+        return NULL;
+    PyThreadState *thread = release_gil(self);
+    int rc = cal_run_flush(run, &err);
+    regain_gil(self, thread);
+    return cal_py_result(rc, &err);
+}
+
+/* A run that another thread is using is only flushed here, and closed with its last reference. */
+static PyObject *run_close(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    struct run_object *self = (struct run_object *)object;
+    struct cal_error err;
+    return self->n_users ? run_flush(object, NULL) : cal_py_result(close_run(self, &err), &err);
+}
+
+static PyObject *run_tensor(PyObject *self, PyObject *args)
+{
+    const char *name;
+    int weight;
+    struct cal_run *run;
+    if (!PyArg_ParseTuple(args, "sp", &name, &weight) || !(run = open_run(self)))
+        return NULL;
+    struct cal_error err;
+    uint32_t id;
+    return cal_run_tensor(run, name, weight ? CAL_WEIGHT : CAL_ACTIVATION, &id, &err)
+               ? cal_py_raise(&err, NULL)
+               : PyLong_FromUnsignedLong(id);
+}
+
+static int read_step(PyObject *object, void *out)
+{
+    int64_t *step = out;
+    *step = object == Py_None ? CAL_NO_STEP : PyLong_AsLongLong(object);
+    if (object != Py_None && *step < 0 && !PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "step is %R; use 0 or more, or None", object);
+    return !PyErr_Occurred();
+}
+
+static PyObject *run_observe(PyObject *self, PyObject *args)
+{
+    PyObject *array, *axis, *block_axis, *keep, *whole_shape, *offset;
+    unsigned id;
+    int64_t step;
+    int histogram;
+    long long block_size;
+    if (!PyArg_ParseTuple(args, "IOO&OpOLOOO", &id, &array, read_step, &step, &axis, &histogram,
+                          &block_axis, &block_size, &keep, &whole_shape, &offset))
+        return NULL;
+    struct cal_py_observation seen;
+    seen.options = (struct cal_observe_options){.histogram = histogram, .block_size = block_size};
+    if (cal_py_options_slice(&seen.options, axis, block_axis) ||
+        cal_py_observation_init(&seen, array, keep, whole_shape, offset))
+        return NULL;
+    struct cal_run *run = open_run(self);
+    struct cal_error err;
+    PyThreadState *thread = run && seen.array.n >= CAL_PY_FEW_VALUES ? release_gil(self) : NULL;
+    int rc = run ? cal_run_observe(run, id, step, &seen.array.tensor, &seen.options, &err) : 0;
+    if (thread)
+        regain_gil(self, thread);
+    cal_py_array_fini(&seen.array);
+    return run ? cal_py_result(rc, &err) : NULL;
+}
+
+static PyObject *run_add(PyObject *self, PyObject *args)
+{
+    PyObject *object;
+    unsigned id;
+    int64_t step;
+    struct cal_summary summary;
+    if (!PyArg_ParseTuple(args, "IOO&", &id, &object, read_step, &step) ||
+        cal_py_summary_copy(object, &summary))
+        return NULL;
+    struct cal_run *run = open_run(self);
+    struct cal_error err;
+    int rc = run ? cal_run_add_summary(run, id, step, &summary, &err) : 0;
+    cal_summary_fini(&summary);
+    return run ? cal_py_result(rc, &err) : NULL;
+}
+
+static PyObject *run_progress(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    struct cal_run *run = open_run(self);
+    if (!run)
+        return NULL;
+    struct cal_progress progress = cal_run_progress(run);
+    return Py_BuildValue("KKK", (unsigned long long)progress.queued,
+                         (unsigned long long)progress.stored, (unsigned long long)progress.refused);
+}
+
+static PyMethodDef client_methods[] = {{"call", client_call, METH_VARARGS, NULL}, {0}};
+
+static PyMethodDef run_methods[] = {
+    {"tensor", run_tensor, METH_VARARGS, NULL},
+    {"observe", run_observe, METH_VARARGS, NULL},
+    {"add", run_add, METH_VARARGS, NULL},
+    {"progress", run_progress, METH_NOARGS, NULL},
+    {"flush", run_flush, METH_NOARGS, NULL},
+    {"close", run_close, METH_NOARGS, NULL},
+    {0},
+};
+
+int cal_py_add_client(PyObject *module)
+{
+    static PyType_Slot client_slots[] = {
+        {Py_tp_new, client_new},
+        {Py_tp_dealloc, client_dealloc},
+        {Py_tp_methods, client_methods},
+        {0},
+    };
+    static PyType_Slot run_slots[] = {
+        {Py_tp_new, run_new},
+        {Py_tp_dealloc, run_dealloc},
+        {Py_tp_methods, run_methods},
+        {0},
+    };
+    static PyType_Spec client = {"calibrant._native.Client", sizeof(struct client_object), 0,
+                                 Py_TPFLAGS_DEFAULT, client_slots};
+    static PyType_Spec run = {"calibrant._native.Run", sizeof(struct run_object), 0,
+                              Py_TPFLAGS_DEFAULT, run_slots};
+    client_class = cal_py_add_class(module, &client);
+    return client_class && cal_py_add_class(module, &run) ? 0 : -1;
+}

@@ -1,0 +1,190 @@
+/* value.c: Python values to and from msgpack. It knows no message, as JSON's conversion does not.
+ */
+#include "client/python/native/native.h"
+
+#include "proto/frame.h"
+#include "proto/summary.h"
+
+static int pack(PyObject *value, struct cal_buffer *out, int depth);
+
+/* Takes over `value`, which may be NULL from a call that failed. */
+static int pack_new(PyObject *value, struct cal_buffer *out, int depth)
+{
+    int rc = value ? pack(value, out, depth) : -1;
+    Py_XDECREF(value);
+    return rc;
+}
+
+static int pack_sequence(PyObject *sequence, struct cal_buffer *out, int depth)
+{
+    Py_ssize_t n = PySequence_Size(sequence);
+    if (n < 0)
+        return -1;
+    cal_pack_array(out, (size_t)n);
+    for (Py_ssize_t i = 0; i < n; i++)
+        if (pack_new(PySequence_GetItem(sequence, i), out, depth + 1))
+            return -1;
+    return 0;
+}
+
+static int pack_dict(PyObject *dict, struct cal_buffer *out, int depth)
+{
+    PyObject *key, *value;
+    cal_pack_map(out, (size_t)PyDict_Size(dict));
+    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, &value);)
+        if (pack(key, out, depth + 1) || pack_new(Py_NewRef(value), out, depth + 1))
+            return -1;
+    return 0;
+}
+
+static int pack_other(PyObject *value, struct cal_buffer *out, int depth)
+{
+    const struct cal_summary *summary = cal_py_summary_of(value);
+    if (summary) {
+        struct cal_record record = cal_record_open(out);
+        cal_summary_pack_totals(&record, summary);
+        cal_summary_pack_detail(&record, summary, CAL_BINS);
+        return 0;
+    }
+    /* Arrays, tensors and their scalars. */
+    if (PyObject_HasAttrString(value, "tolist"))
+        return pack_new(PyObject_CallMethod(value, "tolist", NULL), out, depth + 1);
+    if (PyObject_HasAttrString(value, "keys"))
+        return pack_new(PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, value, NULL), out,
+                        depth);
+    /* A quantized type. */
+    if (PyObject_HasAttrString(value, "_text"))
+        return pack_new(PyObject_Str(value), out, depth);
+    PyErr_Format(PyExc_TypeError,
+                 "%R cannot be sent; use None, numbers, str, bytes, lists, dicts and arrays",
+                 (PyObject *)Py_TYPE(value));
+    return -1;
+}
+
+static int pack(PyObject *value, struct cal_buffer *out, int depth)
+{
+    if (depth > CAL_MAX_DEPTH) {
+        struct cal_error err;
+        cal_error_set(&err, CAL_ELIMIT, "a value is nested deeper than %d levels", CAL_MAX_DEPTH);
+        cal_py_raise(&err, NULL);
+        return -1;
+    }
+    if (value == Py_None) {
+        cal_pack_nil(out);
+    } else if (PyUnicode_Check(value)) {
+        Py_ssize_t size = 0;
+        const char *bytes = PyUnicode_AsUTF8AndSize(value, &size);
+        if (!bytes)
+            return -1;
+        cal_pack_text(out, (struct cal_text){bytes, (size_t)size});
+    } else if (PyBool_Check(value)) {
+        cal_pack_bool(out, value == Py_True);
+    } else if (PyFloat_Check(value)) {
+        cal_pack_double(out, PyFloat_AsDouble(value));
+    } else if (PyLong_Check(value)) {
+        int64_t number = PyLong_AsLongLong(value);
+        if (number == -1 && PyErr_Occurred())
+            return -1;
+        cal_pack_int(out, number);
+    } else if (PyBytes_Check(value)) {
+        size_t size = (size_t)PyBytes_Size(value);
+        cal_pack_bin(out, size);
+        cal_buffer_append(out, PyBytes_AsString(value), size);
+    } else if (PyDict_Check(value)) {
+        return pack_dict(value, out, depth);
+    } else if (PyList_Check(value) || PyTuple_Check(value)) {
+        return pack_sequence(value, out, depth);
+    } else {
+        return pack_other(value, out, depth);
+    }
+    return 0;
+}
+
+int cal_py_pack(PyObject *value, struct cal_buffer *out)
+{
+    int rc = pack(value, out, 0);
+    if (!rc && out->failed) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    return rc;
+}
+
+static PyObject *unpack_array(msgpack_object_array array)
+{
+    PyObject *list = PyList_New(array.size);
+    for (uint32_t i = 0; list && i < array.size; i++) {
+        PyObject *item = cal_py_unpack(&array.ptr[i]);
+        if (!item || PyList_SetItem(list, i, item))
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *unpack_map(msgpack_object_map map)
+{
+    PyObject *dict = PyDict_New();
+    for (uint32_t i = 0; dict && i < map.size; i++) {
+        PyObject *key = cal_py_unpack(&map.ptr[i].key);
+        PyObject *value = key ? cal_py_unpack(&map.ptr[i].val) : NULL;
+        if (!value || PyDict_SetItem(dict, key, value))
+            Py_CLEAR(dict);
+        Py_XDECREF(key);
+        Py_XDECREF(value);
+    }
+    return dict;
+}
+
+PyObject *cal_py_unpack(const msgpack_object *value)
+{
+    switch (value->type) {
+    case MSGPACK_OBJECT_NIL:
+        return Py_NewRef(Py_None);
+    case MSGPACK_OBJECT_BOOLEAN:
+        return PyBool_FromLong(value->via.boolean);
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        return PyLong_FromUnsignedLongLong(value->via.u64);
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        return PyLong_FromLongLong(value->via.i64);
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        return PyFloat_FromDouble(value->via.f64);
+    case MSGPACK_OBJECT_STR:
+        return PyUnicode_DecodeUTF8(value->via.str.ptr, value->via.str.size, "replace");
+    case MSGPACK_OBJECT_BIN:
+        return PyBytes_FromStringAndSize(value->via.bin.ptr, value->via.bin.size);
+    case MSGPACK_OBJECT_ARRAY:
+        return unpack_array(value->via.array);
+    case MSGPACK_OBJECT_MAP:
+        return unpack_map(value->via.map);
+    default:
+        return PyErr_Format(PyExc_ValueError, "a msgpack extension has no Python value");
+    }
+}
+
+PyObject *cal_py_unpack_bytes(struct cal_text bytes)
+{
+    msgpack_unpacked unpacked = {0};
+    struct cal_error err;
+    PyObject *value = cal_unpack(bytes, &unpacked, &err) ? cal_py_raise(&err, NULL)
+                                                         : cal_py_unpack(&unpacked.data);
+    msgpack_unpacked_destroy(&unpacked);
+    return value;
+}
+
+int cal_py_message_init(struct cal_py_message *message, PyObject *value)
+{
+    struct cal_error err;
+    if (cal_py_pack(value, &message->bytes))
+        return -1;
+    if (!cal_unpack(cal_buffer_text(&message->bytes), &message->unpacked, &err))
+        return 0;
+    cal_py_raise(&err, NULL);
+    return -1;
+}
+
+void cal_py_message_fini(struct cal_py_message *message)
+{
+    msgpack_unpacked_destroy(&message->unpacked);
+    cal_buffer_fini(&message->bytes);
+}

@@ -1,0 +1,33 @@
+"""Imports the package from the build folder, and keeps every test away from the default daemon."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("CALIBRANT_BUILD", "build")
+sys.path[:0] = [str(BUILD / "python"), str(ROOT / "tests" / "integration")]
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+os.environ["CALIBRANT_LISTEN"] = os.environ["CALIBRANT_HTTP"] = "127.0.0.1:0"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import calibrant  # noqa: E402
+from wire import Daemon  # noqa: E402
+
+
+@pytest.fixture
+def daemon(tmp_path, monkeypatch):
+    """A daemon of this test alone, which CALIBRANT_ADDR names."""
+    daemon = Daemon(BUILD / "bin" / "calibrantd", tmp_path / "calibrant.db").start()
+    monkeypatch.setenv("CALIBRANT_ADDR", daemon.address)
+    yield daemon
+    if daemon.process.returncode is None:
+        assert daemon.stop() == 0
+
+
+@pytest.fixture
+def client(daemon):
+    with calibrant.connect() as client:
+        yield client

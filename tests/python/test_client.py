@@ -1,0 +1,137 @@
+import multiprocessing
+import subprocess
+import sys
+
+import calibrant
+import numpy as np
+import pytest
+
+GRAPH = {
+    "inputs": ["x"],
+    "outputs": ["y"],
+    "tensors": {"w": {"shape": [2, 2], "weight": True}},
+    "ops": [{"op": "Gemm", "inputs": ["x", "w"], "outputs": ["y"], "attrs": {"transB": 1}}],
+}
+W = np.array([[1.27, 0.5], [-2.54, 0.1]], np.float32)
+
+
+def scale_of(run, name, **options):
+    entry = run.solve(method="minmax", **options)["tensors"][name]
+    return pytest.approx(entry["scales"], rel=1e-6), entry["zero_points"]
+
+
+def test_a_solve_is_the_same_with_a_daemon_and_without(client):
+    x, w = calibrant.Summary(), calibrant.Summary(axis=0)
+    x.add(np.linspace(0, 2.55, 100))
+    w.add(W)
+    run = client.run("r")
+    run.set_graph(GRAPH)
+    run.add("x", x)
+    run.add("y", (-4, 8))
+    run.observe("w", W, axis=0, weight=True)
+    here = calibrant.solve(GRAPH, {"x": x, "y": (-4, 8)}, {"w": w})
+    assert here["tensors"]["w"]["scales"] == pytest.approx([0.01, 0.02])
+    assert run.solve()["tensors"] == here["tensors"]
+    assert run.summaries()["x"].to_dict() == x.to_dict()
+
+
+@pytest.mark.parametrize("values", [W.ravel(), W.ravel().tolist()])
+def test_a_graph_may_hold_its_weights(values):
+    graph = GRAPH | {"tensors": {"w": {"shape": np.array(W.shape), "values": values}}}
+    solution = calibrant.solve(graph, {"x": (0, 1), "y": (-4, 8)})
+    assert solution["tensors"]["w"]["scales"] == pytest.approx([0.01, 0.02])
+
+
+def test_errors_have_classes_and_list_the_faults(client):
+    run = client.run("r")
+    with pytest.raises(calibrant.NotFoundError, match='"r"'):
+        run.stats()
+    run.set_graph(GRAPH)
+    run.add("x", (0, 1))
+    for solve in run.solve, lambda: calibrant.solve(GRAPH, {"x": (0, 1)}):
+        with pytest.raises(calibrant.UnsolvableError) as raised:
+            solve()
+        assert sorted(fault["tensor"] for fault in raised.value.faults) == ["w", "y"]
+    with pytest.raises(calibrant.InvalidError, match="tarjet"):
+        run.solve(tarjet="int8")
+    with pytest.raises(ValueError, match="step is -1"):
+        run.observe("x", [1.0], step=-1)
+    with pytest.raises(TypeError, match="set"):
+        client.call("runs", a={1})
+    loop = []
+    loop.append(loop)
+    with pytest.raises(calibrant.LimitError, match="nested"):
+        client.call("runs", a=loop)
+    run.close()
+    with pytest.raises(ValueError, match="closed"):
+        run.observe("x", [1.0])
+
+
+def test_masked_tokens_are_left_out(client):
+    run = client.run("r")
+    run.observe("x", [[0, 2.55], [900, -900]], keep=[1, 0])
+    assert scale_of(run, "x") == ([0.01], [-128])
+    assert run.stats()["tensors"]["x"]["count"] == 2
+
+
+def test_a_weight_has_the_same_scales_however_it_is_split(client):
+    w = np.array([[1.27, 0.1], [0.2, -2.54], [0.127, 0], [-1, 12.7]], np.float32)
+    splits = {
+        "whole": [(w, (0, 0))],
+        "rows": [(w[:2], (0, 0)), (w[2:], (2, 0))],
+        "columns": [(w[:, :1], (0, 0)), (w[:, 1:], (0, 1))],
+    }
+    for name, shards in splits.items():
+        for i, (shard, offset) in enumerate(shards):
+            if i:
+                with pytest.raises(calibrant.UnsolvableError, match="shard"):
+                    client.run(name).solve()
+            with client.run(name) as run:
+                place = {"weight": True, "whole_shape": w.shape, "offset": offset}
+                run.observe("w", shard, axis=0, **place)
+                run.observe("flat", shard, **place)
+        assert scale_of(client.run(name), "w") == ([0.01, 0.02, 0.001, 0.1], [0] * 4)
+        assert scale_of(client.run(name), "flat") == ([0.1], [0])
+
+
+def test_forked_workers_do_not_send_what_the_parent_holds(client):
+    run = client.run("r")
+    run.observe("x", np.ones(100))
+    workers = [multiprocessing.get_context("fork").Process(target=run.close) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(60)
+    assert [worker.exitcode for worker in workers] == [0] * 4
+    assert run.stats()["tensors"]["x"]["count"] == 100
+
+
+def test_a_killed_daemon_loses_nothing(daemon, client):
+    batches = np.random.default_rng(0).normal(size=(100, 10))
+    broken, unbroken = client.run("broken"), client.run("unbroken")
+    for step, batch in enumerate(batches):
+        broken.observe("x", batch, step)
+        if step == 49:
+            broken.flush()
+            daemon.kill()
+    assert broken.progress == (100, 50, 0)
+    daemon.start()
+    for step, batch in enumerate(batches):
+        unbroken.observe("x", batch, step)
+    assert broken.stats()["tensors"]["x"]["count"] == 1000
+    assert broken.solve()["tensors"] == unbroken.solve()["tensors"]
+
+
+def test_closing_says_what_was_not_stored(daemon):
+    daemon.stop()
+    with (
+        pytest.raises(calibrant.UnavailableError, match="1 of 1 observations were not stored"),
+        calibrant.connect(timeout_s=0.1) as client,
+    ):
+        client.run("r").observe("x", [1.0])
+
+
+def test_a_script_that_closes_nothing_loses_nothing(client):
+    script = "import calibrant; calibrant.connect().run('r').observe('x', [1, 2])"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert client.run("r").stats()["tensors"]["x"]["count"] == 2
