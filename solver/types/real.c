@@ -1,14 +1,21 @@
 /* real.c: prints a real number with the digits that MLIR gives it.
- * MLIR tries 6 digits, then 17, then the bit pattern. It cuts the exact decimal expansion short
- * before it rounds, so printf's correctly rounded digits differ for about a third of all doubles.
+ * MLIR tries 6 digits, then all that the float type needs, then the bit pattern. It cuts the exact
+ * decimal expansion short before it rounds, so printf's correctly rounded digits differ for about a
+ * third of all doubles.
  */
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "solver/base/array.h"
+#include "solver/kernels/float_mode.h"
+#include "solver/types/floats.h"
 #include "solver/types/type.h"
+
+/* Room for the 36 digits of an f128. */
+__extension__ typedef unsigned __int128 wide;
 
 /* Room for 2^53 * 5^1074, the longest exact expansion. Least significant limb first. */
 struct natural {
@@ -18,15 +25,15 @@ struct natural {
 
 /* digits * 10^exponent, where `digits` does not end in 0. */
 struct decimal {
-    uint64_t digits;
+    wide digits;
     int exponent;
 };
 
-static uint64_t power_of(uint64_t base, int exponent)
+static wide power_of(wide base, int exponent)
 {
-    uint64_t power = 1;
-    while (exponent-- > 0)
-        power *= base;
+    wide power = 1;
+    for (; exponent > 0; exponent /= 2, base *= base)
+        power *= exponent % 2 ? base : 1;
     return power;
 }
 
@@ -69,37 +76,60 @@ static struct decimal decimal_of(double magnitude, int precision)
     int bits = 32 * exact.n - __builtin_clz(exact.limbs[exact.n - 1]);
     int dropped = CAL_MAX(0, bits - (196 * precision + 58) / 59) * 59 / 196;
     drop_digits(&exact, dropped);
-    struct decimal d = {(uint64_t)exact.limbs[1] << 32 | exact.limbs[0],
-                        CAL_MIN(twos, 0) + dropped};
+    struct decimal d = {0, CAL_MIN(twos, 0) + dropped};
+    for (int i = exact.n - 1; i >= 0; i--)
+        d.digits = d.digits << 32 | exact.limbs[i];
     bool round_up = false;
-    for (uint64_t limit = power_of(10, precision); d.digits >= limit; d.digits /= 10, d.exponent++)
+    for (wide limit = power_of(10, precision); d.digits >= limit; d.digits /= 10, d.exponent++)
         round_up = d.digits % 10 >= 5;
     for (d.digits += round_up; d.digits % 10 == 0; d.digits /= 10)
         d.exponent++;
     return d;
 }
 
-static bool reads_back(struct decimal d, double magnitude)
-{
-    /* Both operands are exact here, so the one rounding is the one that strtod makes. */
-    if (abs(d.exponent) <= 19) {
-        double power = (double)power_of(10, abs(d.exponent)), digits = (double)d.digits;
-        return (d.exponent < 0 ? digits / power : digits * power) == magnitude;
-    }
-    char text[32];
-    (void)snprintf(text, sizeof text, "%" PRIu64 "e%d", d.digits, d.exponent);
-    return strtod(text, NULL) == magnitude;
-}
+enum { MAX_DIGITS = 40 };
 
-enum { MAX_DIGITS = 20 };
-
-static struct cal_text spell(uint64_t number, char room[MAX_DIGITS])
+static struct cal_text spell(wide number, char room[MAX_DIGITS])
 {
     size_t at = MAX_DIGITS;
-    do {
+    for (; number > UINT64_MAX; number /= 10)
         room[--at] = (char)('0' + number % 10);
-    } while (number /= 10);
+    uint64_t narrow = (uint64_t)number;
+    do {
+        room[--at] = (char)('0' + narrow % 10);
+    } while (narrow /= 10);
     return (struct cal_text){room + at, MAX_DIGITS - at};
+}
+
+static double nearest_double(struct decimal d)
+{
+    /* Both operands are exact here, so the one rounding is the one that strtod makes. */
+    if (abs(d.exponent) <= 19 && d.digits >> DBL_MANT_DIG == 0) {
+        double power = (double)(uint64_t)power_of(10, abs(d.exponent));
+        double digits = (double)(uint64_t)d.digits;
+        return d.exponent < 0 ? digits / power : digits * power;
+    }
+    char room[MAX_DIGITS], text[2 * MAX_DIGITS];
+    struct cal_text digits = spell(d.digits, room);
+    (void)snprintf(text, sizeof text, "%.*se%d", CAL_TEXT_ARG(digits), d.exponent);
+    return strtod(text, NULL);
+}
+
+/* Whether `d` is nearer to `magnitude` than to any other float of `expressed`. */
+static bool reads_back(struct decimal d, double magnitude, enum cal_float expressed)
+{
+    if (cal_float_round(expressed, nearest_double(d)) != magnitude)
+        return false;
+    int precision = cal_float_format(expressed)->precision, twos;
+    if (precision <= DBL_MANT_DIG)
+        return true;
+    /* No C type has these floats everywhere, so the distance is measured in decimals. */
+    struct decimal fine = decimal_of(magnitude, 37);
+    int exponent = CAL_MIN(d.exponent, fine.exponent);
+    wide a = d.digits * power_of(10, d.exponent - exponent);
+    wide b = fine.digits * power_of(10, fine.exponent - exponent);
+    double fraction = frexp(magnitude, &twos);
+    return (double)(a > b ? a - b : b - a) / (double)b * fraction < ldexp(1, -precision - 1);
 }
 
 static void write_with_point(struct cal_text digits, size_t before, struct cal_buffer *out)
@@ -118,31 +148,25 @@ static void write_exponent(const char *letter, int exponent, size_t width, struc
     cal_buffer_append(out, digits.bytes, digits.size);
 }
 
-static bool write_short(double real, struct cal_buffer *out)
+static void write_short(struct decimal d, struct cal_buffer *out)
 {
-    struct decimal d = real == 0 ? (struct decimal){0, 0} : decimal_of(fabs(real), 6);
-    if (!reads_back(d, fabs(real)))
-        return false;
     char room[MAX_DIGITS];
     struct cal_text digits = spell(d.digits, room);
-    cal_buffer_puts(out, signbit(real) ? "-" : "");
     write_with_point(digits, 1, out);
     cal_buffer_append(out, "000000", 7 - digits.size);
     write_exponent("e", d.exponent + (int)digits.size - 1, 2, out);
-    return true;
 }
 
 /* Gives false for a whole number, whose text would have no point. */
-static bool write_long(double real, int precision, struct cal_buffer *out)
+static bool write_long(struct decimal d, int precision, bool negative, struct cal_buffer *out)
 {
-    struct decimal d = decimal_of(fabs(real), precision);
     char room[MAX_DIGITS];
     struct cal_text digits = spell(d.digits, room);
     int whole = d.exponent + (int)digits.size;
     bool scientific = d.exponent < 0 ? whole < -2 : d.exponent > 3 || whole > precision;
     if (!scientific && d.exponent >= 0)
         return false;
-    cal_buffer_puts(out, real < 0 ? "-" : "");
+    cal_buffer_puts(out, negative ? "-" : "");
     if (scientific) {
         write_with_point(digits, 1, out);
         cal_buffer_puts(out, digits.size == 1 ? "0" : "");
@@ -156,11 +180,46 @@ static bool write_long(double real, int precision, struct cal_buffer *out)
     return true;
 }
 
-void cal_real_write(double real, struct cal_buffer *out)
+/* MLIR reads every real as a double, and refuses a scale outside the range of its type. */
+static bool is_readable(struct decimal d, const struct cal_float_format *format)
 {
-    if (isfinite(real) && (write_short(real, out) || write_long(real, 17, out)))
+    if (format->precision >= DBL_MANT_DIG)
+        return true;
+    double read = nearest_double(d);
+    return read >= format->least && read <= format->greatest;
+}
+
+static bool write_decimal(double real, enum cal_float expressed, struct cal_buffer *out)
+{
+    const struct cal_float_format *format = cal_float_format(expressed);
+    struct decimal d = real == 0 ? (struct decimal){0, 0} : decimal_of(fabs(real), 6);
+    if (reads_back(d, fabs(real), expressed)) {
+        if (!is_readable(d, format))
+            return false;
+        cal_buffer_puts(out, signbit(real) ? "-" : "");
+        write_short(d, out);
+        return true;
+    }
+    int precision = 2 + format->precision * 59 / 196;
+    d = decimal_of(fabs(real), precision);
+    return is_readable(d, format) && write_long(d, precision, real < 0, out);
+}
+
+void cal_scale_write(double scale, enum cal_float expressed, struct cal_buffer *out)
+{
+    cal_float_mode host = cal_float_mode_enter();
+    bool written = isfinite(scale) &&
+                   (write_decimal(scale, expressed, out) ||
+                    (expressed != CAL_FLOAT_F64 && write_decimal(scale, CAL_FLOAT_F64, out)));
+    cal_float_mode_leave(host);
+    if (written)
         return;
     uint64_t bits;
-    memcpy(&bits, &real, sizeof bits);
+    memcpy(&bits, &scale, sizeof bits);
     cal_buffer_printf(out, "0x%" PRIX64, bits);
+}
+
+void cal_real_write(double real, struct cal_buffer *out)
+{
+    cal_scale_write(real, CAL_FLOAT_F64, out);
 }

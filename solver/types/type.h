@@ -5,16 +5,29 @@
 #include "solver/base/buffer.h"
 #include "solver/types/public.h"
 
-/* Storage with the default bounds of its width. */
-struct cal_storage cal_storage_of(int bits, bool is_signed);
 bool cal_storage_equal(struct cal_storage a, struct cal_storage b);
 
-/* MLIR's name, such as "bf16". */
-const char *cal_float_name(enum cal_float expressed);
+/* Whether the storage's width holds `value`, whatever its bounds. */
+bool cal_storage_fits(struct cal_storage storage, int64_t value);
+
+/* The low `bits` of `value`, read with or without a sign. */
+int64_t cal_storage_wrap(int64_t value, int bits, bool is_signed);
+
+static inline bool cal_type_is_uniform(const struct cal_type *type)
+{
+    return type->kind != CAL_TYPE_ANY && type->kind != CAL_TYPE_CALIBRATED;
+}
 
 /* Each appends exactly the text that MLIR prints. */
 void cal_type_write(const struct cal_type *type, struct cal_buffer *out);
 void cal_storage_write(struct cal_storage storage, struct cal_buffer *out);
 void cal_real_write(double real, struct cal_buffer *out);
+
+/* The same for a scale that is rounded to `expressed`, except where MLIR could not read its own
+ * text back. */
+void cal_scale_write(double scale, enum cal_float expressed, struct cal_buffer *out);
+
+/* Hands the text over to the caller, or frees it if it has failed. */
+int cal_text_give(struct cal_buffer *text, char **out, struct cal_error *err);
 
 #endif
