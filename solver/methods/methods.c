@@ -1,8 +1,13 @@
 #include "solver/methods/methods.h"
 
 #include "solver/base/array.h"
+#include "solver/methods/clip.h"
 
-static const char *const names[] = {[CAL_METHOD_AUTO] = "auto", [CAL_METHOD_MINMAX] = "minmax"};
+static const char *const names[] = {[CAL_METHOD_AUTO] = "auto",
+                                    [CAL_METHOD_MINMAX] = "minmax",
+                                    [CAL_METHOD_MSE] = "mse",
+                                    [CAL_METHOD_PERCENTILE] = "percentile",
+                                    [CAL_METHOD_ENTROPY] = "entropy"};
 
 int cal_method_find(struct cal_text name, enum cal_method_kind *out, struct cal_error *err)
 {
@@ -12,7 +17,8 @@ int cal_method_find(struct cal_text name, enum cal_method_kind *out, struct cal_
             return 0;
         }
     }
-    return CAL_FAIL(err, CAL_EINVALID, "there is no method \"%.*s\"; use auto or minmax",
+    return CAL_FAIL(err, CAL_EINVALID,
+                    "there is no method \"%.*s\"; use auto, minmax, mse, percentile or entropy",
                     CAL_TEXT_ARG(name));
 }
 
@@ -21,38 +27,30 @@ const char *cal_method_name(enum cal_method_kind kind)
     return names[kind];
 }
 
+/* Gives false without memory. */
+static bool clip(const struct cal_method *method, const struct cal_grid *grid,
+                 const struct cal_pool *pool, struct cal_range *out)
+{
+    double percentile = method->percentile > 0 ? method->percentile : CAL_DEFAULT_PERCENTILE;
+    if (method->kind == CAL_METHOD_ENTROPY)
+        return cal_clip_entropy(pool, grid, out);
+    *out = method->kind == CAL_METHOD_PERCENTILE ? cal_clip_percentile(pool, grid, percentile)
+           : method->kind == CAL_METHOD_MSE      ? cal_clip_mse(pool, grid)
+                                                 : cal_clip_auto(pool, grid);
+    return true;
+}
+
 int cal_method_range(const struct cal_method *method, const struct cal_grid *grid,
                      const struct cal_sample *samples, size_t n, struct cal_range *out,
                      struct cal_error *err)
 {
-    (void)method, (void)grid, (void)err;
-    *out = CAL_RANGE_EMPTY;
-    for (size_t i = 0; i < n; i++)
-        *out = cal_range_hull(*out, samples[i].range);
-    return 0;
-}
-
-/* The distance from `x` to the nearest of the codes from `least` to `most`, all in steps. */
-static double error_at(double x, double least, double most)
-{
-    return x - fmin(fmax(rint(x), least), most);
-}
-
-/* The integral of that distance squared, from code 0 to `x`. */
-static double error_up_to(double x, double least, double most)
-{
-    double error = error_at(x, least, most);
-    return (x - error) / 12 + error * error * error / 3;
-}
-
-struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_storage storage,
-                                   struct cal_qparams qparams)
-{
-    double min = sample->range.min, max = sample->range.max, step = qparams.scale;
-    double least = (double)(storage.min - qparams.zero_point);
-    double most = (double)(storage.max - qparams.zero_point);
-    double low = min / step, high = max / step, noise = pow(error_at(low, least, most), 2);
-    if (low < high)
-        noise = (error_up_to(high, least, most) - error_up_to(low, least, most)) / (high - low);
-    return (struct cal_noise){(min * min + min * max + max * max) / 3, noise * step * step};
+    struct cal_pool pool;
+    cal_pool_init(&pool, samples, n);
+    struct cal_range range = pool.hull;
+    bool done = method->kind == CAL_METHOD_MINMAX || !cal_pool_can_clip(&pool) ||
+                (cal_pool_fill(&pool, samples, n) && clip(method, grid, &pool, &range));
+    if (done)
+        *out = cal_range_hull(range, pool.kept);
+    cal_pool_fini(&pool);
+    return done ? 0 : CAL_FAIL_NOMEM(err);
 }

@@ -6,10 +6,19 @@
 #include "solver/base/text.h"
 #include "solver/methods/grid.h"
 
-enum cal_method_kind { CAL_METHOD_AUTO, CAL_METHOD_MINMAX };
+enum cal_method_kind {
+    CAL_METHOD_AUTO,
+    CAL_METHOD_MINMAX,
+    CAL_METHOD_MSE,
+    CAL_METHOD_PERCENTILE,
+    CAL_METHOD_ENTROPY
+};
+
+#define CAL_DEFAULT_PERCENTILE 99.99
 
 struct cal_method {
     enum cal_method_kind kind;
+    double percentile; /* of the values that the method `percentile` holds; 0 for the default */
 };
 
 /* Fails with CAL_EINVALID, naming the methods that exist. */
@@ -20,13 +29,15 @@ const char *cal_method_name(enum cal_method_kind kind);
 struct cal_sample {
     /* Never empty. Values of the summary beyond it count as its ends: a Relu has cut them. */
     struct cal_range range;
-    /* Without a summary, or a histogram in it, values are taken as uniform over `range`. */
+    /* Or NULL. Values that are in no histogram are never clipped. Their noise is predicted as if
+     * they were uniform over each slice, or over `range` if there are no slices. */
     const struct cal_summary *summary;
     bool whole; /* no method may clip `range` */
 };
 
-/* The range for `cal_grid_fit`, from one sample or more, in time linear in their number.
- * Fails only with CAL_ENOMEM. */
+/* The range for `cal_grid_fit`, from one sample or more, in time linear in their number and
+ * whatever their order. Its scale is never coarser than that of their hull. Fails only with
+ * CAL_ENOMEM. */
 int cal_method_range(const struct cal_method *method, const struct cal_grid *grid,
                      const struct cal_sample *samples, size_t n, struct cal_range *out,
                      struct cal_error *err);

@@ -1,0 +1,92 @@
+/* entropy.c: the threshold at which quantizing loses the least information.
+ *
+ * The idea is that of TensorRT's calibrator. P is a histogram of 2,048 equal bins up to the
+ * greatest magnitude, with all beyond the threshold added to the last bin within it. Q lacks those,
+ * and spreads the values of each code evenly over its occupied bins. The threshold with the least
+ * Kullback-Leibler divergence of Q from P wins.
+ *
+ * Exact zeros are left out, and each sign has its own bins. Q is not scaled up to the sum of P,
+ * which would make clipping everything into one bin look perfect. */
+#include <stdlib.h>
+
+#include "solver/methods/clip.h"
+
+enum { N_BINS = 2048, LEAST_BINS = N_BINS / 16 };
+
+/* Stands for the count of an empty bin of Q, so that clipping across a gap has a finite cost. */
+#define EMPTY_COUNT 1e-4
+
+/* Sums over the bins before each index. The divergence is the sum of p log p less that of
+ * p log q. */
+struct sums {
+    double count[N_BINS + 1], p_log_p[N_BINS + 1];
+    int occupied[N_BINS + 1];
+    int n; /* bins up to the greatest magnitude */
+};
+
+static double x_log_x(double x)
+{
+    return x > 0 ? x * log(x) : 0;
+}
+
+static void resample(const struct cal_tail *tail, double width, struct sums *sums)
+{
+    sums->n = (int)fmin(ceil(tail->far / width), N_BINS);
+    sums->count[0] = sums->p_log_p[0] = sums->occupied[0] = 0;
+    double beyond = tail->all.count;
+    for (int i = 0; i < sums->n; i++) {
+        double p = fmax(beyond - cal_tail_beyond(tail, (i + 1) * width).count, 0);
+        beyond -= p;
+        sums->count[i + 1] = sums->count[i] + p;
+        sums->p_log_p[i + 1] = sums->p_log_p[i] + x_log_x(p);
+        sums->occupied[i + 1] = sums->occupied[i] + (p > 0);
+    }
+}
+
+/* For a threshold of `n` bins, and codes that are `step` bins apart, which is 1 or more. */
+static double divergence(const struct sums *sums, int n, double step)
+{
+    n = CAL_MIN(n, sums->n);
+    if (n == 0)
+        return 0;
+    double total = sums->p_log_p[n], q = 0;
+    for (int code = 0, from = 0; from < n; code++) {
+        int to = (int)CAL_MIN((code + 0.5) * step + 0.5, n);
+        double count = sums->count[to] - sums->count[from];
+        q = count > 0 ? count / (sums->occupied[to] - sums->occupied[from]) : EMPTY_COUNT;
+        total -= count * log(q);
+        from = to;
+    }
+    double clipped = sums->count[sums->n] - sums->count[n];
+    double last = sums->count[n] - sums->count[n - 1];
+    return total + x_log_x(last + clipped) - x_log_x(last) - clipped * log(q);
+}
+
+bool cal_clip_entropy(const struct cal_pool *pool, const struct cal_grid *grid,
+                      struct cal_range *out)
+{
+    struct sums *sums = malloc(CAL_SIGNS * sizeof *sums);
+    if (!sums)
+        return false;
+    double width = (double)fmaxf(-pool->binned.min, pool->binned.max) / N_BINS, least = INFINITY;
+    for (int sign = 0; sign < CAL_SIGNS; sign++)
+        resample(&pool->tails[sign], width, &sums[sign]);
+    /* A tie, which rounding may tip, goes to the wider range. */
+    double doubt = 1e-9 * (pool->tails[0].all.count + pool->tails[1].all.count);
+    for (int n = N_BINS; n >= LEAST_BINS; n -= n / 32) {
+        struct cal_range range = cal_pool_cut(pool, n * width, n * width);
+        double step = cal_grid_fit(grid, cal_range_hull(range, pool->kept)).scale / width;
+        double loss = 0;
+        for (int sign = 0; sign < CAL_SIGNS; sign++)
+            loss += divergence(&sums[sign], n, fmax(step, 1));
+        if (loss + doubt < least) {
+            least = loss;
+            *out = range;
+        }
+        /* Finer codes than bins gain nothing. */
+        if (step <= 1)
+            break;
+    }
+    free(sums);
+    return true;
+}

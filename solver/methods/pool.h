@@ -1,0 +1,70 @@
+/* pool.h: the values of all samples together, arranged to tell at once what lies beyond a point.
+ * Counts are added as integers, so the order of the samples leaves no trace. */
+#ifndef CAL_POOL_H
+#define CAL_POOL_H
+
+#include "solver/methods/density.h"
+#include "solver/methods/methods.h"
+
+/* The number of some magnitudes, their sum and the sum of their squares. */
+struct cal_moments {
+    double count, sum, squares;
+};
+
+struct cal_knot {
+    double low, high, count, per_width; /* a bin's stretch; `per_width` is 0 for a point */
+    struct cal_moments after;           /* of all greater magnitudes */
+};
+
+/* The magnitudes of one sign. */
+struct cal_tail {
+    struct cal_knot *knots; /* one for each bin from `first` */
+    uint32_t first, n;
+    double far; /* the greatest, or 0 */
+    struct cal_moments all;
+};
+
+struct cal_pool {
+    struct cal_range hull;   /* of all samples */
+    struct cal_range kept;   /* what no method may clip; may be empty */
+    struct cal_range binned; /* of the values in histograms; may be empty */
+    /* The rest is zero until `cal_pool_fill`. */
+    struct cal_tail tails[CAL_SIGNS];
+    double zeros;
+    bool lumpy; /* a single bin or point holds a good share of the values */
+};
+
+/* Finds the ranges, which takes no memory. */
+void cal_pool_init(struct cal_pool *pool, const struct cal_sample *samples, size_t n);
+void cal_pool_fini(struct cal_pool *pool);
+
+/* Whether a histogram has a value that is not kept, nor between 0 and one that is. */
+bool cal_pool_can_clip(const struct cal_pool *pool);
+
+/* Adds up the histograms of the same samples. Gives false without memory. */
+bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size_t n);
+
+/* The hull, cut to the magnitudes `below` under 0 and `above` over it. */
+struct cal_range cal_pool_cut(const struct cal_pool *pool, double below, double above);
+
+/* The magnitudes greater than `x`, which is not negative. */
+static inline struct cal_moments cal_tail_beyond(const struct cal_tail *tail, double x)
+{
+    if (x >= tail->far)
+        return (struct cal_moments){0, 0, 0};
+    uint32_t bin = CAL_MAX(cal_bin_of((float)x), tail->first);
+    const struct cal_knot *knot = &tail->knots[CAL_MIN(bin - tail->first, tail->n - 1)];
+    double from = cal_clamp(x, knot->low, knot->high);
+    double part = x < knot->low ? knot->count : (knot->high - from) * knot->per_width;
+    return (struct cal_moments){knot->after.count + part,
+                                knot->after.sum + part * (from + knot->high) * 0.5,
+                                knot->after.squares + part * cal_mean_square(from, knot->high)};
+}
+
+/* The squared error from moving magnitudes to `x`. */
+static inline double cal_moments_error(struct cal_moments moments, double x)
+{
+    return moments.squares - x * (2 * moments.sum - x * moments.count);
+}
+
+#endif
