@@ -42,12 +42,13 @@ static int step(struct cal_frame *frame, struct format format, uint64_t length,
     frame->size +=
         1U + format.length_bytes + format.fixed_bytes + (format.values_each ? 0 : length);
     frame->n_elements += n_values;
-    if (frame->size > CAL_MAX_MESSAGE_BYTES)
-        return CAL_FAIL(err, CAL_ELIMIT, "the message is over the limit of %d bytes",
-                        CAL_MAX_MESSAGE_BYTES);
-    if (frame->n_elements > CAL_MAX_MESSAGE_ELEMENTS)
-        return CAL_FAIL(err, CAL_ELIMIT, "the message is over the limit of %d elements",
-                        CAL_MAX_MESSAGE_ELEMENTS);
+    size_t factor = frame->is_answer ? CAL_ANSWER_FACTOR : 1;
+    if (frame->size > CAL_MAX_MESSAGE_BYTES * factor)
+        return CAL_FAIL(err, CAL_ELIMIT, "the message is over the limit of %zu bytes",
+                        CAL_MAX_MESSAGE_BYTES * factor);
+    if (frame->n_elements > CAL_MAX_MESSAGE_ELEMENTS * factor)
+        return CAL_FAIL(err, CAL_ELIMIT, "the message is over the limit of %zu elements",
+                        CAL_MAX_MESSAGE_ELEMENTS * factor);
     if (format.values_each && frame->depth == CAL_MAX_DEPTH)
         return CAL_FAIL(err, CAL_ELIMIT, "the message is nested past the limit of %d levels",
                         CAL_MAX_DEPTH);
@@ -83,10 +84,11 @@ int cal_frame_scan(struct cal_frame *frame, struct cal_text bytes, struct cal_er
     return frame->size <= bytes.size;
 }
 
-int cal_unpack(struct cal_text bytes, msgpack_unpacked *out, struct cal_error *err)
+static int unpack(struct cal_text bytes, bool is_answer, msgpack_unpacked *out,
+                  struct cal_error *err)
 {
     msgpack_unpacked_init(out);
-    struct cal_frame frame = {0};
+    struct cal_frame frame = {.is_answer = is_answer};
     int whole = cal_frame_scan(&frame, bytes, err);
     if (whole < 0)
         return whole;
@@ -96,4 +98,14 @@ int cal_unpack(struct cal_text bytes, msgpack_unpacked *out, struct cal_error *e
     if (msgpack_unpack_next(out, bytes.bytes, bytes.size, NULL) != MSGPACK_UNPACK_SUCCESS)
         return CAL_FAIL_NOMEM(err);
     return 0;
+}
+
+int cal_unpack(struct cal_text bytes, msgpack_unpacked *out, struct cal_error *err)
+{
+    return unpack(bytes, false, out, err);
+}
+
+int cal_unpack_answer(struct cal_text bytes, msgpack_unpacked *out, struct cal_error *err)
+{
+    return unpack(bytes, true, out, err);
 }

@@ -14,6 +14,7 @@
 struct cal_frame {
     size_t size; /* of the value so far, with any body that is declared but yet to come */
     size_t n_elements;
+    bool is_answer; /* set it to allow an answer's size */
     int depth;
     uint32_t left[CAL_MAX_DEPTH + 1]; /* values that each open container still lacks */
 };
@@ -25,5 +26,6 @@ int cal_frame_scan(struct cal_frame *frame, struct cal_text bytes, struct cal_er
 /* Unpacks the one value that fills `bytes`, which must outlive it. Free `out` with
  * msgpack_unpacked_destroy, whatever the result. */
 int cal_unpack(struct cal_text bytes, msgpack_unpacked *out, struct cal_error *err);
+int cal_unpack_answer(struct cal_text bytes, msgpack_unpacked *out, struct cal_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <utf8proc.h>
 
 #include "proto/limits.h"
 #include "proto/read.h"
@@ -23,14 +24,15 @@ static int read_dtype(const msgpack_object *value, void *out, struct cal_error *
     static const struct {
         const char *name, *long_name;
         enum cal_float expressed;
+        uint8_t integer_bits;
     } dtypes[] = {
-        {"f32", "float32", CAL_FLOAT_F32},    {"f16", "float16", CAL_FLOAT_F16},
-        {"bf16", "bfloat16", CAL_FLOAT_BF16}, {"f64", "float64", CAL_FLOAT_F64},
-        {"i8", "int8", CAL_FLOAT_NONE},       {"u8", "uint8", CAL_FLOAT_NONE},
-        {"i16", "int16", CAL_FLOAT_NONE},     {"u16", "uint16", CAL_FLOAT_NONE},
-        {"i32", "int32", CAL_FLOAT_NONE},     {"u32", "uint32", CAL_FLOAT_NONE},
-        {"i64", "int64", CAL_FLOAT_NONE},     {"u64", "uint64", CAL_FLOAT_NONE},
-        {"i1", "bool", CAL_FLOAT_NONE},
+        {"f32", "float32", CAL_FLOAT_F32, 0},    {"f16", "float16", CAL_FLOAT_F16, 0},
+        {"bf16", "bfloat16", CAL_FLOAT_BF16, 0}, {"f64", "float64", CAL_FLOAT_F64, 0},
+        {"i8", "int8", CAL_FLOAT_NONE, 8},       {"u8", "uint8", CAL_FLOAT_NONE, 8},
+        {"i16", "int16", CAL_FLOAT_NONE, 16},    {"u16", "uint16", CAL_FLOAT_NONE, 16},
+        {"i32", "int32", CAL_FLOAT_NONE, 32},    {"u32", "uint32", CAL_FLOAT_NONE, 32},
+        {"i64", "int64", CAL_FLOAT_NONE, 64},    {"u64", "uint64", CAL_FLOAT_NONE, 64},
+        {"i1", "bool", CAL_FLOAT_NONE, 1},
     };
     struct cal_graph_tensor *tensor = out;
     struct cal_text name;
@@ -40,7 +42,7 @@ static int read_dtype(const msgpack_object *value, void *out, struct cal_error *
     for (size_t i = 0; i < CAL_COUNT(dtypes); i++) {
         if (cal_text_is(name, dtypes[i].name) || cal_text_is(name, dtypes[i].long_name)) {
             tensor->expressed = dtypes[i].expressed;
-            tensor->integer = dtypes[i].expressed == CAL_FLOAT_NONE;
+            tensor->integer_bits = dtypes[i].integer_bits;
             return 0;
         }
     }
@@ -110,7 +112,7 @@ static int read_values(const msgpack_object *value, struct cal_arena *arena,
         return CAL_FAIL_NOMEM(err);
     for (size_t i = 0; i < tensor->n_values; i++) {
         double real = 0;
-        if (items[i].type == MSGPACK_OBJECT_BOOLEAN && tensor->integer)
+        if (items[i].type == MSGPACK_OBJECT_BOOLEAN && tensor->integer_bits)
             real = items[i].via.boolean;
         else if (cal_read_real(&items[i], &real, err))
             return CAL_FAIL_AT(err, CAL_EINVALID, "item %zu of the flat list", i);
@@ -226,6 +228,21 @@ static int declare_tensors(const struct sections *in, struct cal_graph *graph,
     return rc;
 }
 
+/* Editors differ in whether an accent is a character of its own, and the two look alike. */
+static bool exists_with_other_accents(const struct cal_graph *graph, struct cal_text name)
+{
+    static const utf8proc_option_t forms[] = {UTF8PROC_COMPOSE, UTF8PROC_DECOMPOSE};
+    bool exists = false;
+    for (size_t i = 0; i < CAL_COUNT(forms); i++) {
+        utf8proc_uint8_t *other = NULL;
+        if (utf8proc_map((const utf8proc_uint8_t *)name.bytes, (utf8proc_ssize_t)name.size, &other,
+                         forms[i] | UTF8PROC_STABLE) > 0)
+            exists |= cal_names_find(&graph->names, cal_text_of((char *)other)) != CAL_NO_ID;
+        free(other);
+    }
+    return exists;
+}
+
 static int find_tensor(const struct cal_graph *graph, const msgpack_object *value, uint32_t *id,
                        struct cal_error *err)
 {
@@ -235,10 +252,14 @@ static int find_tensor(const struct cal_graph *graph, const msgpack_object *valu
         return rc;
     *id = cal_names_find(&graph->names, name);
     if (*id == CAL_NO_ID)
-        return CAL_FAIL(err, CAL_EINVALID,
-                        "tensor \"%.*s\" is missing: it is not in \"tensors\" or \"inputs\", and "
-                        "no op gives it",
-                        CAL_TEXT_ARG(name));
+        return CAL_FAIL(
+            err, CAL_EINVALID,
+            "tensor \"%.*s\" is missing: it is not in \"tensors\" or \"inputs\", and "
+            "no op gives it%s",
+            CAL_TEXT_ARG(name),
+            exists_with_other_accents(graph, name)
+                ? "; one that looks the same has its accents in another Unicode form (NFC or NFD)"
+                : "");
     return 0;
 }
 
@@ -316,7 +337,8 @@ static int read_op(const struct op_fields *in, struct cal_graph *graph, struct c
     uint32_t *outputs = CAL_NEW(&graph->arena, uint32_t, in->outputs.size);
     if (!outputs)
         return CAL_FAIL_NOMEM(err);
-    op->name = in->name;
+    if (in->name.size)
+        op->name = cal_text_of(cal_arena_printf(&graph->arena, "%.*s", CAL_TEXT_ARG(in->name)));
     op->n_inputs = in->inputs.size;
     op->outputs = outputs;
     op->n_outputs = in->outputs.size;
@@ -351,11 +373,13 @@ static int read_ops(msgpack_object_array ops, struct cal_graph *graph, struct ca
 int cal_graph_read(const msgpack_object *map, struct cal_graph *out, struct cal_error *err)
 {
     struct sections in = {0};
+    msgpack_object_array overrides;
     const struct cal_field fields[] = {
         {"inputs", cal_read_array, &in.inputs, CAL_OPTIONAL},
         {"outputs", cal_read_array, &in.outputs, CAL_OPTIONAL},
         {"tensors", cal_read_map, &in.tensors, CAL_OPTIONAL},
         {"ops", cal_read_array, &in.ops, CAL_OPTIONAL},
+        {"overrides", cal_read_array, &overrides, CAL_OPTIONAL},
     };
     int rc = cal_read_fields(map, fields, CAL_COUNT(fields), err);
     if (!rc)
@@ -365,6 +389,6 @@ int cal_graph_read(const msgpack_object *map, struct cal_graph *out, struct cal_
     if (!rc)
         rc = read_ops(in.ops, out, err);
     if (!rc)
-        rc = cal_graph_link(out, err);
+        rc = out->arena.failed ? CAL_FAIL_NOMEM(err) : cal_graph_link(out, err);
     return rc ? CAL_FAIL_AT(err, rc, "graph") : 0;
 }

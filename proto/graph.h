@@ -6,8 +6,8 @@
 
 #include "solver/graph/graph.h"
 
-/* Verifies a graph and reads it into a zeroed `out`, which points into `map` and is for
- * `cal_graph_fini` whatever the result. */
+/* Verifies a graph, but for its overrides, and reads it into an empty `out`, which points into
+ * `map` and is for `cal_graph_fini` whatever the result. */
 int cal_graph_read(const msgpack_object *map, struct cal_graph *out, struct cal_error *err);
 
 #endif

@@ -53,9 +53,14 @@ int cal_json_read(struct cal_text json, struct cal_buffer *out, struct cal_error
     json_error_t problem;
     json_t *root = json_loadb(json.size ? json.bytes + skip : "", json.size - skip,
                               JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
-    if (!root)
-        return CAL_FAIL(err, CAL_EINVALID, "line %d, column %d: %s", problem.line, problem.column,
-                        problem.text);
+    if (!root) {
+        /* UTF-16 shows in the zero bytes between its ASCII characters. */
+        bool misencoded = json_error_code(&problem) == json_error_invalid_utf8 ||
+                          (json.size && memchr(json.bytes, 0, json.size));
+        return CAL_FAIL(err, CAL_EINVALID, "line %d, column %d: %s%s", problem.line, problem.column,
+                        problem.text,
+                        misencoded ? "; the text is not UTF-8, so save it in that encoding" : "");
+    }
     int rc = pack_json(root, 0, out, err);
     json_decref(root);
     return rc ? rc : cal_buffer_check(out, err);

@@ -1,6 +1,8 @@
 #include "proto/solution.h"
 
 #include "proto/pack.h"
+#include "solver/solve/explain.h"
+#include "solver/solve/rescale.h"
 #include "solver/types/type.h"
 
 struct writer {
@@ -31,6 +33,31 @@ static void pack_float_fields(struct cal_record *record)
     cal_pack_nil(cal_record_key(record, "axis"));
 }
 
+static void pack_pair(struct cal_buffer *out, int64_t first, int64_t second)
+{
+    cal_pack_array(out, 2);
+    cal_pack_int(out, first);
+    cal_pack_int(out, second);
+}
+
+static void pack_storage(struct cal_record *record, struct cal_storage storage)
+{
+    char name[4] = {storage.is_signed ? 'i' : 'u', (char)('0' + storage.bits / 10)};
+    name[1 + (storage.bits >= 10)] = (char)('0' + storage.bits % 10);
+    cal_pack_string(cal_record_key(record, "storage"), name);
+    pack_pair(cal_record_key(record, "bounds"), storage.min, storage.max);
+}
+
+static void pack_blocks(struct cal_record *record, const struct cal_type *type)
+{
+    cal_pack_array(cal_record_key(record, "blocks"), type->n_blocks);
+    for (size_t i = 0; i < type->n_blocks; i++)
+        pack_pair(record->out, type->blocks[i].axis, type->blocks[i].size);
+    cal_pack_array(cal_record_key(record, "scales_shape"), (size_t)type->rank);
+    for (int i = 0; i < type->rank; i++)
+        cal_pack_int(record->out, type->shape[i]);
+}
+
 static void pack_type_fields(struct writer *w, struct cal_record *record,
                              const struct cal_choice *choice, double snr_db)
 {
@@ -53,24 +80,35 @@ static void pack_type_fields(struct writer *w, struct cal_record *record,
         cal_pack_int(cal_record_key(record, "axis"), type->axis);
     else
         cal_pack_nil(cal_record_key(record, "axis"));
-    cal_pack_double(cal_record_key(record, "snr_db"), rint(snr_db * 10) / 10);
+    if (type->kind == CAL_TYPE_SUB_CHANNEL)
+        pack_blocks(record, type);
+    pack_storage(record, type->storage);
+    cal_pack_double(cal_record_key(record, "snr_db"), cal_tenths(snr_db));
+}
+
+static struct cal_record open_tensor(struct writer *w, uint32_t t)
+{
+    const struct cal_facts *facts = &w->solver->facts[t];
+    const struct cal_choice *choice = cal_tensor_choice(w->solver, t);
+    struct cal_record record = cal_record_open(w->out);
+    if (choice)
+        pack_type_fields(w, &record, choice, w->solver->anchors[t].snr_db);
+    else
+        pack_float_fields(&record);
+    pack_range(cal_record_key(&record, "range"), facts->range);
+    if (cal_is_absorbed(w->solver, t))
+        cal_pack_bool(cal_record_key(&record, "fused"), true);
+    if (facts->barred)
+        cal_pack_string(cal_record_key(&record, "reason"), facts->barred);
+    return record;
 }
 
 static void pack_tensors(struct writer *w)
 {
     cal_pack_map(w->out, w->graph->n_tensors);
     for (uint32_t t = 0; t < w->graph->n_tensors; t++) {
-        const struct cal_facts *facts = &w->solver->facts[t];
         cal_pack_text(w->out, cal_names_text(&w->graph->names, t));
-        struct cal_record record = cal_record_open(w->out);
-        const struct cal_choice *choice = cal_tensor_choice(w->solver, t);
-        if (choice)
-            pack_type_fields(w, &record, choice, w->solver->anchors[t].snr_db);
-        else
-            pack_float_fields(&record);
-        pack_range(cal_record_key(&record, "range"), facts->range);
-        if (facts->barred)
-            cal_pack_string(cal_record_key(&record, "reason"), facts->barred);
+        open_tensor(w, t);
     }
 }
 
@@ -83,6 +121,46 @@ static struct cal_record open_op(const struct writer *w, uint32_t op)
     return record;
 }
 
+static struct cal_record open_use(const struct writer *w, uint32_t use)
+{
+    struct cal_use operand = w->graph->uses[use];
+    struct cal_record record = open_op(w, operand.op);
+    cal_pack_int(cal_record_key(&record, "input"), use - w->graph->ops[operand.op].first_use);
+    cal_pack_string(cal_record_key(&record, "tensor"), cal_graph_name(w->graph, operand.tensor));
+    return record;
+}
+
+static void pack_ratio(struct cal_record *record, struct cal_ratio ratio)
+{
+    size_t n = cal_ratio_count(ratio);
+    cal_pack_array(cal_record_key(record, "multipliers"), n);
+    for (size_t i = 0; i < n; i++)
+        cal_pack_int(record->out, cal_multiplier_of(cal_ratio_at(ratio, i)).multiplier);
+    cal_pack_array(cal_record_key(record, "shifts"), n);
+    for (size_t i = 0; i < n; i++)
+        cal_pack_int(record->out, cal_multiplier_of(cal_ratio_at(ratio, i)).shift);
+}
+
+static void pack_rescales(const struct writer *w)
+{
+    struct cal_ratio ratio;
+    size_t n = 0;
+    for (uint32_t use = 0; use < w->graph->n_uses; use++)
+        n += cal_edge_ratio(w->solver, use, &ratio) + cal_kernel_ratio(w->solver, use, &ratio);
+    cal_pack_array(w->out, n);
+    for (uint32_t use = 0; use < w->graph->n_uses; use++) {
+        for (int in_kernel = 0; in_kernel < 2; in_kernel++) {
+            if (!(in_kernel ? cal_kernel_ratio : cal_edge_ratio)(w->solver, use, &ratio))
+                continue;
+            struct cal_record record = open_use(w, use);
+            cal_pack_string(cal_record_key(&record, "of"), !in_kernel     ? "edge"
+                                                           : ratio.second ? "product"
+                                                                          : "operand");
+            pack_ratio(&record, ratio);
+        }
+    }
+}
+
 static void pack_uses(struct writer *w)
 {
     size_t n = 0;
@@ -93,11 +171,7 @@ static void pack_uses(struct writer *w)
         const struct cal_choice *choice = cal_use_choice(w->solver, use);
         if (!choice)
             continue;
-        struct cal_use operand = w->graph->uses[use];
-        struct cal_record record = open_op(w, operand.op);
-        cal_pack_int(cal_record_key(&record, "input"), use - w->graph->ops[operand.op].first_use);
-        cal_pack_string(cal_record_key(&record, "tensor"),
-                        cal_graph_name(w->graph, operand.tensor));
+        struct cal_record record = open_use(w, use);
         pack_type_fields(w, &record, choice, cal_use_anchor(w->solver, use)->snr_db);
     }
 }
@@ -114,8 +188,7 @@ static void pack_float_ops(const struct writer *w)
             continue;
         struct cal_record record = open_op(w, op);
         cal_pack_string(cal_record_key(&record, "kind"), cal_graph_kind(w->graph, op));
-        cal_pack_string(cal_record_key(&record, "reason"),
-                        plans[op].barred ? plans[op].barred : "it is not between quantized ops");
+        cal_pack_string(cal_record_key(&record, "reason"), cal_float_reason(&plans[op]));
     }
 }
 
@@ -139,7 +212,7 @@ static void pack_widened(const struct writer *w)
     }
 }
 
-void cal_solution_pack(const struct cal_solver *solver, struct cal_buffer *out)
+void cal_solution_pack(const struct cal_solver *solver, bool with_rescales, struct cal_buffer *out)
 {
     const struct cal_problem *problem = solver->problem;
     struct writer w = {.solver = solver, .graph = solver->graph, .out = out};
@@ -156,7 +229,58 @@ void cal_solution_pack(const struct cal_solver *solver, struct cal_buffer *out)
     pack_uses(&w);
     cal_record_key(&record, "float_ops");
     pack_float_ops(&w);
+    if (with_rescales) {
+        cal_record_key(&record, "rescales");
+        pack_rescales(&w);
+    }
     cal_buffer_fini(&w.text);
+}
+
+void cal_explanation_pack(struct cal_solver *solver, uint32_t tensor, struct cal_buffer *out)
+{
+    struct writer w = {.solver = solver, .graph = solver->graph, .out = out};
+    struct cal_record record = open_tensor(&w, tensor);
+    cal_pack_string(cal_record_key(&record, "tensor"), cal_graph_name(solver->graph, tensor));
+    w.text.size = 0;
+    cal_explain(solver, tensor, &w.text);
+    out->failed |= w.text.failed;
+    /* A list, because a name may hold a line end itself. */
+    size_t n = 0;
+    for (size_t i = 0; i < w.text.size; i++)
+        n += w.text.bytes[i] == '\0';
+    cal_pack_array(cal_record_key(&record, "explanation"), n);
+    for (const char *line = w.text.bytes; n-- > 0; line += strlen(line) + 1)
+        cal_pack_string(out, line);
+    cal_buffer_fini(&w.text);
+}
+
+static bool is_stored(const struct cal_facts *facts)
+{
+    return facts->constant && facts->expressed && !facts->axes;
+}
+
+void cal_wanted_slices_pack(struct cal_solver *solver, struct cal_buffer *out)
+{
+    const struct cal_cutting *wanted = cal_wanted_slices(solver);
+    out->failed |= !wanted;
+    size_t n = 0;
+    for (uint32_t t = 0; t < solver->graph->n_tensors; t++)
+        n += is_stored(&solver->facts[t]);
+    cal_pack_map(out, 1);
+    cal_pack_string(out, "weights");
+    cal_pack_map(out, n);
+    for (uint32_t t = 0; wanted && t < solver->graph->n_tensors; t++) {
+        if (!is_stored(&solver->facts[t]))
+            continue;
+        cal_pack_string(out, cal_graph_name(solver->graph, t));
+        struct cal_record record = cal_record_open(out);
+        if (wanted[t].axis != CAL_UNKNOWN)
+            cal_pack_int(cal_record_key(&record, "axis"), wanted[t].axis);
+        if (wanted[t].block_size) {
+            cal_pack_int(cal_record_key(&record, "block_axis"), wanted[t].block_axis);
+            cal_pack_int(cal_record_key(&record, "block_size"), wanted[t].block_size);
+        }
+    }
 }
 
 void cal_faults_pack(const struct cal_solver *solver, struct cal_buffer *out)

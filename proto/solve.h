@@ -1,5 +1,6 @@
-/* solve.h: the `solve` message, from its parameters to its answer. The daemon and the command
- * both answer through it, so a solve gives the same bytes with a daemon and without. */
+/* solve.h: the `solve` and `explain` messages, from their parameters to their answers. The daemon
+ * and the command both answer through these, so they give the same bytes with a daemon or without.
+ */
 #ifndef CAL_PROTO_SOLVE_H
 #define CAL_PROTO_SOLVE_H
 
@@ -8,17 +9,27 @@
 #include "solver/base/buffer.h"
 #include "solver/methods/methods.h"
 #include "solver/steps/window.h"
-#include "solver/targets/target.h"
+
+enum cal_solve_format {
+    CAL_SOLVE_SOLUTION,
+    CAL_SOLVE_MLIR,   /* one string */
+    CAL_SOLVE_DOT,    /* one string */
+    CAL_SOLVE_SLICES, /* how to observe each constant; it needs no statistics */
+};
 
 /* All of it points into the parameters, so there is nothing to free. */
 struct cal_solve_request {
-    struct cal_text run;   /* absent in a solve without a daemon */
-    struct cal_span steps; /* CAL_SPAN_EMPTY for the default */
-    const struct cal_target *target;
+    struct cal_text run;    /* absent in a solve without a daemon */
+    struct cal_span steps;  /* CAL_SPAN_EMPTY for the default */
+    struct cal_text tensor; /* to explain */
+    enum cal_solve_format format;
     struct cal_method method;
+    const msgpack_object *target, *overrides; /* each may be NULL */
+    double floor_db;                          /* NaN for the target's */
+    bool requantize, rescales;
 };
 
-/* Reads the keys `run`, `steps`, `target` and `method`, all optional. */
+/* Verifies and reads the keys that docs/solver.md lists, all optional. */
 int cal_solve_request_read(const msgpack_object *params, struct cal_solve_request *out,
                            struct cal_error *err);
 
@@ -32,5 +43,11 @@ int cal_graph_check(const msgpack_object *graph, struct cal_error *err);
 int cal_solve_answer(const struct cal_solve_request *request, const msgpack_object *graph,
                      const struct cal_window *window, struct cal_buffer *out,
                      struct cal_error *err);
+
+/* The same, but appends the solution's entry for the request's `tensor`, with an "explanation".
+ * Fails with CAL_ENOTFOUND if there is no such tensor. */
+int cal_explain_answer(const struct cal_solve_request *request, const msgpack_object *graph,
+                       const struct cal_window *window, struct cal_buffer *out,
+                       struct cal_error *err);
 
 #endif

@@ -20,3 +20,4 @@ foreach(source ${programs})
 endforeach()
 
 add_subdirectory(bench)
+target_link_options(solve_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc)

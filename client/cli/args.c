@@ -5,21 +5,33 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "proto/pack.h"
+
+#define MORE "                      " /* indents a further line of help */
 
 static const struct {
     const char *name, *value, *help;
 } options[CAL_N_OPTIONS] = {
     [CAL_OPT_GRAPH] = {"graph", "FILE", "solve this graph from its own ranges, with no daemon"},
-    [CAL_OPT_TARGET] = {"target", "NAME", "whose rules the types follow (default int8)"},
+    [CAL_OPT_TARGET] = {"target", "NAME",
+                        "int8 (default), int16x8, onnxruntime, tensorrt, fixed-point,\n" MORE
+                        "int4-weights, or a JSON file of your own"},
+    [CAL_OPT_OVERRIDES] = {"overrides", "FILE", "a JSON list of overrides for this solve"},
+    [CAL_OPT_FLOOR_DB] = {"floor-db", "X",
+                          "an activation's least signal-to-noise ratio (default 15)"},
+    [CAL_OPT_NO_REQUANTIZE] = {"no-requantize", NULL, "fail rather than requantize on an edge"},
+    [CAL_OPT_RESCALES] = {"rescales", NULL, "add each op's multipliers and shifts to the JSON"},
+    [CAL_OPT_SORT] = {"sort", "KEY", "name (default), or damage: the noisiest first"},
     [CAL_OPT_METHOD] = {"method", "NAME", "how a range is chosen (default auto)"},
     [CAL_OPT_STEPS] = {"steps", "A:B", "use steps A to B; either may be left out"},
     [CAL_OPT_DETAIL] = {"detail", NULL, "add slices and histograms to the JSON"},
     [CAL_OPT_AXIS] = {"axis", "N", "also keep a range for each index of axis N; -1 is the last"},
     [CAL_OPT_STEP] = {"step", "N", "the training step of the values (default none)"},
     [CAL_OPT_WEIGHT] = {"weight", NULL, "a weight: a later step replaces an earlier one"},
-    [CAL_OPT_FORMAT] = {"format", "NAME", "table or json (default table)"},
+    [CAL_OPT_FORMAT] = {"format", "NAME",
+                        "table (default) or json; for solve also mlir, dot or slices"},
     [CAL_OPT_ADDR] = {"addr", "HOST:PORT",
                       "the daemon (default CALIBRANT_ADDR, or 127.0.0.1:7341)"},
     [CAL_OPT_TIMEOUT_MS] = {"timeout-ms", "N", "how long to try to reach the daemon (default 500)"},
@@ -95,6 +107,18 @@ int cal_args_int(const struct cal_args *args, enum cal_option option, int64_t mi
                         "--%s is \"%s\"; use a whole number from %" PRId64 " to %" PRId64,
                         options[option].name, text, min, max);
     *out = value;
+    return 0;
+}
+
+int cal_args_pack_real(const struct cal_args *args, enum cal_option option, struct cal_buffer *out,
+                       struct cal_error *err)
+{
+    const char *text = args->options[option];
+    char *stop;
+    cal_pack_double(out, strtod(text, &stop));
+    if (stop == text || *stop)
+        return CAL_FAIL(err, CAL_EUSAGE, "--%s is \"%s\"; use a number", options[option].name,
+                        text);
     return 0;
 }
 

@@ -11,6 +11,11 @@ enum cal_option {
     CAL_OPT_GRAPH,
     CAL_OPT_TARGET,
     CAL_OPT_METHOD,
+    CAL_OPT_OVERRIDES,
+    CAL_OPT_FLOOR_DB,
+    CAL_OPT_NO_REQUANTIZE,
+    CAL_OPT_RESCALES,
+    CAL_OPT_SORT,
     CAL_OPT_STEPS,
     CAL_OPT_DETAIL,
     CAL_OPT_AXIS,
@@ -45,6 +50,10 @@ void cal_args_print_help(uint64_t set);
 /* Leaves `out` as it is if the option is absent. */
 int cal_args_int(const struct cal_args *args, enum cal_option option, int64_t min, int64_t max,
                  int64_t *out, struct cal_error *err);
+
+/* Packs an option, which must be present, as a real number. */
+int cal_args_pack_real(const struct cal_args *args, enum cal_option option, struct cal_buffer *out,
+                       struct cal_error *err);
 
 /* Packs --steps, which must be present, as [first, last] with nil for an open end. */
 int cal_args_pack_steps(const struct cal_args *args, struct cal_buffer *out, struct cal_error *err);

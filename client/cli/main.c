@@ -9,6 +9,9 @@
 
 #define EVERYWHERE (CAL_TAKES(HELP) | CAL_TAKES(VERSION))
 #define DAEMON (CAL_TAKES(ADDR) | CAL_TAKES(TIMEOUT_MS))
+#define SOLVING                                                                             \
+    (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) | \
+     CAL_TAKES(METHOD) | CAL_TAKES(OVERRIDES) | CAL_TAKES(FLOOR_DB) | CAL_TAKES(NO_REQUANTIZE))
 
 static const struct command {
     const char *name, *operands, *summary;
@@ -23,9 +26,8 @@ static const struct command {
     {"observe", "RUN TENSOR FILE.npy", "Add an array to the statistics of a tensor", 3, 3,
      DAEMON | CAL_TAKES(AXIS) | CAL_TAKES(STEP) | CAL_TAKES(WEIGHT), cal_command_observe},
     {"solve", "RUN | --graph FILE", "Select a quantized type for each tensor", 0, 1,
-     DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |
-         CAL_TAKES(METHOD),
-     cal_command_solve},
+     SOLVING | CAL_TAKES(RESCALES) | CAL_TAKES(SORT), cal_command_solve},
+    {"explain", "RUN TENSOR", "Say why a tensor has its type", 1, 2, SOLVING, cal_command_explain},
     {"delete", "RUN", "Delete a run and all that it holds", 1, 1, DAEMON, cal_command_delete},
 };
 

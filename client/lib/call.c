@@ -35,7 +35,7 @@ int cal_call(struct cal_client *client, const char *method, const struct cal_buf
         answer->bytes = link->input;
         *link = (struct cal_link){.fd = link->fd, .output = link->output};
         cal_buffer_fini(&link->output);
-        if (!(rc = cal_unpack(message, &answer->message, err)))
+        if (!(rc = cal_unpack_answer(message, &answer->message, err)))
             rc = cal_reply_read(&answer->message.data, &answer->value, err);
     }
     /* The daemon hangs up after a message that it cannot frame. */

@@ -143,6 +143,7 @@ int cal_link_receive(struct cal_link *link, struct cal_text *message, struct cal
     if (link->taken == link->input.size)
         return 0;
     struct cal_text rest = {link->input.bytes + link->taken, link->input.size - link->taken};
+    link->frame.is_answer = true;
     int whole = cal_frame_scan(&link->frame, rest, err);
     if (whole < 0)
         return CAL_FAIL_AT(err, whole, "the daemon's answer");

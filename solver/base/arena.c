@@ -6,6 +6,13 @@
 
 enum { BLOCK_BYTES = 32 << 10, ALIGNMENT = 8 };
 
+/* AddressSanitizer sees only the ends of what malloc gave, so there each item is a block. */
+#ifdef __SANITIZE_ADDRESS__
+enum { LEAST_ALONE = 1 };
+#else
+enum { LEAST_ALONE = BLOCK_BYTES / 4 };
+#endif
+
 struct cal_arena_block {
     struct cal_arena_block *previous;
     _Alignas(ALIGNMENT) char bytes[];
@@ -39,9 +46,9 @@ void *cal_arena_alloc(struct cal_arena *arena, size_t n, size_t item_size)
         arena->failed = true;
         return NULL;
     }
+    if (n * item_size >= LEAST_ALONE)
+        return add_block(arena, n * item_size);
     size_t size = (n * item_size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    if (size > BLOCK_BYTES / 4)
-        return add_block(arena, size);
     if (!arena->next || size > arena->left) {
         arena->next = add_block(arena, BLOCK_BYTES);
         if (!arena->next)

@@ -179,6 +179,23 @@ const struct cal_attribute *cal_op_attribute(const struct cal_op *op, const char
     return NULL;
 }
 
+int cal_op_permutation(const struct cal_op *op, int rank, uint8_t perm[CAL_MAX_RANK])
+{
+    const struct cal_attribute *given = cal_op_attribute(op, "perm");
+    if (given && (given->n > CAL_MAX_RANK || (rank != CAL_UNKNOWN && (size_t)rank != given->n)))
+        return CAL_UNKNOWN;
+    rank = given ? (int)given->n : rank;
+    uint64_t seen = 0;
+    for (int i = 0; i < rank; i++) {
+        double axis = given ? given->numbers[i] : rank - 1 - i;
+        if (!(axis >= 0 && axis < rank) || seen >> (int)axis & 1)
+            return CAL_UNKNOWN;
+        seen |= UINT64_C(1) << (int)axis;
+        perm[i] = (uint8_t)axis;
+    }
+    return rank;
+}
+
 double cal_op_number(const struct cal_op *op, const char *name, double otherwise)
 {
     const struct cal_attribute *attribute = cal_op_attribute(op, name);

@@ -16,9 +16,9 @@ struct cal_graph_tensor {
     const float *values; /* or NULL */
     size_t n_values;
     struct cal_range range;   /* empty unless the graph gives one */
-    enum cal_float expressed; /* CAL_FLOAT_NONE if it is not given, or `integer` */
+    enum cal_float expressed; /* CAL_FLOAT_NONE if it is not given, or an integer */
     int rank;
-    bool integer; /* or boolean: it is left alone */
+    uint8_t integer_bits; /* 1 for a boolean, 0 for a float; an integer tensor is left alone */
     bool weight, input, output;
     uint32_t producer;                /* an op, or CAL_NO_ID */
     uint32_t first_reader, n_readers; /* in the graph's `readers` */
@@ -33,7 +33,7 @@ struct cal_attribute {
 
 struct cal_op {
     uint32_t kind;        /* in the graph's `kinds` */
-    struct cal_text name; /* may be absent or repeated */
+    struct cal_text name; /* with a closing NUL; may be absent or repeated */
     uint32_t first_use, n_inputs;
     const uint32_t *outputs; /* at least one; any but the first may be CAL_NO_ID */
     uint32_t n_outputs, n_attributes;
@@ -46,7 +46,7 @@ struct cal_use {
     uint32_t op;
 };
 
-/* A zeroed graph is empty. Its arrays lie in `arena`; names of ops and attributes are borrowed. */
+/* A zeroed graph is empty. Its arrays lie in `arena`; names of attributes are borrowed. */
 struct cal_graph {
     struct cal_arena arena;
     struct cal_names names, kinds;
@@ -91,6 +91,10 @@ static inline uint32_t cal_graph_input(const struct cal_graph *graph, uint32_t o
 
 /* NULL if the op lacks it. */
 const struct cal_attribute *cal_op_attribute(const struct cal_op *op, const char *name);
+
+/* Reads the attribute `perm` of an op whose operand has `rank` axes, or CAL_UNKNOWN; without it the
+ * axes are reversed. Returns the rank, or CAL_UNKNOWN if they give no permutation. */
+int cal_op_permutation(const struct cal_op *op, int rank, uint8_t perm[CAL_MAX_RANK]);
 
 /* The value of an attribute that is one number, or else `otherwise`. */
 double cal_op_number(const struct cal_op *op, const char *name, double otherwise);

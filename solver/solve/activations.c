@@ -2,57 +2,146 @@
 #include "solver/solve/steps.h"
 #include "solver/types/type.h"
 
-static bool is_tensor(const struct cal_solver *s, uint32_t anchor)
+/* What the members of a cluster ask for. Anchors are CAL_NO_ID where no member does. */
+struct survey {
+    uint32_t first;
+    uint32_t pinned, stored, schemed, ranged; /* a member with each kind of given fact */
+    uint32_t clash[2];                        /* two whose given facts differ */
+    const struct cal_choice *pin;
+    const struct cal_choice *offer; /* the widest pin across a cut edge */
+    struct cal_wish wish;
+    size_t n_samples;
+};
+
+static float width_of(const struct cal_choice *choice)
 {
-    return anchor < s->graph->n_tensors;
+    return choice->range.max - choice->range.min;
 }
 
-/* Whether a tensor only repeats other members of its cluster. */
-static bool is_tied_result(const struct cal_solver *s, uint32_t anchor)
+static void note_given(struct survey *survey, uint32_t *holder, uint32_t a, bool agrees)
 {
-    uint32_t op = is_tensor(s, anchor) ? s->graph->tensors[anchor].producer : CAL_NO_ID;
-    return op != CAL_NO_ID && cal_op_ties(s, op);
-}
-
-/* Whether other members already bring this one's values. */
-static bool is_redundant(const struct cal_solver *s, uint32_t anchor)
-{
-    const struct cal_facts *facts = &s->facts[cal_anchor_tensor(s, anchor)];
-    if (!is_tensor(s, anchor))
-        return false;
-    const struct cal_graph_tensor *tensor = &s->graph->tensors[anchor];
-    if (facts->fused) {
-        uint32_t use = s->graph->readers[tensor->first_reader];
-        if (cal_op_ties(s, s->graph->uses[use].op) && cal_use_home(s, use) == anchor)
-            return true;
+    if (*holder == CAL_NO_ID) {
+        *holder = a;
+    } else if (!agrees) {
+        survey->clash[0] = *holder;
+        survey->clash[1] = a;
     }
-    return facts->origin == CAL_ORIGIN_DERIVED && is_tied_result(s, anchor) &&
-           s->plans[tensor->producer].rule->tied;
+}
+
+static void survey_member(const struct cal_solver *s, struct survey *survey, uint32_t a)
+{
+    uint32_t t = cal_anchor_tensor(s, a);
+    const struct cal_choice *pin = cal_tensor_pin(s, t);
+    if (!cal_bears_overrides(s, a)) {
+        if (pin && pin->type.kind == CAL_TYPE_PER_LAYER &&
+            (!survey->offer || width_of(pin) > width_of(survey->offer)))
+            survey->offer = pin;
+        return;
+    }
+    struct cal_wish wish = cal_wish_of(&s->facts[t]), *all = &survey->wish;
+    if (pin) {
+        survey->pin = survey->pin ? survey->pin : pin;
+        note_given(survey, &survey->pinned, a, cal_type_equal(&survey->pin->type, &pin->type));
+    }
+    if (wish.storage) {
+        all->storage = all->storage ? all->storage : wish.storage;
+        note_given(survey, &survey->stored, a, cal_storage_equal(*all->storage, *wish.storage));
+    }
+    if (wish.scheme) {
+        all->scheme = all->scheme ? all->scheme : wish.scheme;
+        note_given(survey, &survey->schemed, a, all->scheme->scheme == wish.scheme->scheme);
+    }
+    if (cal_has_forced_range(s, a))
+        note_given(survey, &survey->ranged, a, true);
+}
+
+/* A member whose override rules out a given type, or CAL_NO_ID. */
+static uint32_t find_objector(const struct survey *survey, const struct cal_choice *choice)
+{
+    struct cal_wish wish = survey->wish;
+    enum cal_scheme scheme = choice->scheme == CAL_EXPLICIT_SCALE ? CAL_PER_LAYER : choice->scheme;
+    if (wish.storage && !cal_storage_equal(*wish.storage, choice->type.storage))
+        return survey->stored;
+    return wish.scheme && wish.scheme->scheme != scheme ? survey->schemed : survey->ranged;
+}
+
+/* Whether the user has said what the cluster holds, in place of its data. */
+static bool is_dictated(const struct survey *survey)
+{
+    return survey->ranged != CAL_NO_ID ||
+           (survey->pin && survey->pin->salience == CAL_SALIENCE_FORCED);
 }
 
 static struct cal_sample sample_of(const struct cal_solver *s, uint32_t t)
 {
     const struct cal_facts *facts = &s->facts[t];
-    bool given = facts->constant || facts->origin == CAL_ORIGIN_GRAPH;
-    bool careful = s->problem->method.kind == CAL_METHOD_AUTO && s->graph->tensors[t].output;
-    return (struct cal_sample){facts->range, facts->summary, given || careful};
+    bool given = facts->constant || facts->origin == CAL_ORIGIN_GRAPH ||
+                 facts->origin == CAL_ORIGIN_OVERRIDE;
+    /* The greatest outputs and logits decide the answer, however rare they are. */
+    bool decisive = s->graph->tensors[t].output || facts->logits;
+    return (struct cal_sample){.range = facts->range,
+                               .summary = facts->summary,
+                               .whole = given ||
+                                        (decisive && s->problem->method.kind == CAL_METHOD_AUTO)};
+}
+
+/* Gives false if a member lacks data. */
+static bool gather_samples(struct cal_solver *s, struct survey *survey)
+{
+    bool complete = true;
+    CAL_EACH_MEMBER (s, survey->first, a) {
+        uint32_t t = cal_anchor_tensor(s, a);
+        struct cal_sample sample = sample_of(s, t);
+        if (!is_dictated(survey) && !cal_require_data(s, t)) {
+            complete = false;
+        } else if (is_dictated(survey)
+                       ? cal_has_forced_range(s, a)
+                       : !cal_is_redundant(s, a) || (sample.whole && !s->facts[t].fused)) {
+
+            s->samples[survey->n_samples++] = sample;
+        }
+    }
+    return complete;
 }
 
 static void assign(struct cal_solver *s, uint32_t first, const struct cal_choice *choice)
 {
     CAL_EACH_MEMBER (s, first, a) {
-        s->anchors[a].choice = choice;
-        s->anchors[a].snr_db = (float)cal_predict_db(s, cal_anchor_tensor(s, a), &choice->type);
+        struct cal_anchor *anchor = &s->anchors[a];
+        struct cal_choice *turned =
+            choice->type.kind == CAL_TYPE_PER_AXIS && choice->type.axis != anchor->axis
+                ? CAL_NEW(&s->arena, struct cal_choice, 1)
+                : NULL;
+        if (turned) {
+            *turned = *choice;
+            turned->type.axis = anchor->axis;
+        }
+        anchor->choice = turned ? turned : choice;
+        anchor->snr_db = (float)cal_predict_db(s, cal_anchor_tensor(s, a), &anchor->choice->type);
     }
 }
 
+/* An override may harm its own tensor, what follows from it, and what only leads to it. */
+static bool is_protected(const struct cal_solver *s, const struct survey *survey, uint32_t a)
+{
+    const struct cal_facts *facts = &s->facts[cal_anchor_tensor(s, a)];
+    if (cal_is_redundant(s, a))
+        return false;
+    if (!is_dictated(survey))
+        return true;
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[cal_anchor_tensor(s, a)];
+    bool only_leads_there = cal_is_tied_result(s, survey->pin ? survey->pinned : survey->ranged) &&
+                            tensor->n_readers == 1 && !tensor->output;
+    return !facts->forced && !cal_is_tied_result(s, a) && !only_leads_there;
+}
+
 /* The member that the assigned type leaves furthest under the floor, or CAL_NO_ID. */
-static uint32_t find_victim(const struct cal_solver *s, uint32_t first)
+static uint32_t find_victim(const struct cal_solver *s, const struct survey *survey)
 {
     uint32_t victim = CAL_NO_ID;
     double worst = s->target->floor_db;
-    CAL_EACH_MEMBER (s, first, a) {
-        if (s->anchors[a].snr_db < worst && !is_redundant(s, a)) {
+    CAL_EACH_MEMBER (s, survey->first, a) {
+        if (s->anchors[a].snr_db < worst && is_protected(s, survey, a)) {
             victim = a;
             worst = s->anchors[a].snr_db;
         }
@@ -60,91 +149,71 @@ static uint32_t find_victim(const struct cal_solver *s, uint32_t first)
     return victim;
 }
 
-static bool covers(const struct cal_choice *choice, struct cal_range range)
+/* A member with values that a given type would cut off, or CAL_NO_ID. */
+static uint32_t find_clipped(const struct cal_solver *s, uint32_t first,
+                             const struct cal_choice *choice)
 {
     /* One step of slack, as a Softmax reaches 1 and its type only 255/256. */
     double step = choice->type.scales[0];
-    return range.min >= choice->range.min - step && range.max <= choice->range.max + step;
-}
-
-/* Requantizes wherever a tie meets a pinned tensor. Gives false if all such edges are cut. */
-static bool cut_around(struct cal_solver *s, uint32_t t)
-{
-    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
-    bool any = false;
-    for (uint32_t r = 0; r < tensor->n_readers; r++) {
-        uint32_t use = s->graph->readers[tensor->first_reader + r];
-        struct cal_anchor *anchor = cal_use_anchor(s, use);
-        if (anchor->live && !anchor->cut && cal_op_ties(s, s->graph->uses[use].op))
-            any = anchor->cut = true;
-    }
-    return any;
-}
-
-/* What the members of a cluster ask for. */
-struct survey {
-    struct cal_range range;
-    const struct cal_choice *pin;   /* of a member */
-    const struct cal_choice *offer; /* the widest pin across a cut edge */
-    bool pins_differ, complete;
-    size_t n_samples;
-};
-
-static struct survey survey_members(struct cal_solver *s, uint32_t first)
-{
-    struct survey survey = {CAL_RANGE_EMPTY, .complete = true};
     CAL_EACH_MEMBER (s, first, a) {
         uint32_t t = cal_anchor_tensor(s, a);
-        const struct cal_choice *pin = cal_tensor_pin(s, t);
-        if (pin && is_tensor(s, a)) {
-            survey.pins_differ |= survey.pin && !cal_type_equal(&survey.pin->type, &pin->type);
-            survey.pin = pin;
-        } else if (pin &&
-                   (!survey.offer || pin->range.max - pin->range.min >
-                                         survey.offer->range.max - survey.offer->range.min)) {
-            survey.offer = pin;
-        }
-        if (!cal_require_data(s, t)) {
-            survey.complete = false;
-        } else if (!is_redundant(s, a)) {
-            survey.range = cal_range_hull(survey.range, s->facts[t].range);
-            s->samples[survey.n_samples++] = sample_of(s, t);
-        }
+        struct cal_range range = s->facts[t].range;
+        if (cal_tensor_pin(s, t) != choice && !cal_is_tied_result(s, a) &&
+            (range.min < choice->range.min - step || range.max > choice->range.max + step))
+            return a;
     }
-    return survey;
+    return CAL_NO_ID;
 }
 
-static void solve_pinned(struct cal_solver *s, uint32_t first, const struct survey *survey)
+static void solve_pinned(struct cal_solver *s, const struct survey *survey)
 {
-    assign(s, first, survey->pin);
-    if (!survey->pins_differ && covers(survey->pin, survey->range) &&
-        find_victim(s, first) == CAL_NO_ID)
+    const struct cal_type *type = &survey->pin->type;
+    int axis = type->kind == CAL_TYPE_PER_AXIS ? type->axis : CAL_UNKNOWN;
+    if (type->kind != CAL_TYPE_PER_LAYER && !cal_spread_axis(s, survey->pinned, axis, type->n))
         return;
-    CAL_EACH_MEMBER (s, first, a) {
-        if (is_tensor(s, a) && cal_tensor_pin(s, a) && cut_around(s, a))
-            s->unsettled = true;
-    }
+    assign(s, survey->first, survey->pin);
+    bool forced = survey->pin->salience == CAL_SALIENCE_FORCED;
+    uint32_t harmed = forced ? CAL_NO_ID : find_clipped(s, survey->first, survey->pin);
+    if (harmed == CAL_NO_ID)
+        harmed = find_victim(s, survey);
+    if (harmed != CAL_NO_ID && harmed != survey->pinned && !cal_requantize(s, survey->first) &&
+        !forced)
+        cal_fault_clash(s, harmed, survey->pinned);
+}
+
+/* Taking the type from across a cut edge saves requantizing there. */
+static bool take_offer(struct cal_solver *s, const struct survey *survey)
+{
+    if (!survey->offer || find_objector(survey, survey->offer) != CAL_NO_ID ||
+        find_clipped(s, survey->first, survey->offer) != CAL_NO_ID)
+        return false;
+    assign(s, survey->first, survey->offer);
+    return find_victim(s, survey) == CAL_NO_ID;
 }
 
 /* Where a tie harms one of its own sources, the sources may do well apart, so only what follows
  * the tie goes to float. */
 static void send_to_float(struct cal_solver *s, uint32_t first, uint32_t victim, const char *why)
 {
-    bool spare_sources = false;
-    CAL_EACH_MEMBER (s, first, a) {
-        spare_sources |= is_tied_result(s, a) && !is_tied_result(s, victim);
+    if (s->target->integer_only) {
+        cal_bar_tensor(s, cal_anchor_tensor(s, victim), why);
+        return;
     }
+    bool spare_sources = false;
+    CAL_EACH_MEMBER (s, first, a)
+        spare_sources |= cal_is_tied_result(s, a) && !cal_is_tied_result(s, victim);
     CAL_EACH_MEMBER (s, first, a) {
-        if (!spare_sources || is_tied_result(s, a))
-            cal_bar_tensor(s, cal_anchor_tensor(s, a), why);
+        if (a >= s->graph->n_tensors)
+            cal_bar_op(s, s->graph->uses[a - s->graph->n_tensors].op, why);
+        else if (!spare_sources || cal_is_tied_result(s, a))
+            cal_bar_tensor(s, a, why);
     }
 }
 
-static struct cal_draft *fit_per_layer(struct cal_solver *s, uint32_t first,
-                                       const struct cal_candidate *candidate,
-                                       const struct survey *survey)
+static struct cal_draft *fit_per_layer(struct cal_solver *s, const struct survey *survey,
+                                       const struct cal_candidate *candidate)
 {
-    enum cal_float expressed = s->facts[cal_anchor_tensor(s, first)].expressed;
+    enum cal_float expressed = s->facts[cal_anchor_tensor(s, survey->first)].expressed;
     struct cal_grid grid = cal_candidate_grid(candidate, expressed);
     struct cal_draft *draft = cal_draft_new(s, grid.storage, expressed, CAL_PER_LAYER, 1);
     if (!draft || cal_method_range(&s->problem->method, &grid, s->samples, survey->n_samples,
@@ -158,38 +227,75 @@ static struct cal_draft *fit_per_layer(struct cal_solver *s, uint32_t first,
     return draft;
 }
 
+/* A member that an override keeps out of float, or CAL_NO_ID. */
+static uint32_t find_demanded(const struct cal_solver *s, uint32_t first)
+{
+    CAL_EACH_MEMBER (s, first, a)
+        if (cal_bears_overrides(s, a) &&
+            (cal_is_demanded(&s->facts[cal_anchor_tensor(s, a)]) || cal_has_forced_range(s, a)))
+            return a;
+    return CAL_NO_ID;
+}
+
+static void solve_free(struct cal_solver *s, const struct survey *survey)
+{
+    struct cal_candidate candidates[CAL_MAX_CANDIDATES];
+    size_t n = cal_list_candidates(s, s->target->activations, survey->wish, candidates);
+    uint32_t first = survey->first, victim = CAL_NO_ID;
+    const char *notes = NULL;
+    for (size_t c = 0; c < n; c++) {
+        const char *why = candidates[c].scheme == CAL_SUB_CHANNEL ? "it is for weights" : NULL;
+        struct cal_draft *draft = candidates[c].scheme == CAL_PER_LAYER
+                                      ? fit_per_layer(s, survey, &candidates[c])
+                                  : why ? NULL
+                                        : cal_fit_per_axis(s, first, &candidates[c], &why);
+        if (!draft && !why)
+            return;
+        if (draft) {
+            draft->choice.accumulator_bits = candidates[c].accumulator_bits;
+            draft->choice.salience =
+                is_dictated(survey) ? CAL_SALIENCE_FORCED : CAL_SALIENCE_DEFAULT;
+            draft->choice.notes = notes;
+            assign(s, first, &draft->choice);
+            victim = find_victim(s, survey);
+            if (victim == CAL_NO_ID)
+                return;
+            if (is_dictated(survey)) {
+                cal_requantize(s, first);
+                return;
+            }
+            why = cal_describe_harm(s, first, victim);
+        }
+        notes = cal_note_loss(s, notes, &candidates[c], why);
+    }
+    notes = notes ? notes : "the target quantizes no activations";
+    uint32_t demanded = find_demanded(s, first);
+    if (demanded == CAL_NO_ID)
+        send_to_float(s, first, victim == CAL_NO_ID ? first : victim, notes);
+    else if (victim == CAL_NO_ID)
+        cal_fault(s, cal_anchor_tensor(s, demanded), CAL_SAY(s, "its override fails: %s", notes));
+    else if (!s->facts[cal_anchor_tensor(s, victim)].forced && !cal_is_tied_result(s, victim))
+        cal_requantize(s, first);
+}
+
 static void solve_cluster(struct cal_solver *s, uint32_t first)
 {
-    struct survey survey = survey_members(s, first);
-    if (!survey.complete)
-        return;
-    if (survey.pin) {
-        solve_pinned(s, first, &survey);
-        return;
+    struct survey survey = {
+        first, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, {CAL_NO_ID, CAL_NO_ID}, .pin = NULL};
+    CAL_EACH_MEMBER (s, first, a)
+        survey_member(s, &survey, a);
+    uint32_t objector = survey.pin ? find_objector(&survey, survey.pin) : CAL_NO_ID;
+    if (objector != CAL_NO_ID && objector != survey.pinned)
+        note_given(&survey, &survey.pinned, objector, false);
+    if (survey.clash[0] != CAL_NO_ID) {
+        if (!cal_requantize(s, first))
+            cal_fault_clash(s, survey.clash[0], survey.clash[1]);
+    } else if (gather_samples(s, &survey)) {
+        if (survey.pin)
+            solve_pinned(s, &survey);
+        else if (!take_offer(s, &survey))
+            solve_free(s, &survey);
     }
-    if (survey.offer && covers(survey.offer, survey.range)) {
-        assign(s, first, survey.offer);
-        if (find_victim(s, first) == CAL_NO_ID)
-            return;
-    }
-    const char *notes = NULL;
-    uint32_t victim = first;
-    for (size_t c = 0; c < s->target->activations.n; c++) {
-        const struct cal_candidate *candidate = &s->target->activations.items[c];
-        struct cal_draft *draft = fit_per_layer(s, first, candidate, &survey);
-        if (!draft)
-            return;
-        draft->choice.accumulator_bits = candidate->accumulator_bits;
-        draft->choice.notes = notes;
-        assign(s, first, &draft->choice);
-        victim = find_victim(s, first);
-        if (victim == CAL_NO_ID)
-            return;
-        notes = cal_note_loss(s, notes, candidate,
-                              cal_under_floor(s, cal_anchor_tensor(s, victim),
-                                              s->anchors[victim].snr_db, draft->scales[0]));
-    }
-    send_to_float(s, first, victim, notes ? notes : "the target quantizes no activations");
 }
 
 void cal_solve_activations(struct cal_solver *s)

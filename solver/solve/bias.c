@@ -7,6 +7,7 @@
 
 #include "solver/solve/steps.h"
 #include "solver/summary/slices.h"
+#include "solver/types/type.h"
 
 /* Leaves room for float32 rounding in the scales, and in an exporter's division by them. */
 #define MARGIN (1 - 0x1p-16)
@@ -23,12 +24,27 @@ struct product {
     uint32_t weight_tensor, bias_tensor; /* the bias may be CAL_NO_ID */
     size_t n_biases;                     /* a multiple of the weight's scales */
     int bias_axis;
-    double *bias_peaks; /* the greatest magnitude under each of the weight's scales */
+    const struct cal_choice *pin; /* of the bias, or NULL */
+    double *bias_peaks;           /* the greatest magnitude under each of the weight's scales */
 };
 
 static double peak_of(struct cal_range range)
 {
     return cal_range_is_empty(range) ? 0 : fmaxf(-range.min, range.max);
+}
+
+static const struct cal_summary *channels_of(struct cal_solver *s, uint32_t t, int axis)
+{
+    return cal_tensor_slices(s, t, (struct cal_cutting){.axis = axis});
+}
+
+static double weight_peak(struct cal_solver *s, const struct product *p, size_t channel)
+{
+    const struct cal_summary *slices = p->weight->kind == CAL_TYPE_PER_AXIS
+                                           ? channels_of(s, p->weight_tensor, p->weight->axis)
+                                           : NULL;
+    bool usable = slices && slices->slices->slicing.n_channels == p->weight->n;
+    return peak_of(usable ? cal_summary_slice(slices, channel) : s->facts[p->weight_tensor].range);
 }
 
 /* A bound on the products in one sum. */
@@ -40,8 +56,7 @@ static double depth_of(struct cal_solver *s, const struct product *p, int axis)
         int64_t size = cal_tensor_size(s, p->weight_tensor, i);
         depth *= i == axis ? 1 : size == CAL_UNKNOWN ? NAN : (double)size;
     }
-    const struct cal_summary *rows =
-        isnan(depth) ? cal_tensor_slices(s, p->weight_tensor, axis) : NULL;
+    const struct cal_summary *rows = isnan(depth) ? channels_of(s, p->weight_tensor, axis) : NULL;
     if (rows && rows->count)
         return (double)(rows->whole ? rows->whole : rows->count) / rows->slices->slicing.n_channels;
     return isnan(depth) ? UNKNOWN_DEPTH : depth;
@@ -56,7 +71,7 @@ static bool measure_bias(struct cal_solver *s, struct product *p)
     if (!p->bias_peaks || t == CAL_NO_ID)
         return p->bias_peaks;
     p->bias_axis = CAL_MAX(s->facts[t].rank - 1, 0);
-    const struct cal_summary *slices = n > 1 ? cal_tensor_slices(s, t, p->bias_axis) : NULL;
+    const struct cal_summary *slices = n > 1 ? channels_of(s, t, p->bias_axis) : NULL;
     int64_t size =
         slices ? slices->slices->slicing.n_channels : cal_tensor_size(s, t, p->bias_axis);
     p->n_biases = size == CAL_UNKNOWN || p->weight->kind == CAL_TYPE_PER_LAYER ? n : (size_t)size;
@@ -69,7 +84,10 @@ static bool measure_bias(struct cal_solver *s, struct product *p)
     }
     /* The groups of a transposed convolution repeat the weight's channels. */
     for (size_t i = 0; i < p->n_biases; i++) {
-        double peak = peak_of(slices ? cal_summary_slice(slices, i) : s->facts[t].range);
+        bool known = s->facts[t].origin != CAL_ORIGIN_PIN;
+        double peak = peak_of(slices  ? cal_summary_slice(slices, i)
+                              : known ? s->facts[t].range
+                                      : CAL_RANGE_EMPTY);
         p->bias_peaks[i % n] = fmax(p->bias_peaks[i % n], peak);
     }
     return true;
@@ -77,19 +95,20 @@ static bool measure_bias(struct cal_solver *s, struct product *p)
 
 /* `scale` if one channel's bias and sums fit with it, or else a larger one with which they do. */
 static double safe_scale(const struct cal_solver *s, const struct product *p, double scale,
-                         double weight_peak, double bias_peak, double depth)
+                         double peak, double bias_peak, double depth)
 {
     const struct cal_type *input = &p->input->type;
     double span = (double)(input->storage.max - input->storage.min);
     double room = ldexp(MARGIN, (p->input->accumulator_bits ? p->input->accumulator_bits : 64) - 1);
     double bias = bias_peak / input->scales[0];
-    scale = fmax(scale, bias / ((double)s->target->bias.max * MARGIN));
+    int64_t most = p->pin ? p->pin->type.storage.max : s->target->bias.max;
+    scale = fmax(scale, bias / ((double)most * MARGIN));
     if (p->bias_tensor != CAL_NO_ID)
         scale = fmax(scale, 2 * FLT_MIN / input->scales[0]);
-    if (bias / scale + span * depth * rint(weight_peak / scale) <= room)
+    if (bias / scale + span * depth * rint(peak / scale) <= room)
         return scale;
     /* Rounding adds at most half a step to a weight, and at most doubles it. */
-    double products = span * depth * weight_peak;
+    double products = span * depth * peak;
     if (span * depth < room)
         return fmax(scale, (bias + products) / (room - span * depth / 2));
     return fmax(scale, (bias + 2 * products) / room);
@@ -101,15 +120,13 @@ static bool make_room(struct cal_solver *s, uint32_t op, const struct product *p
 {
     const struct cal_type *type = p->weight;
     uint32_t use = s->graph->ops[op].first_use + 1;
-    const struct cal_summary *slices =
-        type->kind == CAL_TYPE_PER_AXIS ? cal_tensor_slices(s, p->weight_tensor, type->axis) : NULL;
+
     struct cal_grid grid = {.expressed = type->expressed,
                             .power_of_two = weight && weight->power_of_two};
     double depth = depth_of(s, p, cal_channel_axis(s, use));
     size_t n_raised = 0;
     for (size_t i = 0; i < type->n; i++) {
-        double peak =
-            peak_of(slices ? cal_summary_slice(slices, i) : s->facts[p->weight_tensor].range);
+        double peak = weight_peak(s, p, i);
         double scale = type->scales[i], bias = p->bias_peaks[i];
         if (weight && peak == 0 && bias > 0)
             scale = fmin(scale, bias / p->input->type.scales[0] / DEAD_CHANNEL_STEPS);
@@ -135,6 +152,8 @@ static bool make_room(struct cal_solver *s, uint32_t op, const struct product *p
 
 static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p)
 {
+    if (p->bias_tensor == CAL_NO_ID)
+        return;
     const struct cal_facts *facts = &s->facts[p->bias_tensor];
     struct cal_draft *draft =
         cal_draft_new(s, s->target->bias, facts->expressed, CAL_EXPLICIT_SCALE, p->n_biases);
@@ -159,9 +178,88 @@ static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p
     }
     choice->salience = CAL_SALIENCE_REQUIRED;
     choice->range = facts->range;
+    struct cal_wish wish = cal_wish_of(facts);
+    if ((wish.storage && !cal_storage_equal(*wish.storage, s->target->bias)) ||
+        (wish.scheme &&
+         wish.scheme->scheme !=
+             (choice->type.kind == CAL_TYPE_PER_AXIS ? CAL_PER_AXIS : CAL_PER_LAYER)))
+        cal_fault(s, p->bias_tensor,
+                  CAL_SAY(s,
+                          "an override sets its storage or scheme, and as the bias of %s it must "
+                          "be i%d with the scheme of the weight; narrow the override",
+                          cal_op_label(s, op), s->target->bias.bits));
     struct cal_anchor *anchor = cal_use_anchor(s, cal_op_bias(s, op));
     anchor->choice = choice;
     anchor->snr_db = (float)cal_predict_db(s, p->bias_tensor, &choice->type);
+}
+
+static const char *describe_factor(struct cal_solver *s, uint32_t use, size_t channel)
+{
+    const struct cal_choice *choice = cal_use_anchor(s, use)->choice;
+    return CAL_SAY(s, "%g of \"%s\" (%s)", choice->type.scales[channel],
+                   cal_graph_name(s->graph, s->graph->uses[use].tensor),
+                   choice->salience == CAL_SALIENCE_FORCED ? "pinned" : "solved");
+}
+
+/* A free weight takes the scales that give a pinned bias its own. Returns why not, or NULL. */
+static const char *meet_pin(struct cal_solver *s, uint32_t op, const struct product *p,
+                            struct cal_draft *weight)
+{
+    const struct cal_type *pin = &p->pin->type;
+    uint32_t first = s->graph->ops[op].first_use;
+    double input = p->input->type.scales[0];
+    for (size_t i = 0; weight && i < p->weight->n; i++) {
+        struct cal_grid grid = {.expressed = pin->expressed, .power_of_two = weight->power_of_two};
+        double least = weight_peak(s, p, i) > 0 ? weight->scales[i] : 0;
+        weight->scales[i] = cal_grid_scale(&grid, pin->scales[i % pin->n] / input);
+        if (weight->scales[i] < least * MARGIN && make_room(s, op, p, NULL))
+            return CAL_SAY(s, "%s would need the weight scale %g, and its weights need at least %g",
+                           cal_op_label(s, op), weight->scales[i], least);
+    }
+    for (size_t i = 0; i < CAL_MAX(pin->n, p->weight->n); i++) {
+        double product = input * p->weight->scales[i % p->weight->n];
+        if (pin->zero_points[i % pin->n])
+            return "a bias needs the zero point 0";
+        if (fabs(product / pin->scales[i % pin->n] - 1) > 1e-6)
+            return CAL_SAY(s, "%s needs %g: the scale %s times %s", cal_op_label(s, op), product,
+                           describe_factor(s, first, 0),
+                           describe_factor(s, first + 1, i % p->weight->n));
+    }
+    if (!make_room(s, op, p, NULL))
+        return CAL_SAY(s, "its values or the sums of %s would then overflow int%d",
+                       cal_op_label(s, op), pin->storage.bits);
+    return NULL;
+}
+
+static void use_pin(struct cal_solver *s, uint32_t op, const struct product *p,
+                    struct cal_draft *weight)
+{
+    const char *why = meet_pin(s, op, p, weight);
+    if (why)
+        cal_fault(s, p->bias_tensor,
+                  CAL_SAY(s, "an override pins its scale at %g, and %s; change or drop a pin",
+                          p->pin->type.scales[0], why));
+    if (weight) {
+        weight->choice.scheme = CAL_EXPLICIT_SCALE;
+        weight->choice.notes = CAL_SAY(
+            s, "its scale is that of the pinned bias of %s over the input's", cal_op_label(s, op));
+        cal_use_anchor(s, s->graph->ops[op].first_use + 1)->snr_db =
+            (float)cal_predict_db(s, p->weight_tensor, p->weight);
+    }
+    cal_use_anchor(s, cal_op_bias(s, op))->choice = p->pin;
+}
+
+/* A sum of products has one scale only if the input has. */
+static bool has_one_scale(struct cal_solver *s, uint32_t use)
+{
+    struct cal_anchor *anchor = cal_use_anchor(s, use);
+    if (anchor->choice->type.kind == CAL_TYPE_PER_LAYER)
+        return true;
+    if (s->target->requantizes && cal_use_home(s, use) < s->graph->n_tensors)
+        anchor->cut = s->unsettled = true;
+    else
+        cal_bar_op(s, s->graph->uses[use].op, "its kernel takes one scale for an activation");
+    return false;
 }
 
 void cal_solve_bias(struct cal_solver *s, uint32_t op, struct cal_draft *weight)
@@ -174,11 +272,23 @@ void cal_solve_bias(struct cal_solver *s, uint32_t op, struct cal_draft *weight)
         .weight_tensor = s->graph->uses[first + 1].tensor,
         .bias_tensor = bias == CAL_NO_ID ? CAL_NO_ID : s->graph->uses[bias].tensor,
     };
-    if ((bias != CAL_NO_ID && !cal_require_data(s, p.bias_tensor)) || !p.input || !p.weight ||
+    p.pin = bias == CAL_NO_ID ? NULL : cal_tensor_pin(s, p.bias_tensor);
+    if ((bias != CAL_NO_ID && !cal_require_data(s, p.bias_tensor)) || !p.input || !p.weight)
+        return;
+    bool constant = cal_use_role(s, first + 1) == CAL_OPERAND_WEIGHT;
+    /* Sums over blocks of several scales are made in float, and the bias is added there. */
+    if (!has_one_scale(s, first) || (!constant && !has_one_scale(s, first + 1)) ||
+        p.weight->kind == CAL_TYPE_SUB_CHANNEL || (!constant && bias == CAL_NO_ID) ||
         !measure_bias(s, &p))
         return;
-    if (!make_room(s, op, &p, weight))
-        cal_bar_op(s, op, "its bias or sums would overflow at any scale that its weight may take");
-    else if (bias != CAL_NO_ID)
+    if (p.pin)
+        use_pin(s, op, &p, weight);
+    else if (make_room(s, op, &p, weight))
         type_bias(s, op, &p);
+    else if (second->salience == CAL_SALIENCE_FORCED)
+        cal_fault(s, p.weight_tensor,
+                  CAL_SAY(s, "at its pinned scale, the bias or the sums of %s would overflow",
+                          cal_op_label(s, op)));
+    else
+        cal_bar_op(s, op, "its bias or sums would overflow at any scale that its weight may take");
 }

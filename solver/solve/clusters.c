@@ -17,6 +17,46 @@ const struct cal_choice *cal_tensor_pin(const struct cal_solver *s, uint32_t ten
     return pin;
 }
 
+uint32_t cal_tied_result(const struct cal_solver *s, uint32_t op, uint32_t i)
+{
+    uint32_t t = cal_op_result(s, op, i);
+    return t != CAL_NO_ID && s->anchors[t].live ? t : CAL_NO_ID;
+}
+
+bool cal_is_tied_result(const struct cal_solver *s, uint32_t anchor)
+{
+    uint32_t op = anchor < s->graph->n_tensors ? s->graph->tensors[anchor].producer : CAL_NO_ID;
+    return op != CAL_NO_ID && cal_op_ties(s, op) &&
+           (s->plans[op].rule->all_results || s->graph->ops[op].outputs[0] == anchor);
+}
+
+bool cal_is_redundant(const struct cal_solver *s, uint32_t anchor)
+{
+    if (anchor >= s->graph->n_tensors)
+        return false;
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[anchor];
+    if (s->facts[anchor].fused) {
+        uint32_t use = s->graph->readers[tensor->first_reader], op = s->graph->uses[use].op;
+        if (cal_op_ties(s, op) && cal_use_home(s, use) == anchor &&
+            cal_tied_result(s, op, 0) != CAL_NO_ID)
+            return true;
+    }
+    return s->facts[anchor].origin == CAL_ORIGIN_DERIVED && cal_is_tied_result(s, anchor) &&
+           s->plans[tensor->producer].rule->tied;
+}
+
+bool cal_bears_overrides(const struct cal_solver *s, uint32_t anchor)
+{
+    uint32_t t = cal_anchor_tensor(s, anchor);
+    return anchor == t || !s->anchors[t].live;
+}
+
+bool cal_has_forced_range(const struct cal_solver *s, uint32_t anchor)
+{
+    return s->facts[cal_anchor_tensor(s, anchor)].origin == CAL_ORIGIN_OVERRIDE &&
+           cal_bears_overrides(s, anchor);
+}
+
 static uint32_t find(struct cal_anchor *anchors, uint32_t a)
 {
     while (anchors[a].cluster != a) {
@@ -41,11 +81,9 @@ static void tie(struct cal_solver *s, uint32_t op)
     for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++)
         if (cal_use_role(s, use) == CAL_OPERAND_DATA)
             join(s->anchors, &cluster, cal_use_home(s, use));
-    for (uint32_t i = 0; i < node->n_outputs; i++) {
-        uint32_t t = cal_op_result(s, op, i);
-        if (t != CAL_NO_ID && s->facts[t].typed && s->anchors[t].live)
-            join(s->anchors, &cluster, t);
-    }
+    for (uint32_t i = 0; i < node->n_outputs; i++)
+        if (cal_tied_result(s, op, i) != CAL_NO_ID)
+            join(s->anchors, &cluster, node->outputs[i]);
 }
 
 static bool is_member(const struct cal_solver *s, uint32_t a)
@@ -65,6 +103,11 @@ void cal_form_clusters(struct cal_solver *s)
     for (uint32_t op = 0; op < s->graph->n_ops; op++)
         if (cal_op_ties(s, op))
             tie(s, op);
+    for (uint32_t t = 0; t < s->graph->n_tensors; t++) {
+        uint32_t leader = s->facts[t].forced ? s->facts[t].forced->leader : CAL_NO_ID;
+        if (leader != CAL_NO_ID)
+            join(anchors, &leader, t);
+    }
     /* Going down, each is put right behind its cluster's first, so the lists end up in order. */
     for (uint32_t a = s->n_anchors; a-- > 0;) {
         if (anchors[a].cluster == CAL_NO_ID)

@@ -41,7 +41,7 @@ static void read_tensor(struct cal_solver *s, uint32_t t, bool inputs_are_listed
     facts->constant = tensor->values || tensor->weight ||
                       (facts->observed && facts->observed->weight) ||
                       (is_source && inputs_are_listed && tensor->n_readers);
-    if (!tensor->integer && !facts->expressed && tensor->producer == CAL_NO_ID)
+    if (!tensor->integer_bits && !facts->expressed && tensor->producer == CAL_NO_ID)
         facts->expressed = CAL_FLOAT_F32;
 }
 
@@ -53,15 +53,15 @@ static void infer_dtypes(struct cal_solver *s, uint32_t op)
     enum cal_float data = CAL_FLOAT_F32;
     for (uint32_t i = node->n_inputs; i-- > 0;) {
         uint32_t t = cal_graph_input(s->graph, op, i);
-        if (t != CAL_NO_ID && (rule ? rule->inputs[CAL_MIN(i, CAL_RULE_OPERANDS - 1)] != 0
-                                    : s->facts[t].expressed != 0))
+        bool is_data = rule && rule->inputs[CAL_MIN(i, CAL_RULE_OPERANDS - 1)] != CAL_OPERAND_OTHER;
+        if (t != CAL_NO_ID && (is_data || (s->facts[t].expressed && i == 0)))
             data = s->facts[t].expressed;
     }
     if (rule && rule->result == CAL_RESULT_INTEGER)
         data = CAL_FLOAT_NONE;
     for (uint32_t i = 0; i < node->n_outputs; i++) {
         uint32_t t = node->outputs[i];
-        if (t != CAL_NO_ID && !s->graph->tensors[t].integer && !s->facts[t].expressed)
+        if (t != CAL_NO_ID && !s->graph->tensors[t].integer_bits && !s->facts[t].expressed)
             s->facts[t].expressed = data;
     }
 }
@@ -74,26 +74,19 @@ static bool make_view(struct cal_solver *s, uint32_t op)
     if (in == CAL_NO_ID || !s->facts[in].constant || !s->facts[in].expressed)
         return false;
     const struct cal_facts *from = &s->facts[in];
-    const struct cal_attribute *perm = cal_op_attribute(node, "perm");
-    size_t rank = perm ? perm->n : (size_t)from->rank;
-    if (rank > CAL_MAX_RANK || (from->rank != CAL_UNKNOWN && (size_t)from->rank != rank))
+    uint8_t perm[CAL_MAX_RANK];
+    int rank = cal_op_permutation(node, from->rank, perm);
+    uint8_t *axes = rank == CAL_UNKNOWN ? NULL : CAL_NEW(&s->arena, uint8_t, rank);
+    if (!axes)
         return false;
-    uint8_t *axes = CAL_NEW(&s->arena, uint8_t, rank);
-    uint64_t seen = 0;
-    for (size_t i = 0; axes && i < rank; i++) {
-        double axis = perm ? perm->numbers[i] : (double)(rank - 1 - i);
-        if (!(axis >= 0 && axis < (double)rank) || seen >> (int)axis & 1)
-            return false;
-        seen |= UINT64_C(1) << (int)axis;
-        axes[i] = from->axes ? from->axes[(int)axis] : (uint8_t)axis;
-    }
+    for (int i = 0; i < rank; i++)
+        axes[i] = from->axes ? from->axes[perm[i]] : perm[i];
     s->facts[node->outputs[0]] = (struct cal_facts){
-        .range = from->range,
-        .origin = from->origin ? CAL_ORIGIN_DERIVED : CAL_ORIGIN_NONE,
+        .range = CAL_RANGE_EMPTY,
         .expressed = from->expressed,
         .summary = from->summary,
         .source = from->source,
-        .rank = (int)rank,
+        .rank = rank,
         .axes = axes,
         .constant = true,
         .minus_inf = from->minus_inf,
@@ -101,7 +94,43 @@ static bool make_view(struct cal_solver *s, uint32_t op)
     return true;
 }
 
-static struct cal_range cut(struct cal_range range, struct cal_range bounds)
+void cal_read_tensors(struct cal_solver *s)
+{
+    const struct cal_graph *graph = s->graph;
+    bool inputs_are_listed = false;
+    for (uint32_t t = 0; t < graph->n_tensors; t++)
+        inputs_are_listed |= graph->tensors[t].input;
+    for (uint32_t t = 0; t < graph->n_tensors; t++)
+        read_tensor(s, t, inputs_are_listed);
+    for (uint32_t i = 0; i < graph->n_ops; i++) {
+        uint32_t op = graph->order[i];
+        const struct cal_rule *rule = s->plans[op].rule;
+        infer_dtypes(s, op);
+        if (rule && rule->effect == CAL_EFFECT_TRANSPOSES && make_view(s, op))
+            s->plans[op].state = CAL_OP_VIEW;
+    }
+}
+
+/* A view has its source's data and, unless it has its own, its overrides. */
+static void inherit(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    const struct cal_facts *from = &s->facts[cal_graph_input(s->graph, op, 0)];
+    struct cal_facts *view = &s->facts[node->outputs[0]];
+    if (view->origin != CAL_ORIGIN_OVERRIDE) {
+        view->range = from->range;
+        view->origin = from->origin ? CAL_ORIGIN_DERIVED : CAL_ORIGIN_NONE;
+    }
+    if (view->forced)
+        return;
+    uint8_t perm[CAL_MAX_RANK];
+    cal_op_permutation(node, view->rank, perm);
+    view->forced = from->forced;
+    view->barred = from->barred;
+    view->pin = from->pin ? cal_choice_transpose(s, from->pin, perm, view->rank) : NULL;
+}
+
+struct cal_range cal_range_cut(struct cal_range range, struct cal_range bounds)
 {
     if (cal_range_is_empty(range) || cal_range_is_empty(bounds))
         return range;
@@ -120,8 +149,8 @@ static void derive_results(struct cal_solver *s, uint32_t op)
     const struct cal_op *node = &s->graph->ops[op];
     enum cal_effect effect = s->plans[op].rule->effect;
     struct cal_range range = CAL_RANGE_EMPTY, bounds = cal_op_bounds(s, op);
-    bool known = effect == CAL_EFFECT_MOVES || effect == CAL_EFFECT_TRANSPOSES ||
-                 !cal_range_is_empty(bounds);
+    bool known = effect == CAL_EFFECT_MOVES || effect == CAL_EFFECT_RESHAPES ||
+                 effect == CAL_EFFECT_TRANSPOSES || !cal_range_is_empty(bounds);
     const struct cal_summary *summary = NULL;
     for (uint32_t use = node->first_use, n = 0; use < node->first_use + node->n_inputs; use++) {
         if (cal_use_role(s, use) != CAL_OPERAND_DATA)
@@ -141,7 +170,8 @@ static void derive_results(struct cal_solver *s, uint32_t op)
             facts->summary = summary;
             facts->origin = CAL_ORIGIN_DERIVED;
         }
-        facts->range = cut(facts->range, bounds);
+        if (facts->origin != CAL_ORIGIN_OVERRIDE)
+            facts->range = cal_range_cut(facts->range, bounds);
     }
 }
 
@@ -155,13 +185,13 @@ static void fuse_operand(struct cal_solver *s, uint32_t op)
     const struct cal_graph_tensor *tensor = &s->graph->tensors[in];
     struct cal_facts *facts = &s->facts[in];
     if (tensor->producer == CAL_NO_ID || tensor->n_readers != 1 || tensor->output ||
-        facts->constant || facts->pin || !facts->expressed)
+        facts->constant || facts->pin || !facts->expressed || facts->origin == CAL_ORIGIN_OVERRIDE)
         return;
     const struct cal_rule *before = s->plans[tensor->producer].rule;
     if (before && before->tied)
         return;
     facts->fused = true;
-    facts->range = cut(facts->range, bounds);
+    facts->range = cal_range_cut(facts->range, bounds);
     if (is_unobserved(s, in) && s->facts[out].origin) {
         facts->range = s->facts[out].range;
         facts->summary = s->facts[out].summary;
@@ -169,26 +199,32 @@ static void fuse_operand(struct cal_solver *s, uint32_t op)
     }
 }
 
-void cal_gather_facts(struct cal_solver *s)
+/* Where nothing else is known of a pinned tensor, its type says what it can hold. */
+static void fall_back_on_pin(struct cal_facts *facts)
+{
+    if (facts->pin && !facts->origin) {
+        facts->range = facts->pin->range;
+        facts->origin = CAL_ORIGIN_PIN;
+    }
+}
+
+void cal_derive_facts(struct cal_solver *s)
 {
     const struct cal_graph *graph = s->graph;
-    bool inputs_are_listed = false;
     for (uint32_t t = 0; t < graph->n_tensors; t++)
-        inputs_are_listed |= graph->tensors[t].input;
-    for (uint32_t t = 0; t < graph->n_tensors; t++)
-        read_tensor(s, t, inputs_are_listed);
+        if (graph->tensors[t].producer == CAL_NO_ID)
+            fall_back_on_pin(&s->facts[t]);
     for (uint32_t i = 0; i < graph->n_ops; i++) {
         uint32_t op = graph->order[i];
-        struct cal_plan *plan = &s->plans[op];
-        infer_dtypes(s, op);
-        if (!plan->rule)
-            continue;
-        if (plan->rule->effect == CAL_EFFECT_TRANSPOSES && make_view(s, op)) {
-            plan->state = CAL_OP_VIEW;
-            continue;
+        if (s->plans[op].state == CAL_OP_VIEW) {
+            inherit(s, op);
+        } else if (s->plans[op].rule) {
+            derive_results(s, op);
+            cal_pin_result(s, op);
         }
-        derive_results(s, op);
-        cal_pin_result(s, op);
+        for (uint32_t k = 0; k < graph->ops[op].n_outputs; k++)
+            if (graph->ops[op].outputs[k] != CAL_NO_ID)
+                fall_back_on_pin(&s->facts[graph->ops[op].outputs[k]]);
     }
     for (uint32_t i = graph->n_ops; i-- > 0;)
         fuse_operand(s, graph->order[i]);
@@ -229,13 +265,13 @@ static const char *why_no_data(const struct cal_solver *s, uint32_t t)
 
 bool cal_require_data(struct cal_solver *s, uint32_t tensor)
 {
-    uint32_t t = s->facts[tensor].source;
+    uint32_t t = s->facts[tensor].origin == CAL_ORIGIN_OVERRIDE ? tensor : s->facts[tensor].source;
     struct cal_facts *facts = &s->facts[t];
     if (!facts->checked) {
         facts->checked = true;
         if (!facts->origin)
             facts->lack = why_no_data(s, t);
-        else if (facts->summary && facts->origin != CAL_ORIGIN_DERIVED)
+        else if (facts->summary && facts->origin <= CAL_ORIGIN_GRAPH)
             facts->lack = why_incomplete(s, facts->summary);
     }
     if (facts->lack)

@@ -11,12 +11,16 @@ struct demand {
 static struct demand demand_for(const struct cal_solver *s, uint32_t t)
 {
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    if (cal_is_demanded(&s->facts[t]))
+        return (struct demand){.quantized = true};
     struct demand demand = {.in_float = tensor->output};
     for (uint32_t r = 0; r < tensor->n_readers; r++) {
         uint32_t use = s->graph->readers[tensor->first_reader + r];
+        const struct cal_plan *plan = &s->plans[s->graph->uses[use].op];
         if (cal_use_anchor(s, use)->live)
             demand.quantized = true;
-        else if (s->plans[s->graph->uses[use].op].state != CAL_OP_IDLE)
+        else if (plan->state != CAL_OP_IDLE &&
+                 !(plan->rule && plan->rule->placement == CAL_PLACE_BESIDE))
             demand.in_float = true;
     }
     return demand;
@@ -31,15 +35,23 @@ static const char *float_neighbour(struct cal_solver *s, const char *part, uint3
 static const char *obstacle(struct cal_solver *s, uint32_t op)
 {
     const struct cal_op *node = &s->graph->ops[op];
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
-        enum cal_operand role = cal_use_role(s, use);
-        uint32_t t = s->graph->uses[use].tensor;
-        if (role != CAL_OPERAND_OTHER &&
-            (s->facts[t].barred || s->facts[s->facts[t].source].barred))
+    bool any = false;
+    for (uint32_t i = 0; i < node->n_inputs; i++) {
+        enum cal_operand role = cal_use_role(s, node->first_use + i);
+        uint32_t t = cal_graph_input(s->graph, op, i);
+        if (role == CAL_OPERAND_OTHER)
+            continue;
+        any = true;
+        if (s->facts[t].barred)
             return float_neighbour(s, "operand", t);
         if (role == CAL_OPERAND_BIAS && !s->facts[t].constant)
             return "its bias is not a constant";
+        if (s->plans[op].rule->inputs[CAL_MIN(i, CAL_RULE_OPERANDS - 1)] == CAL_OPERAND_DIVISOR &&
+            !(s->facts[t].constant && s->facts[t].range.min == s->facts[t].range.max))
+            return "its divisor could round to 0";
     }
+    if (!any)
+        return "the target quantizes none of its operands";
     for (uint32_t i = 0; i < node->n_outputs; i++) {
         uint32_t t = cal_op_result(s, op, i);
         if (t != CAL_NO_ID && s->facts[t].barred &&
@@ -59,7 +71,8 @@ static bool is_idle(const struct cal_solver *s, uint32_t op)
             return false;
     }
     for (uint32_t i = 0; i < node->n_outputs; i++)
-        if (node->outputs[i] != CAL_NO_ID && s->facts[node->outputs[i]].expressed)
+        if (node->outputs[i] != CAL_NO_ID && s->facts[node->outputs[i]].expressed &&
+            (node->n_inputs || !s->facts[node->outputs[i]].constant))
             return false;
     return true;
 }
@@ -86,7 +99,7 @@ static void supply(struct cal_solver *s, uint32_t op)
     if (plan->state == CAL_OP_VIEW)
         return;
     plan->state = is_idle(s, op) ? CAL_OP_IDLE : CAL_OP_FLOAT;
-    if (!plan->barred)
+    if (!plan->barred && plan->state == CAL_OP_FLOAT)
         plan->barred = obstacle(s, op);
     bool supplies = plan->state == CAL_OP_FLOAT && !plan->barred &&
                     plan->rule->result == CAL_RESULT_QUANTIZED &&
@@ -145,11 +158,10 @@ static void place_tensor(struct cal_solver *s, uint32_t t)
         return;
     struct demand demand = demand_for(s, t);
     bool alone = tensor->producer == CAL_NO_ID && !tensor->n_readers;
-    if (facts->constant && !comes_quantized(s, t)) {
-        facts->typed = alone;
+    if (facts->constant && !facts->pin && !comes_quantized(s, t))
         return;
-    }
-    facts->typed = alone || comes_quantized(s, t) || (demand.quantized && !demand.in_float);
+    facts->typed = alone || cal_is_demanded(facts) || comes_quantized(s, t) ||
+                   (demand.quantized && !demand.in_float);
     s->anchors[t].live = facts->typed || demand.quantized;
 }
 

@@ -26,7 +26,12 @@ void cal_find_rules(struct cal_solver *s)
     for (uint32_t op = 0; op < graph->n_ops; op++) {
         struct cal_plan *plan = &s->plans[op];
         plan->rule = rules[graph->ops[op].kind];
-        plan->barred = plan->rule ? missing_kernel(s, op) : "the target has no rule for it";
+        if (!plan->rule)
+            plan->barred = "the target has no rule for it";
+        else if (plan->rule->placement >= CAL_PLACE_BESIDE)
+            plan->barred = "the target runs it in float";
+        else
+            plan->barred = missing_kernel(s, op);
     }
 }
 
@@ -39,6 +44,8 @@ enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use)
     uint32_t input = use - s->graph->ops[operand.op].first_use;
     enum cal_operand role = rule->inputs[CAL_MIN(input, CAL_RULE_OPERANDS - 1)];
     if (role == CAL_OPERAND_WEIGHT && !s->facts[operand.tensor].constant)
+        return rule->inputs[0] == CAL_OPERAND_OTHER ? CAL_OPERAND_OTHER : CAL_OPERAND_DATA;
+    if (role == CAL_OPERAND_DIVISOR)
         return CAL_OPERAND_DATA;
     return role == CAL_OPERAND_BIAS && input != 2 ? CAL_OPERAND_OTHER : role;
 }

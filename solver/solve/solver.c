@@ -4,26 +4,43 @@
 #include "solver/solve/steps.h"
 #include "solver/types/type.h"
 
-void cal_bar_tensor(struct cal_solver *s, uint32_t tensor, const char *why)
-{
-    if (s->facts[tensor].barred)
-        return;
-    s->facts[tensor].barred = why;
-    s->unsettled = true;
-}
-
-void cal_bar_op(struct cal_solver *s, uint32_t op, const char *why)
-{
-    if (s->plans[op].barred)
-        return;
-    s->plans[op].barred = why;
-    s->unsettled = true;
-}
-
 void cal_fault(struct cal_solver *s, uint32_t tensor, const char *why)
 {
     if (!s->facts[tensor].fault)
         s->facts[tensor].fault = why;
+}
+
+void cal_refuse(struct cal_solver *s, uint32_t tensor, const char *why)
+{
+    if (!s->facts[tensor].refusal)
+        s->facts[tensor].refusal = s->facts[tensor].fault = why;
+}
+
+static void bar(struct cal_solver *s, const char **barred, uint32_t tensor, const char *why)
+{
+    if (s->target->integer_only) {
+        cal_refuse(s, tensor,
+                   CAL_SAY(s,
+                           "%s. The target is integer-only: override its range or type, lower the "
+                           "floor, or leave it in float by an override",
+                           why));
+    } else if (!*barred) {
+        *barred = why;
+        s->unsettled = true;
+    }
+}
+
+void cal_bar_tensor(struct cal_solver *s, uint32_t tensor, const char *why)
+{
+    if (!s->facts[tensor].barred)
+        bar(s, &s->facts[tensor].barred, tensor, why);
+}
+
+void cal_bar_op(struct cal_solver *s, uint32_t op, const char *why)
+{
+    if (s->target->integer_only)
+        why = CAL_SAY(s, "%s cannot be quantized, as %s", cal_op_label(s, op), why);
+    bar(s, &s->plans[op].barred, s->graph->ops[op].outputs[0], why);
 }
 
 const char *cal_op_label(struct cal_solver *s, uint32_t op)
@@ -41,17 +58,31 @@ const struct cal_choice *cal_use_choice(const struct cal_solver *solver, uint32_
     return own && cal_type_equal(&own->type, &choice->type) ? NULL : choice;
 }
 
-static void run_steps(struct cal_solver *s, void (*const *steps)(struct cal_solver *), size_t n)
+bool cal_is_absorbed(const struct cal_solver *solver, uint32_t tensor)
 {
-    for (size_t i = 0; i < n && !s->arena.failed; i++)
-        steps[i](s);
+    const struct cal_graph *graph = solver->graph;
+    const struct cal_choice *choice = cal_tensor_choice(solver, tensor);
+    if (!choice || !solver->facts[tensor].fused)
+        return false;
+    uint32_t op = graph->uses[graph->readers[graph->tensors[tensor].first_reader]].op;
+    const struct cal_choice *after = cal_tensor_choice(solver, graph->ops[op].outputs[0]);
+    struct cal_range bounds = cal_op_bounds(solver, op), reach = cal_type_reach(&choice->type);
+    double slack = choice->type.scales[0] / 4;
+    return after && cal_type_equal(&after->type, &choice->type) && choice->type.n == 1 &&
+           reach.min >= bounds.min - slack && reach.max <= bounds.max + slack;
+}
+
+static void run(struct cal_solver *s, void (*step)(struct cal_solver *))
+{
+    if (!s->arena.failed)
+        step(s);
 }
 
 static void start_round(struct cal_solver *s)
 {
     s->unsettled = false;
     for (uint32_t t = 0; t < s->graph->n_tensors; t++)
-        s->facts[t].fault = NULL;
+        s->facts[t].fault = s->facts[t].refusal;
     for (uint32_t a = 0; a < s->n_anchors; a++)
         s->anchors[a] = (struct cal_anchor){.cut = s->anchors[a].cut};
 }
@@ -67,7 +98,7 @@ static int report_faults(const struct cal_solver *s, struct cal_error *err)
         const char *name = cal_graph_name(s->graph, t), *fault = s->facts[t].fault;
         if (!fault)
             continue;
-        lacks_data |= s->facts[t].origin == CAL_ORIGIN_NONE;
+        lacks_data |= fault == s->facts[t].lack && !s->facts[t].origin;
         if (n++ == shown && (!shown || list.size + strlen(name) + strlen(fault) < room))
             cal_buffer_printf(&list, "%stensor \"%s\": %s", shown++ ? "; " : "", name, fault);
     }
@@ -83,11 +114,9 @@ static int report_faults(const struct cal_solver *s, struct cal_error *err)
     return rc;
 }
 
-int cal_solve(struct cal_solver *solver, const struct cal_problem *problem, struct cal_error *err)
+int cal_solver_prepare(struct cal_solver *solver, const struct cal_problem *problem,
+                       struct cal_error *err)
 {
-    static void (*const once[])(struct cal_solver *) = {cal_find_rules, cal_gather_facts};
-    static void (*const round[])(struct cal_solver *) = {start_round, cal_place_ops,
-                                                         cal_form_clusters, cal_solve_activations};
     const struct cal_graph *graph = problem->graph;
     solver->problem = problem;
     solver->graph = graph;
@@ -97,11 +126,27 @@ int cal_solve(struct cal_solver *solver, const struct cal_problem *problem, stru
     solver->plans = CAL_NEW(&solver->arena, struct cal_plan, graph->n_ops);
     solver->anchors = CAL_NEW(&solver->arena, struct cal_anchor, solver->n_anchors);
     solver->samples = CAL_NEW(&solver->arena, struct cal_sample, solver->n_anchors);
-    run_steps(solver, once, CAL_COUNT(once));
+    run(solver, cal_find_rules);
+    run(solver, cal_read_tensors);
+    int rc = solver->arena.failed ? 0 : cal_apply_overrides(solver, err);
+    if (!rc)
+        run(solver, cal_derive_facts);
+    return solver->arena.failed ? CAL_FAIL_NOMEM(err) : rc;
+}
+
+int cal_solve(struct cal_solver *solver, const struct cal_problem *problem, struct cal_error *err)
+{
+    int rc = cal_solver_prepare(solver, problem, err);
+    if (rc)
+        return rc;
+    cal_find_masks(solver);
     do {
-        run_steps(solver, round, CAL_COUNT(round));
-        if (!solver->unsettled && !solver->arena.failed)
-            cal_solve_weights(solver);
+        start_round(solver);
+        run(solver, cal_place_ops);
+        run(solver, cal_form_clusters);
+        run(solver, cal_solve_activations);
+        if (!solver->unsettled)
+            run(solver, cal_solve_weights);
     } while (solver->unsettled && !solver->arena.failed);
     return solver->arena.failed ? CAL_FAIL_NOMEM(err) : report_faults(solver, err);
 }

@@ -1,6 +1,7 @@
 /* solver.h: selects a type for every anchor of a graph. An anchor is a tensor or one use of it.
  *
  *   facts.c        what each tensor must hold, from the graph and the statistics
+ *   override.c     what the user forces, and masks.c what must stay in float
  *   placement.c    which ops run on quantized values, and so which anchors need a type
  *   clusters.c     groups the anchors that must share a type
  *   activations.c  gives each cluster the first candidate that serves all of its members
@@ -14,6 +15,7 @@
 
 #include "solver/graph/graph.h"
 #include "solver/methods/methods.h"
+#include "solver/solve/override.h"
 #include "solver/steps/window.h"
 #include "solver/targets/target.h"
 
@@ -22,6 +24,7 @@ struct cal_problem {
     const struct cal_window *window; /* or NULL */
     const struct cal_target *target;
     struct cal_method method;
+    struct cal_overrides overrides;
 };
 
 /* A fact of higher salience replaces one of lower, and equal ranges merge. */
@@ -43,7 +46,8 @@ enum cal_origin {
     CAL_ORIGIN_OBSERVED,
     CAL_ORIGIN_GRAPH,   /* its `range` or `values`, with any observations */
     CAL_ORIGIN_DERIVED, /* the other side of an op that only moves or cuts values */
-    CAL_ORIGIN_PIN,     /* all that its pinned type can hold */
+    CAL_ORIGIN_OVERRIDE,
+    CAL_ORIGIN_PIN, /* all that its pinned type can hold */
 };
 
 struct cal_facts {
@@ -53,8 +57,10 @@ struct cal_facts {
     const struct cal_observed *observed; /* or NULL */
     const struct cal_summary *summary;   /* of its values, or NULL */
     const struct cal_choice *pin;        /* a type that is given and not solved, or NULL */
+    struct cal_forced *forced;           /* or NULL */
     const char *barred;                  /* why it must stay in float, or NULL */
     const char *lack;                    /* once `checked`: what its data lacks, or NULL */
+    const char *refusal;                 /* why it fails in every round, or NULL */
     const char *fault;                   /* why the solve fails here, or NULL */
 
     /* A transposed constant is a view: its axis i is `axes[i]` of `source`. */
@@ -66,6 +72,8 @@ struct cal_facts {
     bool constant, checked;
     bool fused;     /* its only reader cuts it, so it takes that op's result type */
     bool minus_inf; /* some of its values are */
+    bool masked;    /* its lowest values are those of an attention mask */
+    bool logits;    /* its values reach a softmax */
     bool supplied;  /* its producer can give it only quantized */
     bool typed;     /* it is itself quantized, and not only where some ops read it */
 };
@@ -89,8 +97,24 @@ struct cal_anchor {
     uint32_t cluster;                /* its least anchor; CAL_NO_ID outside any */
     uint32_t next;                   /* in the cluster, or CAL_NO_ID */
     float snr_db;
-    bool live; /* it needs a type */
-    bool cut;  /* a use that does not share its tensor's type */
+    int16_t axis; /* of the channels, in a cluster that has a scale for each */
+    bool live;    /* it needs a type */
+    bool cut;     /* a use that does not share its tensor's type */
+};
+
+/* A cluster's members as a walk along its ties met them, each `from` another `via` an op, or via
+ * CAL_NO_ID for an override. */
+struct cal_walk {
+    uint32_t *order, n;
+    uint32_t *from, *via;                       /* by anchor */
+    uint32_t *anchor_stamps, *op_stamps, stamp; /* what this walk has met */
+};
+
+/* Slices: one for each index of `axis` and, with a `block_size`, each block along `block_axis`. */
+struct cal_cutting {
+    int axis; /* CAL_UNKNOWN for none */
+    int block_axis;
+    int64_t block_size;
 };
 
 struct cal_solver {
@@ -103,13 +127,22 @@ struct cal_solver {
     struct cal_anchor *anchors;
     uint32_t n_anchors;
     struct cal_sample *samples; /* room for those of one cluster */
-    bool unsettled;             /* this round changed what an earlier step relied on */
+    struct cal_walk walk;
+    bool unsettled; /* this round changed what an earlier step relied on */
 };
 
 /* Solves into a zeroed `solver`, which borrows `problem` and is for `cal_solver_fini` whatever the
  * result. With CAL_EUNSOLVABLE, the facts of each tensor at fault say why. */
 int cal_solve(struct cal_solver *solver, const struct cal_problem *problem, struct cal_error *err);
 void cal_solver_fini(struct cal_solver *solver);
+
+/* Only gathers the facts, which needs no statistics and is enough for `cal_wanted_slices`. */
+int cal_solver_prepare(struct cal_solver *solver, const struct cal_problem *problem,
+                       struct cal_error *err);
+
+/* For each tensor, the slices that the target would use if it is a constant; NULL without memory.
+ */
+struct cal_cutting *cal_wanted_slices(struct cal_solver *solver);
 
 static inline struct cal_anchor *cal_use_anchor(const struct cal_solver *solver, uint32_t use)
 {
@@ -135,5 +168,21 @@ static inline const struct cal_choice *cal_tensor_choice(const struct cal_solver
 
 /* The type of a use if it is quantized otherwise than its tensor, or else NULL. */
 const struct cal_choice *cal_use_choice(const struct cal_solver *solver, uint32_t use);
+
+/* Whether quantizing after the tensor's one reader, a Relu or a Clip, gives the same values, and
+ * that op then changes nothing. */
+bool cal_is_absorbed(const struct cal_solver *solver, uint32_t tensor);
+
+/* Whether the op's data operands and results share a type in this round. */
+bool cal_op_ties(const struct cal_solver *s, uint32_t op);
+
+/* A ratio in dB as it is shown. */
+static inline double cal_tenths(double db)
+{
+    return rint(db * 10) / 10 + 0.0; /* never -0 */
+}
+
+/* The size of an axis, or CAL_UNKNOWN. */
+int64_t cal_tensor_size(const struct cal_solver *s, uint32_t tensor, int axis);
 
 #endif

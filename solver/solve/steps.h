@@ -6,34 +6,42 @@
 #include "solver/base/array.h"
 #include "solver/solve/solver.h"
 
+/* The steps, in order. */
 void cal_find_rules(struct cal_solver *s);
-void cal_gather_facts(struct cal_solver *s);
+void cal_read_tensors(struct cal_solver *s);
+int cal_apply_overrides(struct cal_solver *s, struct cal_error *err);
+void cal_derive_facts(struct cal_solver *s);
+void cal_find_masks(struct cal_solver *s);
 void cal_place_ops(struct cal_solver *s);
 void cal_form_clusters(struct cal_solver *s);
 void cal_solve_activations(struct cal_solver *s);
 void cal_solve_weights(struct cal_solver *s);
 
+/* solver.c: verdicts. Each keeps the first reason that it is given. */
+
 #define CAL_SAY(s, ...) cal_arena_printf(&(s)->arena, __VA_ARGS__)
 
-/* Each keeps the first reason that it is given. */
+/* Each sends to float or, for an integer-only target, refuses. */
 void cal_bar_tensor(struct cal_solver *s, uint32_t tensor, const char *why);
 void cal_bar_op(struct cal_solver *s, uint32_t op, const char *why);
+
+/* A fault fails the solve if it is found in the last round, and a refusal in any case. */
 void cal_fault(struct cal_solver *s, uint32_t tensor, const char *why);
-
-/* Faults the tensor, and gives false, if it lacks the data for a type. */
-bool cal_require_data(struct cal_solver *s, uint32_t tensor);
-
-/* Pins the result of an op whose kernel dictates its type. */
-void cal_pin_result(struct cal_solver *s, uint32_t op);
+void cal_refuse(struct cal_solver *s, uint32_t tensor, const char *why);
 
 /* Such as `Conv "stem"`. */
 const char *cal_op_label(struct cal_solver *s, uint32_t op);
 
-/* What a use is to its op. A weight that is no constant is data. */
+/* rules.c */
+
+/* What a use is to its op. A weight that is no constant is data, and so is a divisor. */
 enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use);
 
-/* Whether the op's data operands and results share a type in this round. */
-bool cal_op_ties(const struct cal_solver *s, uint32_t op);
+/* The use that is the op's bias, or CAL_NO_ID. */
+uint32_t cal_op_bias(const struct cal_solver *s, uint32_t op);
+
+/* The axis of a weight's output channels in one use, or CAL_UNKNOWN. */
+int cal_channel_axis(const struct cal_solver *s, uint32_t use);
 
 /* Result `i` if the op's rule quantizes it, or else CAL_NO_ID. */
 uint32_t cal_op_result(const struct cal_solver *s, uint32_t op, uint32_t i);
@@ -41,13 +49,48 @@ uint32_t cal_op_result(const struct cal_solver *s, uint32_t op, uint32_t i);
 /* The bounds at which an op cuts its operand; empty if it does not, or they are not constant. */
 struct cal_range cal_op_bounds(const struct cal_solver *s, uint32_t op);
 
-/* The type that a tensor is pinned to in this round, or NULL. */
-const struct cal_choice *cal_tensor_pin(const struct cal_solver *s, uint32_t tensor);
+/* facts.c */
 
-/* The anchor that stands for a live use in its cluster: its tensor, unless it is solved apart. */
-uint32_t cal_use_home(const struct cal_solver *s, uint32_t use);
+/* Faults the tensor, and gives false, if it lacks the data for a type. */
+bool cal_require_data(struct cal_solver *s, uint32_t tensor);
 
-/* A uniform type with room for `n` pairs, or NULL. */
+/* Moves both ends into `bounds`, unless either range is empty. */
+struct cal_range cal_range_cut(struct cal_range range, struct cal_range bounds);
+
+/* override.c */
+
+/* What overrides ask of a type that is still to be solved; each may be NULL. */
+struct cal_wish {
+    const struct cal_storage *storage;
+    const struct cal_override *scheme;
+};
+
+struct cal_wish cal_wish_of(const struct cal_facts *facts);
+
+/* Whether an override gives the tensor a type, even if no op needs one. */
+bool cal_is_demanded(const struct cal_facts *facts);
+
+/* candidates.c */
+
+/* The offered candidates as a wish leaves them. Returns their number. */
+size_t cal_list_candidates(const struct cal_solver *s, struct cal_candidates offered,
+                           struct cal_wish wish, struct cal_candidate out[CAL_MAX_CANDIDATES]);
+struct cal_grid cal_candidate_grid(const struct cal_candidate *candidate, enum cal_float expressed);
+int cal_accumulator_bits(const struct cal_target *target, struct cal_storage storage);
+
+/* Adds "<candidate> lost: <why>" to `notes`, which may be NULL. */
+const char *cal_note_loss(struct cal_solver *s, const char *notes,
+                          const struct cal_candidate *candidate, const char *why);
+
+/* Says that a step leaves the tensor `db`, which is too little. */
+const char *cal_under_floor(struct cal_solver *s, uint32_t tensor, double db, double step);
+
+/* Pins the result of an op whose kernel dictates its type. */
+void cal_pin_result(struct cal_solver *s, uint32_t op);
+
+/* choice.c */
+
+/* A uniform type whose pairs are still being filled in. */
 struct cal_draft {
     struct cal_choice choice;
     double *scales;
@@ -58,36 +101,93 @@ struct cal_draft {
 struct cal_draft *cal_draft_new(struct cal_solver *s, struct cal_storage storage,
                                 enum cal_float expressed, enum cal_scheme scheme, size_t n);
 
-struct cal_grid cal_candidate_grid(const struct cal_candidate *candidate, enum cal_float expressed);
+/* The same type for a tensor whose axis i was `perm[i]`. */
+const struct cal_choice *cal_choice_transpose(struct cal_solver *s, const struct cal_choice *choice,
+                                              const uint8_t *perm, int rank);
 
-/* Adds "<candidate> lost: <why>" to `notes`, which may be NULL. */
-const char *cal_note_loss(struct cal_solver *s, const char *notes,
-                          const struct cal_candidate *candidate, const char *why);
+/* A type in a few words, for a message. */
+const char *cal_type_label(struct cal_solver *s, const struct cal_type *type);
 
 /* The least range that holds all values of a type. */
 struct cal_range cal_type_reach(const struct cal_type *type);
 
+/* The size of a type's blocks along an axis, or 0 if it lists none. */
+int64_t cal_block_size(const struct cal_type *type, int axis);
+
 /* The predicted signal-to-noise ratio of a tensor in a type. */
 double cal_predict_db(struct cal_solver *s, uint32_t tensor, const struct cal_type *type);
 
-/* Says that a step leaves the tensor `db`, which is too little. */
-const char *cal_under_floor(struct cal_solver *s, uint32_t tensor, double db, double step);
+/* channels.c */
 
-/* A summary of the tensor with a slice for each index of `axis`, or NULL if there is none. It
- * lasts until the next call for that tensor. */
-const struct cal_summary *cal_tensor_slices(struct cal_solver *s, uint32_t tensor, int axis);
+/* A summary of the tensor with these slices, or NULL if there is none. It lasts until that tensor
+ * is asked for other slices. */
+const struct cal_summary *cal_tensor_slices(struct cal_solver *s, uint32_t tensor,
+                                            struct cal_cutting cutting);
 
-/* The size of an axis, or CAL_UNKNOWN. */
-int64_t cal_tensor_size(const struct cal_solver *s, uint32_t tensor, int axis);
+/* The same slices in the axes of a view's source. */
+struct cal_cutting cal_source_cutting(const struct cal_facts *view, struct cal_cutting cutting);
+
+/* Which of a type's pairs serves a slice. */
+size_t cal_slice_pair(const struct cal_summary *slices, struct cal_cutting cutting, size_t slice);
+
+/* The size of an axis by the graph or else by the statistics, or CAL_UNKNOWN. */
+int64_t cal_tensor_channels(struct cal_solver *s, uint32_t tensor, int axis);
+
+/* clusters.c */
+
+/* The anchor that stands for a live use in its cluster: its tensor, unless it is solved apart. */
+uint32_t cal_use_home(const struct cal_solver *s, uint32_t use);
+
+/* The type that a tensor is pinned to in this round, or NULL. */
+const struct cal_choice *cal_tensor_pin(const struct cal_solver *s, uint32_t tensor);
+
+/* Result `i` of an op that ties, if it is in the op's cluster, or else CAL_NO_ID. */
+uint32_t cal_tied_result(const struct cal_solver *s, uint32_t op, uint32_t i);
+bool cal_is_tied_result(const struct cal_solver *s, uint32_t anchor);
+
+/* Whether other members of its cluster already bring this one's values. */
+bool cal_is_redundant(const struct cal_solver *s, uint32_t anchor);
+
+/* Whether its tensor's overrides apply to an anchor. They do not reach across a cut edge. */
+bool cal_bears_overrides(const struct cal_solver *s, uint32_t anchor);
+bool cal_has_forced_range(const struct cal_solver *s, uint32_t anchor);
+
+/* walk.c */
+
+/* Fills in the solver's `walk` for the cluster of `start`. Gives false without memory. */
+bool cal_walk_ties(struct cal_solver *s, uint32_t start);
+
+/* Names the ops that tie `a` to `b`, a member of its cluster. */
+const char *cal_tie_chain(struct cal_solver *s, uint32_t a, uint32_t b);
+
+/* The member that sets one end of a cluster's range, or CAL_NO_ID. */
+uint32_t cal_find_extreme(const struct cal_solver *s, uint32_t first, bool greatest);
+
+/* axes.c */
+
+/* Gives each member of a cluster the axis of its `n` channels. Gives false if some tie cannot. */
+bool cal_spread_axis(struct cal_solver *s, uint32_t seed, int axis, size_t n);
+
+/* NULL with `why` set if the candidate loses, and without if the cluster must be formed anew. */
+struct cal_draft *cal_fit_per_axis(struct cal_solver *s, uint32_t first,
+                                   const struct cal_candidate *candidate, const char **why);
+
+/* conflicts.c */
+
+/* Cuts the edges at which a cluster's ties meet a tensor with given facts. Gives false if there
+ * are none left, or the target does not allow it. */
+bool cal_requantize(struct cal_solver *s, uint32_t first);
+
+/* Faults a member for a demand that cannot hold beside that of another. */
+void cal_fault_clash(struct cal_solver *s, uint32_t a, uint32_t b);
+
+/* Says how far the assigned type leaves a member under the floor, and which other is the cause. */
+const char *cal_describe_harm(struct cal_solver *s, uint32_t first, uint32_t victim);
+
+/* bias.c */
 
 /* Widens the scales of a weight, unless it is NULL, until neither the op's bias nor its sums can
  * overflow, and gives the bias its type. */
 void cal_solve_bias(struct cal_solver *s, uint32_t op, struct cal_draft *weight);
-
-/* The axis of a weight's output channels in one use, or CAL_UNKNOWN. */
-int cal_channel_axis(const struct cal_solver *s, uint32_t use);
-
-/* The use that is the op's bias, or CAL_NO_ID. */
-uint32_t cal_op_bias(const struct cal_solver *s, uint32_t op);
 
 #endif

@@ -5,7 +5,7 @@
 #include "solver/summary/slices.h"
 #include "solver/types/type.h"
 
-/* One bias value for all channels has one scale, so they must have one too. */
+/* A bias with one scale for all channels needs a weight with one too. */
 static int scale_axis(const struct cal_solver *s, uint32_t use)
 {
     uint32_t bias = cal_op_bias(s, s->graph->uses[use].op);
@@ -13,8 +13,20 @@ static int scale_axis(const struct cal_solver *s, uint32_t use)
     if (bias == CAL_NO_ID || cal_tensor_size(s, s->graph->uses[use].tensor, axis) == 1)
         return axis;
     uint32_t b = s->graph->uses[bias].tensor;
-    bool broadcast = s->facts[b].rank == 0 || cal_tensor_size(s, b, s->facts[b].rank - 1) == 1;
-    return broadcast ? CAL_UNKNOWN : axis;
+    const struct cal_facts *facts = &s->facts[b];
+    bool single = facts->rank == 0 || cal_tensor_size(s, b, facts->rank - 1) == 1 ||
+                  (facts->pin && facts->pin->type.n == 1);
+    return single ? CAL_UNKNOWN : axis;
+}
+
+/* Blocks lie along the axis that the op sums over: the first that is not the channels'. */
+static struct cal_cutting cutting_for(const struct cal_candidate *candidate, int axis)
+{
+    if (candidate->scheme == CAL_PER_LAYER)
+        return (struct cal_cutting){.axis = CAL_UNKNOWN};
+    if (candidate->scheme == CAL_PER_AXIS)
+        return (struct cal_cutting){.axis = axis};
+    return (struct cal_cutting){axis, axis == 0, candidate->block_size};
 }
 
 static bool is_dead(struct cal_range range)
@@ -22,16 +34,39 @@ static bool is_dead(struct cal_range range)
     return range.min == 0 && range.max == 0;
 }
 
+static bool describe_blocks(struct cal_solver *s, uint32_t t, struct cal_cutting cutting,
+                            struct cal_slicing slicing, struct cal_type *type)
+{
+    type->rank = CAL_MAX(s->facts[t].rank, CAL_MAX(cutting.axis, cutting.block_axis) + 1);
+    int64_t *shape = CAL_NEW(&s->arena, int64_t, type->rank);
+    struct cal_block *blocks = CAL_NEW(&s->arena, struct cal_block, 2);
+    if (!shape || !blocks)
+        return false;
+    for (int i = 0; i < type->rank; i++)
+        shape[i] = 1;
+    shape[cutting.axis] = slicing.n_channels;
+    shape[cutting.block_axis] = slicing.n_blocks;
+    blocks[cutting.axis > cutting.block_axis] = (struct cal_block){cutting.axis, 1};
+    blocks[cutting.axis < cutting.block_axis] =
+        (struct cal_block){cutting.block_axis, cutting.block_size};
+    type->shape = shape;
+    type->blocks = blocks;
+    type->n_blocks = 2;
+    return true;
+}
+
 static struct cal_draft *fit(struct cal_solver *s, uint32_t t,
-                             const struct cal_candidate *candidate,
+                             const struct cal_candidate *candidate, struct cal_cutting cutting,
                              const struct cal_summary *slices)
 {
     const struct cal_facts *facts = &s->facts[t];
     size_t n = slices ? cal_slicing_count(slices->slices->slicing) : 1;
     struct cal_grid grid = cal_candidate_grid(candidate, facts->expressed);
     struct cal_draft *draft = cal_draft_new(s, grid.storage, grid.expressed, candidate->scheme, n);
-    if (!draft)
+    if (!draft || (slices && cutting.block_size &&
+                   !describe_blocks(s, t, cutting, slices->slices->slicing, &draft->choice.type)))
         return NULL;
+    draft->choice.type.axis = candidate->scheme == CAL_PER_AXIS ? cutting.axis : 0;
     draft->choice.range = facts->range;
     draft->power_of_two = grid.power_of_two;
     double least = INFINITY;
@@ -42,27 +77,61 @@ static struct cal_draft *fit(struct cal_solver *s, uint32_t t,
             return NULL;
         }
         struct cal_qparams qparams = cal_grid_fit(&grid, range);
-        draft->scales[i] = qparams.scale;
-        draft->zero_points[i] = qparams.zero_point;
-        least = is_dead(range) ? least : fmin(least, qparams.scale);
+        size_t pair = slices ? cal_slice_pair(slices, cutting, i) : 0;
+        /* MLIR rounds the scales of blocks to the expressed type. */
+        draft->scales[pair] = cutting.block_size ? (float)qparams.scale : qparams.scale;
+        draft->zero_points[pair] = qparams.zero_point;
+        least = is_dead(range) ? least : fmin(least, draft->scales[pair]);
     }
     /* Any scale holds a channel of zeros. A neighbour's keeps the op's rescale in a usual range. */
     for (size_t i = 0; slices && isfinite(least) && i < n; i++)
         if (is_dead(cal_summary_slice(slices, i)))
-            draft->scales[i] = least;
+            draft->scales[cal_slice_pair(slices, cutting, i)] = least;
     return draft;
 }
 
-static bool matches_shape(struct cal_solver *s, uint32_t t, int axis,
-                          const struct cal_summary *slices)
+/* Why the tensor cannot be cut so, by its shape, or NULL. */
+static const char *why_uncut(struct cal_solver *s, uint32_t t, struct cal_cutting cutting)
 {
-    int64_t size = cal_tensor_size(s, t, axis);
-    uint32_t n_channels = slices->slices->slicing.n_channels;
-    if (size == CAL_UNKNOWN || size == n_channels)
+    if (cal_source_cutting(&s->facts[t], cutting).axis == CAL_UNKNOWN)
+        return cutting.block_size ? "it has no axes for channels and blocks here"
+                                  : "it has no axis of channels here";
+    if (!cutting.block_size)
+        return NULL;
+    int64_t size = cal_tensor_size(s, t, cutting.block_axis);
+    const struct cal_summary *summary = s->facts[t].summary;
+    if (size == CAL_UNKNOWN && summary && summary->slices)
+        size = (int64_t)((summary->whole ? summary->whole : summary->count) /
+                         summary->slices->slicing.n_channels);
+    if (size > 0 && size % cutting.block_size)
+        return CAL_SAY(s, "blocks of %" PRId64 " do not divide its %" PRId64 " inputs",
+                       cutting.block_size, size);
+    return NULL;
+}
+
+static const char *why_unsliced(struct cal_solver *s, uint32_t t, struct cal_cutting cutting)
+{
+    if (s->facts[s->facts[t].source].origin == CAL_ORIGIN_OVERRIDE)
+        return "an override gives one range for all of it";
+    if (cutting.block_size)
+        return CAL_SAY(s, "it was not observed along axis %d in blocks of %" PRId64 " on axis %d",
+                       cutting.axis, cutting.block_size, cutting.block_axis);
+    return CAL_SAY(s, "it was not observed along axis %d", cutting.axis);
+}
+
+static bool matches_shape(struct cal_solver *s, uint32_t t, struct cal_cutting cutting,
+                          struct cal_slicing slicing)
+{
+    int64_t size = cal_tensor_size(s, t, cutting.axis);
+    int64_t inputs = cutting.block_size ? cal_tensor_size(s, t, cutting.block_axis) : CAL_UNKNOWN;
+    if ((size == CAL_UNKNOWN || size == slicing.n_channels) &&
+        (inputs == CAL_UNKNOWN || inputs == slicing.n_blocks * cutting.block_size))
         return true;
     cal_fault(s, s->facts[t].source,
-              CAL_SAY(s, "%" PRIu32 " channels were observed, and the graph's shape has %" PRId64,
-                      n_channels, size));
+              CAL_SAY(s,
+                      "its %" PRIu32 " observed channels%s do not match its shape in the graph, "
+                      "which has %" PRId64,
+                      slicing.n_channels, cutting.block_size ? " or their blocks" : "", size));
     return false;
 }
 
@@ -71,36 +140,71 @@ static struct cal_draft *choose(struct cal_solver *s, uint32_t t, int axis)
 {
     if (!cal_require_data(s, t))
         return NULL;
+    struct cal_candidate candidates[CAL_MAX_CANDIDATES];
+    size_t n = cal_list_candidates(s, s->target->weights, cal_wish_of(&s->facts[t]), candidates);
     const char *notes = NULL;
-    for (size_t c = 0; c < s->target->weights.n; c++) {
-        const struct cal_candidate *candidate = &s->target->weights.items[c];
-        const struct cal_summary *slices = NULL;
-        if (candidate->scheme != CAL_PER_LAYER && !(slices = cal_tensor_slices(s, t, axis))) {
-            notes = cal_note_loss(s, notes, candidate,
-                                  axis == CAL_UNKNOWN
-                                      ? "it has no axis of channels here"
-                                      : CAL_SAY(s, "it was not observed along axis %d", axis));
+    for (size_t c = 0; c < n; c++) {
+        struct cal_cutting cutting = cutting_for(&candidates[c], axis);
+        bool sliced = candidates[c].scheme != CAL_PER_LAYER;
+        const char *why = sliced ? why_uncut(s, t, cutting) : NULL;
+        const struct cal_summary *slices = why ? NULL : cal_tensor_slices(s, t, cutting);
+        if (sliced && !slices) {
+            notes =
+                cal_note_loss(s, notes, &candidates[c], why ? why : why_unsliced(s, t, cutting));
             continue;
         }
-        struct cal_draft *draft =
-            !slices || matches_shape(s, t, axis, slices) ? fit(s, t, candidate, slices) : NULL;
-        if (draft) {
-            draft->choice.type.axis = slices ? axis : 0;
+        if (slices && !matches_shape(s, t, cutting, slices->slices->slicing))
+            return NULL;
+        struct cal_draft *draft = fit(s, t, &candidates[c], cutting, slices);
+        if (draft)
             draft->choice.notes = notes;
-        }
         return draft;
     }
-    cal_bar_tensor(s, t, notes ? notes : "the target quantizes no weights");
+    if (cal_is_demanded(&s->facts[t]))
+        cal_fault(s, t, CAL_SAY(s, "its override fails: %s", notes ? notes : ""));
+    else
+        cal_bar_tensor(s, t, notes ? notes : "the target quantizes no weights");
     return NULL;
 }
 
 static void set_choice(struct cal_solver *s, struct cal_anchor *anchor, uint32_t t,
-                       const struct cal_draft *draft)
+                       const struct cal_choice *choice)
 {
-    if (!draft)
-        return;
-    anchor->choice = &draft->choice;
-    anchor->snr_db = (float)cal_predict_db(s, t, &draft->choice.type);
+    anchor->choice = choice;
+    anchor->snr_db = choice ? (float)cal_predict_db(s, t, &choice->type) : 0;
+}
+
+/* The axis that an override names for the tensor's scales, or CAL_UNKNOWN. */
+static int forced_axis(const struct cal_solver *s, const struct cal_facts *facts)
+{
+    const struct cal_override *scheme = cal_wish_of(facts).scheme;
+    if (facts->pin)
+        return facts->pin->type.kind == CAL_TYPE_PER_AXIS ? facts->pin->type.axis : CAL_UNKNOWN;
+    if (!scheme || !scheme->has_axis)
+        return CAL_UNKNOWN;
+    int axis = CAL_MAX(scheme->axis < 0 ? scheme->axis + facts->rank : scheme->axis, CAL_UNKNOWN);
+    /* An override that a view inherits counts the axes of the source. */
+    for (int i = 0;
+         facts->axes && facts->forced == s->facts[facts->source].forced && i < facts->rank; i++)
+        if (facts->axes[i] == axis)
+            return i;
+    return axis;
+}
+
+static struct cal_draft *solve_use(struct cal_solver *s, uint32_t use)
+{
+    uint32_t t = s->graph->uses[use].tensor;
+    const struct cal_facts *facts = &s->facts[t];
+    int axis = scale_axis(s, use), forced = forced_axis(s, facts);
+    if (forced != CAL_UNKNOWN && forced != cal_channel_axis(s, use))
+        cal_fault(s, t,
+                  CAL_SAY(s,
+                          "an override puts its scales on axis %d, which is not that of the "
+                          "output channels of %s; change it, or leave the op in float",
+                          forced, cal_op_label(s, s->graph->uses[use].op)));
+    struct cal_draft *draft = facts->pin ? NULL : choose(s, t, axis);
+    set_choice(s, cal_use_anchor(s, use), t, draft ? &draft->choice : facts->pin);
+    return draft;
 }
 
 static void solve_op(struct cal_solver *s, uint32_t op)
@@ -108,39 +212,60 @@ static void solve_op(struct cal_solver *s, uint32_t op)
     const struct cal_op *node = &s->graph->ops[op];
     struct cal_draft *second = NULL;
     for (uint32_t i = 0; i < node->n_inputs; i++) {
-        uint32_t use = node->first_use + i, t = s->graph->uses[use].tensor;
-        if (cal_use_role(s, use) != CAL_OPERAND_WEIGHT)
+        if (cal_use_role(s, node->first_use + i) != CAL_OPERAND_WEIGHT)
             continue;
-        struct cal_draft *draft = choose(s, t, scale_axis(s, use));
-        set_choice(s, cal_use_anchor(s, use), t, draft);
+        struct cal_draft *draft = solve_use(s, node->first_use + i);
         second = i == 1 ? draft : second;
     }
-    if (second || cal_op_bias(s, op) != CAL_NO_ID)
+    if (node->n_inputs > 1 && s->plans[op].rule->inputs[1] == CAL_OPERAND_WEIGHT)
         cal_solve_bias(s, op, second);
 }
 
 /* A constant has the type of its first use, unless some op reads it in float. A view has one only
- * if all uses agree, because it is made from its source's quantized values. */
-static void adopt_use(struct cal_solver *s, uint32_t t)
+ * if all uses agree, because it is made from its source's quantized values. Gives false if no use
+ * is quantized. */
+static bool adopt_use(struct cal_solver *s, uint32_t t)
 {
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
     const struct cal_anchor *first = NULL;
-    if (!s->facts[t].constant || s->anchors[t].live || tensor->output)
-        return;
+    bool mixed = tensor->output;
     for (uint32_t r = 0; r < tensor->n_readers; r++) {
         uint32_t use = s->graph->readers[tensor->first_reader + r];
         const struct cal_anchor *anchor = cal_use_anchor(s, use);
-        if (s->plans[s->graph->uses[use].op].state == CAL_OP_IDLE)
-            continue;
-        if (!anchor->choice || (first && tensor->producer != CAL_NO_ID &&
-                                !cal_type_equal(&first->choice->type, &anchor->choice->type)))
-            return;
-        first = first ? first : anchor;
+        if (!anchor->choice)
+            mixed |= s->plans[s->graph->uses[use].op].state != CAL_OP_IDLE;
+        else if (!first)
+            first = anchor;
+        else if (s->facts[t].axes)
+            mixed |= !cal_type_equal(&first->choice->type, &anchor->choice->type);
     }
-    if (first) {
+    if (first && !mixed) {
         s->anchors[t].choice = first->choice;
         s->anchors[t].snr_db = first->snr_db;
         s->facts[t].typed = true;
+    }
+    return first;
+}
+
+/* The channels of a constant that no op's rule speaks of. */
+static int lone_axis(const struct cal_solver *s, const struct cal_facts *facts)
+{
+    int forced = forced_axis(s, facts);
+    bool sliced = facts->summary && facts->summary->slices && !facts->axes;
+    return forced == CAL_UNKNOWN && sliced ? (int)facts->summary->slices->slicing.axis : forced;
+}
+
+static void settle_constant(struct cal_solver *s, uint32_t t)
+{
+    struct cal_facts *facts = &s->facts[t];
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    if (!facts->constant || !facts->expressed || facts->barred || s->anchors[t].live ||
+        adopt_use(s, t))
+        return;
+    if (cal_is_demanded(facts) || (tensor->producer == CAL_NO_ID && !tensor->n_readers)) {
+        const struct cal_draft *draft = choose(s, t, lone_axis(s, facts));
+        set_choice(s, &s->anchors[t], t, draft ? &draft->choice : NULL);
+        facts->typed = draft;
     }
 }
 
@@ -150,16 +275,13 @@ static void pass_up(struct cal_solver *s, uint32_t op)
     const struct cal_op *node = &s->graph->ops[op];
     uint32_t view = node->outputs[0];
     const struct cal_choice *choice = cal_tensor_choice(s, view);
-    struct cal_choice *turned = choice ? CAL_NEW(&s->arena, struct cal_choice, 1) : NULL;
-    if (!turned)
+    if (!choice || s->facts[cal_graph_input(s->graph, op, 0)].barred)
         return;
-    *turned = *choice;
-    if (choice->type.kind == CAL_TYPE_PER_AXIS) {
-        const struct cal_attribute *perm = cal_op_attribute(node, "perm");
-        turned->type.axis = perm ? (int32_t)perm->numbers[choice->type.axis]
-                                 : s->facts[view].rank - 1 - choice->type.axis;
-    }
-    cal_use_anchor(s, node->first_use)->choice = turned;
+    uint8_t perm[CAL_MAX_RANK], inverse[CAL_MAX_RANK] = {0};
+    int rank = cal_op_permutation(node, s->facts[view].rank, perm);
+    for (int i = 0; i < rank; i++)
+        inverse[perm[i]] = (uint8_t)i;
+    cal_use_anchor(s, node->first_use)->choice = cal_choice_transpose(s, choice, inverse, rank);
     cal_use_anchor(s, node->first_use)->snr_db = s->anchors[view].snr_db;
 }
 
@@ -171,19 +293,42 @@ void cal_solve_weights(struct cal_solver *s)
             solve_op(s, op);
     for (uint32_t i = graph->n_ops; i-- > 0;) {
         uint32_t op = graph->order[i];
-        adopt_use(s, graph->ops[op].outputs[0]);
-        if (s->plans[op].state == CAL_OP_VIEW)
+        if (s->plans[op].state == CAL_OP_VIEW) {
+            settle_constant(s, graph->ops[op].outputs[0]);
             pass_up(s, op);
+        }
     }
-    for (uint32_t t = 0; t < graph->n_tensors; t++) {
-        const struct cal_facts *facts = &s->facts[t];
-        if (!facts->constant || graph->tensors[t].producer != CAL_NO_ID)
-            continue;
-        bool sliced = facts->summary && facts->summary->slices;
-        int axis = sliced ? (int)facts->summary->slices->slicing.axis : CAL_UNKNOWN;
-        if (facts->typed)
-            set_choice(s, &s->anchors[t], t, choose(s, t, axis));
-        else
-            adopt_use(s, t);
+    for (uint32_t t = 0; t < graph->n_tensors; t++)
+        if (!s->facts[t].axes)
+            settle_constant(s, t);
+}
+
+static struct cal_cutting wanted_by(struct cal_solver *s, uint32_t use)
+{
+    uint32_t t = s->graph->uses[use].tensor;
+    enum cal_operand role = cal_use_role(s, use);
+    struct cal_cutting wanted = {
+        role == CAL_OPERAND_BIAS ? CAL_MAX(s->facts[t].rank - 1, 0) : CAL_UNKNOWN, 0, 0};
+    struct cal_candidate candidates[CAL_MAX_CANDIDATES];
+    size_t n = cal_list_candidates(s, s->target->weights, cal_wish_of(&s->facts[t]), candidates);
+    for (size_t c = 0; role == CAL_OPERAND_WEIGHT && c < n && wanted.axis == CAL_UNKNOWN; c++) {
+        struct cal_cutting cutting = cutting_for(&candidates[c], cal_channel_axis(s, use));
+        if (!why_uncut(s, t, cutting))
+            wanted = cutting;
     }
+    return cal_source_cutting(&s->facts[t], wanted);
+}
+
+struct cal_cutting *cal_wanted_slices(struct cal_solver *solver)
+{
+    const struct cal_graph *graph = solver->graph;
+    struct cal_cutting *wanted = CAL_NEW(&solver->arena, struct cal_cutting, graph->n_tensors);
+    for (uint32_t t = 0; wanted && t < graph->n_tensors; t++)
+        wanted[t].axis = CAL_UNKNOWN;
+    for (uint32_t use = 0; wanted && use < graph->n_uses; use++) {
+        uint32_t t = graph->uses[use].tensor;
+        if (t != CAL_NO_ID && wanted[solver->facts[t].source].axis == CAL_UNKNOWN)
+            wanted[solver->facts[t].source] = wanted_by(solver, use);
+    }
+    return solver->arena.failed ? NULL : wanted;
 }

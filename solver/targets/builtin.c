@@ -1,53 +1,189 @@
-/* builtin.c: the targets that come with calibrant. */
+/* builtin.c: the targets that come with calibrant. docs/targets.md gives the reasons. */
 #include "solver/base/array.h"
 #include "solver/targets/target.h"
 
+/* clang-format off */
 #define LIST(array) array, CAL_COUNT(array)
-#define UNARY            \
-    {                    \
-        CAL_OPERAND_DATA \
-    }
-#define VARIADIC                                             \
-    {                                                        \
-        CAL_OPERAND_DATA, CAL_OPERAND_DATA, CAL_OPERAND_DATA \
-    }
-#define WEIGHTED                                               \
-    {                                                          \
-        CAL_OPERAND_DATA, CAL_OPERAND_WEIGHT, CAL_OPERAND_BIAS \
-    }
 
-static const struct cal_candidate int8_activations[] = {
-    {{8, true, -128, 127}, CAL_PER_LAYER, .accumulator_bits = 32},
-    {{16, true, -32768, 32767}, CAL_PER_LAYER, .symmetric = true, .accumulator_bits = 64},
+#define I4 {4, true, -8, 7}
+#define I8 {8, true, -128, 127}
+#define I8_NARROW {8, true, -127, 127}
+#define U8 {8, false, 0, 255}
+#define I16 {16, true, -32768, 32767}
+#define I32 {32, true, INT32_MIN, INT32_MAX}
+
+#define UNARY .inputs = {CAL_OPERAND_DATA}
+#define VARIADIC .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_DATA, CAL_OPERAND_DATA}
+#define SELECTS .inputs = {CAL_OPERAND_OTHER, CAL_OPERAND_DATA, CAL_OPERAND_DATA}
+#define PADS .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_OTHER, CAL_OPERAND_DATA}
+#define DIVIDES .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_DIVISOR}
+#define WEIGHTED .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_WEIGHT, CAL_OPERAND_BIAS}, PRODUCT
+#define FLOAT_BIAS .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_WEIGHT}, FLOAT_RESULT
+#define WEIGHT_ONLY .inputs = {CAL_OPERAND_OTHER, CAL_OPERAND_WEIGHT}, FLOAT_RESULT
+
+#define FLOAT_RESULT .result = CAL_RESULT_OPTIONAL
+#define INTEGER .result = CAL_RESULT_INTEGER
+#define EFFECT(name) .effect = CAL_EFFECT_##name
+#define TIED(name) EFFECT(name), .tied = true
+#define PLACE(name) .placement = CAL_PLACE_##name
+#define EACH .rescale = CAL_RESCALE_EACH
+#define PRODUCT .rescale = CAL_RESCALE_PRODUCT
+#define LOGITS .reads_logits = true
+
+#define CONV_CHANNELS .channels = {0, 0, NULL}
+#define CONV_TRANSPOSE_CHANNELS .channels = {1, 0, NULL}
+#define GEMM_CHANNELS .channels = {1, 2, "transB"}
+#define MATMUL_CHANNELS .channels = {1, 2, NULL}
+#define UNSCALED .unit_attributes = "alpha beta"
+
+/* The floor catches destruction, not ordinary loss: 8 bits give about 35 to 45 dB. */
+#define USUAL .bias = I32, .floor_db = 15, .requantizes = true
+
+#define RESHAPES_ALL "Reshape Flatten Squeeze Unsqueeze DepthToSpace SpaceToDepth"
+#define COMPARISONS "Less LessOrEqual Greater GreaterOrEqual"
+
+/* These rows quantize nothing. They carry ranges and dtypes, and find masks and transposed weights. */
+static const struct cal_rule float_rules[] = {
+    {"Shape Size Not And Or Xor", INTEGER, PLACE(NEVER)},
+    {"Equal " COMPARISONS " ArgMax ArgMin NonZero IsNaN IsInf", VARIADIC, INTEGER, PLACE(NEVER)},
+    {"Relu", UNARY, EFFECT(RECTIFIES), PLACE(NEVER)},
+    {"Clip", UNARY, EFFECT(CLIPS), PLACE(NEVER)},
+    {"Transpose", UNARY, EFFECT(TRANSPOSES), PLACE(NEVER)},
+    {RESHAPES_ALL " Gather GatherElements GatherND Expand", UNARY, EFFECT(RESHAPES), PLACE(NEVER)},
+    {"Identity Dropout Slice Tile MaxPool", UNARY, EFFECT(MOVES), PLACE(NEVER)},
+    {"Split", UNARY, EFFECT(MOVES), .all_results = true, PLACE(NEVER)},
+    {"Concat Min Max", VARIADIC, EFFECT(MOVES), PLACE(NEVER)},
+    {"Where", SELECTS, EFFECT(MOVES), PLACE(NEVER)},
+    {"Softmax LogSoftmax", UNARY, LOGITS, PLACE(NEVER)},
+    {"Add Sub Mul Div Sum Pow", VARIADIC, PLACE(NEVER)},
+    {"LayerNormalization RMSNormalization BatchNormalization InstanceNormalization "
+     "GroupNormalization Gelu Erf Sqrt Exp Log Neg Abs Reciprocal Sin Cos Sigmoid Tanh Softplus "
+     "HardSigmoid HardSwish LeakyRelu PRelu Elu AveragePool GlobalAveragePool ReduceMean "
+     "ReduceSum Resize Pad Trilu CumSum", UNARY, PLACE(NEVER)},
 };
 
-static const struct cal_candidate int8_weights[] = {
-    {{8, true, -127, 127}, CAL_PER_AXIS, .symmetric = true},
-    {{8, true, -127, 127}, CAL_PER_LAYER, .symmetric = true},
+const struct cal_target cal_float_target = {
+    .name = "float", USUAL, .rules = LIST(float_rules),
 };
 
 /* LiteRT's 8-bit specification, under ONNX's names and axes. */
 static const struct cal_rule litert_rules[] = {
-    {"Conv", WEIGHTED, .channels = {0}},
-    {"Gemm", WEIGHTED, .channels = {1, 2, "transB"}, .unit_attributes = "alpha beta"},
-    {"MatMul", WEIGHTED, .channels = {1, 2}},
-    {"Add", VARIADIC, .tied = false},
-    {"Relu", UNARY, .effect = CAL_EFFECT_RECTIFIES},
-    {"Concat", VARIADIC, .effect = CAL_EFFECT_MOVES, .tied = true},
-    {"Reshape Flatten MaxPool", UNARY, .effect = CAL_EFFECT_MOVES, .tied = true},
-    {"Softmax", UNARY, .fixed = {{8, {0x1p-8, -128}}, {16, {0x1p-15, 0}}}},
+    {"Conv", WEIGHTED, CONV_CHANNELS},
+    {"ConvTranspose", WEIGHTED, CONV_TRANSPOSE_CHANNELS},
+    {"Gemm", WEIGHTED, GEMM_CHANNELS, UNSCALED},
+    {"MatMul", WEIGHTED, MATMUL_CHANNELS},
+    {"Add Sub Sum", VARIADIC, EACH},
+    {"Mul", VARIADIC, PRODUCT},
+    {"Div", DIVIDES},
+    {"Gelu HardSwish LeakyRelu PRelu", VARIADIC},
+    {"GlobalAveragePool ReduceMean ReduceSum", UNARY, EACH},
+    {"Relu", UNARY, EFFECT(RECTIFIES), EACH},
+    {"Clip", UNARY, EFFECT(CLIPS), EACH},
+    {"Concat Min Max", VARIADIC, TIED(MOVES)},
+    {"Where", SELECTS, TIED(MOVES)},
+    {"Pad", PADS, TIED(MOVES)},
+    {"MaxPool GlobalMaxPool AveragePool Resize Slice Tile Identity Dropout", UNARY, TIED(MOVES)},
+    {"Split", UNARY, TIED(MOVES), .all_results = true},
+    {RESHAPES_ALL " Gather GatherND Expand ReduceMin ReduceMax", UNARY, TIED(RESHAPES)},
+    {"Transpose", UNARY, TIED(TRANSPOSES)},
+    {"Equal", VARIADIC, INTEGER, .tied = true}, /* so that equal values stay equal */
+    {COMPARISONS, VARIADIC, INTEGER},
+    {"Softmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-8, -128}}, {I16, {0x1p-15, 0}}}},
+    {"Sigmoid", UNARY, .fixed = {{I8, {0x1p-8, -128}}, {I16, {0x1p-15, 0}}}},
+    {"Tanh", UNARY, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
+    {"LpNormalization", UNARY, .fixed = {{I8, {0x1p-7, 0}}}},
+    {"LogSoftmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-4, 127}}}},
+};
+
+/* As LiteRT, but no result may have a zero point. */
+static const struct cal_rule fixed_point_rules[] = {
+    {"Softmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
+    {"Sigmoid LpNormalization", UNARY, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
+    {"LogSoftmax", UNARY, LOGITS},
+};
+
+/* A convolution fuses only if its result is quantized; a matrix product may give floats. Any other
+ * op gains nothing unless it saves a trip through float. */
+static const struct cal_rule onnxruntime_rules[] = {
+    {"Conv", WEIGHTED, CONV_CHANNELS},
+    {"ConvTranspose", WEIGHTED, CONV_TRANSPOSE_CHANNELS, FLOAT_RESULT},
+    {"Gemm", WEIGHTED, GEMM_CHANNELS, UNSCALED, FLOAT_RESULT},
+    {"MatMul", WEIGHTED, MATMUL_CHANNELS, FLOAT_RESULT},
+    {"Add", VARIADIC, EACH, PLACE(BETWEEN)},
+    {"Mul", VARIADIC, PRODUCT, PLACE(BETWEEN)},
+    {"Concat", VARIADIC, EFFECT(MOVES), EACH, PLACE(BETWEEN)},
+    {"AveragePool GlobalAveragePool", UNARY, EACH, PLACE(BETWEEN)},
+    {"Sigmoid LeakyRelu", UNARY, PLACE(BETWEEN)},
+    {"Softmax", UNARY, LOGITS, PLACE(BETWEEN)},
+    {"Relu", UNARY, EFFECT(RECTIFIES), EACH, PLACE(EARLY)},
+    {"Clip", UNARY, EFFECT(CLIPS), EACH, PLACE(EARLY)},
+    {"MaxPool Resize Slice", UNARY, TIED(MOVES), PLACE(BETWEEN)},
+    {"Split", UNARY, TIED(MOVES), .all_results = true, PLACE(BETWEEN)},
+    {"Gather", UNARY, TIED(RESHAPES), PLACE(BETWEEN)},
+    {"Reshape Flatten Squeeze Unsqueeze", UNARY, TIED(RESHAPES), PLACE(EARLY)},
+    {"Identity", UNARY, TIED(MOVES), PLACE(EARLY)},
+    {"Transpose", UNARY, TIED(TRANSPOSES), PLACE(EARLY)},
+};
+
+/* TensorRT wants Q and DQ on the operands of its products and on the skip of a residual Add. It
+ * moves them across other ops itself. */
+static const struct cal_rule tensorrt_rules[] = {
+    {"Conv", FLOAT_BIAS, CONV_CHANNELS},
+    {"ConvTranspose", FLOAT_BIAS, CONV_TRANSPOSE_CHANNELS},
+    {"Gemm", FLOAT_BIAS, GEMM_CHANNELS},
+    {"MatMul", FLOAT_BIAS, MATMUL_CHANNELS},
+    {"Add", VARIADIC, PLACE(BESIDE)},
+};
+
+static const struct cal_rule weight_only_rules[] = {
+    {"Gemm", WEIGHT_ONLY, GEMM_CHANNELS},
+    {"MatMul", WEIGHT_ONLY, MATMUL_CHANNELS},
+};
+
+static const struct cal_candidate litert_activations[] = {
+    {I8, CAL_PER_LAYER, .accumulator_bits = 32},
+    {I16, CAL_PER_LAYER, .symmetric = true, .accumulator_bits = 64},
+};
+static const struct cal_candidate fixed_point_activations[] = {
+    {I8, CAL_PER_LAYER, .symmetric = true, .power_of_two = true, .accumulator_bits = 32},
+    {I16, CAL_PER_LAYER, .symmetric = true, .power_of_two = true, .accumulator_bits = 64},
+};
+static const struct cal_candidate unsigned_activations[] = {
+    {U8, CAL_PER_LAYER, .accumulator_bits = 32},
+};
+static const struct cal_candidate symmetric_activations[] = {
+    {I8, CAL_PER_LAYER, .symmetric = true, .accumulator_bits = 32},
+};
+
+static const struct cal_candidate int8_weights[] = {
+    {I8_NARROW, CAL_PER_AXIS, .symmetric = true},
+    {I8_NARROW, CAL_PER_LAYER, .symmetric = true},
+};
+static const struct cal_candidate fixed_point_weights[] = {
+    {I8_NARROW, CAL_PER_AXIS, .symmetric = true, .power_of_two = true},
+    {I8_NARROW, CAL_PER_LAYER, .symmetric = true, .power_of_two = true},
+};
+static const struct cal_candidate int4_weights[] = {
+    {I4, CAL_SUB_CHANNEL, .symmetric = true, .block_size = 32},
+    {I4, CAL_SUB_CHANNEL, .symmetric = true, .block_size = 16},
+    {I8_NARROW, CAL_PER_AXIS, .symmetric = true},
+    {I8_NARROW, CAL_PER_LAYER, .symmetric = true},
 };
 
 static const struct cal_target targets[] = {
-    {
-        .name = "int8",
-        .activations = {LIST(int8_activations)},
-        .weights = {LIST(int8_weights)},
-        .bias = {32, true, INT32_MIN, INT32_MAX},
-        .floor_db = 15,
-        .rules = LIST(litert_rules),
-    },
+    {"int8", {LIST(litert_activations)}, {LIST(int8_weights)}, USUAL,
+     .rules = LIST(litert_rules), .base = &cal_float_target},
+    {"int16x8", {&litert_activations[1], 1}, {LIST(int8_weights)}, USUAL, .base = &targets[0]},
+    {"onnxruntime", {LIST(unsigned_activations)}, {LIST(int8_weights)}, USUAL,
+     .rules = LIST(onnxruntime_rules), .base = &cal_float_target},
+    {"tensorrt", {LIST(symmetric_activations)}, {LIST(int8_weights)}, USUAL,
+     .rules = LIST(tensorrt_rules), .base = &cal_float_target},
+    {"fixed-point", {LIST(fixed_point_activations)}, {LIST(fixed_point_weights)}, USUAL,
+     .rules = LIST(fixed_point_rules), .base = &targets[0], .integer_only = true},
+    {"int4-weights", {NULL, 0}, {LIST(int4_weights)}, USUAL,
+     .rules = LIST(weight_only_rules), .base = &cal_float_target},
 };
+/* clang-format on */
 
 int cal_target_find(struct cal_text name, const struct cal_target **out, struct cal_error *err)
 {
@@ -57,5 +193,8 @@ int cal_target_find(struct cal_text name, const struct cal_target **out, struct 
             return 0;
         }
     }
-    return CAL_FAIL(err, CAL_EINVALID, "there is no target \"%.*s\"; use int8", CAL_TEXT_ARG(name));
+    return CAL_FAIL(err, CAL_EINVALID,
+                    "there is no target \"%.*s\"; use int8, int16x8, onnxruntime, tensorrt, "
+                    "fixed-point, int4-weights, or a table of your own",
+                    CAL_TEXT_ARG(name));
 }

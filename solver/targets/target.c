@@ -18,11 +18,13 @@ struct cal_text cal_next_word(const char **list)
 
 const struct cal_rule *cal_target_rule(const struct cal_target *target, struct cal_text op)
 {
-    for (size_t i = 0; i < target->n_rules; i++) {
-        const char *ops = target->rules[i].ops;
-        for (struct cal_text word = cal_next_word(&ops); word.size; word = cal_next_word(&ops))
-            if (cal_text_equal(word, op))
-                return &target->rules[i];
+    for (; target; target = target->base) {
+        for (size_t i = 0; i < target->n_rules; i++) {
+            const char *ops = target->rules[i].ops;
+            for (struct cal_text word = cal_next_word(&ops); word.size; word = cal_next_word(&ops))
+                if (cal_text_equal(word, op))
+                    return &target->rules[i];
+        }
     }
     return NULL;
 }

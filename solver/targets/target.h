@@ -19,16 +19,19 @@ struct cal_candidate {
     int64_t block_size;   /* sub-channel */
 };
 
+enum { CAL_MAX_CANDIDATES = 8 };
+
 struct cal_candidates {
     const struct cal_candidate *items;
     size_t n;
 };
 
 enum cal_operand {
-    CAL_OPERAND_OTHER,  /* a shape, an index or a setting: it is read as it is */
-    CAL_OPERAND_DATA,   /* takes an activation's candidates */
-    CAL_OPERAND_WEIGHT, /* the same, unless it is a constant */
-    CAL_OPERAND_BIAS,   /* a constant, at the scale of operand 0 times that of operand 1 */
+    CAL_OPERAND_OTHER,   /* a shape, an index or a setting: it is read as it is */
+    CAL_OPERAND_DATA,    /* takes an activation's candidates */
+    CAL_OPERAND_WEIGHT,  /* the same, unless it is a constant */
+    CAL_OPERAND_BIAS,    /* a constant, at the scale of operand 0 times that of operand 1 */
+    CAL_OPERAND_DIVISOR, /* data, but the op stays in float unless it is one constant number */
 };
 
 enum cal_result {
@@ -42,6 +45,8 @@ enum cal_placement {
     CAL_PLACE_ALWAYS,
     CAL_PLACE_BETWEEN, /* if its operands come quantized and a reader wants its result so */
     CAL_PLACE_EARLY,   /* then, and also if every reader wants its result so: that loses nothing */
+    CAL_PLACE_BESIDE,  /* never, but it takes an operand that is quantized for another op */
+    CAL_PLACE_NEVER,
 };
 
 /* What an op does to the values of its data operands. Only with CAL_EFFECT_COMPUTES must its
@@ -49,15 +54,23 @@ enum cal_placement {
 enum cal_effect {
     CAL_EFFECT_COMPUTES,
     CAL_EFFECT_MOVES,      /* moves, picks or averages them, so they stay within their range */
+    CAL_EFFECT_RESHAPES,   /* the same, but the result has other axes */
     CAL_EFFECT_TRANSPOSES, /* permutes their axes by the attribute `perm` */
     CAL_EFFECT_RECTIFIES,  /* cuts them at 0 */
     CAL_EFFECT_CLIPS,      /* cuts them at operands 1 and 2, or the attributes `min` and `max` */
 };
 
-/* A result type that the runtime's kernel dictates, for the candidate of this width. */
+/* A result type that the runtime's kernel dictates, for the candidate of this storage. */
 struct cal_fixed {
-    int bits;
+    struct cal_storage storage;
     struct cal_qparams qparams;
+};
+
+/* What an integer kernel multiplies by to reach the scale of its result. */
+enum cal_rescale {
+    CAL_RESCALE_NONE,    /* it copies, or looks values up */
+    CAL_RESCALE_EACH,    /* each operand's scale over the result's */
+    CAL_RESCALE_PRODUCT, /* the scales of operands 0 and 1 over the result's */
 };
 
 /* Where a weight has its output channels. */
@@ -75,8 +88,10 @@ struct cal_rule {
     enum cal_result result;
     enum cal_effect effect;
     enum cal_placement placement;
-    bool tied;        /* its data operands and results share one type */
-    bool all_results; /* not only the first is data */
+    enum cal_rescale rescale;
+    bool reads_logits; /* its operand may carry an attention mask */
+    bool tied;         /* its data operands and results share one type */
+    bool all_results;  /* not only the first is data */
     struct cal_fixed fixed[CAL_RULE_FIXED];
     struct cal_channels channels;
     const char *unit_attributes; /* the kernel exists only where these are 1 or absent */
@@ -89,10 +104,16 @@ struct cal_target {
     double floor_db; /* the least signal-to-noise ratio that an activation may have */
     const struct cal_rule *rules;
     size_t n_rules;
+    const struct cal_target *base; /* has the rules for other ops; or NULL */
+    bool requantizes;              /* an operand may take another type than its tensor has */
+    bool integer_only;             /* a solve fails rather than fall back to float */
 };
 
 /* A built-in target. Fails with CAL_EINVALID, naming those that exist. */
 int cal_target_find(struct cal_text name, const struct cal_target **out, struct cal_error *err);
+
+/* Quantizes nothing, and has what holds of ONNX's ops for any target. */
+extern const struct cal_target cal_float_target;
 
 /* The rule for an op, or NULL. */
 const struct cal_rule *cal_target_rule(const struct cal_target *target, struct cal_text op);

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 FAILED, USAGE, REFUSED, NOT_FOUND, UNSOLVABLE, UNAVAILABLE = range(1, 7)
-COMMANDS = ["runs", "stats", "graph", "observe", "solve", "delete"]
+COMMANDS = ["runs", "stats", "graph", "observe", "solve", "explain", "delete"]
 GRAPH = {
     "inputs": ["x"],
     "outputs": ["y"],

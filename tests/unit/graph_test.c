@@ -50,11 +50,26 @@ TEST(what_onnx_models_hold_is_accepted)
         0);
 }
 
+TEST(a_stored_override_must_match)
+{
+    assert_int_equal(check("{'inputs': ['x'], 'overrides': [{'match': 'y', 'range': [0, 1]}]}"),
+                     CAL_EINVALID);
+    assert_contains(fixture.err.message, "override for \"y\": it matches no float tensor");
+}
+
+TEST(a_name_with_its_accent_in_another_form_is_pointed_out)
+{
+    assert_int_equal(check("{'inputs': ['caf\\u00e9'], 'outputs': ['cafe\\u0301']}"), CAL_EINVALID);
+    assert_contains(fixture.err.message, "another Unicode form");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SOLVE_TEST(a_bad_graph_is_refused_with_its_place_and_cause),
         SOLVE_TEST(what_onnx_models_hold_is_accepted),
+        SOLVE_TEST(a_stored_override_must_match),
+        SOLVE_TEST(a_name_with_its_accent_in_another_form_is_pointed_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -113,6 +113,95 @@ TEST(a_long_chain_needs_no_deep_stack)
     cal_buffer_fini(&graph);
 }
 
+TEST(a_cycle_of_ties_is_one_cluster)
+{
+    solve("{'tensors': {'x': {'range': [-1, 0.5]}, 'y': {'range': [0, 1.55]}},"
+          " 'ops': [{'op': 'Min', 'inputs': ['x', 'y'], 'outputs': ['a']},"
+          "         {'op': 'Equal', 'inputs': ['a', 'x'], 'outputs': ['same']}]}");
+    assert_qparams("x", 0.01, -28);
+    assert_qparams("y", 0.01, -28);
+    assert_qparams("a", 0.01, -28);
+    assert_type("same", "float");
+}
+
+static const char two_fixed[] =
+    "{'tensors': {'u': {'range': [-4, 4]}}, 'ops': ["
+    " {'op': 'Sigmoid', 'inputs': ['u'], 'outputs': ['s']},"
+    " {'op': 'Tanh', 'inputs': ['u'], 'outputs': ['t']},"
+    " {'op': 'Concat', 'name': 'cat', 'inputs': ['s', 't'], 'outputs': ['y']}]}";
+
+TEST(of_two_fixed_results_the_narrower_is_requantized)
+{
+    solve(two_fixed);
+    assert_qparams("s", 1.0 / 256, -128);
+    assert_qparams("t", 1.0 / 128, 0);
+    assert_qparams("y", 1.0 / 128, 0);
+    assert_use("cat", 0, "!quant.uniform<i8:f32, 7.812500e-03>");
+    assert_int_equal(section("uses")->via.array.size, 1);
+}
+
+TEST(two_fixed_results_that_must_be_equal_are_an_error)
+{
+    assert_refused(
+        two_fixed, "{'requantize': false}", CAL_EUNSOLVABLE,
+        "tensor \"s\": it is fixed at !quant.uniform<i8:f32, 3.906250e-03:-128> by Sigmoid "
+        "\"s\", yet is tied through Concat \"cat\" to \"t\", which is fixed at "
+        "!quant.uniform<i8:f32, 7.812500e-03> by Tanh \"t\"");
+    assert_refused(two_fixed, "{'overrides': [{'match': 's', 'same_as': 't'}]}", CAL_EUNSOLVABLE,
+                   "tied through an override to \"t\"");
+}
+
+TEST(an_override_can_tie_two_tensors)
+{
+    solve("{'tensors': {'a': {'range': [-1, 0]}, 'b': {'range': [0, 1.55]}},"
+          " 'overrides': [{'match': 'a', 'same_as': 'b'}]}");
+    assert_qparams("a", 0.01, -28);
+    assert_qparams("b", 0.01, -28);
+}
+
+TEST(an_integer_only_target_refuses_a_tie_that_wipes_out_a_member)
+{
+    assert_refused(CONCAT("[0, 640000]", "[0.1, 0.9]"), "{'target': 'fixed-point'}",
+                   CAL_EUNSOLVABLE, "through Concat \"cat\" to \"a\", in [0, 640000]");
+}
+
+TEST(a_clip_cuts_at_its_operands_or_attributes)
+{
+#define ADD_CLIP(rest)                                                                          \
+    "{'tensors': {'x': {'range': [-5, 5]}, 'sum': {'range': [-9, 9]}, 'top': {'values': 1.55}," \
+    " 'low': {'values': -1}}, 'ops': [{'op': 'Add', 'inputs': ['x', 'x'], 'outputs': ['sum']}," \
+    " {'op': 'Clip', 'outputs': ['y'], " rest "}]}"
+    solve(ADD_CLIP("'inputs': ['sum', 'low', 'top']"));
+    assert_qparams("sum", 0.01, -28);
+    assert_type("top", "float");
+    solve(ADD_CLIP("'inputs': ['sum'], 'attrs': {'min': -1, 'max': 1.55}"));
+    assert_qparams("y", 0.01, -28);
+    solve(ADD_CLIP("'inputs': ['sum', '', 'top']"));
+    assert_near(scale("sum", 0), 10.55 / 255);
+}
+
+TEST(a_saturated_softmax_keeps_its_fixed_type)
+{
+    OBSERVE("x", 10, 0, 0, 0);
+    OBSERVE("p", 1, 0, 0, 0);
+    solve("{'inputs': ['x'], 'ops': [{'op': 'Softmax', 'inputs': ['x'], 'outputs': ['p']},"
+          " {'op': 'Reshape', 'inputs': ['p'], 'outputs': ['y']}]}");
+    assert_qparams("y", 1.0 / 256, -128);
+    assert_int_equal(section("uses")->via.array.size, 0);
+}
+
+TEST(integer_tensors_are_left_alone)
+{
+    solve("{'tensors': {'x': {'range': [0, 1]}, 'i': {'dtype': 'i64', 'values': 0}}, 'ops': ["
+          " {'op': 'Shape', 'inputs': ['x'], 'outputs': ['shape']},"
+          " {'op': 'Gather', 'inputs': ['shape', 'i'], 'outputs': ['n']},"
+          " {'op': 'Add', 'inputs': ['n', 'n'], 'outputs': ['twice']},"
+          " {'op': 'Reshape', 'inputs': ['x', 'twice'], 'outputs': ['y']}]}");
+    assert_type("twice", "float");
+    assert_qparams("x", 1.0 / 255, -128);
+    assert_int_equal(section("float_ops")->via.array.size, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -127,6 +216,14 @@ int main(void)
         SOLVE_TEST(a_fixed_result_is_requantized_rather_than_clip_another),
         SOLVE_TEST(an_op_without_a_rule_stays_in_float_and_is_listed),
         SOLVE_TEST(a_long_chain_needs_no_deep_stack),
+        SOLVE_TEST(a_cycle_of_ties_is_one_cluster),
+        SOLVE_TEST(of_two_fixed_results_the_narrower_is_requantized),
+        SOLVE_TEST(two_fixed_results_that_must_be_equal_are_an_error),
+        SOLVE_TEST(an_override_can_tie_two_tensors),
+        SOLVE_TEST(an_integer_only_target_refuses_a_tie_that_wipes_out_a_member),
+        SOLVE_TEST(a_clip_cuts_at_its_operands_or_attributes),
+        SOLVE_TEST(a_saturated_softmax_keeps_its_fixed_type),
+        SOLVE_TEST(integer_tensors_are_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

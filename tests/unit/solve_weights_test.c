@@ -122,6 +122,52 @@ TEST(f16_scales_are_never_zero)
     assert_qparams("x", 0x1p-24, -128);
 }
 
+/* y = op(x, w, ...), where the scales tell rows from columns. */
+#define SQUARE(shape, ops)                                                                    \
+    "{'inputs': ['x'], 'tensors': {'x': {'range': [0, 2.55]}, 'y': {'range': [0, 9]},"        \
+    " 'w': {'shape': " shape ", 'values': [1.27, 2.54, 0.1, 12.7]}, 'b': {'values': [1, 1]}," \
+    " 'b4': {'values': [1, 1, 1, 1]}}, 'ops': [{'outputs': ['y'], " ops "}]}"
+#define BY_ROW ":0, {2.000000e-02,1.000000e-01}>"
+#define BY_COLUMN ":1, {1.000000e-02,1.000000e-01}>"
+
+TEST(each_op_has_its_channel_axis)
+{
+    static const char *const cases[][2] = {
+        {SQUARE("[2, 2, 1, 1]", "'op': 'Conv', 'inputs': ['x', 'w', 'b']"), BY_ROW},
+        {SQUARE("[2, 2, 1, 1]", "'op': 'ConvTranspose', 'inputs': ['x', 'w', 'b']"), BY_COLUMN},
+        {SQUARE("[2, 2]", "'op': 'MatMul', 'inputs': ['x', 'w']"), BY_COLUMN},
+        {SQUARE("[2, 2]", "'op': 'Gemm', 'inputs': ['x', 'w', 'b']"), BY_COLUMN},
+        {SQUARE("[2, 2]", "'op': 'Gemm', 'inputs': ['x', 'w'], 'attrs': {'transB': 1}"), BY_ROW},
+        {SQUARE("[4]", "'op': 'MatMul', 'inputs': ['x', 'w']"), ":f32, 1.000000e-01>"},
+    };
+    for (size_t i = 0; i < CAL_COUNT(cases); i++) {
+        solve(cases[i][0]);
+        assert_contains(text_at(tensor("w"), "type"), cases[i][1]);
+    }
+}
+
+TEST(the_channel_axis_follows_a_transpose)
+{
+    solve(SQUARE("[2, 2]", "'op': 'MatMul', 'inputs': ['x', 't']},"
+                           " {'op': 'Transpose', 'inputs': ['w'], 'outputs': ['t']"));
+    assert_contains(text_at(tensor("w"), "type"), BY_ROW);
+    assert_contains(text_at(tensor("t"), "type"), ":1, {2.000000e-02,1.000000e-01}>");
+    assert_int_equal(section("uses")->via.array.size, 0);
+}
+
+TEST(the_groups_of_a_transposed_convolution_repeat_its_scales)
+{
+    solve(SQUARE("[2, 2, 1, 1]", "'op': 'ConvTranspose', 'inputs': ['x', 'w', 'b4']"));
+    assert_near(scale("b4", 2), 1e-4);
+    assert_near(scale("b4", 3), 1e-3);
+}
+
+TEST(a_scaled_gemm_stays_in_float)
+{
+    solve(SQUARE("[2, 2]", "'op': 'Gemm', 'inputs': ['x', 'w', 'b'], 'attrs': {'beta': 2}"));
+    assert_contains(text_at(op_entry("float_ops", "y", -1), "reason"), "beta to be 1");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -137,6 +183,10 @@ int main(void)
         SOLVE_TEST(a_bias_of_the_wrong_length_is_an_error),
         SOLVE_TEST(a_bf16_scale_may_be_under_the_epsilon),
         SOLVE_TEST(f16_scales_are_never_zero),
+        SOLVE_TEST(each_op_has_its_channel_axis),
+        SOLVE_TEST(the_channel_axis_follows_a_transpose),
+        SOLVE_TEST(the_groups_of_a_transposed_convolution_repeat_its_scales),
+        SOLVE_TEST(a_scaled_gemm_stays_in_float),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

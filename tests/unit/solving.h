@@ -61,8 +61,10 @@ static inline struct cal_observed *observed(const char *name)
     uint32_t id = 0;
     assert_int_equal(cal_names_add(&fixture.names, cal_text_of(name), &id, NULL), 0);
     assert_true(id < CAL_COUNT(fixture.observed));
-    if (id == n)
+    if (id == n) {
         cal_summary_init(&fixture.observed[id].summary);
+        fixture.observed[id].steps = CAL_SPAN_EMPTY;
+    }
     return &fixture.observed[id];
 }
 

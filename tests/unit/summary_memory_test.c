@@ -1,26 +1,7 @@
-/* The linker sends this program's calls of malloc and calloc through the wrappers below. */
 #include "tests/unit/check.h"
 
+#include "tests/unit/allocations.h"
 #include "tests/unit/naive_summary.h"
-
-static int allocations_left = -1; /* before one fails; negative for none to fail */
-
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
-void *__real_malloc(size_t size);
-void *__real_calloc(size_t n, size_t size);
-void *__wrap_malloc(size_t size);
-void *__wrap_calloc(size_t n, size_t size);
-
-void *__wrap_malloc(size_t size)
-{
-    return allocations_left-- == 0 ? NULL : __real_malloc(size);
-}
-
-void *__wrap_calloc(size_t n, size_t size)
-{
-    return allocations_left-- == 0 ? NULL : __real_calloc(n, size);
-}
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static int add_pair(struct cal_summary *summary, float x, bool histogram, bool per_axis)
 {

@@ -1,0 +1,179 @@
+#include "client/cli/solution.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "client/cli/daemon.h"
+#include "client/cli/print.h"
+#include "client/cli/table.h"
+#include "proto/read.h"
+
+enum { SCALES_SHOWN = 2, MOST_SCALES_IN_FULL = 4 };
+
+/* A type may have thousands of scales, of which the table shows the first. */
+static void add_type(struct cal_table *table, const msgpack_object *selected)
+{
+    cal_table_value(table, cal_map_find(selected, "scheme"));
+    struct cal_text type = cal_text_in(cal_map_find(selected, "type"));
+    uint32_t n_scales = cal_array_at(selected, "scales").size;
+    const char *end = type.bytes + type.size, *cut = NULL;
+    if (n_scales > MOST_SCALES_IN_FULL) {
+        cut = memmem(type.bytes, type.size, ", {", 3);
+        for (int i = 0; i < SCALES_SHOWN && cut; i++)
+            cut = memchr(cut + 1, ',', end - cut - 1);
+    }
+    if (cut)
+        cal_table_printf(table, "%.*s, ... %" PRIu32 " more}>", (int)(cut - type.bytes), type.bytes,
+                         n_scales - SCALES_SHOWN);
+    else
+        cal_table_text(table, type.size ? type : cal_text_of("float"));
+}
+
+static int print_types(const msgpack_object *solution, struct cal_error *err)
+{
+    struct cal_table table;
+    cal_table_init(&table, "TENSOR SCHEME TYPE");
+    msgpack_object_map tensors = cal_map_at(solution, "tensors");
+    for (uint32_t i = 0; i < tensors.size; i++) {
+        cal_table_value(&table, &tensors.ptr[i].key);
+        add_type(&table, &tensors.ptr[i].val);
+    }
+    return cal_table_finish(&table, err);
+}
+
+struct ranked {
+    double snr_db; /* infinite in float */
+    size_t place;
+    const msgpack_object *name, *op, *entry;
+};
+
+static int by_damage(const void *left, const void *right)
+{
+    const struct ranked *a = left, *b = right;
+    if (a->snr_db != b->snr_db)
+        return a->snr_db < b->snr_db ? -1 : 1;
+    return a->place < b->place ? -1 : 1;
+}
+
+static struct ranked rank(const msgpack_object *name, const msgpack_object *entry, size_t place)
+{
+    struct ranked row = {INFINITY, place, name, cal_map_find(entry, "op"), entry};
+    const msgpack_object *snr = cal_map_find(entry, "snr_db");
+    if (snr)
+        (void)cal_read_real(snr, &row.snr_db, NULL);
+    return row;
+}
+
+/* Operands with a type of their own are ranked too: their tensors may be in float. */
+static int print_damage(const msgpack_object *solution, struct cal_error *err)
+{
+    msgpack_object_map tensors = cal_map_at(solution, "tensors");
+    msgpack_object_array uses = cal_array_at(solution, "uses");
+    struct ranked *rows = calloc((size_t)tensors.size + uses.size + 1, sizeof *rows);
+    if (!rows)
+        return CAL_FAIL_NOMEM(err);
+    size_t n = 0;
+    for (uint32_t i = 0; i < tensors.size; i++, n++)
+        rows[n] = rank(&tensors.ptr[i].key, &tensors.ptr[i].val, n);
+    for (uint32_t i = 0; i < uses.size; i++, n++)
+        rows[n] = rank(cal_map_find(&uses.ptr[i], "tensor"), &uses.ptr[i], n);
+    qsort(rows, n, sizeof *rows, by_damage);
+    struct cal_table table;
+    cal_table_init(&table, "TENSOR SNR_DB AT_OP SCHEME TYPE");
+    for (size_t i = 0; i < n; i++) {
+        cal_table_value(&table, rows[i].name);
+        if (isfinite(rows[i].snr_db))
+            cal_table_printf(&table, "%.1f", rows[i].snr_db);
+        else
+            cal_table_value(&table, NULL);
+        cal_table_value(&table, rows[i].op);
+        add_type(&table, rows[i].entry);
+    }
+    free(rows);
+    return cal_table_finish(&table, err);
+}
+
+/* A table of the three `keys` of each entry and, if it has one, its type. */
+static int print_list(msgpack_object_array entries, const char *title, const char *headings,
+                      const char *const keys[3], struct cal_error *err)
+{
+    if (!entries.size)
+        return 0;
+    struct cal_table table;
+    cal_table_init(&table, headings);
+    for (uint32_t i = 0; i < entries.size; i++) {
+        for (int k = 0; k < 3; k++)
+            cal_table_value(&table, cal_map_find(&entries.ptr[i], keys[k]));
+        if (table.n_columns > 3)
+            add_type(&table, &entries.ptr[i]);
+    }
+    printf("\n%s:\n", title);
+    return cal_table_finish(&table, err);
+}
+
+static int print_steps(const msgpack_object *solution, struct cal_error *err)
+{
+    struct cal_span steps;
+    const msgpack_object *used = cal_map_find(solution, "steps");
+    if (used && !cal_read_span(used, &steps, NULL))
+        printf("\nSolved from steps %" PRId64 " to %" PRId64 ".\n", steps.first, steps.last);
+    msgpack_object_map widened = cal_map_at(solution, "widened");
+    if (!widened.size)
+        return 0;
+    struct cal_table table;
+    cal_table_init(&table, "TENSOR STEPS");
+    for (uint32_t i = 0; i < widened.size; i++) {
+        cal_table_value(&table, &widened.ptr[i].key);
+        cal_table_value(&table, &widened.ptr[i].val);
+    }
+    puts("These tensors had too little data there, and used more:");
+    return cal_table_finish(&table, err);
+}
+
+int cal_print_solution(const msgpack_object *solution, bool ranked, struct cal_error *err)
+{
+    int rc = ranked ? print_damage(solution, err) : print_types(solution, err);
+    if (!rc)
+        rc = print_list(cal_array_at(solution, "uses"), "Operands that an op takes in another type",
+                        "OP INPUT TENSOR SCHEME TYPE", (const char *[]){"op", "input", "tensor"},
+                        err);
+    if (!rc)
+        rc = print_list(cal_array_at(solution, "float_ops"), "Ops left in float", "OP KIND REASON",
+                        (const char *[]){"op", "kind", "reason"}, err);
+    return rc ? rc : print_steps(solution, err);
+}
+
+int cal_print_explanation(const msgpack_object *answer, struct cal_error *err)
+{
+    struct cal_buffer text = {0};
+    msgpack_object_array sentences = cal_array_at(answer, "explanation");
+    for (uint32_t i = 0; i < sentences.size; i++) {
+        cal_escape(cal_text_in(&sentences.ptr[i]), &text);
+        cal_buffer_puts(&text, "\n");
+    }
+    int rc = cal_buffer_check(&text, err);
+    if (!rc && text.size)
+        fwrite(text.bytes, 1, text.size, stdout);
+    cal_buffer_fini(&text);
+    return rc;
+}
+
+/* The error's message has room for only the first faults, so this prints it and then the rest. */
+void cal_print_faults(msgpack_object_array faults, struct cal_error *err)
+{
+    if (faults.size < 2)
+        return;
+    cal_print_error(err->message);
+    for (uint32_t i = 0; i < faults.size; i++) {
+        struct cal_text tensor = cal_text_in(cal_map_find(&faults.ptr[i], "tensor"));
+        struct cal_text cause = cal_text_in(cal_map_find(&faults.ptr[i], "cause"));
+        struct cal_error fault;
+        cal_error_set(&fault, CAL_EUNSOLVABLE, "tensor \"%.*s\": %.*s", CAL_TEXT_ARG(tensor),
+                      CAL_TEXT_ARG(cause));
+        if (!strstr(err->message, fault.message))
+            cal_print_error(fault.message);
+    }
+    cal_error_set(err, CAL_EUNSOLVABLE, "no solution: %" PRIu32 " tensors are at fault",
+                  faults.size);
+}
