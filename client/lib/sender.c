@@ -71,9 +71,11 @@ static int64_t visit_outbox(struct cal_sender *sender)
     pthread_mutex_lock(&sender->run->lock);
     if (has_room && outbox->due_ms &&
         (outbox->wanted > sender->n_taken || outbox->due_ms <= cal_now_ms())) {
+        struct cal_timeline emptied = sender->taken;
+        emptied.highest = outbox->unsent.highest;
         sender->taken = outbox->unsent;
         sender->n_taken = outbox->progress.queued;
-        outbox->unsent = (struct cal_timeline){.highest = sender->taken.highest};
+        outbox->unsent = emptied;
         outbox->due_ms = 0;
     }
     if (sender->link.fd >= 0)
@@ -173,7 +175,7 @@ static int exchange(struct cal_sender *sender, int64_t next_ms, struct cal_error
     int rc = cal_backlog_add(&sender->backlog, &sender->taken, sender->n_taken, err);
     if (rc)
         return rc;
-    cal_timeline_fini(&sender->taken);
+    cal_timeline_clear(&sender->taken);
     send_backlog(sender);
     int64_t dead_ms = sender->n_sent ? sender->heard_ms + SILENCE_MS : INT64_MAX;
     struct cal_until until = {CAL_MIN(next_ms, dead_ms), sender->wake_fd};

@@ -13,6 +13,14 @@ void cal_sheet_fini(struct cal_sheet *sheet)
     *sheet = (struct cal_sheet){.steps = CAL_SPAN_EMPTY};
 }
 
+void cal_sheet_clear(struct cal_sheet *sheet)
+{
+    cal_rows_clear(&sheet->rows);
+    if (sheet->places)
+        memset(sheet->places, 0, sheet->n_places * sizeof *sheet->places);
+    sheet->item_bytes = 0;
+}
+
 size_t cal_sheet_bytes(const struct cal_sheet *sheet)
 {
     return sheet->item_bytes + sheet->rows.columns.n * CAL_COLUMN_ENTRY_BYTES +

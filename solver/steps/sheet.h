@@ -20,6 +20,9 @@ struct cal_sheet {
 
 void cal_sheet_fini(struct cal_sheet *sheet);
 
+/* Empties it and keeps its room. */
+void cal_sheet_clear(struct cal_sheet *sheet);
+
 /* About how much memory it takes. */
 size_t cal_sheet_bytes(const struct cal_sheet *sheet);
 

@@ -7,8 +7,22 @@
 
 enum { ROOMY_BYTES = 8 << 20, MANY_SHEETS = 1024 };
 
+static void free_spares(struct cal_timeline *timeline)
+{
+    while (timeline->n_spare > 0)
+        cal_sheet_fini(&timeline->sheets[timeline->n + --timeline->n_spare]);
+}
+
+void cal_timeline_clear(struct cal_timeline *timeline)
+{
+    for (; timeline->n > 0; timeline->n_spare++)
+        cal_sheet_clear(&timeline->sheets[--timeline->n]);
+    timeline->bytes = timeline->least_bytes = 0;
+}
+
 void cal_timeline_fini(struct cal_timeline *timeline)
 {
+    free_spares(timeline);
     for (size_t i = 0; i < timeline->n; i++)
         cal_sheet_fini(&timeline->sheets[i]);
     free(timeline->sheets);
@@ -24,6 +38,7 @@ static int compare_sheets(const void *a, const void *b, void *highest)
 
 int cal_timeline_coarsen(struct cal_timeline *timeline, struct cal_error *err)
 {
+    free_spares(timeline);
     struct cal_sheet *sheets = timeline->sheets;
     if (timeline->n > 1)
         qsort_r(sheets, timeline->n, sizeof *sheets, compare_sheets, &timeline->highest);
@@ -75,19 +90,21 @@ int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
         return rc;
     struct cal_sheet *sheet = find(timeline, steps);
     bool is_new = !sheet;
-    if (is_new) {
+    if (is_new && timeline->n_spare == 0) {
         if (!CAL_RESERVE(timeline->sheets, timeline->capacity, timeline->n + 1))
             return CAL_FAIL_NOMEM(err);
+        timeline->sheets[timeline->n + timeline->n_spare++] = (struct cal_sheet){0};
+    }
+    if (is_new) {
         sheet = &timeline->sheets[timeline->n];
-        *sheet = (struct cal_sheet){.steps = steps};
+        sheet->steps = steps;
     }
-    size_t before = cal_sheet_bytes(sheet);
+    size_t before = is_new ? 0 : cal_sheet_bytes(sheet);
     rc = cal_sheet_add(sheet, rows, err);
-    if (is_new && cal_rows_is_empty(&sheet->rows)) {
-        cal_sheet_fini(sheet);
+    if (cal_rows_is_empty(&sheet->rows))
         return rc;
-    }
     timeline->n += is_new;
+    timeline->n_spare -= is_new;
     timeline->bytes += cal_sheet_bytes(sheet) - before;
     timeline->highest = CAL_MAX(timeline->highest, steps.last);
     return rc;

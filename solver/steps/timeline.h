@@ -9,6 +9,7 @@
 struct cal_timeline {
     struct cal_sheet *sheets;
     size_t n, capacity;
+    size_t n_spare;     /* empty sheets after those, which have kept their room */
     int64_t highest;    /* step, which the buckets are laid out from; the owner may raise it */
     size_t bytes;       /* of the sheets */
     size_t least_bytes; /* what they took when last merged */
@@ -16,6 +17,9 @@ struct cal_timeline {
 
 /* Frees the sheets, and leaves an empty timeline with the same highest step. */
 void cal_timeline_fini(struct cal_timeline *timeline);
+
+/* Empties it and keeps its room, since fresh memory costs more than the merging does. */
+void cal_timeline_clear(struct cal_timeline *timeline);
 
 /* Adds copies of rows. It can only fail halfway on rows with slices or histograms. */
 int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
