@@ -4,7 +4,7 @@
 # Prints a group's Debian packages.
 packages_of() {
     case $1 in
-    build) echo gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
+    build) echo gcc libc6-dev make cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
         libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev ;;
     demo) echo dataset-fashion-mnist ;;
     test) echo g++ graphviz libcmocka-dev libhiredis-dev python3-dev python3-venv util-linux ;;

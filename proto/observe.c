@@ -50,8 +50,10 @@ void cal_batch_pack_start(struct cal_buffer *out, const struct cal_source *sourc
     cal_pack_text(cal_record_key(&record, "run"), source->run);
     cal_pack_text(cal_record_key(&record, "writer"), ticket.writer);
     cal_pack_int(cal_record_key(&record, "seq"), ticket.seq);
-    if (source->attempt.bytes)
+    if (source->attempt.bytes) {
         cal_pack_text(cal_record_key(&record, "attempt"), source->attempt);
+        cal_pack_int(cal_record_key(&record, "started_ms"), source->started_ms);
+    }
     if (source->n_ranks) {
         cal_pack_int(cal_record_key(&record, "rank"), source->rank);
         cal_pack_int(cal_record_key(&record, "ranks"), source->n_ranks);
@@ -95,6 +97,7 @@ int cal_batch_read(struct cal_batch *batch, const msgpack_object *params, struct
         {"writer", cal_read_any, &ticket, CAL_OPTIONAL},
         {"seq", cal_read_any, &ticket, CAL_OPTIONAL},
         {"attempt", cal_read_name, &source->attempt, CAL_OPTIONAL},
+        {"started_ms", cal_read_natural, &source->started_ms, CAL_OPTIONAL},
         {"rank", cal_read_natural, &source->rank, CAL_OPTIONAL},
         {"ranks", cal_read_natural, &source->n_ranks, CAL_OPTIONAL},
         {"step", cal_read_natural, &step, CAL_OPTIONAL},
@@ -115,8 +118,12 @@ int cal_batch_read(struct cal_batch *batch, const msgpack_object *params, struct
     if (packed && (step >= 0 || ranges.size || summaries.size || weights.size))
         return CAL_FAIL(err, CAL_EINVALID,
                         "a packed batch has no step, ranges, summaries or weights beside it");
+    if (packed &&
+        !(rc = cal_rows_read(packed, &batch->steps, &batch->rows, &batch->at_fault, err)) &&
+        batch->steps.last == INT64_MAX)
+        return CAL_FAIL(err, CAL_EINVALID, "steps: the last step is missing");
     if (packed)
-        return cal_rows_read(packed, &batch->steps, &batch->rows, &batch->at_fault, err);
+        return rc;
     batch->steps = cal_span_of(step);
     if ((rc = read_named(batch, ranges, false, err)) ||
         (rc = read_named(batch, summaries, false, err)))

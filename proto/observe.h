@@ -16,6 +16,7 @@ struct cal_source {
     struct cal_text run;
     struct cal_text attempt; /* or absent */
     int64_t rank, n_ranks;   /* both 0 if they are not declared */
+    int64_t started_ms;      /* when the attempt began, since 1970; 0 if unknown */
 };
 
 /* Reads the ticket alone, since a batch that is invalid otherwise still uses up its number. */

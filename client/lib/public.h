@@ -38,8 +38,9 @@ CAL_API int cal_run_open(struct cal_client *client, const char *name,
                          const struct cal_run_options *options, struct cal_run **out,
                          struct cal_error *err);
 
-/* Flushes, and frees the run whatever the result. A failure says what was not stored: in `err`,
- * or on standard error if `err` is NULL. Runs that are still open at exit() are flushed too. */
+/* Flushes, and frees the run whatever the result. It fails if anything was not stored, and says
+ * how much: in `err`, or on standard error if `err` is NULL. Runs that are still open at exit()
+ * are flushed too. */
 CAL_API int cal_run_close(struct cal_run *run, struct cal_error *err);
 
 /* Sends a graph, given as JSON, and waits for the daemon's verdict. */
@@ -96,7 +97,8 @@ struct cal_selected {
 
 struct cal_solution;
 
-/* Flushes, then solves. `options_json` is NULL or a map of the `solve` method's other keys. */
+/* Flushes, then solves. It fails if any of this handle's observations were refused, as the scales
+ * could be wrong. `options_json` is NULL or a map of the `solve` method's other keys. */
 CAL_API int cal_run_solve(struct cal_run *run, const char *options_json, struct cal_solution **out,
                           struct cal_error *err);
 CAL_API void cal_solution_free(struct cal_solution *solution);

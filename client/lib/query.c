@@ -69,7 +69,7 @@ int cal_run_solve(struct cal_run *run, const char *options_json, struct cal_solu
     struct cal_answer answer = {0};
     struct cal_record record = start_params(run, &params);
     int rc = options_json ? add_options(&record, options_json, err) : 0;
-    if (!rc && !(rc = cal_run_flush(run, err)) &&
+    if (!rc && !(rc = cal_run_finish(run, err)) &&
         !(rc = cal_call(run->client, "solve", &params, &answer, err)))
         rc = cal_solution_read(answer.value, out, err);
     cal_answer_fini(&answer);

@@ -23,8 +23,10 @@ int cal_run_open(struct cal_client *client, const char *name, const struct cal_r
                  struct cal_run **out, struct cal_error *err)
 {
     struct cal_run_options given = options ? *options : (struct cal_run_options){0};
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
     struct cal_source source = {cal_text_of(name), cal_text_of(given.attempt), given.rank,
-                                given.n_ranks};
+                                given.n_ranks, now.tv_sec * 1000 + now.tv_nsec / 1000000};
     int rc = cal_name_check(source.run, err);
     if (rc)
         return CAL_FAIL_AT(err, rc, "run");
@@ -75,7 +77,7 @@ static bool await_answers(struct cal_run *run)
     return true;
 }
 
-int cal_run_flush(struct cal_run *run, struct cal_error *err)
+static int flush(struct cal_run *run, bool tell_old_refusal, struct cal_error *err)
 {
     struct cal_outbox *outbox = &run->outbox;
     pthread_mutex_lock(&run->lock);
@@ -84,13 +86,18 @@ int cal_run_flush(struct cal_run *run, struct cal_error *err)
         rc =
             CAL_FAIL(err, CAL_EUNAVAILABLE, "%s",
                      outbox->trouble.code ? outbox->trouble.message : "the daemon does not answer");
-    } else if (outbox->refusal.code) {
+    } else if (outbox->refusal_is_news || (tell_old_refusal && outbox->refusal.code)) {
         rc = outbox->refusal.code;
         cal_error_set(err, rc, "the daemon refused a batch: %s", outbox->refusal.message);
-        outbox->refusal.code = 0;
+        outbox->refusal_is_news = false;
     }
     pthread_mutex_unlock(&run->lock);
     return rc;
+}
+
+int cal_run_flush(struct cal_run *run, struct cal_error *err)
+{
+    return flush(run, false, err);
 }
 
 struct cal_progress cal_run_progress(struct cal_run *run)
@@ -104,7 +111,7 @@ struct cal_progress cal_run_progress(struct cal_run *run)
 int cal_run_finish(struct cal_run *run, struct cal_error *err)
 {
     struct cal_error error;
-    int rc = cal_run_flush(run, &error);
+    int rc = flush(run, true, &error);
     if (!rc)
         return 0;
     struct cal_progress progress = cal_run_progress(run);

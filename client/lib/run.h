@@ -21,8 +21,9 @@ struct cal_outbox {
     uint64_t settled; /* the daemon has answered for the first this many queued observations */
     uint64_t wanted;  /* a flush waits for that to reach this */
     int64_t due_ms;   /* when the unsent sheets should go; 0 while there are none */
-    struct cal_error trouble;  /* why nothing gets through; code 0 while all is well */
-    struct cal_error refusal;  /* the first since the last flush; code 0 without one */
+    struct cal_error trouble; /* why nothing gets through; code 0 while all is well */
+    struct cal_error refusal; /* the first since the last flush, or else the last one told */
+    bool refusal_is_news;
     struct cal_sender *sender; /* NULL until something is queued */
     bool closing;
 };
@@ -45,7 +46,7 @@ struct cal_run {
 /* Makes the lock and the condition, at the start and again in a forked child. */
 void cal_run_init_locks(struct cal_run *run);
 
-/* Flushes, and says how much was not stored if that fails, as `cal_run_close` does. */
+/* Flushes, and fails if anything was ever not stored, saying how much, as `cal_run_close` does. */
 int cal_run_finish(struct cal_run *run, struct cal_error *err);
 
 #endif

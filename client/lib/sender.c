@@ -112,8 +112,9 @@ static void settle_oldest(struct cal_sender *sender, const struct cal_error *ref
     pthread_mutex_lock(&sender->run->lock);
     if (refusal) {
         outbox->progress.refused += batch->n_observations;
-        if (!outbox->refusal.code)
+        if (!outbox->refusal_is_news)
             outbox->refusal = *refusal;
+        outbox->refusal_is_news = true;
     } else {
         outbox->progress.stored += batch->n_observations;
         outbox->progress.summaries_stored += batch->n_rows;

@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-static enum cal_standing standing_of_earlier(const struct cal_head *head, size_t place,
+static enum cal_standing standing_of_earlier(const struct cal_head *head, size_t successor,
                                              struct cal_span steps)
 {
-    for (size_t later = place + 1; later < head->attempt_ids.n; later++)
+    for (size_t later = successor; later < head->attempt_ids.n; later++)
         if (cal_span_is_empty(steps) || steps.last >= head->first_steps[later])
             return CAL_SUPERSEDED;
     return CAL_EARLIER;
@@ -19,10 +19,14 @@ int cal_attempt_judge(const struct cal_head *head, const struct cal_batch *batch
     if (!source->attempt.bytes)
         return 0;
     uint32_t place = cal_names_find(&head->attempt_ids, source->attempt);
-    if (place == CAL_NO_ID)
+    /* After an outage, a dead job's first batch may come after those of the job that replaced it.
+     */
+    if (place == CAL_NO_ID && source->started_ms && source->started_ms < head->started_ms)
+        *out = standing_of_earlier(head, head->attempt_ids.n - 1, batch->steps);
+    else if (place == CAL_NO_ID)
         *out = CAL_NEW;
     else if (place + 1 < head->attempt_ids.n)
-        *out = standing_of_earlier(head, place, batch->steps);
+        *out = standing_of_earlier(head, place + 1, batch->steps);
     else if (source->n_ranks && head->n_ranks && (size_t)source->n_ranks != head->n_ranks)
         return CAL_FAIL(err, CAL_EINVALID,
                         "ranks is %" PRId64 ", but attempt \"%.*s\" declared %zu; a job of another "
@@ -31,14 +35,16 @@ int cal_attempt_judge(const struct cal_head *head, const struct cal_batch *batch
     return 0;
 }
 
-static int start_attempt(struct cal_open_run *run, struct cal_text id, struct cal_error *err)
+static int start_attempt(struct cal_open_run *run, const struct cal_source *source,
+                         struct cal_error *err)
 {
     struct cal_head *head = &run->stored.head;
     int rc = cal_ledger_store_waiting(run, err);
     if (rc || (rc = cal_pieces_retire(&run->stored, err)) ||
-        (rc = cal_head_list_attempt(head, id, INT64_MAX, err)))
+        (rc = cal_head_list_attempt(head, source->attempt, INT64_MAX, err)))
         return rc;
     head->attempt++;
+    head->started_ms = source->started_ms;
     head->steps = CAL_SPAN_EMPTY;
     head->n_ranks = 0;
     return 0;
@@ -75,8 +81,11 @@ int cal_attempt_add(struct cal_open_run *run, const struct cal_batch *batch,
     head->batches++;
     if (standing == CAL_EARLIER)
         return cal_pieces_add(&run->stored, batch->steps, rows, true, err);
-    int rc = standing == CAL_NEW ? start_attempt(run, batch->source.attempt, err) : 0;
-    if (!rc && batch->source.attempt.bytes && !(rc = note_rank(head, batch, err)))
+    int rc = standing == CAL_NEW ? start_attempt(run, &batch->source, err) : 0;
+    /* A writer without an attempt cannot move the restart, but its first step may be the first. */
+    bool of_attempt =
+        batch->source.attempt.bytes || (head->attempt > 0 && cal_span_is_empty(head->steps));
+    if (!rc && of_attempt && !(rc = note_rank(head, batch, err)))
         rc = note_first_step(&run->stored, batch->steps.first, err);
     head->steps = cal_span_hull(head->steps, batch->steps);
     return rc ? rc : cal_timeline_add(&run->waiting, batch->steps, rows, err);

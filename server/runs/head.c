@@ -113,6 +113,7 @@ int cal_read_head(const msgpack_object *value, void *out, struct cal_error *err)
         {"has_graph", cal_read_bool, &head->has_graph, CAL_REQUIRED},
         {"attempts", read_attempts, head, CAL_REQUIRED},
         {"attempt", cal_read_natural, &head->attempt, CAL_REQUIRED},
+        {"started_ms", cal_read_natural, &head->started_ms, CAL_REQUIRED},
         {"steps", cal_read_span, &head->steps, CAL_OPTIONAL},
         {"ranks", read_ranks, head, CAL_REQUIRED},
         {"pieces", read_pieces, head, CAL_REQUIRED},
@@ -170,6 +171,7 @@ int cal_head_save(const struct cal_head *head, struct cal_store *store, struct c
     cal_pack_int(cal_record_key(&record, "tensors"), head->n_tensors);
     cal_pack_bool(cal_record_key(&record, "has_graph"), head->has_graph);
     cal_pack_int(cal_record_key(&record, "attempt"), head->attempt);
+    cal_pack_int(cal_record_key(&record, "started_ms"), head->started_ms);
     cal_pack_span(cal_record_key(&record, "steps"), head->steps);
     cal_pack_int(cal_record_key(&record, "next_index"), head->next_index);
     pack_lists(&record, head);

@@ -34,6 +34,7 @@ struct cal_head {
     int64_t attempt;
 
     /* Of the current attempt. */
+    int64_t started_ms; /* 0 if unknown */
     struct cal_span steps;
     struct cal_rank *ranks;
     size_t n_ranks;

@@ -6,8 +6,9 @@
 #include "server/store/record.h"
 #include "solver/steps/bucket.h"
 
-/* Pieces are folded once they are this many times the size of their largest, or this many. */
-enum { FOLD_GROWTH = 3, FOLD_PIECES = 32 };
+/* A piece is folded with the smaller ones once together they are over this many times its size.
+ * So a large piece is rewritten only after as much has been written beside it. */
+enum { FOLD_GROWTH = 3 };
 
 static int compare_buckets(const struct cal_head *head, const struct cal_piece *a,
                            const struct cal_piece *b)
@@ -16,11 +17,19 @@ static int compare_buckets(const struct cal_head *head, const struct cal_piece *
                               cal_bucket_of(b->steps, head->steps.last));
 }
 
+/* Pieces that compare equal here may be folded. */
+static int compare_groups(const struct cal_head *head, const struct cal_piece *a,
+                          const struct cal_piece *b)
+{
+    int order = compare_buckets(head, a, b);
+    return order ? order : a->earlier - b->earlier;
+}
+
 static int compare_pieces(const void *a, const void *b, void *head)
 {
     const struct cal_piece *x = a, *y = b;
-    int order = compare_buckets(head, x, y);
-    return order ? order : x->earlier - y->earlier;
+    int order = compare_groups(head, x, y);
+    return order ? order : (x->bytes > y->bytes) - (x->bytes < y->bytes);
 }
 
 void cal_pieces_sort(struct cal_head *head)
@@ -133,14 +142,16 @@ int cal_pieces_fold(struct cal_stored_run *run, struct cal_error *err)
     cal_pieces_sort(head);
     int rc = 0;
     for (size_t first = 0, end = 0, n = head->n_pieces; first < n && !rc; first = end) {
-        int64_t total = 0, largest = 0;
-        for (; end < n && compare_pieces(&head->pieces[first], &head->pieces[end], head) == 0;
+        size_t fold_end = first;
+        int64_t total = 0;
+        for (; end < n && compare_groups(head, &head->pieces[first], &head->pieces[end]) == 0;
              end++) {
             total += head->pieces[end].bytes;
-            largest = CAL_MAX(largest, head->pieces[end].bytes);
+            if (total > FOLD_GROWTH * head->pieces[end].bytes)
+                fold_end = end + 1;
         }
-        if (total > FOLD_GROWTH * largest || end - first >= FOLD_PIECES)
-            rc = fold(run, first, end, err);
+        if (fold_end > first)
+            rc = fold(run, first, fold_end, err);
     }
     close_gaps(head);
     return rc;
@@ -158,7 +169,7 @@ int cal_pieces_retire(struct cal_stored_run *run, struct cal_error *err)
         for (size_t i = first; i < end && !rc; i++) {
             head->pieces[i].steps = steps;
             head->pieces[i].earlier = true;
-            if (cal_span_is_empty(steps))
+            if (cal_span_is_empty(steps) || cal_span_is_empty(head->steps))
                 rc = drop(run, &head->pieces[i], err);
         }
     }
@@ -166,13 +177,41 @@ int cal_pieces_retire(struct cal_stored_run *run, struct cal_error *err)
     return rc;
 }
 
+/* A frozen weight may have been sent only once. */
+static int keep_weights_before(struct cal_stored_run *run, const struct cal_rows *rows,
+                               int64_t step, struct cal_error *err)
+{
+    struct cal_sheet kept = {.steps = CAL_SPAN_EMPTY};
+    int rc = 0;
+    for (struct cal_row *row = rows->items; row != rows->items + rows->n && !rc; row++) {
+        if (row->weight && row->step < step) {
+            kept.steps = cal_span_hull(kept.steps, cal_span_of(row->step));
+            rc = cal_sheet_add(&kept, &(struct cal_rows){.items = row, .n = 1}, err);
+        }
+    }
+    if (!rc)
+        rc = cal_pieces_add(run, kept.steps, &kept.rows, true, err);
+    cal_sheet_fini(&kept);
+    return rc;
+}
+
 int cal_pieces_cut(struct cal_stored_run *run, int64_t step, struct cal_error *err)
 {
     struct cal_head *head = &run->head;
+    struct cal_sheet straddling = {.steps = CAL_SPAN_EMPTY};
     int rc = 0;
-    for (size_t i = 0; i < head->n_pieces && !rc; i++)
-        if (head->pieces[i].earlier && head->pieces[i].steps.last >= step)
-            rc = drop(run, &head->pieces[i], err);
+    for (size_t i = 0; i < head->n_pieces && !rc; i++) {
+        struct cal_piece *piece = &head->pieces[i];
+        if (!piece->earlier || piece->steps.last < step)
+            continue;
+        rc = piece->steps.first < step ? cal_piece_load(run, piece, &straddling, err) : 0;
+        /* Damage must not stop a restart, which sends the weights that it trains again. */
+        if (!rc || rc == CAL_EIO)
+            rc = drop(run, piece, err);
+    }
     close_gaps(head);
+    if (!rc && straddling.rows.n > 0)
+        rc = keep_weights_before(run, &straddling.rows, step, err);
+    cal_sheet_fini(&straddling);
     return rc;
 }

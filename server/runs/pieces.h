@@ -30,11 +30,12 @@ int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const stru
                    bool earlier, struct cal_error *err);
 int cal_pieces_fold(struct cal_stored_run *run, struct cal_error *err);
 
-/* Marks every piece as an earlier attempt's, and drops those without steps. */
+/* Marks every piece as an earlier attempt's, and drops those without steps. If the attempt that
+ * ends had no steps, it superseded all that there were, and those go too. */
 int cal_pieces_retire(struct cal_stored_run *run, struct cal_error *err);
 
 /* Drops the earlier attempts' pieces that reach `step`. One that began before it goes too, since
- * its superseded values cannot be taken out again. */
+ * its superseded values cannot be taken out again; but its weights of earlier steps stay. */
 int cal_pieces_cut(struct cal_stored_run *run, int64_t step, struct cal_error *err);
 
 #endif

@@ -4,20 +4,24 @@
 
 enum { RANKS_NAMED = 16 };
 
-static bool rank_is_missing(const struct cal_head *head, const struct cal_rank *rank,
+/* `reached` spans the steps of all ranks. */
+static bool rank_is_missing(const struct cal_rank *rank, struct cal_span reached,
                             struct cal_span steps)
 {
-    return !rank->seen ||
-           (cal_span_overlaps(head->steps, steps) && !cal_span_is_empty(rank->steps) &&
-            !cal_span_overlaps(rank->steps, steps));
+    if (cal_span_is_empty(rank->steps))
+        return !rank->seen || !cal_span_is_empty(reached);
+    return cal_span_overlaps(reached, steps) && !cal_span_overlaps(rank->steps, steps);
 }
 
 static int check_ranks(const struct cal_head *head, struct cal_span steps, struct cal_error *err)
 {
     struct cal_buffer list = {0};
+    struct cal_span reached = CAL_SPAN_EMPTY;
+    for (size_t i = 0; i < head->n_ranks; i++)
+        reached = cal_span_hull(reached, head->ranks[i].steps);
     size_t n = 0;
     for (size_t i = 0; i < head->n_ranks; i++)
-        if (rank_is_missing(head, &head->ranks[i], steps) && n++ < RANKS_NAMED)
+        if (rank_is_missing(&head->ranks[i], reached, steps) && n++ < RANKS_NAMED)
             cal_buffer_printf(&list, "%s%zu", n > 1 ? ", " : "", i);
     if (n == 0)
         return 0;
@@ -31,7 +35,7 @@ static int check_ranks(const struct cal_head *head, struct cal_span steps, struc
                        "%s; wait for %s, or start a new attempt",
                        cal_names_text(&head->attempt_ids, head->attempt_ids.n - 1).bytes,
                        head->n_ranks, n > 1 ? "s" : "", list.bytes,
-                       cal_span_is_empty(steps) ? "" : " in these steps", n > 1 ? "them" : "it");
+                       cal_span_is_empty(reached) ? "" : " in these steps", n > 1 ? "them" : "it");
     cal_buffer_fini(&list);
     return rc;
 }

@@ -13,11 +13,18 @@ void cal_sheet_fini(struct cal_sheet *sheet)
     *sheet = (struct cal_sheet){.steps = CAL_SPAN_EMPTY};
 }
 
+static void forget_columns(struct cal_sheet *sheet)
+{
+    for (struct cal_columns *columns = &sheet->rows.columns; columns->n > 0;)
+        sheet->places[columns->ids[--columns->n]].column = 0;
+}
+
 void cal_sheet_clear(struct cal_sheet *sheet)
 {
+    forget_columns(sheet);
+    for (size_t i = 0; i < sheet->rows.n; i++)
+        sheet->places[sheet->rows.items[i].id].item = 0;
     cal_rows_clear(&sheet->rows);
-    if (sheet->places)
-        memset(sheet->places, 0, sheet->n_places * sizeof *sheet->places);
     sheet->item_bytes = 0;
 }
 
@@ -120,12 +127,6 @@ int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct c
             rc = add_item(sheet, row, err);
     }
     return rc;
-}
-
-static void forget_columns(struct cal_sheet *sheet)
-{
-    for (struct cal_columns *columns = &sheet->rows.columns; columns->n > 0;)
-        sheet->places[columns->ids[--columns->n]].column = 0;
 }
 
 int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct cal_error *err)

@@ -62,6 +62,7 @@ BAD_BATCHES = [
     (packed(ids=[0], min=ONE_FLOAT, max=b"abc"), "max: expected an array of numbers, or whole"),
     (packed(ids=b"\x03abc"), "ids: bin must hold a width of 1, 2, 4 or 8"),
     (packed(ids=[1], min=[0], max=[1]), "tensor id 1 has not been declared"),
+    (packed(steps=[0, None]), "steps: the last step is missing"),
     (packed(steps=[1, 1], rows=[[0, [0, 1], 2]]), "step is not among the batch's steps"),
 ]
 

@@ -132,6 +132,38 @@ def test_a_rank_that_starts_lower_moves_the_restart_back(client):
     assert (x(client)["batches"], x(client)["max"]) == (6, 1)
 
 
+def test_what_an_attempt_without_steps_superseded_never_comes_back(client):
+    for follower in ({}, {"attempt": "c"}):
+        send(client, range(100), top=100, attempt="a")
+        send(client, [None], attempt="b")
+        send(client, [0 if not follower else 100], **follower)
+        assert x(client)["max"] == 1
+        client.rpc("delete", run="r")
+
+
+def test_a_dead_jobs_first_batch_does_not_supersede_the_live_one(client):
+    send(client, range(3, 50), attempt="live", started_ms=2000)
+    assert send(client, [2], top=2, attempt="dead", started_ms=1000) == {"stored"}
+    assert send(client, [3, 4], top=9, attempt="dead", started_ms=1000) == {"superseded"}
+    assert send(client, [50], attempt="live", started_ms=2000) == {"stored"}
+    assert (x(client)["batches"], x(client)["max"]) == (49, 2)
+
+
+def test_a_weight_sent_once_outlives_a_restart_within_its_bucket(client):
+    client.rpc("observe", run="r", attempt="a", step=0, weights={"frozen": [0, 3]})
+    client.rpc("observe", run="r", attempt="a", step=101, weights={"later": [0, 4]})
+    send(client, range(1000), attempt="a")
+    send(client, [100], attempt="b")
+    assert list(client.rpc("stats", run="r")["tensors"]) == ["frozen", "x"]
+
+
+def test_a_rank_that_never_reached_a_step_is_missing(client):
+    send(client, range(10), attempt="a", rank=0, ranks=2)
+    send(client, [None], attempt="a", rank=1, ranks=2)
+    with pytest.raises(RpcError, match="from rank 1 in these steps"):
+        client.rpc("solve", run="r")
+
+
 def sliced(n):
     return {"min": 0, "max": 1, "slices": {"axis": 1, "min": [0] * n, "max": [1] * n}}
 

@@ -119,6 +119,11 @@ TEST(a_refused_batch_fails_the_next_flush_and_the_writer_goes_on)
     assert_int_equal(stored_count("x") + stored_count("y"), 7);
     struct cal_progress progress = cal_run_progress(run);
     assert_true(progress.queued == 2 && progress.stored == 1 && progress.refused == 1);
+    struct cal_solution *solution = NULL;
+    assert_int_equal(cal_run_solve(run, NULL, &solution, &err), CAL_EINVALID);
+    assert_int_equal(cal_run_close(run, &err), CAL_EINVALID);
+    assert_contains(err.message, "1 of 2 observations were not stored");
+    run = NULL;
 }
 
 TEST(closing_without_a_daemon_says_what_is_lost)
