@@ -39,6 +39,15 @@ static int read_options(struct job *job, const struct cal_solve_request *request
                               &job->problem.overrides, err);
 }
 
+static int read_percentile(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    double percentile = 0;
+    if (cal_read_real(value, &percentile, NULL) || !(percentile > 50 && percentile <= 100))
+        return cal_read_mismatch(value, "a number over 50 and up to 100", err);
+    *(double *)out = percentile;
+    return 0;
+}
+
 int cal_solve_request_read(const msgpack_object *params, struct cal_solve_request *out,
                            struct cal_error *err)
 {
@@ -51,6 +60,7 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
         {"steps", cal_read_span, &request.steps, CAL_OPTIONAL},
         {"target", cal_read_any, &request.target, CAL_OPTIONAL},
         {"method", cal_read_name, &method, CAL_OPTIONAL},
+        {"percentile", read_percentile, &request.method.percentile, CAL_OPTIONAL},
         {"overrides", cal_read_any, &request.overrides, CAL_OPTIONAL},
         {"floor_db", cal_read_floor, &request.floor_db, CAL_OPTIONAL},
         {"requantize", cal_read_bool, &request.requantize, CAL_OPTIONAL},
@@ -62,6 +72,8 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
     request.format = (enum cal_solve_format)format.index;
     if (!rc)
         rc = cal_method_find(method, &request.method.kind, err);
+    if (!rc && request.method.percentile && request.method.kind != CAL_METHOD_PERCENTILE)
+        rc = CAL_FAIL(err, CAL_EINVALID, "a percentile needs the method \"percentile\"");
     if (!rc)
         *out = request;
     return rc;

@@ -33,18 +33,17 @@ static int check_usable(const struct cal_type *type, struct cal_error *err)
     struct cal_storage storage = type->storage;
     if (type->kind == CAL_TYPE_ANY && storage.is_signed && !(storage.min < 0 && storage.max > 0))
         return CAL_FAIL(err, CAL_EINVALID, "signed storage must have codes on both sides of 0");
+    if (type->expressed > CAL_FLOAT_F64)
+        return CAL_FAIL(err, CAL_EINVALID, "no tensor is %s; use f32, f16, bf16 or f64",
+                        cal_float_name(type->expressed));
     for (size_t i = 0; i < type->n; i++) {
-        if (type->zero_points[i] < storage.min || type->zero_points[i] > storage.max)
-            return CAL_FAIL(err, CAL_EINVALID,
-                            "the zero point %" PRId64 " is outside the storage, %" PRId64
-                            " to %" PRId64,
-                            type->zero_points[i], storage.min, storage.max);
+
         if (!(type->scales[i] >= FLT_MIN && type->scales[i] <= 0x1p126))
             return CAL_FAIL(err, CAL_EINVALID,
                             "the scale %g or its reciprocal is not a normal float32",
                             type->scales[i]);
     }
-    return 0;
+    return cal_type_verify_zero_points(type, err);
 }
 
 static const void *copy(struct cal_arena *arena, const void *items, size_t n, size_t item_size)

@@ -9,9 +9,10 @@
 
 #define EVERYWHERE (CAL_TAKES(HELP) | CAL_TAKES(VERSION))
 #define DAEMON (CAL_TAKES(ADDR) | CAL_TAKES(TIMEOUT_MS))
-#define SOLVING                                                                             \
-    (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) | \
-     CAL_TAKES(METHOD) | CAL_TAKES(OVERRIDES) | CAL_TAKES(FLOOR_DB) | CAL_TAKES(NO_REQUANTIZE))
+#define SOLVING                                                                               \
+    (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |   \
+     CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(FLOOR_DB) | \
+     CAL_TAKES(NO_REQUANTIZE))
 
 static const struct command {
     const char *name, *operands, *summary;

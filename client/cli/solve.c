@@ -118,6 +118,9 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
     int rc = 0;
     if (options[CAL_OPT_STEPS])
         rc = cal_args_pack_steps(args, cal_record_key(&record, "steps"), err);
+    if (!rc && options[CAL_OPT_PERCENTILE])
+        rc = cal_args_pack_real(args, CAL_OPT_PERCENTILE, cal_record_key(&record, "percentile"),
+                                err);
     if (!rc && options[CAL_OPT_FLOOR_DB])
         rc = cal_args_pack_real(args, CAL_OPT_FLOOR_DB, cal_record_key(&record, "floor_db"), err);
     if (!rc && options[CAL_OPT_TARGET])

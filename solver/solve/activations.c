@@ -77,12 +77,11 @@ static struct cal_sample sample_of(const struct cal_solver *s, uint32_t t)
     const struct cal_facts *facts = &s->facts[t];
     bool given = facts->constant || facts->origin == CAL_ORIGIN_GRAPH ||
                  facts->origin == CAL_ORIGIN_OVERRIDE;
-    /* The greatest outputs and logits decide the answer, however rare they are. */
-    bool decisive = s->graph->tensors[t].output || facts->logits;
-    return (struct cal_sample){.range = facts->range,
-                               .summary = facts->summary,
-                               .whole = given ||
-                                        (decisive && s->problem->method.kind == CAL_METHOD_AUTO)};
+
+    return (struct cal_sample){
+        .range = facts->range,
+        .summary = facts->summary,
+        .whole = given || (facts->decisive && s->problem->method.kind == CAL_METHOD_AUTO)};
 }
 
 /* Gives false if a member lacks data. */

@@ -51,7 +51,8 @@ struct cal_range cal_type_reach(const struct cal_type *type)
     return reach;
 }
 
-int64_t cal_block_size(const struct cal_type *type, int axis)
+/* 0 if the type lists no blocks along the axis. */
+static int64_t block_size_of(const struct cal_type *type, int axis)
 {
     for (size_t i = 0; i < type->n_blocks; i++)
         if (type->blocks[i].axis == axis)
@@ -72,8 +73,8 @@ static bool transpose_blocks(struct cal_solver *s, struct cal_draft *draft,
         strides[i] = stride;
     for (int i = 0; i < rank; i++) {
         shape[i] = from->shape[perm[i]];
-        if (cal_block_size(from, perm[i]))
-            blocks[n_blocks++] = (struct cal_block){i, cal_block_size(from, perm[i])};
+        if (block_size_of(from, perm[i]))
+            blocks[n_blocks++] = (struct cal_block){i, block_size_of(from, perm[i])};
     }
     for (size_t to = 0; to < from->n; to++) {
         size_t at = 0;

@@ -156,46 +156,22 @@ static int apply(struct cal_solver *s, const struct cal_override *o, uint64_t *t
     return 0;
 }
 
-static const char *misfit_of_blocks(struct cal_solver *s, uint32_t t, const struct cal_type *type)
-{
-    if (s->facts[t].rank != CAL_UNKNOWN && s->facts[t].rank != type->rank)
-        return CAL_SAY(s, "scales of rank %d, and the tensor has rank %d", type->rank,
-                       s->facts[t].rank);
-    for (size_t i = 0; i < type->n_blocks; i++) {
-        struct cal_block block = type->blocks[i];
-        if (block.axis >= type->rank)
-            return CAL_SAY(s, "blocks on axis %" PRId32 ", past its rank", block.axis);
-        int64_t size = cal_tensor_size(s, t, block.axis), n = type->shape[block.axis];
-        if (size != CAL_UNKNOWN && (size % block.size || size / block.size != n))
-            return CAL_SAY(
-                s, "%" PRId64 " blocks of %" PRId64 " on axis %" PRId32 ", whose size is %" PRId64,
-                n, block.size, block.axis, size);
-    }
-    for (int axis = 0; axis < type->rank; axis++)
-        if (type->shape[axis] != 1 && !cal_block_size(type, axis))
-            return CAL_SAY(s, "several scales along axis %d, which has no blocks", axis);
-    return NULL;
-}
-
 /* What keeps a type from being this tensor's, or NULL. */
 static const char *misfit(struct cal_solver *s, uint32_t t, const struct cal_type *type)
 {
     enum cal_float given = s->graph->tensors[t].expressed;
     if (given && type->expressed && given != type->expressed)
-        return CAL_SAY(s, "the expressed type %s, and the tensor is %s",
+        return CAL_SAY(s, "the expressed type is %s, and the tensor is %s",
                        cal_float_name(type->expressed), cal_float_name(given));
-    if (type->kind == CAL_TYPE_SUB_CHANNEL)
-        return misfit_of_blocks(s, t, type);
-    if (type->kind != CAL_TYPE_PER_AXIS)
-        return NULL;
-    int rank = s->facts[t].rank;
-    if (rank != CAL_UNKNOWN && type->axis >= rank)
-        return CAL_SAY(s, "axis %" PRId32 ", and the tensor has rank %d", type->axis, rank);
-    int64_t size = cal_tensor_channels(s, t, type->axis);
-    if (size != CAL_UNKNOWN && (size_t)size != type->n)
-        return CAL_SAY(s, "%zu scales on axis %" PRId32 ", whose size is %" PRId64, type->n,
-                       type->axis, size);
-    return NULL;
+    struct cal_value_type value = {.container = CAL_RANKED_TENSOR, .rank = s->facts[t].rank};
+    if (value.rank == CAL_UNKNOWN)
+        value.rank = CAL_MAX(type->rank, CAL_MIN(type->axis, CAL_MAX_RANK - 1) + 1);
+    for (int axis = 0; axis < value.rank; axis++) {
+        int64_t size = cal_tensor_channels(s, t, axis);
+        value.shape[axis] = size == CAL_UNKNOWN ? CAL_DYNAMIC : size;
+    }
+    struct cal_error why;
+    return cal_type_check_shape(type, &value, &why) ? CAL_SAY(s, "%s", why.message) : NULL;
 }
 
 static void force_type(struct cal_solver *s, uint32_t t, const struct cal_override *o)
@@ -207,7 +183,7 @@ static void force_type(struct cal_solver *s, uint32_t t, const struct cal_overri
     }
     const char *why = misfit(s, t, o->type);
     if (why) {
-        cal_refuse(s, t, CAL_SAY(s, "its override has %s", why));
+        cal_refuse(s, t, CAL_SAY(s, "its override does not fit: %s", why));
         return;
     }
     struct cal_choice *pin = is_whole(o) ? CAL_NEW(&s->arena, struct cal_choice, 1) : NULL;

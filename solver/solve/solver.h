@@ -73,7 +73,8 @@ struct cal_facts {
     bool fused;     /* its only reader cuts it, so it takes that op's result type */
     bool minus_inf; /* some of its values are */
     bool masked;    /* its lowest values are those of an attention mask */
-    bool logits;    /* its values reach a softmax */
+    bool logits;    /* a softmax reads it, or it masks what one reads */
+    bool decisive;  /* its values become logits or outputs, of which the greatest decide */
     bool supplied;  /* its producer can give it only quantized */
     bool typed;     /* it is itself quantized, and not only where some ops read it */
 };

@@ -12,6 +12,7 @@ void cal_read_tensors(struct cal_solver *s);
 int cal_apply_overrides(struct cal_solver *s, struct cal_error *err);
 void cal_derive_facts(struct cal_solver *s);
 void cal_find_masks(struct cal_solver *s);
+void cal_find_decisive(struct cal_solver *s);
 void cal_place_ops(struct cal_solver *s);
 void cal_form_clusters(struct cal_solver *s);
 void cal_solve_activations(struct cal_solver *s);
@@ -110,9 +111,6 @@ const char *cal_type_label(struct cal_solver *s, const struct cal_type *type);
 
 /* The least range that holds all values of a type. */
 struct cal_range cal_type_reach(const struct cal_type *type);
-
-/* The size of a type's blocks along an axis, or 0 if it lists none. */
-int64_t cal_block_size(const struct cal_type *type, int axis);
 
 /* The predicted signal-to-noise ratio of a tensor in a type. */
 double cal_predict_db(struct cal_solver *s, uint32_t tensor, const struct cal_type *type);

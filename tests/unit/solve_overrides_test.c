@@ -141,9 +141,9 @@ TEST(an_override_that_a_kernel_beats_is_an_error)
 TEST(a_type_that_does_not_fit_its_tensor_is_refused)
 {
     static const char graph[] = "{'tensors': {'x': {'shape': [2, 3], 'dtype': 'f32'}}}";
-    assert_refused(graph, WITH(PIN("x", I8("1.0:300"))), CAL_EINVALID, "zero point 300 is outside");
+    assert_refused(graph, WITH(PIN("x", I8("1.0:300"))), CAL_EINVALID, "the zero point is 300");
     assert_refused(graph, WITH(PIN("x", "!quant.uniform<i8:f32:1, {1.0,2.0}>")), CAL_EUNSOLVABLE,
-                   "2 scales on axis 1, whose size is 3");
+                   "axis 1 has size 3, and the type has 2 scales");
     assert_refused(graph, WITH(PIN("x", "!quant.uniform<i8:f32:2, {1.0}>")), CAL_EUNSOLVABLE,
                    "axis 2, and the tensor has rank 2");
     assert_refused(graph, WITH(PIN("x", "!quant.uniform<i8:f16, 1.0>")), CAL_EUNSOLVABLE,
