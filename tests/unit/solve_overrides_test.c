@@ -147,7 +147,7 @@ TEST(a_type_that_does_not_fit_its_tensor_is_refused)
     assert_refused(graph, WITH(PIN("x", "!quant.uniform<i8:f32:2, {1.0}>")), CAL_EUNSOLVABLE,
                    "axis 2, and the tensor has rank 2");
     assert_refused(graph, WITH(PIN("x", "!quant.uniform<i8:f16, 1.0>")), CAL_EUNSOLVABLE,
-                   "expressed type f16, and the tensor is f32");
+                   "expressed type is f16, and the tensor is f32");
 }
 
 TEST(a_bad_override_is_refused_with_its_cause)
