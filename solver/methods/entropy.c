@@ -76,15 +76,17 @@ bool cal_clip_entropy(const struct cal_pool *pool, const struct cal_grid *grid,
     for (int n = N_BINS; n >= LEAST_BINS; n -= n / 32) {
         struct cal_range range = cal_pool_cut(pool, n * width, n * width);
         double step = cal_grid_fit(grid, cal_range_hull(range, pool->kept)).scale / width;
-        double loss = 0;
-        for (int sign = 0; sign < CAL_SIGNS; sign++)
+        double loss = 0, clipped = 0;
+        for (int sign = 0; sign < CAL_SIGNS; sign++) {
             loss += divergence(&sums[sign], n, fmax(step, 1));
+            clipped += cal_tail_beyond(&pool->tails[sign], n * width).count;
+        }
         if (loss + doubt < least) {
             least = loss;
             *out = range;
         }
-        /* Finer codes than bins gain nothing. */
-        if (step <= 1)
+        /* Finer codes than bins gain nothing, and each clipped value adds 1 or more. */
+        if (step <= 1 || clipped >= least)
             break;
     }
     free(sums);

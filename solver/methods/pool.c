@@ -130,10 +130,9 @@ static void add_samples(struct cal_histogram *total, const struct cal_sample *sa
     }
 }
 
-/* Gives the count of the fullest bin. */
-static double tie_knots(struct cal_tail *tail, const struct cal_density *side)
+static void tie_knots(struct cal_tail *tail, const struct cal_density *side)
 {
-    double far = side->far, at_far = side->at_far, fullest = at_far;
+    double far = side->far, at_far = side->at_far;
     struct cal_moments after = {at_far, at_far * far, at_far * far * far};
     for (uint32_t i = tail->n; i-- > 0;) {
         struct cal_stretch bin = cal_density_stretch(side, i);
@@ -142,11 +141,19 @@ static double tie_knots(struct cal_tail *tail, const struct cal_density *side)
         after.count += bin.count;
         after.sum += bin.count * (bin.low + bin.high) * 0.5;
         after.squares += bin.count * cal_mean_square(bin.low, bin.high);
-        fullest = CAL_MAX(fullest, bin.count);
     }
     tail->all = after;
     tail->far = tail->n ? far : 0;
-    return fullest;
+}
+
+static double find_lump(const struct cal_tail *tail, double least_count)
+{
+    if (tail->n && tail->knots[tail->n - 1].after.count > least_count)
+        return tail->far;
+    for (uint32_t i = tail->n; i-- > 0;)
+        if (tail->knots[i].count > least_count)
+            return tail->knots[i].high;
+    return 0;
 }
 
 bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size_t n)
@@ -166,13 +173,15 @@ bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size
         struct cal_density sides[CAL_SIGNS];
         add_samples(&total, samples, n);
         cal_density_init(sides, &total, pool->binned);
-        double fullest = 0, count = 0;
+        double count = 0;
         for (int sign = 0; sign < CAL_SIGNS; sign++) {
-            fullest = fmax(fullest, tie_knots(&pool->tails[sign], &sides[sign]));
+            tie_knots(&pool->tails[sign], &sides[sign]);
             count += pool->tails[sign].all.count;
         }
         pool->zeros = (double)total.zeros;
-        pool->lumpy = sides[CAL_POSITIVE].round || fullest > LUMP_SHARE * count;
+        for (int sign = 0; sign < CAL_SIGNS; sign++)
+            pool->tails[sign].lump =
+                find_lump(&pool->tails[sign], sides[sign].round ? 0 : LUMP_SHARE * count);
     }
     free(total.negative.counts);
     free(total.positive.counts);

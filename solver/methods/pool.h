@@ -21,6 +21,8 @@ struct cal_tail {
     struct cal_knot *knots; /* one for each bin from `first` */
     uint32_t first, n;
     double far; /* the greatest, or 0 */
+    double
+        lump; /* the greatest that lies in a point or bin with a good share of the values, or 0 */
     struct cal_moments all;
 };
 
@@ -31,7 +33,6 @@ struct cal_pool {
     /* The rest is zero until `cal_pool_fill`. */
     struct cal_tail tails[CAL_SIGNS];
     double zeros;
-    bool lumpy; /* a single bin or point holds a good share of the values */
 };
 
 /* Finds the ranges, which takes no memory. */

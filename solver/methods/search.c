@@ -10,8 +10,8 @@
 #include "solver/methods/clip.h"
 
 enum {
-    /* Codes on each side of 0 whose error is integrated exactly. Further out a smooth density is
-     * level across a step, and a value costs step^2 / 12. */
+    /* Codes on each side of 0 whose error is integrated exactly, without and with lumps. Further
+     * out the density is level across a step, and a value costs step^2 / 12. */
     SMOOTH_CODES = 16,
     LUMPY_CODES = 256,
     /* Scales in an octave of the scan, as powers of two. */
@@ -70,8 +70,9 @@ static double saving(const struct search *search, int sign, double step, double 
 }
 
 /* With only the code 0, the error is the sum of squares. Each further code takes its saving off. */
-static double side_error(const struct cal_tail *tail, double step, double steps, int exact_codes)
+static double side_error(const struct cal_tail *tail, double step, double steps)
 {
+    double exact_codes = cal_clamp(tail->lump / step + 2, SMOOTH_CODES, LUMPY_CODES);
     int exact = (int)fmin(fmin(steps, exact_codes), tail->far / step + 1);
     double saved = 0;
     for (int code = 0; code < exact; code++)
@@ -92,13 +93,12 @@ static double side_error(const struct cal_tail *tail, double step, double steps,
 
 static void price(const struct search *search, struct trial *trial)
 {
-    int exact_codes = search->pool->lumpy ? LUMPY_CODES : SMOOTH_CODES;
     trial->cost = trial->clipping = 0;
     for (int sign = 0; sign < CAL_SIGNS; sign++) {
         const struct cal_tail *tail = &search->pool->tails[sign];
         double step = trial->step, steps = trial->steps[sign];
         double extra = surcharge(search, sign, step, steps);
-        trial->cost += side_error(tail, step, steps, exact_codes) + extra;
+        trial->cost += side_error(tail, step, steps) + extra;
         /* A finer scale may share its codes otherwise, and gain up to a step on one side. */
         trial->clipping += clip_error(tail, (steps + !search->grid->symmetric) * step);
     }
@@ -206,7 +206,9 @@ static struct trial find_best(const struct search *search)
         scan(search, search->coarsest, 0, valleys);
         return valleys[0];
     }
-    int bits = pool->lumpy ? LUMPY_SCAN_BITS : SMOOTH_SCAN_BITS;
+    /* A lump at code k passes k codes in an octave, and each passage needs several trials. */
+    double lump_code = fmax(pool->tails[0].lump, pool->tails[1].lump) / search->coarsest;
+    int bits = (int)cal_clamp(ilogb(lump_code + 1) + 3, SMOOTH_SCAN_BITS, LUMPY_SCAN_BITS);
     scan(search, fmaxf(-pool->binned.min, pool->binned.max), bits, valleys);
     struct trial best = valleys[0];
     for (int i = 0; i < VALLEYS && isfinite(valleys[i].cost); i++)
@@ -265,7 +267,7 @@ static double least_harmless_clip(const struct cal_tail *tail)
 
 struct cal_range cal_clip_auto(const struct cal_pool *pool, const struct cal_grid *grid)
 {
-    struct caution caution = {.weight = 16, .least_gain_db = 0.5};
+    struct caution caution = {.weight = 8, .least_gain_db = 0.25};
     for (int sign = 0; sign < CAL_SIGNS; sign++)
         caution.kept[sign] = least_harmless_clip(&pool->tails[sign]);
     return search_range(pool, grid, caution);
