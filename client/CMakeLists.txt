@@ -1,5 +1,5 @@
 # The pkg-config modules that libcalibrant links. The installed package files follow this list.
-set(library_modules ${MSGPACK_MODULE_NAME} jansson libutf8proc)
+set(library_modules ${MSGPACK_MODULE_NAME} jansson libutf8proc openssl)
 pkg_check_modules(calibrant_deps REQUIRED IMPORTED_TARGET ${library_modules})
 set(library_links PkgConfig::calibrant_deps Threads::Threads m)
 

@@ -35,7 +35,7 @@ trap 'exit 130' INT
 trap 'exit 143' TERM
 
 mkfifo "$scratch/ready"
-"$build/bin/calibrantd" --db "$scratch/demo.db" --listen 127.0.0.1:0 \
+"$build/bin/calibrantd" --db "$scratch/demo.db" --listen 127.0.0.1:0 --http off \
     >"$scratch/ready" 2>"$scratch/log" &
 exec 3<"$scratch/ready"
 if ! read -r -t 30 line <&3; then

@@ -5,9 +5,10 @@
 packages_of() {
     case $1 in
     build) echo gcc libc6-dev make cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
-        libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev ;;
+        libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev libssl-dev \
+        libmicrohttpd-dev libsystemd-dev ;;
     demo) echo dataset-fashion-mnist ;;
-    test) echo g++ graphviz libcmocka-dev libhiredis-dev python3-dev python3-venv util-linux ;;
+    test) echo g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     bench) echo redis-server ;;

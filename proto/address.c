@@ -1,5 +1,7 @@
 #include "proto/address.h"
 
+#include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,4 +25,27 @@ int cal_address_parse(const char *text, struct cal_address *out, struct cal_erro
     memcpy(out->host, host, host_size);
     memcpy(out->port, port, port_size);
     return 0;
+}
+
+struct cal_endpoint cal_endpoint_of(const struct sockaddr *address)
+{
+    struct cal_endpoint endpoint = {"unknown"};
+    char host[64], port[8];
+    bool is_v6 = address->sa_family == AF_INET6;
+    if (getnameinfo(address, is_v6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in), host,
+                    sizeof host, port, sizeof port, NI_NUMERICHOST | NI_NUMERICSERV) == 0)
+        (void)snprintf(endpoint.text, sizeof endpoint.text, is_v6 ? "[%s]:%s" : "%s:%s", host,
+                       port);
+    return endpoint;
+}
+
+bool cal_is_loopback(const struct sockaddr *address)
+{
+    if (address->sa_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 ==
+               IN_LOOPBACKNET;
+    const struct in6_addr *v6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    return address->sa_family == AF_INET6 &&
+           (IN6_IS_ADDR_LOOPBACK(v6) ||
+            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET));
 }

@@ -15,7 +15,14 @@ static const char *const code_names[] = {
     [-CAL_ESEQUENCE] = "sequence",
     [-CAL_ECONFLICT] = "conflict",
     [-CAL_EIO] = "damaged",
+    [-CAL_EUNAUTHENTICATED] = "unauthenticated",
+    [-CAL_EDENIED] = "denied",
 };
+
+const char *cal_code_name(int code)
+{
+    return code_names[-code];
+}
 
 /* The four items of an envelope of this kind, or NULL. */
 static const msgpack_object *items_of(const msgpack_object *message, uint64_t kind)
@@ -63,25 +70,35 @@ void cal_request_pack(struct cal_buffer *out, uint32_t id, const char *method)
     cal_pack_array(out, 1);
 }
 
-void cal_reply_pack(struct cal_buffer *out, int64_t id, struct cal_text result)
+void cal_reply_pack_start(struct cal_buffer *out, int64_t id)
 {
     pack_start(out, REPLY, id);
     cal_pack_nil(out);
+}
+
+void cal_reply_pack(struct cal_buffer *out, int64_t id, struct cal_text result)
+{
+    cal_reply_pack_start(out, id);
     if (result.size)
         cal_buffer_append(out, result.bytes, result.size);
     else
         cal_pack_nil(out);
 }
 
-void cal_refusal_pack(struct cal_buffer *out, int64_t id, const struct cal_error *error,
-                      struct cal_text faults)
+void cal_error_pack(struct cal_buffer *out, const struct cal_error *error, struct cal_text faults)
 {
-    pack_start(out, REPLY, id);
     struct cal_record record = cal_record_open(out);
     cal_pack_string(cal_record_key(&record, "code"), code_names[-error->code]);
     cal_pack_string(cal_record_key(&record, "message"), error->message);
     if (faults.size)
         cal_buffer_append(cal_record_key(&record, "faults"), faults.bytes, faults.size);
+}
+
+void cal_refusal_pack(struct cal_buffer *out, int64_t id, const struct cal_error *error,
+                      struct cal_text faults)
+{
+    pack_start(out, REPLY, id);
+    cal_error_pack(out, error, faults);
     cal_pack_nil(out);
 }
 

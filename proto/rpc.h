@@ -22,10 +22,14 @@ int cal_request_read(const msgpack_object *message, struct cal_request *out, str
 /* The params must follow. */
 void cal_request_pack(struct cal_buffer *out, uint32_t id, const char *method);
 
+/* The result must follow. */
+void cal_reply_pack_start(struct cal_buffer *out, int64_t id);
+
 /* `result` is packed already; an empty one is nil. */
 void cal_reply_pack(struct cal_buffer *out, int64_t id, struct cal_text result);
 
-/* `faults` is a packed array, or empty. */
+/* An error's map, and a reply that holds it. `faults` is a packed array, or empty. */
+void cal_error_pack(struct cal_buffer *out, const struct cal_error *error, struct cal_text faults);
 void cal_refusal_pack(struct cal_buffer *out, int64_t id, const struct cal_error *error,
                       struct cal_text faults);
 
@@ -33,6 +37,15 @@ void cal_refusal_pack(struct cal_buffer *out, int64_t id, const struct cal_error
  * `value`; or CAL_EUNAVAILABLE and NULL for what is no reply. */
 int cal_reply_read(const msgpack_object *message, const msgpack_object **value,
                    struct cal_error *err);
+
+/* An error code as the wire spells it. */
+const char *cal_code_name(int code);
+
+/* Whether a token or a certificate is at fault, so that only a person can help. */
+static inline bool cal_code_is_access(int code)
+{
+    return code == CAL_EUNAUTHENTICATED || code == CAL_EDENIED;
+}
 
 /* Whether the same call may pass later. */
 static inline bool cal_code_is_passing(int code)

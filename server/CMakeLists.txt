@@ -1,11 +1,13 @@
 pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET libuv)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
+pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(cal_server STATIC ${sources})
 target_link_libraries(cal_server PUBLIC cal_core PkgConfig::LIBUV PkgConfig::SQLITE
-                                        Threads::Threads)
+                                        PkgConfig::MICROHTTPD PkgConfig::SYSTEMD Threads::Threads)
 
 add_executable(calibrantd main.c)
 target_link_libraries(calibrantd PRIVATE cal_server)

@@ -1,11 +1,19 @@
-/* settings.h: how the daemon is set up. Each setting is a flag and a CALIBRANT_* variable. */
+/* settings.h: how the daemon is set up. Each setting is a flag and a CALIBRANT_* variable.
+ * A new one is a field here, a row in settings.c and a line in docs/operations.md. */
 #ifndef CAL_SETTINGS_H
 #define CAL_SETTINGS_H
 
 #include "solver/base/error.h"
 
+/* A text without a default is NULL unless it is given. */
 struct cal_settings {
-    const char *db, *listen;
+    const char *db, *listen, *http;
+
+    const char *tokens, *tls_cert, *tls_key;
+    bool external_tls;
+
+    int64_t max_connections, memory_budget_bytes, idle_timeout_ms, auth_timeout_ms;
+    int64_t solve_threads, max_queued_solves;
 };
 
 /* Returns 1 if it has printed the help or the version, and there is nothing more to do. */

@@ -37,6 +37,11 @@ static const struct {
     [CAL_OPT_ADDR] = {"addr", "HOST:PORT",
                       "the daemon (default CALIBRANT_ADDR, or 127.0.0.1:7341)"},
     [CAL_OPT_TIMEOUT_MS] = {"timeout-ms", "N", "how long to try to reach the daemon (default 500)"},
+    [CAL_OPT_TOKEN_FILE] = {"token-file", "FILE",
+                            "holds the token (default CALIBRANT_TOKEN_FILE, or CALIBRANT_TOKEN)"},
+    [CAL_OPT_TLS] = {"tls", "MODE", "on, off or auto (default CALIBRANT_TLS, or auto)"},
+    [CAL_OPT_TLS_CA] = {"tls-ca", "FILE",
+                        "certificates to trust (default CALIBRANT_TLS_CA, or the system's)"},
     [CAL_OPT_HELP] = {"help", NULL, "print this help"},
     [CAL_OPT_VERSION] = {"version", NULL, "print the version"},
 };

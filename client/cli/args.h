@@ -25,6 +25,9 @@ enum cal_option {
     CAL_OPT_FORMAT,
     CAL_OPT_ADDR,
     CAL_OPT_TIMEOUT_MS,
+    CAL_OPT_TOKEN_FILE,
+    CAL_OPT_TLS,
+    CAL_OPT_TLS_CA,
     CAL_OPT_HELP,
     CAL_OPT_VERSION,
     CAL_N_OPTIONS

@@ -5,12 +5,20 @@
 #include "proto/pack.h"
 #include "proto/read.h"
 
+static struct cal_client_options options_of(const struct cal_args *args, int timeout_ms)
+{
+    return (struct cal_client_options){.address = args->options[CAL_OPT_ADDR],
+                                       .timeout_ms = timeout_ms,
+                                       .token_file = args->options[CAL_OPT_TOKEN_FILE],
+                                       .tls_ca = args->options[CAL_OPT_TLS_CA],
+                                       .tls = args->options[CAL_OPT_TLS]};
+}
+
 static int open_client(const struct cal_args *args, struct cal_client **out, struct cal_error *err)
 {
     int64_t timeout_ms = 500; /* a person is waiting, unlike in a training job */
     int rc = cal_args_int(args, CAL_OPT_TIMEOUT_MS, 1, INT_MAX, &timeout_ms, err);
-    struct cal_client_options options = {.address = args->options[CAL_OPT_ADDR],
-                                         .timeout_ms = (int)timeout_ms};
+    struct cal_client_options options = options_of(args, (int)timeout_ms);
     return rc ? rc : cal_client_open(&options, out, err);
 }
 
@@ -40,10 +48,9 @@ int cal_daemon_open(const struct cal_args *args, struct cal_client **out, struct
 {
     struct cal_buffer params = {0};
     cal_pack_map(&params, 0);
-    int rc = cal_daemon_tell(args, "runs", &params, err);
+    int rc = cal_daemon_tell(args, "ping", &params, err);
     cal_buffer_fini(&params);
-    struct cal_client_options options = {.address = args->options[CAL_OPT_ADDR],
-                                         .timeout_ms = 60 * 1000};
+    struct cal_client_options options = options_of(args, 60 * 1000);
     return rc ? rc : cal_client_open(&options, out, err);
 }
 

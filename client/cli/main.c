@@ -8,7 +8,9 @@
 #include "solver/base/array.h"
 
 #define EVERYWHERE (CAL_TAKES(HELP) | CAL_TAKES(VERSION))
-#define DAEMON (CAL_TAKES(ADDR) | CAL_TAKES(TIMEOUT_MS))
+#define DAEMON                                                                          \
+    (CAL_TAKES(ADDR) | CAL_TAKES(TIMEOUT_MS) | CAL_TAKES(TOKEN_FILE) | CAL_TAKES(TLS) | \
+     CAL_TAKES(TLS_CA))
 #define SOLVING                                                                               \
     (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |   \
      CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(FLOOR_DB) | \
@@ -48,6 +50,9 @@ static int exit_status(int code)
         return 5;
     case CAL_EUNAVAILABLE:
         return 6;
+    case CAL_EUNAUTHENTICATED:
+    case CAL_EDENIED:
+        return 7;
     default:
         return 1;
     }
@@ -63,7 +68,7 @@ static void print_overview(void)
     puts("\nOptions (`calibrant COMMAND --help` has the rest):");
     cal_args_print_help(DAEMON | EVERYWHERE);
     puts("\nExit status: 0 done, 1 a file or the system failed, 2 wrong usage, 3 input refused,\n"
-         "4 not found, 5 no solution, 6 daemon unavailable.");
+         "4 not found, 5 no solution, 6 daemon unavailable, 7 token or certificate refused.");
 }
 
 static void print_help(const struct command *command)

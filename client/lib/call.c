@@ -4,19 +4,6 @@
 #include "proto/json.h"
 #include "proto/rpc.h"
 
-static int await_answer(struct cal_link *link, int timeout_ms, struct cal_text *message,
-                        struct cal_error *err)
-{
-    struct cal_until until = {cal_now_ms() + timeout_ms, -1};
-    int rc = 0;
-    while (!rc && !(rc = cal_link_exchange(link, until, err)) &&
-           !(rc = cal_link_receive(link, message, err)))
-        if (cal_now_ms() >= until.deadline_ms)
-            rc =
-                CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms", timeout_ms);
-    return rc < 0 ? rc : 0;
-}
-
 int cal_call(struct cal_client *client, const char *method, const struct cal_buffer *params,
              struct cal_answer *answer, struct cal_error *err)
 {
@@ -31,15 +18,17 @@ int cal_call(struct cal_client *client, const char *method, const struct cal_buf
     cal_request_pack(&link->output, 0, method);
     cal_buffer_append(&link->output, params->bytes, params->size);
     struct cal_text message = {0};
-    if (!(rc = await_answer(link, client->answer_timeout_ms, &message, err))) {
+    struct cal_until until = {cal_now_ms() + client->answer_timeout_ms, -1};
+    if (!(rc = cal_link_await(link, until, &message, err))) {
         answer->bytes = link->input;
-        *link = (struct cal_link){.fd = link->fd, .output = link->output};
+        *link = (struct cal_link){.channel = link->channel, .output = link->output};
         cal_buffer_fini(&link->output);
         if (!(rc = cal_unpack_answer(message, &answer->message, err)))
             rc = cal_reply_read(&answer->message.data, &answer->value, err);
     }
-    /* The daemon hangs up after a message that it cannot frame. */
-    if (!answer->value || rc == CAL_ELIMIT)
+    /* The daemon hangs up after a message that it cannot frame, has no room for, or may not take.
+     */
+    if (!answer->value || rc == CAL_ELIMIT || cal_code_is_passing(rc) || cal_code_is_access(rc))
         cal_link_close(link);
     cal_client_return_link(client, query);
     return rc;

@@ -11,15 +11,13 @@ int cal_client_open(const struct cal_client_options *options, struct cal_client 
     struct cal_client_options given = options ? *options : (struct cal_client_options){0};
     if (given.timeout_ms < 0 || given.answer_timeout_ms < 0)
         return CAL_FAIL(err, CAL_EINVALID, "a timeout cannot be negative");
-    const char *text = given.address ? given.address : getenv("CALIBRANT_ADDR");
-    struct cal_address address;
-    int rc = cal_address_parse(text && *text ? text : CAL_DEFAULT_ADDRESS, &address, err);
-    if (rc)
+    struct cal_client *client = calloc(1, sizeof *client);
+    int rc = client ? cal_dial_init(&client->dial, &given, err) : CAL_FAIL_NOMEM(err);
+    if (rc) {
+        cal_client_close(client);
         return rc;
-    struct cal_client *client = *out = calloc(1, sizeof *client);
-    if (!client)
-        return CAL_FAIL_NOMEM(err);
-    client->address = address;
+    }
+    *out = client;
     client->timeout_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_TIMEOUT_MS;
     client->answer_timeout_ms =
         given.answer_timeout_ms ? given.answer_timeout_ms : DEFAULT_ANSWER_TIMEOUT_MS;
@@ -32,15 +30,17 @@ static void free_link(struct cal_query_link *link)
         return;
     /* A forked child must not hang up on its parent's behalf. */
     if (link->opener != getpid())
-        link->link.fd = -1;
+        link->link.channel.fd = -1;
     cal_link_close(&link->link);
     free(link);
 }
 
 void cal_client_close(struct cal_client *client)
 {
-    if (client)
-        free_link(atomic_load(&client->idle));
+    if (!client)
+        return;
+    free_link(atomic_load(&client->idle));
+    cal_dial_fini(&client->dial);
     free(client);
 }
 
@@ -58,8 +58,8 @@ int cal_client_take_link(struct cal_client *client, struct cal_query_link **out,
     link->opener = getpid();
     struct cal_until until = {cal_now_ms() + client->timeout_ms, -1};
     int rc;
-    while ((rc = cal_link_open(&link->link, &client->address, until, err)) &&
-           cal_now_ms() + RETRY_MS < until.deadline_ms)
+    while ((rc = cal_dial_open(&client->dial, &link->link, until, err)) == CAL_EUNAVAILABLE &&
+           cal_now_ms() + 2 * RETRY_MS < until.deadline_ms)
         cal_wait((struct cal_until){cal_now_ms() + RETRY_MS, -1});
     if (rc)
         free(link);
@@ -68,5 +68,5 @@ int cal_client_take_link(struct cal_client *client, struct cal_query_link **out,
 
 void cal_client_return_link(struct cal_client *client, struct cal_query_link *link)
 {
-    free_link(link->link.fd < 0 ? link : atomic_exchange(&client->idle, link));
+    free_link(cal_link_is_open(&link->link) ? atomic_exchange(&client->idle, link) : link);
 }

@@ -5,8 +5,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "client/lib/link.h"
-#include "client/lib/public.h"
+#include "client/lib/dial.h"
 
 struct cal_query_link {
     struct cal_link link;
@@ -14,7 +13,7 @@ struct cal_query_link {
 };
 
 struct cal_client {
-    struct cal_address address;
+    struct cal_dial dial;
     int timeout_ms, answer_timeout_ms;
     /* Taken and put back without a lock, which a fork could leave held. */
     _Atomic(struct cal_query_link *) idle;

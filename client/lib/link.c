@@ -2,13 +2,11 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <time.h>
-#include <unistd.h>
 
+#include "client/lib/tls.h"
 #include "solver/base/array.h"
 
 enum { READ_BYTES = 64 << 10 };
@@ -20,8 +18,7 @@ int64_t cal_now_ms(void)
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Whether `fd` became ready first. */
-static bool wait_for(int fd, short events, struct cal_until until)
+bool cal_wait_for(int fd, short events, struct cal_until until)
 {
     struct pollfd fds[] = {{fd, events, 0}, {until.fd, POLLIN, 0}};
     for (;;) {
@@ -33,75 +30,25 @@ static bool wait_for(int fd, short events, struct cal_until until)
 
 void cal_wait(struct cal_until until)
 {
-    wait_for(-1, 0, until);
-}
-
-/* While nothing listens on a local port, TCP may connect a socket to itself. */
-static bool is_own_peer(int fd)
-{
-    struct sockaddr_storage own = {0}, peer = {0};
-    socklen_t own_size = sizeof own, peer_size = sizeof peer;
-    return getsockname(fd, (struct sockaddr *)&own, &own_size) == 0 &&
-           getpeername(fd, (struct sockaddr *)&peer, &peer_size) == 0 &&
-           memcmp(&own, &peer, own_size) == 0;
-}
-
-/* Returns 0 or an errno. */
-static int connect_to(int fd, const struct addrinfo *peer, struct cal_until until)
-{
-    if (connect(fd, peer->ai_addr, peer->ai_addrlen) != 0 && errno != EINPROGRESS)
-        return errno;
-    if (!wait_for(fd, POLLOUT, until))
-        return ETIMEDOUT;
-    int problem = 0, on = 1;
-    socklen_t size = sizeof problem;
-    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &problem, &size) != 0 ||
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
-        return errno;
-    return !problem && is_own_peer(fd) ? ECONNREFUSED : problem;
-}
-
-int cal_link_open(struct cal_link *link, const struct cal_address *address, struct cal_until until,
-                  struct cal_error *err)
-{
-    *link = CAL_LINK_CLOSED;
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
-    struct addrinfo *peers = NULL;
-    int status = getaddrinfo(address->host, address->port, &hints, &peers);
-    if (status)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot look up the daemon's host \"%s\": %s",
-                        address->host, gai_strerror(status));
-    for (const struct addrinfo *peer = peers; peer && link->fd < 0; peer = peer->ai_next) {
-        link->fd = socket(peer->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        status = link->fd < 0 ? errno : connect_to(link->fd, peer, until);
-        if (status)
-            cal_link_close(link);
-    }
-    freeaddrinfo(peers);
-    if (status)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot reach the daemon at %s:%s: %s",
-                        address->host, address->port, strerror(status));
-    return 0;
+    cal_wait_for(-1, 0, until);
 }
 
 void cal_link_close(struct cal_link *link)
 {
-    if (link->fd >= 0) {
-        /* Forked children hold copies of the descriptor, so closing alone would not hang up. */
-        shutdown(link->fd, SHUT_RDWR);
-        close(link->fd);
-    }
+    /* Forked children hold copies of the descriptor, so closing alone would not hang up. */
+    if (link->channel.fd >= 0)
+        shutdown(link->channel.fd, SHUT_RDWR);
+    cal_tls_enter();
+    cal_channel_close(&link->channel);
+    cal_tls_leave();
     cal_buffer_fini(&link->output);
     cal_buffer_fini(&link->input);
     *link = CAL_LINK_CLOSED;
 }
 
-static int check_io(ssize_t size, struct cal_error *err)
+static int lost(struct cal_error *err)
 {
-    if (size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR)))
-        return 0;
-    return CAL_FAIL(err, CAL_EUNAVAILABLE, "the connection to the daemon was lost: %s",
-                    size == 0 ? "it hung up" : strerror(errno));
+    return CAL_FAIL_AT(err, CAL_EUNAVAILABLE, "the connection to the daemon was lost");
 }
 
 static int send_some(struct cal_link *link, struct cal_error *err)
@@ -109,14 +56,17 @@ static int send_some(struct cal_link *link, struct cal_error *err)
     struct cal_buffer *output = &link->output;
     if (output->failed || link->sent == output->size)
         return cal_buffer_check(output, err);
-    ssize_t size =
-        send(link->fd, output->bytes + link->sent, output->size - link->sent, MSG_NOSIGNAL);
+    cal_tls_enter();
+    ssize_t size = cal_channel_send(
+        &link->channel, (struct cal_text){output->bytes + link->sent, output->size - link->sent},
+        err);
+    cal_tls_leave();
     link->sent += (size_t)CAL_MAX(size, 0);
     if (link->sent >= output->size / 2) {
         cal_buffer_consume(output, link->sent);
         link->sent = 0;
     }
-    return check_io(size, err);
+    return size < 0 ? lost(err) : 0;
 }
 
 static int receive_some(struct cal_link *link, struct cal_error *err)
@@ -126,16 +76,20 @@ static int receive_some(struct cal_link *link, struct cal_error *err)
     char *room = cal_buffer_extend(&link->input, READ_BYTES);
     if (!room)
         return CAL_FAIL_NOMEM(err);
-    ssize_t size = recv(link->fd, room, READ_BYTES, 0);
+    cal_tls_enter();
+    ssize_t size = cal_channel_receive(&link->channel, room, READ_BYTES, err);
+    cal_tls_leave();
     link->input.size -= READ_BYTES - (size_t)CAL_MAX(size, 0);
-    return check_io(size, err);
+    if (size == 0 && link->channel.ended)
+        size = CAL_FAIL(err, CAL_EUNAVAILABLE, "it hung up");
+    return size < 0 ? lost(err) : 0;
 }
 
 int cal_link_exchange(struct cal_link *link, struct cal_until until, struct cal_error *err)
 {
     int rc = send_some(link, err);
     short events = link->sent < link->output.size ? POLLIN | POLLOUT : POLLIN;
-    return rc || !wait_for(link->fd, events, until) ? rc : receive_some(link, err);
+    return rc || !cal_wait_for(link->channel.fd, events, until) ? rc : receive_some(link, err);
 }
 
 int cal_link_receive(struct cal_link *link, struct cal_text *message, struct cal_error *err)
@@ -153,4 +107,18 @@ int cal_link_receive(struct cal_link *link, struct cal_text *message, struct cal
         link->frame = (struct cal_frame){0};
     }
     return whole;
+}
+
+int cal_link_await(struct cal_link *link, struct cal_until until, struct cal_text *message,
+                   struct cal_error *err)
+{
+    int64_t start_ms = cal_now_ms();
+    int rc = 0;
+    while (!rc && !(rc = cal_link_exchange(link, until, err)) &&
+           !(rc = cal_link_receive(link, message, err)))
+        if (cal_now_ms() >= until.deadline_ms ||
+            cal_wait_for(until.fd, POLLIN, (struct cal_until){0, -1}))
+            rc = CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms",
+                          (int)(until.deadline_ms - start_ms));
+    return rc < 0 ? rc : 0;
 }

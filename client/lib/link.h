@@ -3,12 +3,12 @@
 #ifndef CAL_LINK_H
 #define CAL_LINK_H
 
-#include "proto/address.h"
+#include "proto/channel.h"
 #include "proto/frame.h"
 #include "solver/base/buffer.h"
 
 struct cal_link {
-    int fd;                   /* -1 while closed */
+    struct cal_channel channel;
     struct cal_buffer output; /* append requests here */
     size_t sent;
     struct cal_buffer input;
@@ -16,7 +16,12 @@ struct cal_link {
     struct cal_frame frame;
 };
 
-#define CAL_LINK_CLOSED ((struct cal_link){.fd = -1})
+#define CAL_LINK_CLOSED ((struct cal_link){.channel.fd = -1})
+
+static inline bool cal_link_is_open(const struct cal_link *link)
+{
+    return link->channel.fd >= 0;
+}
 
 /* Milliseconds on a clock that never jumps. */
 int64_t cal_now_ms(void);
@@ -30,8 +35,9 @@ struct cal_until {
 /* Sleeps until then. */
 void cal_wait(struct cal_until until);
 
-int cal_link_open(struct cal_link *link, const struct cal_address *address, struct cal_until until,
-                  struct cal_error *err);
+/* Gives whether `fd` became ready first. */
+bool cal_wait_for(int fd, short events, struct cal_until until);
+
 void cal_link_close(struct cal_link *link);
 
 /* Sends what it can, and waits until something arrives or more can be sent. */
@@ -39,5 +45,9 @@ int cal_link_exchange(struct cal_link *link, struct cal_until until, struct cal_
 
 /* Gives 1 and the next whole message, good until the next exchange, or 0 if there is none yet. */
 int cal_link_receive(struct cal_link *link, struct cal_text *message, struct cal_error *err);
+
+/* Exchanges until a whole message has come. */
+int cal_link_await(struct cal_link *link, struct cal_until until, struct cal_text *message,
+                   struct cal_error *err);
 
 #endif

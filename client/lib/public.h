@@ -13,6 +13,12 @@ struct cal_client_options {
     const char *address; /* HOST:PORT; NULL for CALIBRANT_ADDR, or else 127.0.0.1:7341 */
     int timeout_ms;      /* how long a call that waits bears an unreachable daemon; 0 for 10,000 */
     int answer_timeout_ms; /* how long a query waits for its answer; 0 for 600,000 */
+
+    /* For each of these, NULL stands for the variable named. */
+    const char *token;      /* CALIBRANT_TOKEN: the secret */
+    const char *token_file; /* CALIBRANT_TOKEN_FILE: holds it instead; read at each connection */
+    const char *tls_ca; /* CALIBRANT_TLS_CA: PEM certificates to trust in place of the system's */
+    const char *tls; /* CALIBRANT_TLS: "on", "off", or "auto": with `tls_ca` or beyond loopback */
 };
 
 /* Does not connect yet, so the daemon may start later. `options` may be NULL. */
@@ -68,7 +74,8 @@ CAL_API int cal_run_add_ranges(struct cal_run *run, const uint32_t *ids, int64_t
                                const struct cal_range *ranges, size_t n, struct cal_error *err);
 
 /* Waits until the daemon has answered for all that was queued before the call. Fails with
- * CAL_EUNAVAILABLE after the client's timeout without progress, and keeps what is unsent; or with
+ * CAL_EUNAVAILABLE after the client's timeout without progress, or at once with
+ * CAL_EUNAUTHENTICATED or CAL_EDENIED, and keeps what is unsent; or with
  * the daemon's error if it refused a batch since the last flush. */
 CAL_API int cal_run_flush(struct cal_run *run, struct cal_error *err);
 

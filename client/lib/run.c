@@ -8,6 +8,7 @@
 #include "client/lib/process.h"
 #include "client/lib/sender.h"
 #include "proto/read.h"
+#include "proto/rpc.h"
 
 void cal_run_init_locks(struct cal_run *run)
 {
@@ -57,11 +58,14 @@ static uint64_t n_answered(const struct cal_outbox *outbox)
     return outbox->progress.stored + outbox->progress.refused;
 }
 
-/* The timeout starts anew at each answer, so a long backlog is no failure. */
+/* The timeout starts anew at each answer, so a long backlog is no failure. Waiting does not help
+ * with a token or a certificate, so those get one fresh try. */
 static bool await_answers(struct cal_run *run)
 {
     struct cal_outbox *outbox = &run->outbox;
     uint64_t wanted = outbox->wanted = outbox->progress.queued;
+    if (cal_code_is_access(outbox->trouble.code))
+        outbox->trouble.code = 0;
     if (outbox->settled < wanted)
         cal_sender_wake(outbox->sender);
     while (outbox->settled < wanted) {
@@ -69,7 +73,8 @@ static bool await_answers(struct cal_run *run)
         int64_t deadline_ms = cal_now_ms() + run->client->timeout_ms;
         struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
         while (outbox->settled < wanted && n_answered(outbox) == before)
-            if (pthread_cond_timedwait(&run->answered, &run->lock, &deadline) != 0)
+            if (cal_code_is_access(outbox->trouble.code) ||
+                pthread_cond_timedwait(&run->answered, &run->lock, &deadline) != 0)
                 break;
         if (outbox->settled < wanted && n_answered(outbox) == before)
             return false;
@@ -83,9 +88,10 @@ static int flush(struct cal_run *run, bool tell_old_refusal, struct cal_error *e
     pthread_mutex_lock(&run->lock);
     int rc = 0;
     if (!await_answers(run)) {
-        rc =
-            CAL_FAIL(err, CAL_EUNAVAILABLE, "%s",
-                     outbox->trouble.code ? outbox->trouble.message : "the daemon does not answer");
+        rc = cal_code_is_access(outbox->trouble.code) ? outbox->trouble.code : CAL_EUNAVAILABLE;
+        cal_error_set(err, rc, "%s",
+                      outbox->trouble.code ? outbox->trouble.message
+                                           : "the daemon does not answer");
     } else if (outbox->refusal_is_news || (tell_old_refusal && outbox->refusal.code)) {
         rc = outbox->refusal.code;
         cal_error_set(err, rc, "the daemon refused a batch: %s", outbox->refusal.message);

@@ -64,7 +64,7 @@ static void declare_names(struct cal_sender *sender)
 static int64_t visit_outbox(struct cal_sender *sender)
 {
     struct cal_outbox *outbox = &sender->run->outbox;
-    bool has_room = sender->link.fd >= 0 && sender->taken.n == 0 &&
+    bool has_room = cal_link_is_open(&sender->link) && sender->taken.n == 0 &&
                     sender->backlog.bytes < WINDOW_BYTES && sender->backlog.n < WINDOW_BATCHES;
     eventfd_t wakes;
     eventfd_read(sender->wake_fd, &wakes);
@@ -78,9 +78,9 @@ static int64_t visit_outbox(struct cal_sender *sender)
         outbox->unsent = emptied;
         outbox->due_ms = 0;
     }
-    if (sender->link.fd >= 0)
+    if (cal_link_is_open(&sender->link))
         declare_names(sender);
-    bool may_take = outbox->due_ms && (has_room || sender->link.fd < 0);
+    bool may_take = outbox->due_ms && (has_room || !cal_link_is_open(&sender->link));
     int64_t next_ms = outbox->closing ? -1 : may_take ? outbox->due_ms : INT64_MAX;
     pthread_mutex_unlock(&sender->run->lock);
     return next_ms;
@@ -141,7 +141,7 @@ static int take_reply(struct cal_sender *sender, const msgpack_object *reply, st
     int rc = cal_reply_read(reply, &value, err);
     int64_t id = DECLARE;
     if (!value || cal_read_int(&reply->via.array.ptr[1], &id, NULL) || id != OBSERVE ||
-        sender->n_sent == 0 || cal_code_is_passing(rc))
+        sender->n_sent == 0 || cal_code_is_passing(rc) || cal_code_is_access(rc))
         return rc;
     /* The daemon does not know this writer as we do: it has a new or a restored database. Since it
      * refuses the oldest batch, it has none of them, and they can go under a new id. */
@@ -195,7 +195,7 @@ static int reconnect(struct cal_sender *sender, int64_t next_ms, struct cal_erro
     }
     sender->n_declared = sender->n_sent = 0;
     struct cal_until until = {cal_now_ms() + CONNECT_MS, sender->stop_fd};
-    return cal_link_open(&sender->link, &sender->run->client->address, until, err);
+    return cal_dial_open(&sender->run->client->dial, &sender->link, until, err);
 }
 
 static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
@@ -204,6 +204,7 @@ static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
     pthread_mutex_lock(&sender->run->lock);
     sender->run->outbox.trouble = *trouble;
     pthread_mutex_unlock(&sender->run->lock);
+    pthread_cond_broadcast(&sender->run->answered);
     cal_wait((struct cal_until){cal_now_ms() + sender->retry_ms, sender->stop_fd});
     sender->retry_ms = CAL_MIN(2 * sender->retry_ms + FIRST_RETRY_MS, LAST_RETRY_MS);
 }
@@ -213,7 +214,7 @@ static void *run_thread(void *argument)
     struct cal_sender *sender = argument;
     struct cal_error error;
     for (int64_t next_ms; (next_ms = visit_outbox(sender)) >= 0;)
-        if ((sender->link.fd < 0 ? reconnect : exchange)(sender, next_ms, &error))
+        if ((cal_link_is_open(&sender->link) ? exchange : reconnect)(sender, next_ms, &error))
             back_off(sender, &error);
     return NULL;
 }

@@ -3,12 +3,14 @@
 #ifndef CAL_HANDLERS_H
 #define CAL_HANDLERS_H
 
+#include "server/access/grant.h"
 #include "server/handlers/session.h"
 #include "server/runs/ledger.h"
 
 struct cal_call {
     const msgpack_object *params;
-    struct cal_session *session;
+    struct cal_session *session; /* NULL over HTTP, which only reads */
+    const struct cal_grant *grant;
     struct cal_buffer result; /* packed; after CAL_EUNSOLVABLE, the faults */
 };
 
@@ -19,12 +21,28 @@ typedef int cal_query(struct cal_store *store, struct cal_call *call, struct cal
  * only before it changes anything; any other failure undoes the whole transaction. */
 typedef int cal_write(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err);
 
+enum cal_trait {
+    CAL_SLOW = 1,     /* its query runs on the solving threads, so that it holds up no quick one */
+    CAL_NO_RUN = 2,   /* it names no run, and itself keeps a token within its prefix */
+    CAL_RPC_ONLY = 4, /* it needs the session, so HTTP cannot call it though it only reads */
+};
+
 /* A method with both does its slow part as a query first, so that it holds up no other write. */
 struct cal_handler {
     const char *name;
+    unsigned scope; /* one CAL_MAY_*; 0 for `auth`, which the gateway answers */
     cal_query *query;
     cal_write *write;
+    unsigned traits;
 };
+
+enum { CAL_MAX_HANDLERS = 32 };
+extern const struct cal_handler cal_handlers[];
+extern const size_t cal_n_handlers;
+
+/* Fails with CAL_EDENIED unless the call's grant has the method's scope and covers its "run". */
+int cal_handler_permit(const struct cal_handler *handler, const struct cal_call *call,
+                       struct cal_error *err);
 
 /* Fails with CAL_ENOTFOUND and a list of the methods. */
 int cal_handler_find(struct cal_text name, const struct cal_handler **out, struct cal_error *err);
@@ -32,7 +50,7 @@ int cal_handler_find(struct cal_text name, const struct cal_handler **out, struc
 /* Whether a write's error is its caller's fault, and so leaves the transaction sound. */
 bool cal_is_refusal(int code);
 
-cal_query cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
+cal_query cal_query_ping, cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
 cal_write cal_write_observe, cal_write_declare, cal_write_graph, cal_write_delete;
 
 #endif

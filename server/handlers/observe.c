@@ -1,6 +1,10 @@
 /* `observe`: takes a batch whole or not at all, and once. */
+#include <stdio.h>
+
 #include "server/handlers/handlers.h"
 #include "server/runs/attempt.h"
+
+enum { MOST_CONFLICTS = 64 }; /* that a connection remembers; then it refuses every id */
 
 static int acknowledge(struct cal_call *call, const char *status, struct cal_error *err)
 {
@@ -53,7 +57,7 @@ static int check_ticket(struct cal_cursor *cursor, struct cal_ticket ticket, str
                         struct cal_error *err)
 {
     struct cal_names *taken_ids = &call->session->taken_ids;
-    if (cal_names_find(taken_ids, ticket.writer) != CAL_NO_ID)
+    if (taken_ids->n >= MOST_CONFLICTS || cal_names_find(taken_ids, ticket.writer) != CAL_NO_ID)
         return CAL_FAIL(err, CAL_ECONFLICT, "writer id \"%.*s\" is another's; take a random one",
                         CAL_TEXT_ARG(ticket.writer));
     int verdict = cal_cursor_check(cursor, ticket, call->params, err);
@@ -68,8 +72,12 @@ int cal_write_observe(struct cal_ledger *ledger, struct cal_call *call, struct c
     int rc = cal_ticket_read(call->params, &ticket, err);
     if (rc || !ticket.writer.bytes)
         return rc ? rc : store_batch(ledger, call, err);
+    /* Each token has writer ids of its own, so that none can use up another's numbers. */
+    char key[CAL_MAX_TOKEN_NAME_BYTES + CAL_MAX_NAME_BYTES + 2];
+    (void)snprintf(key, sizeof key, "%s/%.*s", call->grant ? call->grant->name : "",
+                   CAL_TEXT_ARG(ticket.writer));
     struct cal_cursor *cursor = NULL;
-    if ((rc = cal_ledger_cursor(ledger, ticket.writer, &cursor, err)) ||
+    if ((rc = cal_ledger_cursor(ledger, cal_text_of(key), &cursor, err)) ||
         (rc = check_ticket(cursor, ticket, call, err)))
         return rc < 0 ? rc : acknowledge(call, "repeat", err);
     rc = store_batch(ledger, call, err);

@@ -4,6 +4,7 @@
 #include "server/store/record.h"
 
 struct listing {
+    const struct cal_grant *grant;
     struct cal_buffer entries;
     size_t n;
 };
@@ -33,6 +34,8 @@ static void pack_run(struct cal_buffer *out, struct cal_text name, const struct 
 static int list_run(void *context, struct cal_key key, struct cal_text value, struct cal_error *err)
 {
     struct listing *listing = context;
+    if (!cal_grant_covers(listing->grant, key.name))
+        return 0;
     struct cal_head head;
     cal_head_init(&head);
     int rc = cal_stored_decode(key, value, cal_read_head, &head, err);
@@ -46,7 +49,7 @@ static int list_run(void *context, struct cal_key key, struct cal_text value, st
 
 int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    struct listing listing = {0};
+    struct listing listing = {.grant = call->grant};
     int rc = cal_read_fields(call->params, NULL, 0, err);
     if (!rc && !(rc = cal_store_scan(store, CAL_KIND_HEAD, list_run, &listing, err)))
         rc = cal_buffer_check(&listing.entries, err);

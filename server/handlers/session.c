@@ -6,8 +6,12 @@
 #include "proto/limits.h"
 #include "server/handlers/handlers.h"
 
+enum { NAME_OVERHEAD_BYTES = 112 }; /* its entry in the table, and its two ids */
+
 void cal_session_fini(struct cal_session *session)
 {
+    if (session->budget)
+        cal_budget_hold(session->budget, &session->held, 0);
     cal_names_fini(&session->declared);
     cal_names_fini(&session->taken_ids);
     free(session->catalog_ids);
@@ -28,6 +32,30 @@ static int declare(struct cal_names *declared, const msgpack_object *value, stru
     return 0;
 }
 
+static void forget_names(struct cal_session *session, size_t n_kept)
+{
+    size_t size = session->held;
+    for (size_t id = n_kept; id < session->declared.n && session->budget; id++)
+        size -= NAME_OVERHEAD_BYTES + cal_names_text(&session->declared, (uint32_t)id).size;
+    cal_names_truncate(&session->declared, n_kept);
+    if (session->budget)
+        cal_budget_hold(session->budget, &session->held, size);
+}
+
+static int count_last_name(struct cal_session *session, struct cal_error *err)
+{
+    if (!session->budget)
+        return 0;
+    size_t size = session->held + NAME_OVERHEAD_BYTES +
+                  cal_names_text(&session->declared, (uint32_t)session->declared.n - 1).size;
+    bool fits = !cal_budget_check(session->budget, session->held, size, NULL);
+    cal_budget_hold(session->budget, &session->held, size);
+    /* Any other code would undo the writes that share the transaction. */
+    return fits ? 0
+                : CAL_FAIL(err, CAL_ELIMIT,
+                           "the declared names are over the limit of the daemon's --memory-budget");
+}
+
 int cal_write_declare(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
 {
     (void)ledger;
@@ -45,14 +73,15 @@ int cal_write_declare(struct cal_ledger *ledger, struct cal_call *call, struct c
         return CAL_FAIL(err, CAL_ESEQUENCE,
                         "first is %" PRId64 ", but this connection has declared %zu names", first,
                         declared->n);
-    cal_names_truncate(declared, (size_t)first);
+    forget_names(call->session, (size_t)first);
     call->session->n_catalog_ids = CAL_MIN(call->session->n_catalog_ids, declared->n);
     if (declared->n + names.size > CAL_MAX_TENSORS)
         return CAL_FAIL(err, CAL_ELIMIT, "%zu names are past the limit of %d",
                         declared->n + names.size, CAL_MAX_TENSORS);
     for (uint32_t i = 0; i < names.size; i++) {
-        if ((rc = declare(declared, &names.ptr[i], err))) {
-            cal_names_truncate(declared, (size_t)first);
+        if ((rc = declare(declared, &names.ptr[i], err)) ||
+            (rc = count_last_name(call->session, err))) {
+            forget_names(call->session, (size_t)first);
             return CAL_FAIL_AT(err, rc, "name %" PRIu32, i);
         }
     }

@@ -2,6 +2,7 @@
 #ifndef CAL_SESSION_H
 #define CAL_SESSION_H
 
+#include "server/budget.h"
 #include "server/runs/ledger.h"
 
 struct cal_session {
@@ -11,6 +12,8 @@ struct cal_session {
     uint64_t numbering; /* of the run that `catalog_ids` are good for */
     /* Writer ids that turned out to be another's. Their later batches would pass for repeats. */
     struct cal_names taken_ids;
+    struct cal_budget *budget; /* if set, the declared names count against it */
+    size_t held;
 };
 
 void cal_session_fini(struct cal_session *session);

@@ -1,298 +1,307 @@
 #include "server/net/connection.h"
 
+#include <inttypes.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <utlist.h>
 
-#include "proto/frame.h"
+#include "proto/address.h"
+#include "proto/channel.h"
+#include "server/log.h"
+#include "server/net/gateway.h"
 
-/* libuv queues without limit, so a connection is not read while it has this much under way. */
-enum { BUSY_BYTES = 16 << 20, BUSY_JOBS = 1024, KEEPALIVE_SECONDS = 60 };
+enum {
+    KEEPALIVE_SECONDS = 60,
+    STALL_MS = 5000,           /* for a client that was refused, or that sits on scarce memory */
+    PROGRESS_BYTES = 64 << 10, /* less than this, short of a whole message, is only a trickle */
+    TURN_BYTES = 1 << 20,      /* the most that is sent before other connections get their turn */
+};
+
+/* The stages of a connection. Without TLS it starts open. */
+enum stage { UNHEARD, SHAKING_HANDS, OPEN, SHUT, STOPPED, CLOSED };
 
 struct cal_connection {
-    uv_tcp_t socket;
-    uv_shutdown_t shutdown;
+    struct cal_gateway gateway; /* first, so that its callback can find the rest */
     struct cal_connections *all;
     struct cal_connection *prev, *next;
-    struct cal_session session;
-
-    struct cal_buffer input;
-    struct cal_frame frame;
-    struct cal_job *jobs; /* the first `n_running` are with the workers */
-    struct cal_job *first_waiting;
-    size_t n_jobs, n_running, job_bytes;
-    struct cal_buffer output;
-
-    bool reading;
-    bool deaf;        /* it takes no more requests */
-    bool input_ended; /* and need not wait for the client to stop sending */
-    bool shut, flushed, closed;
+    struct cal_channel channel;
+    uv_poll_t poll;
+    int events, handshake_events;
+    enum stage stage;
+    struct cal_endpoint peer;
+    bool spare, discarded_input;
+    uint64_t opened_ms, progress_ms;
+    size_t trickled;
 };
-
-struct write {
-    uv_write_t request;
-    struct cal_buffer bytes;
-};
-
-static void advance(struct cal_connection *connection);
-
-static uv_stream_t *stream_of(struct cal_connection *connection)
-{
-    return (uv_stream_t *)&connection->socket;
-}
-
-static void drop_first_job(struct cal_connection *connection)
-{
-    struct cal_job *job = connection->jobs;
-    DL_DELETE2(connection->jobs, job, prev_owned, next_owned);
-    connection->n_jobs--;
-    connection->job_bytes -= job->size;
-    cal_job_free(job);
-}
 
 static void free_if_done(struct cal_connection *connection)
 {
-    if (!connection->closed || connection->n_running > 0)
+    if (connection->stage != CLOSED || cal_gateway_is_working(&connection->gateway))
         return;
-    struct cal_connections *all = connection->all;
-    while (connection->jobs)
-        drop_first_job(connection);
-    DL_DELETE(all->list, connection);
-    cal_session_fini(&connection->session);
-    cal_buffer_fini(&connection->input);
-    cal_buffer_fini(&connection->output);
+    DL_DELETE(connection->all->list, connection);
+    cal_gateway_fini(&connection->gateway);
     free(connection);
-    if (!all->list && all->emptied)
-        all->emptied(all);
 }
 
-static void on_closed(uv_handle_t *socket)
+static void on_closed(uv_handle_t *poll)
 {
-    struct cal_connection *connection = socket->data;
-    connection->closed = true;
+    struct cal_connection *connection = poll->data;
+    connection->stage = CLOSED;
     free_if_done(connection);
-}
-
-static bool is_stopped(struct cal_connection *connection)
-{
-    return uv_is_closing((uv_handle_t *)&connection->socket);
 }
 
 /* Every end of a connection comes here, perhaps twice. */
 static void stop(struct cal_connection *connection)
 {
-    if (!is_stopped(connection))
-        uv_close((uv_handle_t *)&connection->socket, on_closed);
-}
-
-static void on_written(uv_write_t *request, int status)
-{
-    struct cal_connection *connection = request->handle->data;
-    struct write *write = request->data;
-    cal_buffer_fini(&write->bytes);
-    free(write);
-    if (status < 0)
-        stop(connection);
-    advance(connection);
-}
-
-static void send_output(struct cal_connection *connection)
-{
-    if (connection->output.size == 0 && !connection->output.failed)
+    if (connection->stage >= STOPPED)
         return;
-    struct write *write = connection->output.failed ? NULL : malloc(sizeof *write);
-    uv_buf_t bytes = {.base = connection->output.bytes, .len = connection->output.size};
-    if (!write || uv_write(&write->request, stream_of(connection), &bytes, 1, on_written) != 0) {
-        free(write);
-        stop(connection);
+    connection->stage = STOPPED;
+    uv_close((uv_handle_t *)&connection->poll, on_closed);
+    cal_channel_close(&connection->channel);
+    cal_gateway_abandon(&connection->gateway);
+    --*(connection->spare ? &connection->all->n_spare : &connection->all->n);
+    cal_metric_set(CAL_METRIC_CONNECTIONS, (int64_t)connection->all->n);
+}
+
+static void note_progress(struct cal_connection *connection, size_t size)
+{
+    if ((connection->trickled += size) < PROGRESS_BYTES)
         return;
-    }
-    write->request.data = write;
-    write->bytes = connection->output;
-    connection->output = (struct cal_buffer){0};
+    connection->trickled = 0;
+    connection->progress_ms = uv_now(connection->all->loop);
 }
 
-static void reply_to_first(struct cal_connection *connection)
+static void receive(struct cal_connection *connection)
 {
-    cal_job_pack_reply(connection->jobs, &connection->output);
-    drop_first_job(connection);
-}
-
-static void on_job_finished(struct cal_job *job)
-{
-    struct cal_connection *connection = job->owner;
-    /* The replies that one commit gives a connection go out in one write. */
-    bool more_follow = job->next && job->next->owner == connection;
-    connection->n_running--;
-    reply_to_first(connection);
-    if (!more_follow) {
-        advance(connection);
-        free_if_done(connection);
-    }
-}
-
-static void add_job(struct cal_connection *connection, struct cal_job *job)
-{
-    if (!job) {
+    struct cal_gateway *gateway = &connection->gateway;
+    char *room = connection->all->scratch;
+    bool sparingly = !gateway->grant.scopes || cal_budget_is_tight(&gateway->service->budget);
+    ssize_t size = cal_channel_receive(
+        &connection->channel, room,
+        sparingly && !gateway->deaf ? CAL_RECORD_BYTES : sizeof connection->all->scratch, NULL);
+    gateway->input_ended = connection->channel.ended;
+    if (size < 0) {
         stop(connection);
-        return;
+    } else if (gateway->deaf) {
+        connection->discarded_input |= size > 0;
+    } else if (size > 0) {
+        cal_buffer_append(&gateway->input, room, (size_t)size);
+        cal_metric_add(CAL_METRIC_RECEIVED, size);
+        note_progress(connection, (size_t)size);
     }
-    job->owner = connection;
-    job->finish = on_job_finished;
-    job->call.session = &connection->session;
-    DL_APPEND2(connection->jobs, job, prev_owned, next_owned);
-    if (!connection->first_waiting)
-        connection->first_waiting = job;
-    connection->n_jobs++;
-    connection->job_bytes += job->size;
 }
 
-/* After a broken frame there is no telling where the next one starts. */
-static void give_up_input(struct cal_connection *connection, const struct cal_error *error)
+/* Returns whether that emptied the output, which may let more jobs start. */
+static bool send_output(struct cal_connection *connection, size_t *allowance)
 {
-    add_job(connection, cal_job_new_failed(error));
-    connection->deaf = true;
-}
-
-static bool is_busy(struct cal_connection *connection)
-{
-    return connection->n_jobs >= BUSY_JOBS || connection->job_bytes >= BUSY_BYTES;
-}
-
-static void parse_input(struct cal_connection *connection)
-{
-    struct cal_buffer *input = &connection->input;
-    size_t used = 0;
-    while (!connection->deaf && used < input->size && !is_busy(connection) &&
-           !is_stopped(connection)) {
-        struct cal_text rest = {input->bytes + used, input->size - used};
-        struct cal_error error;
-        int whole = cal_frame_scan(&connection->frame, rest, &error);
-        if (whole == 0 && connection->input_ended)
-            whole = CAL_FAIL(&error, CAL_EINVALID, "broken msgpack: the message is cut short");
-        if (whole < 0)
-            give_up_input(connection, &error);
-        if (whole <= 0)
-            break;
-        add_job(connection, cal_job_new((struct cal_text){rest.bytes, connection->frame.size}));
-        used += connection->frame.size;
-        connection->frame = (struct cal_frame){0};
-    }
-    cal_buffer_consume(input, used);
-    if (connection->deaf || input->size == 0)
-        cal_buffer_fini(input);
-}
-
-static bool only_writes(const struct cal_job *job)
-{
-    return job->handler && !job->handler->query;
-}
-
-static bool reader_lags(struct cal_connection *connection)
-{
-    return uv_stream_get_write_queue_size(stream_of(connection)) + connection->output.size >=
-           BUSY_BYTES;
-}
-
-/* Returns whether it answered any job, which makes room for more. */
-static bool start_jobs(struct cal_connection *connection)
-{
-    bool answered = false;
-    for (struct cal_job *job; (job = connection->first_waiting) && !reader_lags(connection);) {
-        if (connection->n_running > 0 && !(only_writes(job) && only_writes(connection->jobs)))
-            break;
-        connection->first_waiting = job->next_owned;
-        if (job->handler) {
-            connection->n_running++;
-            cal_workers_submit(connection->all->workers, job);
-        } else {
-            reply_to_first(connection);
-            answered = true;
-        }
-    }
-    return answered;
-}
-
-static void lend_scratch(uv_handle_t *socket, size_t suggested, uv_buf_t *bytes)
-{
-    (void)suggested;
-    struct cal_connection *connection = socket->data;
-    *bytes = uv_buf_init(connection->all->scratch, sizeof connection->all->scratch);
-}
-
-static void on_read(uv_stream_t *socket, ssize_t size, const uv_buf_t *bytes)
-{
-    struct cal_connection *connection = socket->data;
-    if (size > 0 && !connection->deaf)
-        cal_buffer_append(&connection->input, bytes->base, (size_t)size);
-    if (size == UV_EOF)
-        connection->input_ended = true;
-    else if (size < 0 || connection->input.failed)
+    struct cal_text bytes = cal_gateway_output(&connection->gateway);
+    if (bytes.size == 0 || *allowance < CAL_RECORD_BYTES)
+        return false;
+    ssize_t size =
+        cal_channel_send(&connection->channel,
+                         (struct cal_text){bytes.bytes, CAL_MIN(bytes.size, *allowance)}, NULL);
+    if (size < 0) {
         stop(connection);
-    advance(connection);
-}
-
-static void on_shut(uv_shutdown_t *request, int status)
-{
-    struct cal_connection *connection = request->handle->data;
-    connection->flushed = true;
-    if (status < 0 || connection->input_ended)
-        stop(connection);
+        return false;
+    }
+    *allowance -= (size_t)size;
+    cal_gateway_sent(&connection->gateway, (size_t)size);
+    cal_metric_add(CAL_METRIC_SENT, size);
+    note_progress(connection, (size_t)size == bytes.size ? PROGRESS_BYTES : (size_t)size);
+    return (size_t)size == bytes.size;
 }
 
 /* Closing with bytes unread resets the connection, which can destroy the last replies. So a
  * client that has been refused is still read, into the void, until it closes its end. */
 static void end_if_answered(struct cal_connection *connection)
 {
-    bool more_may_come = !connection->deaf && (!connection->input_ended || connection->input.size);
-    if (more_may_come || connection->jobs)
+    struct cal_gateway *gateway = &connection->gateway;
+    bool more_may_come = !gateway->deaf && (!gateway->input_ended || gateway->input.size);
+    if (more_may_come || gateway->jobs || cal_gateway_output(gateway).size)
         return;
-    if (!connection->shut && uv_shutdown(&connection->shutdown, stream_of(connection), on_shut))
-        stop(connection);
-    connection->shut = true;
-    if (connection->flushed && connection->input_ended)
+    if (connection->stage == OPEN)
+        cal_channel_shut(&connection->channel);
+    connection->stage = SHUT;
+    if (gateway->service->draining && !gateway->input_ended)
+        receive(connection);
+    if (gateway->input_ended || (gateway->service->draining && !connection->discarded_input))
         stop(connection);
 }
+
+static void on_ready(uv_poll_t *poll, int status, int events);
 
 static void advance(struct cal_connection *connection)
 {
-    if (is_stopped(connection))
+    struct cal_gateway *gateway = &connection->gateway;
+    int events = connection->handshake_events;
+    if (connection->stage == OPEN || connection->stage == SHUT) {
+        size_t allowance = TURN_BYTES;
+        do
+            cal_gateway_advance(gateway);
+        while (!gateway->broken && send_output(connection, &allowance));
+        if (gateway->broken)
+            stop(connection);
+        if (connection->stage < STOPPED)
+            end_if_answered(connection);
+        events = (cal_gateway_wants_input(gateway) ? UV_READABLE : 0) |
+                 (cal_gateway_output(gateway).size ? UV_WRITABLE : 0);
+    }
+    if (connection->stage >= STOPPED || events == connection->events)
         return;
-    do
-        parse_input(connection);
-    while (start_jobs(connection));
-    send_output(connection);
-    if (is_stopped(connection))
-        return;
-    bool wants_input = !connection->input_ended && !is_busy(connection);
-    if (wants_input != connection->reading &&
-        (wants_input ? uv_read_start(stream_of(connection), lend_scratch, on_read)
-                     : uv_read_stop(stream_of(connection))) != 0)
+    connection->events = events;
+    if (uv_poll_start(&connection->poll, events, on_ready) != 0)
         stop(connection);
-    connection->reading = wants_input;
-    end_if_answered(connection);
 }
 
-void cal_connections_accept(struct cal_connections *all, uv_stream_t *listener)
+static void on_changed(struct cal_gateway *gateway)
 {
-    struct cal_connection *connection = calloc(1, sizeof *connection);
-    if (!connection || uv_tcp_init(listener->loop, &connection->socket) != 0) {
+    struct cal_connection *connection = (struct cal_connection *)gateway;
+    note_progress(connection, PROGRESS_BYTES);
+    advance(connection);
+    free_if_done(connection);
+}
+
+/* A client that starts without TLS is told so in the clear, and nothing of it is read. */
+static void hear_first_byte(struct cal_connection *connection)
+{
+    unsigned char first = 0;
+    ssize_t size = recv(connection->channel.fd, &first, 1, MSG_PEEK);
+    struct cal_error error;
+    if (size < 0 && errno == EAGAIN)
+        return;
+    if (size > 0 && first != SSL3_RT_HANDSHAKE) {
+        connection->stage = OPEN;
+        cal_error_set(&error, CAL_EUNAUTHENTICATED,
+                      "this daemon needs TLS: set CALIBRANT_TLS=on, or CALIBRANT_TLS_CA");
+        cal_gateway_refuse(&connection->gateway, CAL_METRIC_REFUSED_TLS, &error);
+    } else if (size > 0 && !cal_channel_secure(&connection->channel, connection->all->tls, NULL)) {
+        connection->stage = SHAKING_HANDS;
+        SSL_set_accept_state(connection->channel.tls);
+    } else {
+        stop(connection);
+    }
+}
+
+static void shake_hands(struct cal_connection *connection)
+{
+    struct cal_error error;
+    int wanted = cal_channel_shake_hands(&connection->channel, &error);
+    connection->handshake_events = wanted == POLLOUT ? UV_WRITABLE : UV_READABLE;
+    if (wanted == 0)
+        connection->stage = OPEN;
+    if (wanted >= 0)
+        return;
+    cal_metric_add(CAL_METRIC_REFUSED_TLS, 1);
+    cal_log(CAL_WARN, "handshake failed", "peer", connection->peer.text, "error", error.message,
+            NULL);
+    stop(connection);
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    struct cal_connection *connection = poll->data;
+    if (status < 0)
+        stop(connection);
+    if (connection->stage == UNHEARD)
+        hear_first_byte(connection);
+    if (connection->stage == SHAKING_HANDS)
+        shake_hands(connection);
+    else if (connection->stage > UNHEARD && connection->stage < STOPPED && (events & UV_READABLE))
+        receive(connection);
+    advance(connection);
+}
+
+static void set_options(int fd)
+{
+    const int on = 1, seconds = KEEPALIVE_SECONDS;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
+}
+
+void cal_connections_add(struct cal_connections *all, int fd, const char *peer)
+{
+    bool spare = all->n >= all->most;
+    struct cal_connection *connection =
+        spare && all->n_spare >= CAL_SPARE_CONNECTIONS ? NULL : calloc(1, sizeof *connection);
+    if (!connection || uv_poll_init_socket(all->loop, &connection->poll, fd) != 0) {
+        cal_metric_add(CAL_METRIC_REFUSED_CONNECTIONS, 1);
         free(connection);
+        close(fd);
         return;
     }
-    connection->socket.data = connection;
+    set_options(fd);
+    (void)snprintf(connection->peer.text, sizeof connection->peer.text, "%s", peer);
+    connection->gateway = (struct cal_gateway){.service = all->service,
+                                               .loop = all->loop,
+                                               .peer = connection->peer.text,
+                                               .changed = on_changed};
+    connection->poll.data = connection;
     connection->all = all;
+    connection->channel.fd = fd;
+    connection->stage = all->tls ? UNHEARD : OPEN;
+    connection->handshake_events = UV_READABLE;
+    connection->opened_ms = connection->progress_ms = uv_now(all->loop);
+    connection->spare = spare;
+    ++*(spare ? &all->n_spare : &all->n);
+    cal_metric_set(CAL_METRIC_CONNECTIONS, (int64_t)all->n);
     DL_APPEND(all->list, connection);
-    if (uv_accept(listener, stream_of(connection)) != 0 ||
-        uv_tcp_nodelay(&connection->socket, 1) != 0 ||
-        uv_tcp_keepalive(&connection->socket, 1, KEEPALIVE_SECONDS) != 0)
-        stop(connection);
+    if (spare) {
+        struct cal_error error;
+        cal_error_set(&error, CAL_EUNAVAILABLE,
+                      "the daemon is at its limit of %zu connections; try again, or raise its "
+                      "--max-connections",
+                      all->most);
+        cal_gateway_refuse(&connection->gateway, CAL_METRIC_REFUSED_CONNECTIONS, &error);
+    }
     advance(connection);
+}
+
+/* Fails if the connection has had its time. */
+static int check_time(const struct cal_connection *connection, struct cal_error *err)
+{
+    const struct cal_gateway *gateway = &connection->gateway;
+    const struct cal_settings *settings = gateway->service->settings;
+    uint64_t now_ms = uv_now(connection->all->loop);
+    int64_t still_ms = (int64_t)(now_ms - connection->progress_ms);
+    if (cal_gateway_is_working(gateway))
+        return 0;
+    if (!gateway->grant.scopes &&
+        (int64_t)(now_ms - connection->opened_ms) > settings->auth_timeout_ms)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE, "no valid token was shown within %" PRId64 " ms",
+                        settings->auth_timeout_ms);
+    if (still_ms > STALL_MS && (connection->stage == SHUT || connection->spare ||
+                                (gateway->held && cal_budget_is_tight(&gateway->service->budget))))
+        return CAL_FAIL(err, CAL_EUNAVAILABLE,
+                        "the connection stalled for %d ms while memory was scarce", STALL_MS);
+    if (still_ms > settings->idle_timeout_ms)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE,
+                        "the connection was idle for over %" PRId64 " ms; connect again",
+                        settings->idle_timeout_ms);
+    return 0;
+}
+
+void cal_connections_tick(struct cal_connections *all)
+{
+    struct cal_error error;
+    for (struct cal_connection *connection = all->list; connection; connection = connection->next) {
+        if (connection->stage >= STOPPED || !check_time(connection, &error))
+            continue;
+        if (!connection->gateway.deaf)
+            cal_gateway_refuse(&connection->gateway, CAL_METRIC_REFUSED_TIMEOUT, &error);
+        advance(connection);
+        stop(connection);
+    }
 }
 
 void cal_connections_drain(struct cal_connections *all)
 {
     for (struct cal_connection *connection = all->list; connection; connection = connection->next) {
-        connection->deaf = connection->input_ended = true;
+        if (connection->stage < OPEN)
+            stop(connection);
+        connection->gateway.deaf = true;
         advance(connection);
     }
 }

@@ -1,22 +1,33 @@
-/* connection.h: a client's socket, from bytes to jobs and from jobs to replies.
- * Requests take effect, and are answered, in the order in which they came. Writes that follow one
- * another run together, so that a pipeline shares commits; any other job runs alone. */
+/* connection.h: the clients' sockets: accepting, TLS, moving bytes for a gateway, and timeouts. */
 #ifndef CAL_CONNECTION_H
 #define CAL_CONNECTION_H
 
-#include "server/net/workers.h"
+#include <openssl/types.h>
+
+#include "server/net/service.h"
+
+/* Connections past the limit that are kept just long enough to be told so. */
+enum { CAL_SPARE_CONNECTIONS = 64 };
 
 struct cal_connection;
 
 /* What the connections of one listener share. */
 struct cal_connections {
-    struct cal_workers *workers;
+    struct cal_service *service;
+    uv_loop_t *loop;
+    SSL_CTX *tls; /* for new connections; NULL for plain TCP */
+    size_t most;
+
     struct cal_connection *list;
-    void (*emptied)(struct cal_connections *all); /* if set, called when the last one is gone */
-    char scratch[256 << 10];                      /* for each read in turn */
+    size_t n, n_spare;
+    char scratch[256 << 10]; /* for each read in turn */
 };
 
-void cal_connections_accept(struct cal_connections *all, uv_stream_t *listener);
+/* Takes over a connected, non-blocking socket. */
+void cal_connections_add(struct cal_connections *all, int fd, const char *peer);
+
+/* Ends those whose time is up. */
+void cal_connections_tick(struct cal_connections *all);
 
 /* Takes no more requests, answers those that have come, and closes. */
 void cal_connections_drain(struct cal_connections *all);

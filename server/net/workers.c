@@ -6,6 +6,7 @@
 #include <utlist.h>
 
 #include "server/log.h"
+#include "server/metrics.h"
 
 enum { N_READERS = 4 };
 
@@ -18,15 +19,20 @@ struct queue {
 
 struct worker {
     struct cal_workers *all;
+    struct queue *queue;
     struct cal_store *store;
     pthread_t thread;
     bool started;
 };
 
 struct cal_workers {
-    struct queue writes, queries, finished;
+    struct queue writes, queries, solves, finished;
     uv_async_t wake;
-    struct worker threads[1 + N_READERS]; /* the first one writes */
+    _Atomic int64_t n_solves; /* that run or wait */
+    _Atomic bool shedding;
+    const struct cal_settings *settings;
+    size_t n_threads;
+    struct worker threads[]; /* the writer, the readers, and then those that solve */
 };
 
 static void queue_add(struct queue *queue, struct cal_job *jobs)
@@ -105,9 +111,11 @@ static void write_group(struct cal_ledger *ledger, struct cal_job *jobs)
 {
     struct cal_error error;
     int rc = commit_group(ledger, jobs, &error);
+    cal_metric_add(rc ? CAL_METRIC_COMMIT_FAILURES : CAL_METRIC_COMMITS, 1);
+    cal_metric_set(CAL_METRIC_WRITES_FAILING, rc != 0);
     if (!rc)
         return;
-    cal_log("cannot commit: %s", error.message);
+    cal_log(CAL_ERROR, "cannot commit", "error", error.message, NULL);
     for (struct cal_job *job = jobs; job; job = job->next)
         cal_error_set(&job->error, CAL_EUNAVAILABLE, "not stored; send it again: %s",
                       error.message);
@@ -125,12 +133,22 @@ static void *run_writer(void *argument)
     return NULL;
 }
 
+static int64_t count_solves(struct cal_workers *workers, int change)
+{
+    cal_metric_add(CAL_METRIC_QUEUED_SOLVES, change);
+    return workers->n_solves += change;
+}
+
 static void *run_reader(void *argument)
 {
     struct worker *self = argument;
-    for (struct cal_job *job; (job = queue_take(&self->all->queries, FIRST_JOB));) {
-        int rc = job->handler->query(self->store, &job->call, &job->error);
-        job->error.code = rc ? rc : cal_buffer_check(&job->call.result, &job->error);
+    for (struct cal_job *job; (job = queue_take(self->queue, FIRST_JOB));) {
+        bool is_solve = self->queue == &self->all->solves;
+        if (is_solve && self->all->shedding)
+            job->abandoned = true;
+        cal_job_query(job, self->store);
+        if (is_solve)
+            count_solves(self->all, -1);
         if (!job->error.code && job->handler->write)
             queue_add(&self->all->writes, job);
         else
@@ -139,9 +157,33 @@ static void *run_reader(void *argument)
     return NULL;
 }
 
+static void submit_solve(struct cal_workers *workers, struct cal_job *job)
+{
+    const struct cal_settings *settings = workers->settings;
+    if (count_solves(workers, 1) <= settings->solve_threads + settings->max_queued_solves) {
+        queue_add(&workers->solves, alone(job));
+        return;
+    }
+    count_solves(workers, -1);
+    cal_metric_add(CAL_METRIC_REFUSED_SOLVES, 1);
+    cal_error_set(&job->error, CAL_EUNAVAILABLE,
+                  "the daemon is at its limit of %d queued solves; try again, or raise its "
+                  "--max-queued-solves",
+                  (int)settings->max_queued_solves);
+    hand_back(workers, alone(job));
+}
+
 void cal_workers_submit(struct cal_workers *workers, struct cal_job *job)
 {
-    queue_add(job->handler->query ? &workers->queries : &workers->writes, alone(job));
+    if (job->handler->traits & CAL_SLOW)
+        submit_solve(workers, job);
+    else
+        queue_add(job->handler->query ? &workers->queries : &workers->writes, alone(job));
+}
+
+void cal_workers_shed_solves(struct cal_workers *workers)
+{
+    workers->shedding = true;
 }
 
 static int start(struct worker *worker, const char *location, bool writes, struct cal_error *err)
@@ -154,21 +196,25 @@ static int start(struct worker *worker, const char *location, bool writes, struc
     return status ? CAL_FAIL(err, CAL_ENOMEM, "cannot start a thread: %s", strerror(status)) : 0;
 }
 
-int cal_workers_open(uv_loop_t *loop, const char *location, struct cal_workers **out,
+int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struct cal_workers **out,
                      struct cal_error *err)
 {
-    struct cal_workers *workers = calloc(1, sizeof *workers);
+    size_t n_threads = 1 + N_READERS + (size_t)settings->solve_threads;
+    struct cal_workers *workers = calloc(1, sizeof *workers + n_threads * sizeof(struct worker));
     if (!workers || uv_async_init(loop, &workers->wake, finish_jobs) != 0) {
         free(workers);
         return CAL_FAIL_NOMEM(err);
     }
     workers->wake.data = workers;
-    workers->writes = workers->queries = workers->finished =
+    workers->settings = settings;
+    workers->n_threads = n_threads;
+    workers->writes = workers->queries = workers->solves = workers->finished =
         (struct queue){.lock = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
     workers->finished.closed = true; /* so that the loop never waits on it */
-    for (size_t i = 0; i < CAL_COUNT(workers->threads); i++) {
+    for (size_t i = 0; i < n_threads; i++) {
         workers->threads[i].all = workers;
-        int rc = start(&workers->threads[i], location, i == 0, err);
+        workers->threads[i].queue = i <= N_READERS ? &workers->queries : &workers->solves;
+        int rc = start(&workers->threads[i], settings->db, i == 0, err);
         if (rc) {
             cal_workers_close(workers);
             return rc;
@@ -185,9 +231,10 @@ static void free_workers(uv_handle_t *wake)
 
 void cal_workers_close(struct cal_workers *workers)
 {
+    queue_close(&workers->solves);
     queue_close(&workers->queries);
     queue_close(&workers->writes);
-    for (size_t i = CAL_COUNT(workers->threads); i-- > 0;) {
+    for (size_t i = workers->n_threads; i-- > 0;) {
         if (workers->threads[i].started)
             pthread_join(workers->threads[i].thread, NULL);
         cal_store_close(workers->threads[i].store);

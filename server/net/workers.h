@@ -1,23 +1,27 @@
 /* workers.h: the threads that keep the disk and the solver off the event loop.
  * One thread writes: it takes all the jobs that wait, and commits them as one. Several answer
- * queries. libuv's own pool is shared with name lookups and is too small for long solves. */
+ * quick queries, and others solve, so that no number of solves delays anything else. */
 #ifndef CAL_WORKERS_H
 #define CAL_WORKERS_H
 
 #include <uv.h>
 
 #include "server/net/job.h"
+#include "server/settings.h"
 
 struct cal_workers;
 
 /* Opens the store and starts the threads. If it fails, let the loop run out all the same. */
-int cal_workers_open(uv_loop_t *loop, const char *location, struct cal_workers **out,
+int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struct cal_workers **out,
                      struct cal_error *err);
 
 /* Call it when no job is left. The memory is freed once the loop has run. */
 void cal_workers_close(struct cal_workers *workers);
 
-/* Jobs that only write finish in the order in which they came. */
+/* From now on, solves that have not begun are refused. */
+void cal_workers_shed_solves(struct cal_workers *workers);
+
+/* Any thread may call it. Jobs that only write finish in the order in which they came. */
 void cal_workers_submit(struct cal_workers *workers, struct cal_job *job);
 
 #endif

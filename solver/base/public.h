@@ -10,15 +10,17 @@
 /* Errors. A call returns 0 or one of these codes. Unless its comment says otherwise, a failed
  * call changes nothing, arguments are borrowed for the call alone, and `err` may be NULL. */
 enum cal_code {
-    CAL_EINVALID = -1,     /* malformed or contradictory input */
-    CAL_ENOTFOUND = -2,    /* no such run, tensor or method */
-    CAL_ELIMIT = -3,       /* input past a documented limit */
-    CAL_EUNSOLVABLE = -4,  /* the statistics or the constraints admit no solution */
-    CAL_EUNAVAILABLE = -5, /* the daemon or its disk is away; the same call may pass later */
-    CAL_ENOMEM = -6,       /* out of memory; the same call may pass later */
-    CAL_ESEQUENCE = -7,    /* a batch came before an earlier one of its writer */
-    CAL_ECONFLICT = -8,    /* a writer's id is in use by another */
-    CAL_EIO = -9,          /* a file cannot be read or written, or is damaged */
+    CAL_EINVALID = -1,          /* malformed or contradictory input */
+    CAL_ENOTFOUND = -2,         /* no such run, tensor or method */
+    CAL_ELIMIT = -3,            /* input past a documented limit */
+    CAL_EUNSOLVABLE = -4,       /* the statistics or the constraints admit no solution */
+    CAL_EUNAVAILABLE = -5,      /* the daemon or its disk is away; the same call may pass later */
+    CAL_ENOMEM = -6,            /* out of memory; the same call may pass later */
+    CAL_ESEQUENCE = -7,         /* a batch came before an earlier one of its writer */
+    CAL_ECONFLICT = -8,         /* a writer's id is in use by another */
+    CAL_EIO = -9,               /* a file cannot be read or written, or is damaged */
+    CAL_EUNAUTHENTICATED = -10, /* no valid token, or a daemon whose certificate is not trusted */
+    CAL_EDENIED = -11,          /* the token does not allow this */
 };
 
 struct cal_error {

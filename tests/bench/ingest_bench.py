@@ -32,7 +32,7 @@ def rate(peer: str, address: str, depth: int) -> float:
 
 
 def ours(depth: int) -> float:
-    command = [str(BUILD / "bin" / "calibrantd"), "--listen", "127.0.0.1:0"]
+    command = [str(BUILD / "bin" / "calibrantd"), "--listen", "127.0.0.1:0", "--http", "off"]
     with serving(command, "listening on") as line:
         return rate("calibrant", line.split()[-1], depth)
 

@@ -64,7 +64,7 @@ class Daemon:
     """Keeps its port over restarts."""
 
     def __init__(self, program, database, *flags):
-        self.command = [program, "--db", database, *flags]
+        self.command = [program, "--db", database, "--http", "127.0.0.1:0", *flags]
         self.database = database
         self.address = "127.0.0.1:0"
         self.process = None

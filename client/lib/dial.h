@@ -1,0 +1,28 @@
+/* dial.h: from a client's options to a link that is connected, verified and authenticated. */
+#ifndef CAL_DIAL_H
+#define CAL_DIAL_H
+
+#include "client/lib/link.h"
+#include "client/lib/public.h"
+#include "proto/address.h"
+
+enum cal_tls_use { CAL_TLS_AUTO, CAL_TLS_ON, CAL_TLS_OFF };
+
+/* How to reach the daemon. The files are read at each connection, so they may be rotated. */
+struct cal_dial {
+    struct cal_address address;
+    enum cal_tls_use tls;
+    char *tls_ca, *token, *token_file; /* each may be NULL */
+};
+
+/* Takes from the environment what the options leave open. `dial` needs `fini` whatever the result.
+ */
+int cal_dial_init(struct cal_dial *dial, const struct cal_client_options *options,
+                  struct cal_error *err);
+void cal_dial_fini(struct cal_dial *dial);
+
+/* Leaves the link closed if it fails. */
+int cal_dial_open(const struct cal_dial *dial, struct cal_link *link, struct cal_until until,
+                  struct cal_error *err);
+
+#endif

@@ -1,0 +1,150 @@
+#include "server/access/tokens.h"
+
+#include <ctype.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+
+#include "proto/read.h"
+#include "proto/secret.h"
+
+enum { LEAST_SECRET_BYTES = 16 };
+
+struct cal_token {
+    struct cal_digest digest;
+    struct cal_grant grant;
+};
+
+struct cal_digest cal_digest_of(struct cal_text secret)
+{
+    struct cal_digest digest = {0};
+    if (secret.bytes)
+        SHA256((const unsigned char *)secret.bytes, secret.size, digest.bytes);
+    return digest;
+}
+
+/* Takes the text up to the next `separator` off `rest`. */
+static struct cal_text take_until(struct cal_text *rest, char separator)
+{
+    const char *end = memchr(rest->bytes, separator, rest->size);
+    struct cal_text taken = {rest->bytes, end ? (size_t)(end - rest->bytes) : rest->size};
+    size_t skip = taken.size + (end != NULL);
+    *rest = (struct cal_text){rest->bytes + skip, rest->size - skip};
+    return taken;
+}
+
+/* Empty at the end of the line, or at a comment. */
+static struct cal_text take_word(struct cal_text *line)
+{
+    *line = cal_secret_trim(*line);
+    struct cal_text word = {line->bytes, 0};
+    while (word.size < line->size && word.bytes[0] != '#' &&
+           !isspace((unsigned char)word.bytes[word.size]))
+        word.size++;
+    *line = (struct cal_text){line->bytes + word.size, line->size - word.size};
+    return word;
+}
+
+static unsigned scopes_of(struct cal_text list)
+{
+    unsigned scopes = CAL_MAY_CONNECT;
+    while (list.size) {
+        struct cal_text word = take_until(&list, ',');
+        if (cal_text_is(word, "read"))
+            scopes |= CAL_MAY_READ;
+        else if (cal_text_is(word, "write"))
+            scopes |= CAL_MAY_WRITE;
+        else if (cal_text_is(word, "admin"))
+            scopes |= CAL_MAY_ALL;
+        else
+            return 0;
+    }
+    return scopes;
+}
+
+static bool is_plain(struct cal_text word, const char *punctuation)
+{
+    for (const char *c = word.bytes; c < word.bytes + word.size; c++)
+        if (!*c || (!isalnum((unsigned char)*c) && !strchr(punctuation, *c)))
+            return false;
+    return true;
+}
+
+/* Gives what is wrong with the line, or NULL. */
+static const char *read_token(struct cal_text name, struct cal_text line, struct cal_token *token)
+{
+    struct cal_text scopes = take_word(&line), secret = take_word(&line), prefix = take_word(&line);
+    if (secret.size == 0 || take_word(&line).size)
+        return "expected NAME SCOPES SECRET, and perhaps a PREFIX";
+    if (name.size > CAL_MAX_TOKEN_NAME_BYTES || !is_plain(name, "._-@"))
+        return "the name must be 1 to 64 letters, digits or ._-@";
+    *token = (struct cal_token){cal_digest_of(secret), {.scopes = scopes_of(scopes)}};
+    if (!token->grant.scopes)
+        return "the scopes must be read, write, read,write or admin";
+    if (secret.size < LEAST_SECRET_BYTES || secret.size > CAL_MAX_SECRET_BYTES ||
+        !is_plain(secret, "._-~+/="))
+        return "the secret must be 16 to 1024 letters, digits or ._-~+/=, without quotes; make one "
+               "with `openssl rand -hex 24`";
+    if (prefix.size &&
+        (cal_name_check(prefix, NULL) || strchr("\"'*", prefix.bytes[prefix.size - 1])))
+        return "the prefix must be the start of a run's name, without quotes or a closing *";
+    memcpy(token->grant.name, name.bytes, name.size);
+    memcpy(token->grant.prefix, prefix.bytes, prefix.size);
+    return NULL;
+}
+
+/* Looks at every token, so that the time says nothing. */
+static const struct cal_token *find(const struct cal_token *items, size_t n,
+                                    const struct cal_digest *digest)
+{
+    const struct cal_token *found = NULL;
+    for (size_t i = 0; i < n; i++)
+        if (CRYPTO_memcmp(&items[i].digest, digest, sizeof *digest) == 0)
+            found = &items[i];
+    return found;
+}
+
+int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_error *err)
+{
+    struct cal_token *items = NULL;
+    size_t n = 0, capacity = 0;
+    if (file.size && memchr(file.bytes, 0, file.size))
+        return CAL_FAIL(err, CAL_EINVALID, "it holds NUL bytes; save it as UTF-8");
+    for (size_t number = 1; file.size; number++) {
+        struct cal_text line = take_until(&file, '\n'), name = take_word(&line);
+        if (name.size == 0)
+            continue;
+        const char *fault = CAL_RESERVE(items, capacity, n + 1) ? read_token(name, line, &items[n])
+                                                                : "out of memory";
+        if (!fault && find(items, n, &items[n].digest))
+            fault = "an earlier line has the same secret";
+        if (fault) {
+            free(items);
+            return CAL_FAIL(err, CAL_EINVALID, "line %zu: %s", number, fault);
+        }
+        n++;
+    }
+    /* A file that is being written is empty for a moment, and must not lock everyone out. */
+    if (n == 0)
+        return CAL_FAIL(err, CAL_EINVALID, "it holds no token; write NAME SCOPES SECRET on a line");
+    pthread_mutex_lock(&tokens->lock);
+    free(tokens->items);
+    tokens->items = items;
+    tokens->n = n;
+    tokens->edition++;
+    pthread_mutex_unlock(&tokens->lock);
+    return 0;
+}
+
+void cal_tokens_find(struct cal_tokens *tokens, struct cal_digest digest, struct cal_grant *out)
+{
+    pthread_mutex_lock(&tokens->lock);
+    const struct cal_token *token = find(tokens->items, tokens->n, &digest);
+    *out = token ? token->grant : (struct cal_grant){.scopes = tokens->edition ? 0 : CAL_MAY_ALL};
+    pthread_mutex_unlock(&tokens->lock);
+}
+
+void cal_tokens_fini(struct cal_tokens *tokens)
+{
+    free(tokens->items);
+}

@@ -1,0 +1,37 @@
+/* tokens.h: who may call the daemon. Any thread may use it.
+ * Only digests of the secrets are kept, and no message quotes the file, so none can reach a log. */
+#ifndef CAL_TOKENS_H
+#define CAL_TOKENS_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "server/access/grant.h"
+#include "solver/base/error.h"
+
+struct cal_digest {
+    unsigned char bytes[32];
+};
+
+/* Until a file is loaded, anyone may do anything. */
+struct cal_tokens {
+    pthread_mutex_t lock;
+    struct cal_token *items;
+    size_t n;
+    _Atomic unsigned edition; /* how many files have been loaded */
+};
+
+#define CAL_TOKENS_INIT ((struct cal_tokens){.lock = PTHREAD_MUTEX_INITIALIZER})
+
+void cal_tokens_fini(struct cal_tokens *tokens);
+
+/* Replaces the tokens with a file's lines of `NAME SCOPES SECRET [PREFIX]`. */
+int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_error *err);
+
+/* Fills in the grant of the secret with this digest: one without scopes if there is none. */
+void cal_tokens_find(struct cal_tokens *tokens, struct cal_digest digest, struct cal_grant *out);
+
+/* All zeros, which no token has, for an absent secret. */
+struct cal_digest cal_digest_of(struct cal_text secret);
+
+#endif

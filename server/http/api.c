@@ -1,0 +1,166 @@
+#include "server/http/api.h"
+
+#include <semaphore.h>
+
+#include "proto/json.h"
+#include "proto/pack.h"
+#include "proto/rpc.h"
+#include "server/metrics.h"
+
+static unsigned status_of(int code)
+{
+    switch (code) {
+    case 0:
+        return MHD_HTTP_OK;
+    case CAL_EINVALID:
+        return MHD_HTTP_BAD_REQUEST;
+    case CAL_EUNAUTHENTICATED:
+        return MHD_HTTP_UNAUTHORIZED;
+    case CAL_EDENIED:
+        return MHD_HTTP_FORBIDDEN;
+    case CAL_ENOTFOUND:
+        return MHD_HTTP_NOT_FOUND;
+    case CAL_ELIMIT:
+        return MHD_HTTP_CONTENT_TOO_LARGE;
+    case CAL_EUNSOLVABLE:
+        return MHD_HTTP_UNPROCESSABLE_CONTENT;
+    case CAL_EUNAVAILABLE:
+    case CAL_ENOMEM:
+        return MHD_HTTP_SERVICE_UNAVAILABLE;
+    default:
+        return MHD_HTTP_INTERNAL_SERVER_ERROR;
+    }
+}
+
+static int set_json(struct cal_response *response, int code, struct cal_text packed,
+                    struct cal_error *err)
+{
+    cal_buffer_fini(&response->body);
+    *response = (struct cal_response){status_of(code), "application/json", {0}};
+    msgpack_unpacked value;
+    int rc = cal_unpack(packed.size ? packed : cal_text_of("\xC0"), &value, err);
+    if (!rc && !(rc = cal_json_write(&value.data, &response->body, err)))
+        cal_buffer_puts(&response->body, "\n");
+    msgpack_unpacked_destroy(&value);
+    return rc;
+}
+
+static void fail_with_faults(struct cal_response *response, const struct cal_error *error,
+                             struct cal_text faults)
+{
+    struct cal_buffer packed = {0};
+    cal_error_pack(&packed, error, faults);
+    if (packed.failed || set_json(response, error->code, cal_buffer_text(&packed), NULL))
+        response->body.failed = true;
+    cal_buffer_fini(&packed);
+}
+
+void cal_response_fail(struct cal_response *response, const struct cal_error *error)
+{
+    fail_with_faults(response, error, (struct cal_text){0});
+}
+
+/* A value is JSON where it can be, but for names: a run may be called 1 or true. */
+static enum MHD_Result pack_argument(void *context, enum MHD_ValueKind kind, const char *key,
+                                     size_t key_size, const char *bytes, size_t size)
+{
+    (void)kind;
+    struct cal_buffer *out = cal_record_text_key(context, (struct cal_text){key, key_size});
+    struct cal_text value = {bytes ? bytes : "", size};
+    bool is_name = strcmp(key, "run") == 0 || strcmp(key, "tensor") == 0 || !strcmp(key, "name");
+    size_t before = out->size;
+    if (is_name || cal_json_read(value, out, NULL)) {
+        out->size = before;
+        cal_pack_text(out, value);
+    }
+    return MHD_YES;
+}
+
+static int pack_request(const struct cal_http_request *request, const char *method,
+                        struct cal_buffer *out, struct cal_error *err)
+{
+    cal_request_pack(out, 0, method);
+    int rc = 0;
+    if (request->body.size == 0) {
+        struct cal_record record = cal_record_open(out);
+        if (request->connection)
+            MHD_get_connection_values_n(request->connection, MHD_GET_ARGUMENT_KIND, pack_argument,
+                                        &record);
+    } else if (MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, NULL, NULL)) {
+        return CAL_FAIL(err, CAL_EINVALID, "give the params in the query or the body, not both");
+    } else if ((rc = cal_json_read(request->body, out, err))) {
+        return CAL_FAIL_AT(err, rc, "the body");
+    }
+    struct cal_frame frame = {0};
+    if (!(rc = cal_buffer_check(out, err)))
+        rc = cal_frame_scan(&frame, cal_buffer_text(out), err);
+    return CAL_MIN(rc, 0);
+}
+
+static void wake(struct cal_job *job)
+{
+    sem_post(job->owner);
+}
+
+static void run(struct cal_service *service, struct cal_job *job)
+{
+    struct cal_error *error = &job->error;
+    const struct cal_handler *handler = job->handler;
+    if (!(handler->scope & (CAL_MAY_READ | CAL_MAY_CONNECT)) || (handler->traits & CAL_RPC_ONLY)) {
+        cal_error_set(error, CAL_EDENIED, "HTTP has only the queries; call \"%s\" by RPC",
+                      handler->name);
+    } else if (cal_handler_permit(handler, &job->call, error)) {
+        cal_metric_add(CAL_METRIC_REFUSED_TOKEN, 1);
+    } else if (service->draining) {
+        cal_error_set(error, CAL_EUNAVAILABLE, "the daemon is stopping");
+    } else {
+        sem_t finished;
+        sem_init(&finished, 0, 0);
+        job->owner = &finished;
+        job->finish = wake;
+        cal_workers_submit(service->workers, job);
+        while (sem_wait(&finished) != 0)
+            continue; /* a signal came */
+        sem_destroy(&finished);
+        job->owner = NULL;
+    }
+}
+
+/* A value takes many times its size while it is turned into JSON, so large ones go in turn. */
+static void answer(struct cal_service *service, struct cal_job *job, struct cal_response *response)
+{
+    static pthread_mutex_t large = PTHREAD_MUTEX_INITIALIZER;
+    cal_job_fit_result(job, &service->budget);
+    struct cal_text result = cal_buffer_text(&job->call.result);
+    size_t held = 0;
+    cal_budget_hold(&service->budget, &held, result.size);
+    if (result.size > CAL_LARGE_BYTES)
+        pthread_mutex_lock(&large);
+    if (job->error.code || set_json(response, 0, result, &job->error))
+        fail_with_faults(response, &job->error, cal_job_faults(job));
+    if (result.size > CAL_LARGE_BYTES)
+        pthread_mutex_unlock(&large);
+    cal_budget_hold(&service->budget, &held, 0);
+}
+
+void cal_api_call(const struct cal_http_request *request, const char *method,
+                  const struct cal_grant *grant, struct cal_response *response)
+{
+    struct cal_buffer message = {0};
+    struct cal_error error;
+    struct cal_job *job = NULL;
+    if (!pack_request(request, method, &message, &error) && !(job = cal_job_new(&message)))
+        (void)CAL_FAIL_NOMEM(&error);
+    if (!job) {
+        cal_buffer_fini(&message);
+        cal_response_fail(response, &error);
+        return;
+    }
+    job->call.grant = grant;
+    cal_job_unpack(job);
+    if (job->handler)
+        run(request->service, job);
+    answer(request->service, job, response);
+    cal_job_count(job);
+    cal_job_free(job);
+}

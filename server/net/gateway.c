@@ -1,0 +1,362 @@
+#include "server/net/gateway.h"
+
+#include <ctype.h>
+#include <utlist.h>
+
+#include "proto/rpc.h"
+#include "server/log.h"
+
+enum {
+    BUSY_BYTES = 32 << 20, /* of jobs or of replies, past which no more input is taken */
+    BUSY_JOBS = 1024,
+    STRANGER_BYTES = 4096, /* the most that a message may have before a token is shown */
+    HEAVY_BYTES = 1 << 20, /* a job of this cost is unpacked off the loop */
+    TLS_FIRST_BYTE = 0x16,
+};
+
+static size_t unsent(const struct cal_gateway *gateway)
+{
+    return gateway->output.size - gateway->sent + gateway->tail.size;
+}
+
+static void recount(struct cal_gateway *gateway)
+{
+    cal_budget_hold(&gateway->service->budget, &gateway->held,
+                    gateway->input.size + gateway->job_bytes + gateway->output.size +
+                        gateway->tail.size);
+}
+
+static void add_job(struct cal_gateway *gateway, struct cal_job *job);
+
+static void drop_job(struct cal_gateway *gateway, struct cal_job *job)
+{
+    DL_DELETE2(gateway->jobs, job, prev_owned, next_owned);
+    gateway->n_jobs--;
+    gateway->job_bytes -= job->cost;
+    cal_job_free(job);
+}
+
+static void drop_waiting(struct cal_gateway *gateway)
+{
+    for (struct cal_job *job; (job = gateway->first_waiting) && job != gateway->unpacking;) {
+        gateway->first_waiting = job->next_owned;
+        drop_job(gateway, job);
+    }
+}
+
+static void note_refusal(struct cal_gateway *gateway, enum cal_metric reason,
+                         const struct cal_error *error)
+{
+    cal_metric_add(reason, 1);
+    cal_log(CAL_WARN, "refused", "peer", gateway->peer, "token",
+            *gateway->grant.name ? gateway->grant.name : NULL, "error", error->message, NULL);
+}
+
+void cal_gateway_refuse(struct cal_gateway *gateway, enum cal_metric reason,
+                        const struct cal_error *error)
+{
+    note_refusal(gateway, reason, error);
+    add_job(gateway, cal_job_new_failed(error));
+    gateway->deaf = true;
+}
+
+static void reply_to_first(struct cal_gateway *gateway)
+{
+    struct cal_job *job = gateway->jobs;
+    struct cal_buffer *result = &job->call.result;
+    cal_job_fit_result(job, &gateway->service->budget);
+    if (job->error.code) {
+        cal_refusal_pack(&gateway->output, job->id, &job->error, cal_job_faults(job));
+    } else if (result->size > CAL_LARGE_BYTES && gateway->n_running == 0) {
+        cal_reply_pack_start(&gateway->output, job->id);
+        gateway->tail = *result;
+        *result = (struct cal_buffer){0};
+    } else {
+        cal_reply_pack(&gateway->output, job->id, cal_buffer_text(result));
+    }
+    gateway->broken |= gateway->output.failed;
+    cal_job_count(job);
+    drop_job(gateway, job);
+}
+
+static void on_job_finished(struct cal_job *job)
+{
+    struct cal_gateway *gateway = job->owner;
+    /* The replies that one commit gives a connection go out in one write. */
+    bool more_follow = job->next && job->next->owner == gateway;
+    gateway->n_running--;
+    reply_to_first(gateway);
+    if (!more_follow)
+        gateway->changed(gateway);
+}
+
+static void add_job(struct cal_gateway *gateway, struct cal_job *job)
+{
+    if (!job) {
+        gateway->broken = gateway->deaf = true;
+        return;
+    }
+    job->owner = gateway;
+    job->finish = on_job_finished;
+    job->call.session = &gateway->session;
+    job->call.grant = &gateway->grant;
+    DL_APPEND2(gateway->jobs, job, prev_owned, next_owned);
+    if (!gateway->first_waiting)
+        gateway->first_waiting = job;
+    gateway->n_jobs++;
+    gateway->job_bytes += job->cost;
+}
+
+static void unpack_off_loop(uv_work_t *work)
+{
+    const struct cal_gateway *gateway = work->data;
+    cal_job_unpack(gateway->unpacking);
+}
+
+static void on_unpacked(uv_work_t *work, int status)
+{
+    (void)status;
+    struct cal_gateway *gateway = work->data;
+    gateway->unpacking = NULL;
+    gateway->changed(gateway);
+}
+
+/* Makes a job of the message that starts `at` bytes into the input. Gives where the next starts. */
+static size_t take_message(struct cal_gateway *gateway, size_t at)
+{
+    struct cal_buffer *input = &gateway->input, message = {0};
+    size_t size = gateway->frame.size, cost = cal_job_cost(&gateway->frame), next = at + size;
+    gateway->frame = (struct cal_frame){0};
+    if (at == 0 && size > CAL_LARGE_BYTES && input->size - size < size) {
+        message = *input;
+        *input = (struct cal_buffer){0};
+        cal_buffer_append(input, message.bytes + size, message.size - size);
+        message.size = size;
+        next = 0;
+    } else {
+        cal_buffer_append(&message, input->bytes + at, size);
+    }
+    struct cal_job *job = cal_job_new(&message);
+    if (job)
+        job->cost = cost;
+    add_job(gateway, job);
+    if (job && cost >= HEAVY_BYTES) {
+        gateway->unpacking = job;
+        gateway->work.data = gateway;
+        uv_queue_work(gateway->loop, &gateway->work, unpack_off_loop, on_unpacked);
+    } else if (job) {
+        cal_job_unpack(job);
+    }
+    recount(gateway);
+    return next;
+}
+
+static bool is_busy(const struct cal_gateway *gateway)
+{
+    if (!gateway->jobs && unsent(gateway) == 0)
+        return false;
+    /* A stranger's message may be the token that lifts the limit on the next one. */
+    return gateway->n_jobs >= BUSY_JOBS || gateway->job_bytes >= BUSY_BYTES || gateway->unpacking ||
+           gateway->starved || !gateway->grant.scopes ||
+           cal_budget_is_tight(&gateway->service->budget);
+}
+
+static const char *why_a_stranger(const struct cal_gateway *gateway)
+{
+    static const struct cal_digest none;
+    return memcmp(&gateway->secret, &none, sizeof none) == 0
+               ? "this daemon needs a token: set CALIBRANT_TOKEN, or call auth first"
+               : "the token is wrong, or has been revoked";
+}
+
+/* As `cal_frame_scan`, with all else that can be wrong with a message before it is unpacked. */
+static int scan(struct cal_gateway *gateway, struct cal_text rest, enum cal_metric *reason,
+                struct cal_error *err)
+{
+    *reason = CAL_METRIC_REFUSED_MESSAGE;
+    /* A web page can POST here, and the request in its body must never be reached. */
+    if (!gateway->begun && (isupper((unsigned char)*rest.bytes) || *rest.bytes == TLS_FIRST_BYTE))
+        return CAL_FAIL(err, CAL_EINVALID, "this port speaks msgpack-RPC, and not %s",
+                        *rest.bytes == TLS_FIRST_BYTE ? "TLS" : "HTTP");
+    gateway->begun = true;
+    int whole = cal_frame_scan(&gateway->frame, rest, err);
+    if (whole < 0)
+        return whole;
+    if (!gateway->grant.scopes && gateway->frame.size > STRANGER_BYTES) {
+        *reason = CAL_METRIC_REFUSED_TOKEN;
+        return CAL_FAIL(err, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
+    }
+    if (!whole && gateway->input_ended)
+        return CAL_FAIL(err, CAL_EINVALID, "broken msgpack: the message is cut short");
+    *reason = CAL_METRIC_REFUSED_MEMORY;
+    int rc = cal_budget_check(&gateway->service->budget, CAL_MIN(rest.size, gateway->frame.size),
+                              cal_job_cost(&gateway->frame), err);
+    gateway->starved = rc == CAL_EUNAVAILABLE && (gateway->jobs || unsent(gateway));
+    return gateway->starved ? 0 : rc ? CAL_FAIL_AT(err, rc, "the message") : whole;
+}
+
+static void parse_input(struct cal_gateway *gateway)
+{
+    struct cal_buffer *input = &gateway->input;
+    size_t used = 0;
+    gateway->starved = false;
+    recount(gateway);
+    while (!gateway->deaf && !input->failed && used < input->size && !is_busy(gateway)) {
+        struct cal_error error;
+        enum cal_metric reason;
+        int whole = scan(gateway, (struct cal_text){input->bytes + used, input->size - used},
+                         &reason, &error);
+        /* After a broken frame there is no telling where the next one starts. */
+        if (whole < 0)
+            cal_gateway_refuse(gateway, reason, &error);
+        if (whole <= 0)
+            break;
+        used = take_message(gateway, used);
+    }
+    gateway->broken |= input->failed;
+    cal_buffer_consume(input, used);
+    if (gateway->deaf || input->size == 0)
+        cal_buffer_fini(input);
+}
+
+static void find_grant(struct cal_gateway *gateway)
+{
+    gateway->edition = gateway->service->tokens.edition + 1;
+    cal_tokens_find(&gateway->service->tokens, gateway->secret, &gateway->grant);
+}
+
+static bool grant_is_stale(const struct cal_gateway *gateway)
+{
+    return gateway->edition != gateway->service->tokens.edition + 1;
+}
+
+static int authenticate(struct cal_gateway *gateway, struct cal_call *call, struct cal_error *err)
+{
+    struct cal_text secret = {0};
+    const struct cal_field fields[] = {{"token", cal_read_text, &secret, CAL_REQUIRED}};
+    /* The reader's own message could quote the secret. */
+    if (cal_read_fields(call->params, fields, CAL_COUNT(fields), NULL))
+        return CAL_FAIL(err, CAL_EUNAUTHENTICATED, "auth takes {\"token\": a string}");
+    gateway->secret = cal_digest_of(secret);
+    find_grant(gateway);
+    return gateway->grant.scopes
+               ? 0
+               : CAL_FAIL(err, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
+}
+
+/* Fails the job unless the client may ask it, and ends the conversation with a stranger. */
+static void admit(struct cal_gateway *gateway, struct cal_job *job)
+{
+    struct cal_error *error = &job->error;
+    if (job->handler && !job->handler->scope)
+        (void)authenticate(gateway, &job->call, error);
+    else if (!gateway->grant.scopes && job->bytes.size)
+        cal_error_set(error, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
+    else if (job->handler)
+        (void)cal_handler_permit(job->handler, &job->call, error);
+    if (!job->bytes.size || !cal_code_is_access(error->code))
+        return;
+    note_refusal(gateway, CAL_METRIC_REFUSED_TOKEN, error);
+    if (error->code == CAL_EUNAUTHENTICATED) {
+        gateway->deaf = true;
+        drop_waiting(gateway);
+    }
+}
+
+static bool only_writes(const struct cal_job *job)
+{
+    return job->handler && job->handler->write && !job->handler->query;
+}
+
+static bool reader_lags(const struct cal_gateway *gateway)
+{
+    return gateway->tail.size || gateway->output.size >= BUSY_BYTES ||
+           (gateway->output.size && cal_budget_is_tight(&gateway->service->budget));
+}
+
+/* Running jobs read the grant, and their replies come first. */
+static bool may_join(const struct cal_gateway *gateway, const struct cal_job *job)
+{
+    return only_writes(job) && only_writes(gateway->jobs) && !grant_is_stale(gateway) &&
+           !cal_handler_permit(job->handler, &job->call, NULL);
+}
+
+/* Returns whether it answered any job, which makes room for more. */
+static bool start_jobs(struct cal_gateway *gateway)
+{
+    bool answered = false;
+    for (struct cal_job *job; (job = gateway->first_waiting) && job != gateway->unpacking;) {
+        if (reader_lags(gateway) || (gateway->n_running > 0 && !may_join(gateway, job)))
+            break;
+        gateway->first_waiting = job->next_owned;
+        if (gateway->n_running == 0)
+            admit(gateway, job);
+        if (!job->error.code && job->handler->scope) {
+            gateway->n_running++;
+            cal_workers_submit(gateway->service->workers, job);
+        } else {
+            reply_to_first(gateway);
+            answered = true;
+        }
+    }
+    return answered;
+}
+
+void cal_gateway_advance(struct cal_gateway *gateway)
+{
+    gateway->session.budget = &gateway->service->budget;
+    if (gateway->n_running == 0 && grant_is_stale(gateway))
+        find_grant(gateway);
+    do
+        parse_input(gateway);
+    while (start_jobs(gateway));
+    recount(gateway);
+}
+
+bool cal_gateway_wants_input(const struct cal_gateway *gateway)
+{
+    return !gateway->input_ended && (gateway->deaf || !is_busy(gateway));
+}
+
+bool cal_gateway_is_working(const struct cal_gateway *gateway)
+{
+    return gateway->n_running > 0 || gateway->unpacking;
+}
+
+struct cal_text cal_gateway_output(struct cal_gateway *gateway)
+{
+    const struct cal_buffer *output = &gateway->output;
+    return (struct cal_text){output->size ? output->bytes + gateway->sent : NULL,
+                             output->size - gateway->sent};
+}
+
+void cal_gateway_sent(struct cal_gateway *gateway, size_t size)
+{
+    gateway->sent += size;
+    if (gateway->sent < gateway->output.size)
+        return;
+    cal_buffer_fini(&gateway->output);
+    gateway->output = gateway->tail;
+    gateway->tail = (struct cal_buffer){0};
+    gateway->sent = 0;
+    recount(gateway);
+}
+
+void cal_gateway_abandon(struct cal_gateway *gateway)
+{
+    gateway->deaf = true;
+    drop_waiting(gateway);
+    if (gateway->n_running > 0)
+        gateway->jobs->abandoned = true;
+    cal_buffer_fini(&gateway->input);
+    cal_buffer_fini(&gateway->output);
+    cal_buffer_fini(&gateway->tail);
+    gateway->sent = 0;
+    recount(gateway);
+}
+
+void cal_gateway_fini(struct cal_gateway *gateway)
+{
+    cal_gateway_abandon(gateway);
+    cal_session_fini(&gateway->session);
+}
