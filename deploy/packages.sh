@@ -11,6 +11,7 @@ packages_of() {
     test) echo g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    fuzz) echo clang libclang-rt-dev ;;
     bench) echo redis-server ;;
     *) echo "no package group is named $1" >&2 && return 1 ;;
     esac

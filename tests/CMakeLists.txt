@@ -20,4 +20,5 @@ foreach(source ${programs})
 endforeach()
 
 add_subdirectory(bench)
+add_subdirectory(fuzz)
 target_link_options(solve_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc)

@@ -6,6 +6,7 @@
 #   asan     unit and integration tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     integration tests under ThreadSanitizer
 #   neon     the kernels' tests for 64-bit Arm, under qemu
+#   fuzz     each fuzzer for a few seconds
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 source deploy/packages.sh
@@ -125,8 +126,12 @@ stage_neon() {
     check kernels tests/neon/run.sh
 }
 
+stage_fuzz() {
+    check fuzzers tests/fuzz/run.sh 4
+}
+
 stages=("$@")
-((${#stages[@]})) || stages=(lint release asan tsan neon)
+((${#stages[@]})) || stages=(lint release asan tsan neon fuzz)
 groups=(build test)
 for stage in "${stages[@]}"; do
     if ! declare -F "stage_$stage" >/dev/null; then
@@ -134,7 +139,7 @@ for stage in "${stages[@]}"; do
         exit 2
     fi
     case $stage in
-    lint | neon) groups+=("$stage") ;;
+    lint | neon | fuzz) groups+=("$stage") ;;
     release) groups+=(demo) ;;
     esac
 done

@@ -32,6 +32,7 @@ static const struct {
     [CAL_OPT_AXIS] = {"axis", "N", "also keep a range for each index of axis N; -1 is the last"},
     [CAL_OPT_STEP] = {"step", "N", "the training step of the values (default none)"},
     [CAL_OPT_WEIGHT] = {"weight", NULL, "a weight: a later step replaces an earlier one"},
+    [CAL_OPT_ROUNDING] = {"rounding", "NAME", "even, away or trunc (default even, as in ONNX)"},
     [CAL_OPT_FORMAT] = {"format", "NAME",
                         "table (default) or json; for solve also mlir, dot or slices"},
     [CAL_OPT_ADDR] = {"addr", "HOST:PORT",

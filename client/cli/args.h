@@ -22,6 +22,7 @@ enum cal_option {
     CAL_OPT_AXIS,
     CAL_OPT_STEP,
     CAL_OPT_WEIGHT,
+    CAL_OPT_ROUNDING,
     CAL_OPT_FORMAT,
     CAL_OPT_ADDR,
     CAL_OPT_TIMEOUT_MS,

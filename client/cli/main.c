@@ -32,6 +32,11 @@ static const struct command {
      SOLVING | CAL_TAKES(RESCALES) | CAL_TAKES(SORT), cal_command_solve},
     {"explain", "RUN TENSOR", "Say why a tensor has its type", 1, 2, SOLVING, cal_command_explain},
     {"delete", "RUN", "Delete a run and all that it holds", 1, 1, DAEMON, cal_command_delete},
+    {"type", "TEXT", "Check a quantized type and print it as MLIR does", 1, 1, 0, cal_command_type},
+    {"quantize", "TYPE IN.npy OUT.npy", "Turn floats into the integers of a type", 3, 3,
+     CAL_TAKES(ROUNDING), cal_command_quantize},
+    {"dequantize", "TYPE IN.npy OUT.npy", "Turn the integers of a type into floats", 3, 3, 0,
+     cal_command_dequantize},
 };
 
 static int exit_status(int code)

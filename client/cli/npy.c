@@ -6,15 +6,12 @@
 #include "client/cli/npy.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "solver/base/array.h"
 
-static const struct element {
-    const char *code;
-    enum cal_dtype dtype;
-    size_t size;
-} elements[] = {{"f2", CAL_F16, 2}, {"f4", CAL_F32, 4}, {"f8", CAL_F64, 8}};
+#define NATIVE_ORDER (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<')
 
 struct header {
     struct cal_text descr;
@@ -159,14 +156,21 @@ static int split(struct cal_text bytes, struct cal_text *header, struct cal_text
     return 0;
 }
 
-static const struct element *find_element(struct cal_text descr)
+/* A descr is a byte order, a kind and a size, as in "<f4". A single byte has the order "|". */
+static int read_element(struct cal_text descr, enum cal_npy_numbers numbers,
+                        struct cal_npy_element *out, struct cal_error *err)
 {
-    if (!starts_with(descr, "<") && !starts_with(descr, ">") && !starts_with(descr, "="))
-        return NULL;
-    for (size_t i = 0; i < CAL_COUNT(elements); i++)
-        if (cal_text_is(after(descr, 1), elements[i].code))
-            return &elements[i];
-    return NULL;
+    bool floats = numbers == CAL_NPY_FLOATS;
+    const char *allowed[] = {"<>=|", floats ? "f" : "iu", floats ? "248" : "1248"};
+    bool known = descr.size == CAL_COUNT(allowed);
+    for (size_t i = 0; known && i < descr.size; i++)
+        known = descr.bytes[i] && strchr(allowed[i], descr.bytes[i]);
+    if (!known)
+        return CAL_FAIL(err, CAL_EINVALID, "the dtype is '%.*s'; use %s",
+                        (int)CAL_MIN(descr.size, 32), descr.bytes,
+                        floats ? "float16, float32 or float64" : "integers, such as int8");
+    *out = (struct cal_npy_element){descr.bytes[1], (size_t)(descr.bytes[2] - '0')};
+    return 0;
 }
 
 /* Sets the strides, and checks that the shape accounts for exactly `size` bytes. */
@@ -201,7 +205,8 @@ static void swap_bytes(char *values, size_t size, size_t element_size)
     }
 }
 
-int cal_npy_read(struct cal_text bytes, struct cal_npy *out, struct cal_error *err)
+int cal_npy_read(struct cal_text bytes, enum cal_npy_numbers numbers, struct cal_npy *out,
+                 struct cal_error *err)
 {
     struct cal_text text, values;
     struct header header = {0};
@@ -209,23 +214,20 @@ int cal_npy_read(struct cal_text bytes, struct cal_npy *out, struct cal_error *e
     int rc = split(bytes, &text, &values, err);
     if (rc || (rc = read_header(text, &header, &array, err)))
         return rc;
-    const struct element *element = find_element(header.descr);
-    if (!element)
-        return CAL_FAIL(err, CAL_EINVALID, "the dtype is '%.*s'; use float16, float32 or float64",
-                        (int)CAL_MIN(header.descr.size, 32), header.descr.bytes);
-    if ((rc = lay_out(&array, header.fortran_order, element->size, values.size, err)))
+    if ((rc = read_element(header.descr, numbers, &array.element, err)) ||
+        (rc = lay_out(&array, header.fortran_order, array.element.size, values.size, err)))
         return rc;
 
-    array.dtype = element->dtype;
+    array.n = values.size / array.element.size;
     array.data = values.size ? values.bytes : NULL;
-    bool swapped = header.descr.bytes[0] == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '<' : '>');
-    if (values.size && (swapped || (uintptr_t)values.bytes % element->size)) {
+    bool swapped = header.descr.bytes[0] == (NATIVE_ORDER == '>' ? '<' : '>');
+    if (values.size && (swapped || (uintptr_t)values.bytes % array.element.size)) {
         array.copy = malloc(values.size);
         if (!array.copy)
             return CAL_FAIL_NOMEM(err);
         array.data = memcpy(array.copy, values.bytes, values.size);
         if (swapped)
-            swap_bytes(array.copy, values.size, element->size);
+            swap_bytes(array.copy, values.size, array.element.size);
     }
     *out = array;
     return 0;
@@ -234,4 +236,21 @@ int cal_npy_read(struct cal_text bytes, struct cal_npy *out, struct cal_error *e
 void cal_npy_fini(struct cal_npy *array)
 {
     free(array->copy);
+}
+
+void cal_npy_write_header(struct cal_npy_element element, int rank, const int64_t *shape,
+                          struct cal_buffer *out)
+{
+    enum { START = 10, ALIGNMENT = 64 };
+    cal_buffer_append(out, "\x93NUMPY\1\0\0\0", START);
+    cal_buffer_printf(out, "{'descr': '%c%c%zu', 'fortran_order': False, 'shape': (",
+                      element.size == 1 ? '|' : NATIVE_ORDER, element.kind, element.size);
+    for (int d = 0; d < rank; d++)
+        cal_buffer_printf(out, "%s%" PRId64, d ? ", " : "", shape[d]);
+    cal_buffer_puts(out, rank == 1 ? ",), }" : "), }");
+    cal_buffer_printf(out, "%*s", (int)(ALIGNMENT - out->size % ALIGNMENT), "\n");
+    if (!out->failed) {
+        out->bytes[START - 2] = (char)((out->size - START) & 0xFF);
+        out->bytes[START - 1] = (char)((out->size - START) >> 8);
+    }
 }

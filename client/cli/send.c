@@ -24,7 +24,7 @@ static int summarize(const char *path, const struct cal_observe_options *options
     int rc = cal_file_read(path, &bytes, err);
     if (!rc) {
         struct cal_npy array;
-        rc = cal_npy_read(cal_buffer_text(&bytes), &array, err);
+        rc = cal_npy_read(cal_buffer_text(&bytes), CAL_NPY_FLOATS, &array, err);
         if (!rc) {
             struct cal_tensor tensor = cal_npy_tensor(&array);
             rc = cal_summary_add(summary, &tensor, options, err);

@@ -31,6 +31,11 @@ CAL_INLINE float cal_vec_greatest(cal_vec v)
     return -cal_vec_least(-v);
 }
 
+CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
+{
+    return _mm256_max_ps(v, floor);
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return (cal_mask)(a < b);
@@ -54,6 +59,29 @@ CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)((cal_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)) << 16);
+}
+
+CAL_INLINE cal_ints cal_ints_load_8(const void *from)
+{
+    return (cal_ints)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
+{
+    __m256i low = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
+    _mm_storeu_si64(
+        to, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)
+{
+    __m256i low = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi64x(0x0D0C090805040100));
+    _mm_storeu_si128(to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(low, 8)));
+}
+
+CAL_INLINE void cal_vec_store_f16(void *to, cal_vec v)
+{
+    _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
 CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size)

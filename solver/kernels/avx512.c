@@ -29,6 +29,11 @@ CAL_INLINE float cal_vec_greatest(cal_vec v)
     return _mm512_reduce_max_ps(v);
 }
 
+CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
+{
+    return _mm512_max_ps(v, floor);
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b);
@@ -52,6 +57,26 @@ CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)((cal_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
+}
+
+CAL_INLINE cal_ints cal_ints_load_8(const void *from)
+{
+    return (cal_ints)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
+{
+    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)
+{
+    _mm256_storeu_si256(to, _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+CAL_INLINE void cal_vec_store_f16(void *to, cal_vec v)
+{
+    _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
 CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size)

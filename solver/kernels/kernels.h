@@ -5,6 +5,7 @@
 #define CAL_KERNELS_H
 
 #include "solver/summary/histogram.h"
+#include "solver/types/public.h"
 
 static inline size_t cal_dtype_size(enum cal_dtype dtype)
 {
@@ -43,6 +44,25 @@ struct cal_bin_table {
     uint64_t counts[CAL_TABLE_SIZE];
 };
 
+enum { CAL_MAX_LANES = 16 };
+
+/* `n_rows` adjacent rows of `length` reals, and as many integers that stand for them. */
+struct cal_conversion {
+    const char *from;
+    char *to;
+    size_t length, n_rows;
+    enum cal_dtype dtype; /* of the reals */
+    size_t size;          /* of an integer */
+    bool is_signed;
+    /* Element `i` of row `r` has the pair `r * row_step`, plus `i` if `by_column`.
+     * CAL_MAX_LANES more may be read. Zero points fit the integers. */
+    const float *scales, *zero_points;
+    size_t row_step;
+    bool by_column;
+    float min, max; /* to which quantizing saturates */
+    enum cal_rounding rounding;
+};
+
 struct cal_kernels {
     const char *name;
     /* Widens one range for each row, by that row of every layer. */
@@ -53,6 +73,9 @@ struct cal_kernels {
                           struct cal_tally *tally);
     /* Counts the values that are finite and not 0. */
     void (*count_bins)(const struct cal_panel *panel, struct cal_bin_table *table);
+    /* Both compute in floats, on integers of 1 or 2 bytes. `dequantize` writes no doubles. */
+    void (*quantize)(const struct cal_conversion *conversion);
+    void (*dequantize)(const struct cal_conversion *conversion);
 };
 
 /* The variants that this processor runs, fastest first, and NULL past the last. There is always

@@ -29,6 +29,11 @@ CAL_INLINE float cal_vec_greatest(cal_vec v)
     return vmaxvq_f32(v);
 }
 
+CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
+{
+    return vmaxnmq_f32(v, floor);
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return vcltq_s32(a, b);
@@ -52,6 +57,29 @@ CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(from)), 16);
+}
+
+CAL_INLINE cal_ints cal_ints_load_8(const void *from)
+{
+    uint32_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return (cal_ints)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes))));
+}
+
+CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
+{
+    int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(v), vdup_n_s16(0)));
+    memcpy(to, &bytes, CAL_LANES);
+}
+
+CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)
+{
+    vst1_u8(to, vreinterpret_u8_s16(vmovn_s32(v)));
+}
+
+CAL_INLINE void cal_vec_store_f16(void *to, cal_vec v)
+{
+    vst1_u8(to, vreinterpret_u8_f16(vcvt_f16_f32(v)));
 }
 
 CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size)

@@ -4,6 +4,7 @@
 #define CAL_LANES 1
 typedef bool cal_mask;
 
+#include "solver/kernels/halves.h"
 #include "solver/kernels/vec.h"
 
 CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b)
@@ -26,6 +27,11 @@ CAL_INLINE float cal_vec_greatest(cal_vec v)
     return v[0];
 }
 
+CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
+{
+    return cal_vec_max(v, floor);
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return a[0] < b[0];
@@ -45,15 +51,32 @@ CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
 
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 {
-    /* With its fields moved into a float's, a half lacks only the difference of the biases. */
-    uint32_t half = ((cal_bits)cal_vec_load_bytes(from, 2))[0], magnitude = half & 0x7FFF;
-    cal_bits bits = {(half & 0x8000) << 16 | magnitude << 13};
-    return magnitude < 0x7C00 ? (cal_vec)bits * 0x1p112F : (cal_vec)(bits | 0x7F800000);
+    return (cal_vec){cal_f16_value(((cal_bits)cal_vec_load_bytes(from, 2))[0])};
 }
 
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)((cal_bits)cal_vec_load_bytes(from, 2) << 16);
+}
+
+CAL_INLINE cal_ints cal_ints_load_8(const void *from)
+{
+    return (cal_ints){*(const uint8_t *)from};
+}
+
+CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
+{
+    *(uint8_t *)to = (uint8_t)v[0];
+}
+
+CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)
+{
+    memcpy(to, &(uint16_t){(uint16_t)v[0]}, 2);
+}
+
+CAL_INLINE void cal_vec_store_f16(void *to, cal_vec v)
+{
+    cal_ints_store_16(to, (cal_ints){cal_f16_bits(v[0])});
 }
 
 CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size)

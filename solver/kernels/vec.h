@@ -19,6 +19,8 @@ CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b);
 CAL_INLINE cal_vec cal_vec_max(cal_vec a, cal_vec b);
 CAL_INLINE float cal_vec_least(cal_vec v);
 CAL_INLINE float cal_vec_greatest(cal_vec v);
+/* The greater of the two, and `floor` where `v` is a quiet NaN. */
+CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor);
 
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b);
 /* Bit i is lane i's truth. */
@@ -28,6 +30,12 @@ CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no);
 /* Each reads CAL_LANES elements. */
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from);
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from);
+CAL_INLINE cal_ints cal_ints_load_8(const void *from); /* without a sign */
+
+/* Each writes CAL_LANES elements: the low bits of an integer, or the nearest f16 of a number. */
+CAL_INLINE void cal_ints_store_8(void *to, cal_ints v);
+CAL_INLINE void cal_ints_store_16(void *to, cal_ints v);
+CAL_INLINE void cal_vec_store_f16(void *to, cal_vec v);
 
 /* Reads an even `size` of bytes, at most a vector's, and leaves the rest 0. */
 CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size);

@@ -22,7 +22,7 @@ static int count_elements(const int64_t *shape, int rank, uint64_t *out, struct 
     return 0;
 }
 
-static int verify_tensor(const struct cal_tensor *tensor, uint64_t *n, struct cal_error *err)
+int cal_tensor_verify(const struct cal_tensor *tensor, uint64_t *n, struct cal_error *err)
 {
     if ((unsigned)tensor->dtype > CAL_F64)
         return CAL_FAIL(err, CAL_EINVALID, "element type %d is not f32, f16, bf16 or f64",
@@ -115,7 +115,7 @@ int cal_placement_find(const struct cal_tensor *tensor, const struct cal_observe
                        struct cal_placement *out, struct cal_error *err)
 {
     *out = (struct cal_placement){0};
-    int code = verify_tensor(tensor, &out->n, err);
+    int code = cal_tensor_verify(tensor, &out->n, err);
     if (!code && (options->whole_shape || options->offset))
         code = verify_shard(tensor, options, &out->whole, err);
     if (code)

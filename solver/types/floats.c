@@ -1,9 +1,12 @@
 #include "solver/types/floats.h"
 
+#include <fenv.h>
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "solver/base/array.h"
+#include "solver/kernels/float_mode.h"
 
 static const struct cal_float_format formats[] = {
     [CAL_FLOAT_NONE] = {"", 0, 0, 0},
@@ -43,6 +46,20 @@ enum cal_float cal_float_named(struct cal_text name)
         if (cal_text_is(name, formats[i].name))
             return (enum cal_float)i;
     return CAL_FLOAT_NONE;
+}
+
+double cal_float_read(const char *text)
+{
+    /* strtod follows the x87's rounding mode, which our float mode leaves alone. */
+    int rounding = fegetround();
+    if (rounding == FE_TONEAREST)
+        return strtod(text, NULL);
+    cal_float_mode mode = cal_float_mode_enter();
+    (void)fesetround(FE_TONEAREST);
+    double real = strtod(text, NULL);
+    (void)fesetround(rounding);
+    cal_float_mode_leave(mode);
+    return real;
 }
 
 static uint64_t bits_of(double value)

@@ -20,4 +20,8 @@ enum cal_float cal_float_named(struct cal_text name);
 /* The nearest value of `expressed`, with ties to even; infinite past its range. */
 double cal_float_round(enum cal_float expressed, double value);
 
+/* The double nearest to a text such as "125e-3". It has no point, which the host's locale may
+ * spell as a comma. */
+double cal_float_read(const char *text);
+
 #endif

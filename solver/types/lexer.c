@@ -1,10 +1,9 @@
 #include "solver/types/lexer.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "solver/base/array.h"
-#include "solver/kernels/float_mode.h"
+#include "solver/types/floats.h"
 
 /* Not <ctype.h>, whose answers follow the host's locale. */
 static bool is_digit(char c)
@@ -204,7 +203,6 @@ static int64_t take_exponent(struct cal_lexer *lexer)
     return (negative ? -1 : 1) * CAL_MIN(magnitude, INT64_MAX / 2);
 }
 
-/* strtod gets no point, since the host's locale may spell it as a comma. */
 static double take_decimal(struct cal_lexer *lexer, size_t place, const char *wanted)
 {
     struct cal_text whole = take_while(lexer, is_digit);
@@ -218,9 +216,7 @@ static double take_decimal(struct cal_lexer *lexer, size_t place, const char *wa
     cal_buffer_append(&text, whole.bytes, whole.size);
     cal_buffer_append(&text, fraction.bytes, fraction.size);
     cal_buffer_printf(&text, "e%" PRId64, take_exponent(lexer) - (int64_t)fraction.size);
-    cal_float_mode host = cal_float_mode_enter();
-    double real = cal_buffer_string(&text) ? strtod(text.bytes, NULL) : 0;
-    cal_float_mode_leave(host);
+    double real = cal_buffer_string(&text) ? cal_float_read(text.bytes) : 0;
     CAL_LEXER_CHECK(lexer, place, cal_buffer_check(&text, lexer->err));
     cal_buffer_fini(&text);
     return real;

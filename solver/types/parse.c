@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "solver/base/array.h"
+#include "solver/kernels/float_mode.h"
 #include "solver/types/floats.h"
 #include "solver/types/lexer.h"
 #include "solver/types/rules.h"
@@ -217,7 +218,9 @@ struct cal_type *cal_type_read(struct cal_lexer *lexer)
 {
     struct draft draft = {.type = {.shape = draft.shape, .blocks = draft.blocks}};
     struct cal_type *type = NULL;
+    cal_float_mode host = cal_float_mode_enter();
     read_type(lexer, &draft);
+    cal_float_mode_leave(host);
     if (!lexer->rc && (draft.scales.failed || draft.zero_points.failed))
         lexer->rc = CAL_FAIL_NOMEM(lexer->err);
     draft.type.scales = (void *)draft.scales.bytes;

@@ -112,7 +112,7 @@ static double nearest_double(struct decimal d)
     char room[MAX_DIGITS], text[2 * MAX_DIGITS];
     struct cal_text digits = spell(d.digits, room);
     (void)snprintf(text, sizeof text, "%.*se%d", CAL_TEXT_ARG(digits), d.exponent);
-    return strtod(text, NULL);
+    return cal_float_read(text);
 }
 
 /* Whether `d` is nearer to `magnitude` than to any other float of `expressed`. */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "solver/kernels/float_mode.h"
 #include "solver/types/floats.h"
 
 int cal_check_width(int64_t bits, struct cal_error *err)
@@ -30,7 +31,7 @@ int cal_check_storage(struct cal_storage storage, struct cal_error *err)
 int cal_check_scale(double scale, enum cal_float expressed, struct cal_error *err)
 {
     const struct cal_float_format *format = cal_float_format(expressed);
-    if (scale > 0 && scale >= format->least && scale <= format->greatest)
+    if (scale >= format->least && scale <= format->greatest)
         return 0;
     return CAL_FAIL(err, CAL_EINVALID,
                     "the scale is %.17g; it must be positive and within the range of %s, "
@@ -132,7 +133,7 @@ static int check_pairs(const struct cal_type *type, struct cal_error *err)
     return rc;
 }
 
-int cal_type_verify(const struct cal_type *type, struct cal_error *err)
+static int check_type(const struct cal_type *type, struct cal_error *err)
 {
     if ((unsigned)type->kind > CAL_TYPE_CALIBRATED)
         return CAL_FAIL(err, CAL_EINVALID, "%d is no kind of quantized type", type->kind);
@@ -145,6 +146,15 @@ int cal_type_verify(const struct cal_type *type, struct cal_error *err)
         return cal_check_calibration(type->min, type->max, err);
     int rc = cal_check_storage(type->storage, err);
     return rc || type->kind == CAL_TYPE_ANY ? rc : check_pairs(type, err);
+}
+
+/* A host that flushes denormals would take the least scales for 0. */
+int cal_type_verify(const struct cal_type *type, struct cal_error *err)
+{
+    cal_float_mode host = cal_float_mode_enter();
+    int rc = check_type(type, err);
+    cal_float_mode_leave(host);
+    return rc;
 }
 
 int cal_type_verify_zero_points(const struct cal_type *type, struct cal_error *err)

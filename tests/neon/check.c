@@ -1,5 +1,5 @@
 /* The kernel checks as a plain program, for a cross compiler that has no cmocka. */
-#include "tests/unit/kernel_checks.h"
+#include "tests/unit/convert_checks.h"
 
 int main(void)
 {
@@ -9,5 +9,7 @@ int main(void)
     }
     int wrong = check_every_length() + check_every_half() + check_random_views(500);
     printf("NEON and scalar on arm64: %d summaries differ from the naive loop's\n", wrong);
-    return wrong != 0;
+    int miscast = check_conversions(800);
+    printf("NEON and scalar on arm64: %d conversions differ from the naive loop's\n", miscast);
+    return wrong || miscast;
 }

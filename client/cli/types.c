@@ -1,0 +1,170 @@
+/* types.c: `type`, `quantize` and `dequantize`, which need no daemon. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/file.h"
+#include "client/cli/npy.h"
+#include "solver/base/array.h"
+#include "solver/summary/public.h"
+
+/* A quantized type, bare or as the element of a container. */
+struct operand {
+    struct cal_value_type value;
+    struct cal_type *type;
+};
+
+static int parse(struct cal_text text, struct operand *out, struct cal_error *err)
+{
+    int rc = cal_value_type_parse(text.bytes, text.size, &out->value, &out->type, err);
+    if (!rc && !out->type)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "column 1: expected a quantized type, such as !quant.uniform<i8:f32, 0.5>");
+    if (!rc && out->value.container != CAL_SCALAR)
+        rc = cal_type_check_shape(out->type, &out->value, err);
+    return rc;
+}
+
+/* "@FILE" names a file, since thousands of scales do not fit a command line. */
+static int read_operand(const char *word, struct operand *out, struct cal_error *err)
+{
+    if (*word != '@')
+        return parse(cal_text_of(word), out, err);
+    struct cal_buffer text = {0};
+    int rc = cal_file_read(word + 1, &text, err);
+    if (!rc) {
+        if (text.size >= 3 && memcmp(text.bytes, "\xEF\xBB\xBF", 3) == 0)
+            cal_buffer_consume(&text, 3);
+        if (text.size >= 2 && (memchr(text.bytes, 0, 2) || (uint8_t)*text.bytes >= 0xFE))
+            rc = CAL_FAIL(err, CAL_EINVALID, "this looks like UTF-16; save it as UTF-8");
+        if (rc || (rc = parse(cal_buffer_text(&text), out, err)))
+            cal_error_prefix(err, "%s", word + 1);
+    }
+    cal_buffer_fini(&text);
+    return rc;
+}
+
+int cal_command_type(const struct cal_args *args, struct cal_error *err)
+{
+    struct operand operand = {0};
+    char *text = NULL;
+    int rc = read_operand(args->operands[0], &operand, err);
+    if (!rc && !(rc = cal_value_type_print(&operand.value, &text, err)))
+        puts(text);
+    free(text);
+    cal_type_free(operand.type);
+    return rc;
+}
+
+static int read_rounding(const struct cal_args *args, enum cal_rounding *out, struct cal_error *err)
+{
+    static const char *const names[] = {
+        [CAL_ROUND_EVEN] = "even", [CAL_ROUND_AWAY] = "away", [CAL_ROUND_TRUNC] = "trunc"};
+    const char *name = args->options[CAL_OPT_ROUNDING];
+    for (size_t i = 0; i < CAL_COUNT(names); i++) {
+        if (!name || strcmp(name, names[i]) == 0) {
+            *out = (enum cal_rounding)i;
+            return 0;
+        }
+    }
+    return CAL_FAIL(err, CAL_EUSAGE, "--rounding is \"%s\"; use even, away or trunc", name);
+}
+
+static int check_container(const struct cal_value_type *value, const struct cal_npy *array,
+                           struct cal_error *err)
+{
+    if (value->container == CAL_SCALAR || value->container == CAL_UNRANKED_TENSOR)
+        return 0;
+    if (value->rank != array->rank)
+        return CAL_FAIL(err, CAL_EINVALID, "the array has rank %d, and the type rank %d",
+                        array->rank, value->rank);
+    for (int d = 0; d < value->rank; d++)
+        if (value->shape[d] != CAL_DYNAMIC && value->shape[d] != array->shape[d])
+            return CAL_FAIL(err, CAL_EINVALID,
+                            "axis %d has size %" PRId64 " in the array, and %" PRId64
+                            " in the type",
+                            d, array->shape[d], value->shape[d]);
+    return 0;
+}
+
+/* Gives the room for the values, or NULL without memory. */
+static void *start_file(struct cal_npy_element element, const struct cal_npy *like,
+                        struct cal_buffer *file)
+{
+    cal_npy_write_header(element, like->rank, like->shape, file);
+    return cal_buffer_extend(file, like->n * element.size);
+}
+
+static void warn_of_nan(const struct cal_type *type, const struct cal_tensor *tensor)
+{
+    struct cal_summary summary;
+    cal_summary_init(&summary);
+    if (!cal_summary_add(&summary, tensor, &(struct cal_observe_options){0}, NULL) && summary.nan)
+        fprintf(stderr,
+                "calibrant: warning: NaN is stored as %" PRId64 ", and the array has %" PRIu64 "\n",
+                type->storage.min, summary.nan);
+    cal_summary_fini(&summary);
+}
+
+static int quantize(const struct cal_type *type, const struct cal_npy *array,
+                    enum cal_rounding rounding, struct cal_buffer *file, struct cal_error *err)
+{
+    struct cal_npy_element element = {type->storage.is_signed ? 'i' : 'u',
+                                      cal_storage_size(type->storage)};
+    struct cal_tensor tensor = cal_npy_tensor(array);
+    void *out = start_file(element, array, file);
+    int rc = out ? cal_quantize(type, &tensor, rounding, out, array->n, err) : CAL_FAIL_NOMEM(err);
+    if (!rc)
+        warn_of_nan(type, &tensor);
+    return rc;
+}
+
+static int dequantize(const struct cal_type *type, const struct cal_npy *array,
+                      struct cal_buffer *file, struct cal_error *err)
+{
+    /* NumPy has no bf16, and float32 holds every one. */
+    size_t size = type->expressed == CAL_FLOAT_F16 ? 2 : type->expressed == CAL_FLOAT_F64 ? 8 : 4;
+    struct cal_npy_element element = {'f', size};
+    struct cal_int_tensor tensor = cal_npy_int_tensor(array);
+    void *out = start_file(element, array, file);
+    return out ? cal_dequantize(type, &tensor, cal_npy_dtype(element), out, array->n, err)
+               : CAL_FAIL_NOMEM(err);
+}
+
+static int convert(const struct cal_args *args, enum cal_npy_numbers from, struct cal_error *err)
+{
+    const char *in_path = args->operands[1], *out_path = args->operands[2];
+    struct cal_buffer in = {0}, out = {0};
+    struct operand operand = {0};
+    struct cal_npy array = {0};
+    enum cal_rounding rounding;
+    int rc;
+    if ((rc = read_rounding(args, &rounding, err)) ||
+        (rc = read_operand(args->operands[0], &operand, err)) ||
+        (rc = cal_file_read(in_path, &in, err)))
+        goto done;
+    if ((rc = cal_npy_read(cal_buffer_text(&in), from, &array, err)) ||
+        (rc = check_container(&operand.value, &array, err)) ||
+        (rc = from == CAL_NPY_FLOATS ? quantize(operand.type, &array, rounding, &out, err)
+                                     : dequantize(operand.type, &array, &out, err)))
+        cal_error_prefix(err, "%s", in_path);
+    else
+        rc = cal_file_write(out_path, cal_buffer_text(&out), err);
+done:
+    cal_buffer_fini(&out);
+    cal_npy_fini(&array);
+    cal_buffer_fini(&in);
+    cal_type_free(operand.type);
+    return rc;
+}
+
+int cal_command_quantize(const struct cal_args *args, struct cal_error *err)
+{
+    return convert(args, CAL_NPY_FLOATS, err);
+}
+
+int cal_command_dequantize(const struct cal_args *args, struct cal_error *err)
+{
+    return convert(args, CAL_NPY_INTEGERS, err);
+}
