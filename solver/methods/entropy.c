@@ -62,33 +62,59 @@ static double divergence(const struct sums *sums, int n, double step)
     return total + x_log_x(last + clipped) - x_log_x(last) - clipped * log(q);
 }
 
+struct search {
+    const struct cal_pool *pool;
+    const struct cal_grid *grid;
+    struct sums sums[CAL_SIGNS];
+    double width; /* of a bin */
+    double least; /* divergence so far */
+    int best;     /* its threshold, in bins */
+};
+
+/* Gives false if no lower threshold can win. */
+static bool try_threshold(struct search *search, int n)
+{
+    const struct cal_pool *pool = search->pool;
+    double cut = n * search->width, loss = 0, clipped = 0;
+    struct cal_range range = cal_range_hull(cal_pool_cut(pool, cut, cut), pool->kept);
+    double step = cal_grid_fit(search->grid, range).scale / search->width;
+    for (int sign = 0; sign < CAL_SIGNS; sign++) {
+        loss += divergence(&search->sums[sign], n, fmax(step, 1));
+        clipped += cal_tail_beyond(&pool->tails[sign], cut).count;
+    }
+    /* A tie, which rounding may tip, goes to the earlier and so mostly wider range. */
+    double doubt = 1e-9 * (pool->tails[0].all.count + pool->tails[1].all.count);
+    if (loss + doubt < search->least) {
+        search->least = loss;
+        search->best = n;
+    }
+    /* Finer codes than bins gain nothing, and each clipped value adds 1 or more. */
+    return step > 1 && clipped < search->least;
+}
+
 bool cal_clip_entropy(const struct cal_pool *pool, const struct cal_grid *grid,
                       struct cal_range *out)
 {
-    struct sums *sums = malloc(CAL_SIGNS * sizeof *sums);
-    if (!sums)
+    struct search *search = malloc(sizeof *search);
+    if (!search)
         return false;
-    double width = (double)fmaxf(-pool->binned.min, pool->binned.max) / N_BINS, least = INFINITY;
+    search->pool = pool;
+    search->grid = grid;
+    search->width = (double)fmaxf(-pool->binned.min, pool->binned.max) / N_BINS;
+    search->least = INFINITY;
+    search->best = N_BINS;
     for (int sign = 0; sign < CAL_SIGNS; sign++)
-        resample(&pool->tails[sign], width, &sums[sign]);
-    /* A tie, which rounding may tip, goes to the wider range. */
-    double doubt = 1e-9 * (pool->tails[0].all.count + pool->tails[1].all.count);
-    for (int n = N_BINS; n >= LEAST_BINS; n -= n / 32) {
-        struct cal_range range = cal_pool_cut(pool, n * width, n * width);
-        double step = cal_grid_fit(grid, cal_range_hull(range, pool->kept)).scale / width;
-        double loss = 0, clipped = 0;
-        for (int sign = 0; sign < CAL_SIGNS; sign++) {
-            loss += divergence(&sums[sign], n, fmax(step, 1));
-            clipped += cal_tail_beyond(&pool->tails[sign], n * width).count;
-        }
-        if (loss + doubt < least) {
-            least = loss;
-            *out = range;
-        }
-        /* Finer codes than bins gain nothing, and each clipped value adds 1 or more. */
-        if (step <= 1 || clipped >= least)
-            break;
+        resample(&pool->tails[sign], search->width, &search->sums[sign]);
+    /* Steps of a sixth, then smaller ones around the best, down to the width of a summary's bin. */
+    for (int n = N_BINS; n >= LEAST_BINS && try_threshold(search, n);)
+        n -= n / 6;
+    for (int part = 12; part <= 48; part *= 2) {
+        int n = search->best;
+        try_threshold(search, CAL_MIN(n + n / part, N_BINS));
+        if (search->best == n)
+            try_threshold(search, CAL_MAX(n - n / part, LEAST_BINS));
     }
-    free(sums);
+    *out = cal_pool_cut(pool, search->best * search->width, search->best * search->width);
+    free(search);
     return true;
 }

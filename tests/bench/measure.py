@@ -5,6 +5,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable
+from itertools import repeat
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -14,18 +15,22 @@ ROUNDS = 9
 ROUND_SECONDS = 0.003
 
 
-def seconds_per_call(call: Callable[[], object], repeats: int) -> float:
-    start = time.perf_counter()
+def seconds_per_call(
+    call: Callable[[], object], repeats: int, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    start = clock()
     for _ in range(repeats):
         call()
-    return (time.perf_counter() - start) / repeats
+    return (clock() - start) / repeats
 
 
-def race(*calls: Callable[[], object]) -> list[float]:
+def race(
+    *calls: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """Each call's median time in seconds. They take turns, so that noise falls on all alike."""
     warm = [min(seconds_per_call(call, 1) for _ in range(2)) for call in calls]
     repeats = [max(1, round(ROUND_SECONDS / seconds)) for seconds in warm]
-    rounds = [list(map(seconds_per_call, calls, repeats)) for _ in range(ROUNDS)]
+    rounds = [list(map(seconds_per_call, calls, repeats, repeat(clock))) for _ in range(ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

@@ -1,6 +1,7 @@
 """Range search by `calibrant.solve`, from summaries to the answer as a dict, beside PyTorch's."""
 
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -36,10 +37,9 @@ def compare(table: Table, case: str, x: torch.Tensor, n: int, methods: tuple[str
     observer(x)
     summaries = {f"t{i}": summarize(x) for i in range(n)}
     solves = (partial(calibrant.solve, summaries=summaries, method=name) for name in methods)
-    theirs, *times = race(observer.calculate_qparams, *solves)
+    theirs, *times = race(observer.calculate_qparams, *solves, clock=time.thread_time)
     for method, seconds in zip(methods, times, strict=True):
-        target = 20 if method in ("auto", "mse") else None
-        table.row(method, case, "calculate_qparams", n / seconds / 1e3, 1e-3 / theirs, target)
+        table.row(method, case, "calculate_qparams", n / seconds / 1e3, 1e-3 / theirs, 20)
 
 
 def main() -> None:
