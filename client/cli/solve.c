@@ -80,7 +80,7 @@ static int ask_of_file(const struct query *query, const struct cal_buffer *param
     if (!rc)
         rc = cal_file_read_json(query->args->options[CAL_OPT_GRAPH], &bytes, err);
     if (!rc)
-        rc = cal_unpack(cal_buffer_text(&bytes), &graph, err);
+        rc = cal_unpack_answer(cal_buffer_text(&bytes), &graph, err); /* no daemon to protect */
     if (!rc)
         rc = ask_solver(query, &request.data, &graph.data, err);
     msgpack_unpacked_destroy(&graph);

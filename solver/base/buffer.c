@@ -26,18 +26,6 @@ void *cal_buffer_extend(struct cal_buffer *buffer, size_t size)
     return buffer->bytes + buffer->size - size;
 }
 
-void cal_buffer_append(struct cal_buffer *buffer, const void *bytes, size_t size)
-{
-    void *room = cal_buffer_extend(buffer, size);
-    if (room && size)
-        memcpy(room, bytes, size);
-}
-
-void cal_buffer_puts(struct cal_buffer *buffer, const char *string)
-{
-    cal_buffer_append(buffer, string, strlen(string));
-}
-
 void cal_buffer_printf(struct cal_buffer *buffer, const char *format, ...)
 {
     char small[256];

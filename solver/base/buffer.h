@@ -16,8 +16,23 @@ void cal_buffer_fini(struct cal_buffer *buffer);
 
 /* Adds `size` unset bytes and returns them, or NULL if the buffer has failed. */
 void *cal_buffer_extend(struct cal_buffer *buffer, size_t size);
-void cal_buffer_append(struct cal_buffer *buffer, const void *bytes, size_t size);
-void cal_buffer_puts(struct cal_buffer *buffer, const char *string);
+
+/* Inline, as most appends are of a few bytes. */
+static inline void cal_buffer_append(struct cal_buffer *buffer, const void *bytes, size_t size)
+{
+    if (buffer->size + size < buffer->capacity && !buffer->failed)
+        buffer->size += size;
+    else if (!cal_buffer_extend(buffer, size))
+        return;
+    if (size)
+        memcpy(buffer->bytes + buffer->size - size, bytes, size);
+}
+
+static inline void cal_buffer_puts(struct cal_buffer *buffer, const char *string)
+{
+    cal_buffer_append(buffer, string, strlen(string));
+}
+
 void cal_buffer_printf(struct cal_buffer *buffer, const char *format, ...) CAL_PRINTF(2);
 
 /* Removes the first `size` bytes. */

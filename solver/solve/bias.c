@@ -30,7 +30,7 @@ struct product {
 
 static double peak_of(struct cal_range range)
 {
-    return cal_range_is_empty(range) ? 0 : fmaxf(-range.min, range.max);
+    return cal_range_is_empty(range) ? 0 : CAL_MAX(-range.min, range.max);
 }
 
 static const struct cal_summary *channels_of(struct cal_solver *s, uint32_t t, int axis)
@@ -88,7 +88,7 @@ static bool measure_bias(struct cal_solver *s, struct product *p)
         double peak = peak_of(slices  ? cal_summary_slice(slices, i)
                               : known ? s->facts[t].range
                                       : CAL_RANGE_EMPTY);
-        p->bias_peaks[i % n] = fmax(p->bias_peaks[i % n], peak);
+        p->bias_peaks[i % n] = CAL_MAX(p->bias_peaks[i % n], peak);
     }
     return true;
 }
@@ -102,16 +102,16 @@ static double safe_scale(const struct cal_solver *s, const struct product *p, do
     double room = ldexp(MARGIN, (p->input->accumulator_bits ? p->input->accumulator_bits : 64) - 1);
     double bias = bias_peak / input->scales[0];
     int64_t most = p->pin ? p->pin->type.storage.max : s->target->bias.max;
-    scale = fmax(scale, bias / ((double)most * MARGIN));
+    scale = CAL_MAX(scale, bias / ((double)most * MARGIN));
     if (p->bias_tensor != CAL_NO_ID)
-        scale = fmax(scale, 2 * FLT_MIN / input->scales[0]);
+        scale = CAL_MAX(scale, 2 * FLT_MIN / input->scales[0]);
     if (bias / scale + span * depth * rint(peak / scale) <= room)
         return scale;
     /* Rounding adds at most half a step to a weight, and at most doubles it. */
     double products = span * depth * peak;
     if (span * depth < room)
-        return fmax(scale, (bias + products) / (room - span * depth / 2));
-    return fmax(scale, (bias + 2 * products) / room);
+        return CAL_MAX(scale, (bias + products) / (room - span * depth / 2));
+    return CAL_MAX(scale, (bias + 2 * products) / room);
 }
 
 /* Gives false if no scale that the weight may take is safe. */
@@ -129,7 +129,7 @@ static bool make_room(struct cal_solver *s, uint32_t op, const struct product *p
         double peak = weight_peak(s, p, i);
         double scale = type->scales[i], bias = p->bias_peaks[i];
         if (weight && peak == 0 && bias > 0)
-            scale = fmin(scale, bias / p->input->type.scales[0] / DEAD_CHANNEL_STEPS);
+            scale = CAL_MIN(scale, bias / p->input->type.scales[0] / DEAD_CHANNEL_STEPS);
         double safe = safe_scale(s, p, scale, peak, bias, depth);
         if (safe == type->scales[i])
             continue;

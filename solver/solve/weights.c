@@ -81,7 +81,7 @@ static struct cal_draft *fit(struct cal_solver *s, uint32_t t,
         /* MLIR rounds the scales of blocks to the expressed type. */
         draft->scales[pair] = cutting.block_size ? (float)qparams.scale : qparams.scale;
         draft->zero_points[pair] = qparams.zero_point;
-        least = is_dead(range) ? least : fmin(least, draft->scales[pair]);
+        least = is_dead(range) ? least : CAL_MIN(least, draft->scales[pair]);
     }
     /* Any scale holds a channel of zeros. A neighbour's keeps the op's rescale in a usual range. */
     for (size_t i = 0; slices && isfinite(least) && i < n; i++)

@@ -31,6 +31,28 @@ struct decimal {
 
 static wide power_of(wide base, int exponent)
 {
+    static const uint64_t tens[] = {1,
+                                    10,
+                                    100,
+                                    1000,
+                                    10000,
+                                    100000,
+                                    1000000,
+                                    10000000,
+                                    100000000,
+                                    1000000000,
+                                    10000000000,
+                                    100000000000,
+                                    1000000000000,
+                                    10000000000000,
+                                    100000000000000,
+                                    1000000000000000,
+                                    10000000000000000,
+                                    100000000000000000,
+                                    1000000000000000000,
+                                    10000000000000000000U};
+    if (base == 10 && (unsigned)exponent < CAL_COUNT(tens))
+        return tens[exponent];
     wide power = 1;
     for (; exponent > 0; exponent /= 2, base *= base)
         power *= exponent % 2 ? base : 1;
@@ -64,26 +86,95 @@ static void drop_digits(struct natural *x, int n_digits)
     }
 }
 
-static struct decimal decimal_of(double magnitude, int precision)
+static unsigned take_digit(wide *number)
 {
-    int twos = 0;
-    uint64_t odd = (uint64_t)(frexp(magnitude, &twos) * 0x1p53);
-    twos += __builtin_ctzll(odd) - 53;
-    odd >>= __builtin_ctzll(odd);
+    wide rest = *number >> 64 ? *number / 10 : (uint64_t)*number / 10;
+    unsigned digit = (unsigned)*number - 10 * (unsigned)rest;
+    *number = rest;
+    return digit;
+}
+
+static int digits_to_drop(int bits, int precision)
+{
+    return CAL_MAX(0, bits - (196 * precision + 58) / 59) * 59 / 196;
+}
+
+/* The expansion of odd * 2^twos, cut short as MLIR cuts it. */
+static struct decimal cut_expansion(uint64_t odd, int twos, int precision)
+{
     struct natural exact = {{(uint32_t)odd, (uint32_t)(odd >> 32)}, odd >> 32 ? 2 : 1};
     multiply(&exact, twos < 0 ? 5 : 2, abs(twos));
-
-    int bits = 32 * exact.n - __builtin_clz(exact.limbs[exact.n - 1]);
-    int dropped = CAL_MAX(0, bits - (196 * precision + 58) / 59) * 59 / 196;
+    int dropped = digits_to_drop(32 * exact.n - __builtin_clz(exact.limbs[exact.n - 1]), precision);
     drop_digits(&exact, dropped);
     struct decimal d = {0, CAL_MIN(twos, 0) + dropped};
     for (int i = exact.n - 1; i >= 0; i--)
         d.digits = d.digits << 32 | exact.limbs[i];
-    bool round_up = false;
-    for (wide limit = power_of(10, precision); d.digits >= limit; d.digits /= 10, d.exponent++)
-        round_up = d.digits % 10 >= 5;
-    for (d.digits += round_up; d.digits % 10 == 0; d.digits /= 10)
-        d.exponent++;
+    return d;
+}
+
+/* The same without a division, for the magnitudes that scales have; a model has thousands.
+ * Dropping d digits of odd * 5^k leaves odd * 5^(k - d) / 2^d. Gives false outside its reach. */
+static bool cut_quickly(uint64_t odd, int k, int precision, struct decimal *out)
+{
+    static const uint64_t fives[] = {1,
+                                     5,
+                                     25,
+                                     125,
+                                     625,
+                                     3125,
+                                     15625,
+                                     78125,
+                                     390625,
+                                     1953125,
+                                     9765625,
+                                     48828125,
+                                     244140625,
+                                     1220703125,
+                                     6103515625,
+                                     30517578125,
+                                     152587890625,
+                                     762939453125,
+                                     3814697265625,
+                                     19073486328125,
+                                     95367431640625,
+                                     476837158203125,
+                                     2384185791015625,
+                                     11920928955078125,
+                                     59604644775390625,
+                                     298023223876953125,
+                                     1490116119384765625,
+                                     7450580596923828125};
+    const int most = (int)CAL_COUNT(fives) - 1;
+    if (k < 0 || k > 3 * most)
+        return false;
+    /* Only the length of odd * 5^k is needed, and a double has it unless it is near a power of 2.
+     */
+    double near = (double)odd * (double)fives[k / 3] * (double)fives[(k + 1) / 3] *
+                  (double)fives[(k + 2) / 3];
+    uint64_t pattern;
+    memcpy(&pattern, &near, sizeof pattern);
+    int dropped = digits_to_drop((int)(pattern >> 52) - 1022, precision);
+    if ((pattern + 16) << 12 >> 12 < 32 || dropped > k || k - dropped > most)
+        return false;
+    *out = (struct decimal){(wide)odd * fives[k - dropped] >> dropped, dropped - k};
+    return true;
+}
+
+static struct decimal decimal_of(double magnitude, int precision)
+{
+    int twos = 0;
+    uint64_t odd = (uint64_t)(int64_t)(frexp(magnitude, &twos) * 0x1p53);
+    twos += __builtin_ctzll(odd) - 53;
+    odd >>= __builtin_ctzll(odd);
+    struct decimal d;
+    if (!cut_quickly(odd, -twos, precision, &d))
+        d = cut_expansion(odd, twos, precision);
+    unsigned last = 0;
+    for (wide limit = power_of(10, precision); d.digits >= limit; d.exponent++)
+        last = take_digit(&d.digits);
+    d.digits += last >= 5;
+    for (wide rest = d.digits; take_digit(&rest) == 0; d.exponent++)
+        d.digits = rest;
     return d;
 }
 
@@ -95,6 +186,14 @@ static struct cal_text spell(wide number, char room[MAX_DIGITS])
     for (; number > UINT64_MAX; number /= 10)
         room[--at] = (char)('0' + number % 10);
     uint64_t narrow = (uint64_t)number;
+    /* Four digits a step, as each division waits for the one before. */
+    for (; narrow >= 10000; narrow /= 10000) {
+        unsigned four = (unsigned)(narrow % 10000);
+        room[--at] = (char)('0' + four % 10);
+        room[--at] = (char)('0' + four / 10 % 10);
+        room[--at] = (char)('0' + four / 100 % 10);
+        room[--at] = (char)('0' + four / 1000);
+    }
     do {
         room[--at] = (char)('0' + narrow % 10);
     } while (narrow /= 10);

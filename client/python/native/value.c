@@ -166,8 +166,8 @@ PyObject *cal_py_unpack_bytes(struct cal_text bytes)
 {
     msgpack_unpacked unpacked = {0};
     struct cal_error err;
-    PyObject *value = cal_unpack(bytes, &unpacked, &err) ? cal_py_raise(&err, NULL)
-                                                         : cal_py_unpack(&unpacked.data);
+    PyObject *value = cal_unpack_answer(bytes, &unpacked, &err) ? cal_py_raise(&err, NULL)
+                                                                : cal_py_unpack(&unpacked.data);
     msgpack_unpacked_destroy(&unpacked);
     return value;
 }
