@@ -132,12 +132,33 @@ static int append(const char *bytes, size_t size, void *out)
     return 0;
 }
 
+/* The outer levels are written piece by piece: a tree of a whole solution takes gigabytes. */
+static bool write_value(const msgpack_object *value, int levels, struct cal_buffer *out)
+{
+    bool written = true;
+    if (levels && value->type == MSGPACK_OBJECT_MAP) {
+        cal_buffer_puts(out, "{");
+        for (uint32_t i = 0; i < value->via.map.size && written; i++) {
+            const msgpack_object_kv *pair = &value->via.map.ptr[i];
+            cal_buffer_puts(out, i ? ", " : "");
+            written = pair->key.type == MSGPACK_OBJECT_STR && write_value(&pair->key, 0, out);
+            cal_buffer_puts(out, ": ");
+            written = written && write_value(&pair->val, levels - 1, out);
+        }
+        cal_buffer_puts(out, "}");
+        return written;
+    }
+    json_t *json = json_of(value);
+    written = json && !json_dump_callback(json, append, out, JSON_ENCODE_ANY);
+    json_decref(json);
+    return written;
+}
+
 int cal_json_write(const msgpack_object *value, struct cal_buffer *out, struct cal_error *err)
 {
-    json_t *json = json_of(value);
-    if (!json)
-        return CAL_FAIL(err, CAL_EINVALID, "the value has no JSON form, or memory ran out");
-    int failed = json_dump_callback(json, append, out, JSON_ENCODE_ANY);
-    json_decref(json);
-    return failed ? CAL_FAIL_NOMEM(err) : cal_buffer_check(out, err);
+    size_t size = out->size;
+    if (write_value(value, 2, out))
+        return cal_buffer_check(out, err);
+    out->size = size;
+    return CAL_FAIL(err, CAL_EINVALID, "the value has no JSON form, or memory ran out");
 }

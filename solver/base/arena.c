@@ -7,7 +7,10 @@
 enum { BLOCK_BYTES = 32 << 10, ALIGNMENT = 8 };
 
 /* AddressSanitizer sees only the ends of what malloc gave, so there each item is a block. */
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { LEAST_ALONE = 1 };
 #else
 enum { LEAST_ALONE = BLOCK_BYTES / 4 };

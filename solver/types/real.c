@@ -149,8 +149,9 @@ static bool cut_quickly(uint64_t odd, int k, int precision, struct decimal *out)
         return false;
     /* Only the length of odd * 5^k is needed, and a double has it unless it is near a power of 2.
      */
-    double near = (double)odd * (double)fives[k / 3] * (double)fives[(k + 1) / 3] *
-                  (double)fives[(k + 2) / 3];
+    int third = k / 3, half = (k - third) / 2;
+    double near =
+        (double)odd * (double)fives[third] * (double)fives[half] * (double)fives[k - third - half];
     uint64_t pattern;
     memcpy(&pattern, &near, sizeof pattern);
     int dropped = digits_to_drop((int)(pattern >> 52) - 1022, precision);
