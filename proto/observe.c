@@ -24,7 +24,9 @@ int cal_ticket_read(const msgpack_object *params, struct cal_ticket *out, struct
         rc = cal_read_mismatch(seq, "an integer from 1", err);
         return CAL_FAIL_AT(err, rc, "seq");
     }
-    return 0;
+    const msgpack_object *sent = cal_map_find(params, "sent");
+    rc = sent ? cal_read_natural(sent, &out->sent, err) : 0;
+    return rc ? CAL_FAIL_AT(err, rc, "sent") : 0;
 }
 
 int cal_source_check(const struct cal_source *source, struct cal_error *err)
@@ -50,6 +52,8 @@ void cal_batch_pack_start(struct cal_buffer *out, const struct cal_source *sourc
     cal_pack_text(cal_record_key(&record, "run"), source->run);
     cal_pack_text(cal_record_key(&record, "writer"), ticket.writer);
     cal_pack_int(cal_record_key(&record, "seq"), ticket.seq);
+    if (ticket.sent)
+        cal_pack_int(cal_record_key(&record, "sent"), ticket.sent);
     if (source->attempt.bytes) {
         cal_pack_text(cal_record_key(&record, "attempt"), source->attempt);
         cal_pack_int(cal_record_key(&record, "started_ms"), source->started_ms);
@@ -96,6 +100,7 @@ int cal_batch_read(struct cal_batch *batch, const msgpack_object *params, struct
         {"run", cal_read_name, &source->run, CAL_REQUIRED},
         {"writer", cal_read_any, &ticket, CAL_OPTIONAL},
         {"seq", cal_read_any, &ticket, CAL_OPTIONAL},
+        {"sent", cal_read_any, &ticket, CAL_OPTIONAL},
         {"attempt", cal_read_name, &source->attempt, CAL_OPTIONAL},
         {"started_ms", cal_read_natural, &source->started_ms, CAL_OPTIONAL},
         {"rank", cal_read_natural, &source->rank, CAL_OPTIONAL},

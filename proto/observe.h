@@ -9,6 +9,7 @@
 struct cal_ticket {
     struct cal_text writer;
     int64_t seq;
+    int64_t sent; /* when it first was, in seconds since 1970; or 0 */
 };
 
 /* Who sends a batch, and to which run. */

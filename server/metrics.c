@@ -34,6 +34,8 @@ static const struct {
     [CAL_METRIC_COMMITS] = {"commits_total", "Groups of writes that were committed."},
     [CAL_METRIC_COMMIT_FAILURES] = {"commit_failures_total", "Groups of writes that failed."},
     [CAL_METRIC_WRITES_FAILING] = {"writes_failing", "1 if the last commit failed."},
+    [CAL_METRIC_DATABASE_BYTES] = {"database_bytes", "The size of the SQLite file."},
+    [CAL_METRIC_LOG_BYTES] = {"database_log_bytes", "The size of its write-ahead log."},
 };
 
 static const uint64_t bounds_us[] = {250,    1000,    2500,    10000,    25000,   100000,

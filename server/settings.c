@@ -42,6 +42,11 @@ static const struct setting {
     {"solve-threads", AT(solve_threads), COUNT, "4", "1", "solves that run at one time"},
     {"max-queued-solves", AT(max_queued_solves), COUNT, "256", "0",
      "solves that may wait for a thread"},
+    {"max-runs", AT(max_runs), COUNT, "100000", "1", "runs in the database"},
+    {"retention", AT(retention_ms), DURATION, "0s", "0s",
+     "deletes a run that nothing was written to for this long; 0s keeps all"},
+    {"writer-expiry", AT(writer_expiry_ms), DURATION, "7d", "1s",
+     "forgets an idle writer; a batch that it resends later is refused"},
 };
 
 enum { N_SETTINGS = CAL_COUNT(table), FIRST_CODE = 256, HELP = FIRST_CODE + N_SETTINGS, VERSION };

@@ -14,6 +14,8 @@ struct cal_settings {
 
     int64_t max_connections, memory_budget_bytes, idle_timeout_ms, auth_timeout_ms;
     int64_t solve_threads, max_queued_solves;
+
+    int64_t max_runs, retention_ms, writer_expiry_ms;
 };
 
 /* Returns 1 if it has printed the help or the version, and there is nothing more to do. */

@@ -10,5 +10,6 @@ cal_command cal_command_runs, cal_command_stats, cal_command_delete;        /* r
 cal_command cal_command_graph, cal_command_observe;                         /* send.c */
 cal_command cal_command_solve, cal_command_explain;                         /* solve.c */
 cal_command cal_command_type, cal_command_quantize, cal_command_dequantize; /* types.c */
+cal_command cal_command_backup, cal_command_export, cal_command_import;     /* transfer.c */
 
 #endif

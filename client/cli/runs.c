@@ -48,7 +48,10 @@ static int print_runs(const msgpack_object *answer, struct cal_error *err)
             cal_table_printf(&table, "%" PRId64 "/%" PRId64, count_at(run, "ranks_seen"), ranks);
         else
             cal_table_value(&table, NULL);
-        add_time(&table, count_at(run, "updated"));
+        if (cal_map_find(run, "damaged"))
+            cal_table_text(&table, cal_text_of("damaged"));
+        else
+            add_time(&table, count_at(run, "updated"));
     }
     return cal_table_finish(&table, err);
 }

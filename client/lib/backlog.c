@@ -35,6 +35,8 @@ int cal_backlog_rename(struct cal_backlog *backlog, struct cal_error *err)
     (void)snprintf(backlog->writer, sizeof backlog->writer, "%016" PRIx64 "%016" PRIx64, id[0],
                    id[1]);
     backlog->first_seq = 1;
+    for (struct cal_packed *batch = backlog->batches; batch; batch = batch->next)
+        batch->sent = 0;
     return 0;
 }
 

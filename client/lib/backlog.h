@@ -9,6 +9,7 @@ struct cal_packed {
     struct cal_buffer rows;
     uint64_t n_rows, n_observations;
     uint64_t settles; /* its answer settles the first this many queued observations; or 0 */
+    int64_t sent;     /* when it first was, in seconds since 1970; 0 until then */
     struct cal_packed *prev, *next;
 };
 

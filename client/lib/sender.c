@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "client/lib/backlog.h"
@@ -92,12 +93,13 @@ static void send_backlog(struct cal_sender *sender)
     struct cal_buffer *out = &sender->link.output;
     if (sender->n_sent == 0)
         sender->heard_ms = cal_now_ms();
-    const struct cal_packed *batch = backlog->batches;
+    struct cal_packed *batch = backlog->batches;
     for (size_t i = sender->n_sent; i < backlog->n; i++)
         batch = batch->prev;
     for (; sender->n_sent < backlog->n; batch = batch->next) {
+        batch->sent = batch->sent ? batch->sent : time(NULL);
         struct cal_ticket ticket = {cal_text_of(backlog->writer),
-                                    backlog->first_seq + (int64_t)sender->n_sent++};
+                                    backlog->first_seq + (int64_t)sender->n_sent++, batch->sent};
         cal_request_pack(out, OBSERVE, "observe");
         cal_batch_pack_start(out, &sender->run->source, ticket);
         cal_buffer_append(out, batch->rows.bytes, batch->rows.size);

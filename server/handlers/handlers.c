@@ -10,6 +10,9 @@ const struct cal_handler cal_handlers[] = {
     {"runs", CAL_MAY_READ, cal_query_runs, NULL, CAL_NO_RUN},
     {"stats", CAL_MAY_READ, cal_query_stats, NULL, 0},
     {"solve", CAL_MAY_READ, cal_query_solve, NULL, CAL_SLOW},
+    {"export", CAL_MAY_READ, cal_query_export, NULL, CAL_SLOW | CAL_RPC_ONLY},
+    {"import", CAL_MAY_WRITE, cal_query_import, cal_write_import, CAL_SLOW},
+    {"backup", CAL_MAY_ADMIN, cal_query_backup, NULL, CAL_SLOW | CAL_RPC_ONLY},
 };
 
 const size_t cal_n_handlers = CAL_COUNT(cal_handlers);
@@ -60,5 +63,5 @@ int cal_handler_find(struct cal_text name, const struct cal_handler **out, struc
 bool cal_is_refusal(int code)
 {
     return code == CAL_EINVALID || code == CAL_ENOTFOUND || code == CAL_ELIMIT ||
-           code == CAL_ESEQUENCE || code == CAL_ECONFLICT;
+           code == CAL_ESEQUENCE || code == CAL_ECONFLICT || code == CAL_EIO;
 }

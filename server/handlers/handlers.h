@@ -47,10 +47,16 @@ int cal_handler_permit(const struct cal_handler *handler, const struct cal_call 
 /* Fails with CAL_ENOTFOUND and a list of the methods. */
 int cal_handler_find(struct cal_text name, const struct cal_handler **out, struct cal_error *err);
 
-/* Whether a write's error is its caller's fault, and so leaves the transaction sound. */
+/* Claims the "run" and the "writer" of a write, which may touch no others. */
+int cal_call_claim(const struct cal_call *call, struct cal_ledger *ledger, struct cal_error *err);
+
+/* Whether a write's error is its caller's fault or a damaged record's, and so leaves the
+ * transaction sound. */
 bool cal_is_refusal(int code);
 
 cal_query cal_query_ping, cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
+cal_query cal_query_backup, cal_query_export, cal_query_import;
+cal_write cal_write_import;
 cal_write cal_write_observe, cal_write_declare, cal_write_graph, cal_write_delete;
 
 #endif

@@ -41,7 +41,7 @@ static int store_batch(struct cal_ledger *ledger, struct cal_call *call, struct 
                            cal_names_text(declared, batch->at_fault).bytes);
     struct cal_open_run *run = NULL;
     enum cal_standing standing = CAL_CURRENT;
-    if (rc || (rc = cal_ledger_run(ledger, batch->source.run, &run, err)) ||
+    if (rc || (rc = cal_ledger_run_or_new(ledger, batch->source.run, &run, err)) ||
         (rc = cal_attempt_judge(&run->stored.head, batch, &standing, err)))
         return rc;
     if (standing == CAL_SUPERSEDED)
@@ -66,22 +66,48 @@ static int check_ticket(struct cal_cursor *cursor, struct cal_ticket ticket, str
     return rc ? rc : verdict;
 }
 
+struct writer_key {
+    char text[CAL_MAX_TOKEN_NAME_BYTES + CAL_MAX_NAME_BYTES + 2];
+};
+
+/* Each token has writer ids of its own, so that none can use up another's numbers. */
+static struct writer_key writer_key_of(const struct cal_call *call, struct cal_text writer)
+{
+    struct writer_key key;
+    (void)snprintf(key.text, sizeof key.text, "%s/%.*s", call->grant ? call->grant->name : "",
+                   CAL_TEXT_ARG(writer));
+    return key;
+}
+
+int cal_call_claim(const struct cal_call *call, struct cal_ledger *ledger, struct cal_error *err)
+{
+    const msgpack_object *run = cal_map_find(call->params, "run"),
+                         *writer = cal_map_find(call->params, "writer");
+    struct cal_text name;
+    int rc = 0;
+    if (run && cal_read_name(run, &name, NULL) == 0)
+        rc = cal_ledger_claim(ledger, CAL_KIND_HEAD, name, err);
+    if (!rc && writer && cal_read_name(writer, &name, NULL) == 0) {
+        struct writer_key key = writer_key_of(call, name);
+        rc = cal_ledger_claim(ledger, CAL_KIND_WRITER, cal_text_of(key.text), err);
+    }
+    return rc;
+}
+
 int cal_write_observe(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
 {
     struct cal_ticket ticket;
     int rc = cal_ticket_read(call->params, &ticket, err);
     if (rc || !ticket.writer.bytes)
         return rc ? rc : store_batch(ledger, call, err);
-    /* Each token has writer ids of its own, so that none can use up another's numbers. */
-    char key[CAL_MAX_TOKEN_NAME_BYTES + CAL_MAX_NAME_BYTES + 2];
-    (void)snprintf(key, sizeof key, "%s/%.*s", call->grant ? call->grant->name : "",
-                   CAL_TEXT_ARG(ticket.writer));
+    struct writer_key key = writer_key_of(call, ticket.writer);
     struct cal_cursor *cursor = NULL;
-    if ((rc = cal_ledger_cursor(ledger, cal_text_of(key), &cursor, err)) ||
+    if ((rc = cal_ledger_cursor(ledger, cal_text_of(key.text), ticket, &cursor, err)) ||
         (rc = check_ticket(cursor, ticket, call, err)))
         return rc < 0 ? rc : acknowledge(call, "repeat", err);
     rc = store_batch(ledger, call, err);
-    if (rc == 0 || rc == CAL_EINVALID || rc == CAL_ELIMIT)
-        cal_cursor_advance(cursor, rc != 0);
-    return rc;
+    if (rc && rc != CAL_EINVALID && rc != CAL_ELIMIT && rc != CAL_EIO)
+        return rc;
+    int advanced = cal_cursor_advance(cursor, ticket, rc != 0, err);
+    return advanced ? advanced : rc;
 }

@@ -9,7 +9,8 @@ struct listing {
     size_t n;
 };
 
-static void pack_run(struct cal_buffer *out, struct cal_text name, const struct cal_head *head)
+static void pack_run(struct cal_buffer *out, struct cal_text name, const struct cal_head *head,
+                     bool damaged)
 {
     size_t n_attempts = head->attempt_ids.n;
     int64_t ranks_seen = 0;
@@ -29,6 +30,8 @@ static void pack_run(struct cal_buffer *out, struct cal_text name, const struct 
     cal_pack_int(cal_record_key(&record, "ranks"), (int64_t)head->n_ranks);
     cal_pack_int(cal_record_key(&record, "ranks_seen"), ranks_seen);
     cal_pack_int(cal_record_key(&record, "updated"), head->updated);
+    if (damaged)
+        cal_pack_bool(cal_record_key(&record, "damaged"), true);
 }
 
 static int list_run(void *context, struct cal_key key, struct cal_text value, struct cal_error *err)
@@ -39,20 +42,23 @@ static int list_run(void *context, struct cal_key key, struct cal_text value, st
     struct cal_head head;
     cal_head_init(&head);
     int rc = cal_stored_decode(key, value, cal_read_head, &head, err);
-    if (!rc) {
-        pack_run(&listing->entries, key.name, &head);
-        listing->n++;
-    }
+    if (rc)
+        cal_head_fini(&head);
+    pack_run(&listing->entries, key.name, &head, rc != 0);
+    listing->n++;
     cal_head_fini(&head);
-    return rc;
+    return rc == CAL_EIO ? 0 : rc;
 }
 
 int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
     struct listing listing = {.grant = call->grant};
     int rc = cal_read_fields(call->params, NULL, 0, err);
-    if (!rc && !(rc = cal_store_scan(store, CAL_KIND_HEAD, list_run, &listing, err)))
+    const struct cal_key_range heads = {.kind = CAL_KIND_HEAD};
+    if (!rc && !(rc = cal_store_begin(store, err)) &&
+        !(rc = cal_store_scan(store, heads, list_run, &listing, err)))
         rc = cal_buffer_check(&listing.entries, err);
+    cal_store_rollback(store);
     struct cal_record record = cal_record_open(&call->result);
     cal_pack_array(cal_record_key(&record, "runs"), listing.n);
     cal_buffer_append(&call->result, listing.entries.bytes, listing.entries.size);
@@ -87,7 +93,7 @@ int cal_write_graph(struct cal_ledger *ledger, struct cal_call *call, struct cal
     struct upload upload = {0};
     struct cal_open_run *run = NULL;
     int rc = read_upload(call, &upload, err);
-    if (rc || (rc = cal_ledger_run(ledger, upload.run, &run, err)))
+    if (rc || (rc = cal_ledger_run_or_new(ledger, upload.run, &run, err)))
         return rc;
     struct cal_buffer value = {0};
     cal_pack_object(&value, upload.graph);

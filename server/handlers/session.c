@@ -2,14 +2,23 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/limits.h"
 #include "server/handlers/handlers.h"
 
 enum { NAME_OVERHEAD_BYTES = 112 }; /* its entry in the table, and its two ids */
 
+void cal_transfer_end(struct cal_transfer *transfer)
+{
+    if (transfer->kind != CAL_NO_TRANSFER)
+        close(transfer->fd);
+    *transfer = (struct cal_transfer){0};
+}
+
 void cal_session_fini(struct cal_session *session)
 {
+    cal_transfer_end(&session->transfer);
     if (session->budget)
         cal_budget_hold(session->budget, &session->held, 0);
     cal_names_fini(&session->declared);

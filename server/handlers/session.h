@@ -5,7 +5,25 @@
 #include "server/budget.h"
 #include "server/runs/ledger.h"
 
+enum cal_transfer_kind {
+    CAL_NO_TRANSFER,
+    CAL_BACKING_UP,
+    CAL_EXPORTING,
+    CAL_IMPORTING,
+    CAL_IMPORTED /* whole and verified */
+};
+
+/* A file on its way in or out. Queries use it too, as a connection has one under way at most. */
+struct cal_transfer {
+    enum cal_transfer_kind kind;
+    int fd;
+    int64_t offset;
+};
+
+void cal_transfer_end(struct cal_transfer *transfer);
+
 struct cal_session {
+    struct cal_transfer transfer;
     struct cal_names declared; /* the tensors of packed batches, by the client's ids */
     uint32_t *catalog_ids;     /* by the same ids; CAL_NO_ID where not looked up yet */
     size_t n_catalog_ids, catalog_ids_capacity;

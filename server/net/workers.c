@@ -5,8 +5,8 @@
 #include <time.h>
 #include <utlist.h>
 
-#include "server/log.h"
 #include "server/metrics.h"
+#include "server/net/writer.h"
 
 enum { N_READERS = 4 };
 
@@ -50,13 +50,27 @@ static struct cal_job *alone(struct cal_job *job)
     return list;
 }
 
-enum amount { FIRST_JOB, ALL_JOBS };
+/* Waits a second at most for a job. Gives false once the queue is closed and empty. */
+static bool queue_await(struct queue *queue)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    pthread_mutex_lock(&queue->lock);
+    if (!queue->jobs && !queue->closed)
+        (void)pthread_cond_timedwait(&queue->filled, &queue->lock, &deadline);
+    bool goes_on = queue->jobs || !queue->closed;
+    pthread_mutex_unlock(&queue->lock);
+    return goes_on;
+}
 
-/* Waits for a list of jobs, which is empty only if the queue is closed. */
+enum amount { FIRST_JOB, ANY_JOBS };
+
+/* Waits for the first job unless the queue is closed, or takes all that there are. */
 static struct cal_job *queue_take(struct queue *queue, enum amount amount)
 {
     pthread_mutex_lock(&queue->lock);
-    while (!queue->jobs && !queue->closed)
+    while (amount == FIRST_JOB && !queue->jobs && !queue->closed)
         pthread_cond_wait(&queue->filled, &queue->lock);
     struct cal_job *jobs = queue->jobs;
     if (amount == FIRST_JOB && jobs) {
@@ -86,50 +100,26 @@ static void hand_back(struct cal_workers *workers, struct cal_job *jobs)
 static void finish_jobs(uv_async_t *wake)
 {
     struct cal_workers *workers = wake->data;
-    for (struct cal_job *job = queue_take(&workers->finished, ALL_JOBS), *next; job; job = next) {
+    for (struct cal_job *job = queue_take(&workers->finished, ANY_JOBS), *next; job; job = next) {
         next = job->next;
         job->finish(job);
     }
 }
 
-static int commit_group(struct cal_ledger *ledger, struct cal_job *jobs, struct cal_error *err)
-{
-    int rc = cal_ledger_begin(ledger, time(NULL), err);
-    for (struct cal_job *job = jobs; job && !rc; job = job->next) {
-        job->error.code = job->handler->write(ledger, &job->call, &job->error);
-        if (job->error.code && !cal_is_refusal(job->error.code)) {
-            *err = job->error;
-            rc = err->code;
-        }
-    }
-    if (rc || (rc = cal_ledger_commit(ledger, err)))
-        cal_ledger_rollback(ledger);
-    return rc;
-}
-
-static void write_group(struct cal_ledger *ledger, struct cal_job *jobs)
-{
-    struct cal_error error;
-    int rc = commit_group(ledger, jobs, &error);
-    cal_metric_add(rc ? CAL_METRIC_COMMIT_FAILURES : CAL_METRIC_COMMITS, 1);
-    cal_metric_set(CAL_METRIC_WRITES_FAILING, rc != 0);
-    if (!rc)
-        return;
-    cal_log(CAL_ERROR, "cannot commit", "error", error.message, NULL);
-    for (struct cal_job *job = jobs; job; job = job->next)
-        cal_error_set(&job->error, CAL_EUNAVAILABLE, "not stored; send it again: %s",
-                      error.message);
-}
-
 static void *run_writer(void *argument)
 {
     struct worker *self = argument;
-    struct cal_ledger ledger = {.store = self->store};
-    for (struct cal_job *jobs; (jobs = queue_take(&self->all->writes, ALL_JOBS));) {
-        write_group(&ledger, jobs);
-        hand_back(self->all, jobs);
+    struct cal_writer writer;
+    cal_writer_init(&writer, self->store, self->all->settings);
+    while (queue_await(&self->all->writes)) {
+        struct cal_job *jobs = queue_take(&self->all->writes, ANY_JOBS);
+        if (jobs) {
+            cal_writer_commit(&writer, jobs);
+            hand_back(self->all, jobs);
+        }
+        cal_writer_tend(&writer);
     }
-    cal_ledger_fini(&ledger);
+    cal_writer_fini(&writer);
     return NULL;
 }
 
@@ -210,7 +200,6 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     workers->n_threads = n_threads;
     workers->writes = workers->queries = workers->solves = workers->finished =
         (struct queue){.lock = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
-    workers->finished.closed = true; /* so that the loop never waits on it */
     for (size_t i = 0; i < n_threads; i++) {
         workers->threads[i].all = workers;
         workers->threads[i].queue = i <= N_READERS ? &workers->queries : &workers->solves;

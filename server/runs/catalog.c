@@ -7,7 +7,7 @@
 #include "server/store/record.h"
 #include "solver/summary/slices.h"
 
-enum { PAGE_TENSORS = 256, N_PAGES = CAL_MAX_TENSORS / PAGE_TENSORS, NEVER_OBSERVED = -2 };
+enum { N_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS, NEVER_OBSERVED = -2 };
 
 void cal_catalog_fini(struct cal_catalog *catalog)
 {
@@ -33,7 +33,7 @@ int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t 
     return 0;
 }
 
-static int read_page(const msgpack_object *value, void *out, struct cal_error *err)
+int cal_read_catalog_page(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_catalog *catalog = out;
     msgpack_object_map tensors = {0};
@@ -56,14 +56,15 @@ int cal_catalog_load(struct cal_catalog *catalog, struct cal_store *store, struc
 {
     int rc = 0;
     for (int64_t page = 0; !rc && catalog->names.n < n_tensors; page++)
-        rc = cal_stored_load(store, (struct cal_key){CAL_KIND_CATALOG, run, page}, read_page,
-                             catalog, err);
+        rc = cal_stored_load(store, (struct cal_key){CAL_KIND_CATALOG, run, page},
+                             cal_read_catalog_page, catalog, err);
     return rc;
 }
 
 static void pack_page(struct cal_buffer *out, const struct cal_catalog *catalog, size_t page)
 {
-    size_t first = page * PAGE_TENSORS, end = CAL_MIN(first + PAGE_TENSORS, catalog->names.n);
+    size_t first = page * CAL_PAGE_TENSORS,
+           end = CAL_MIN(first + CAL_PAGE_TENSORS, catalog->names.n);
     cal_pack_map(out, end - first);
     for (size_t id = first; id < end; id++) {
         const struct cal_form *form = &catalog->forms[id];
@@ -82,7 +83,7 @@ int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struc
     struct cal_buffer value = {0};
     int rc = 0;
     for (size_t i = 0; i < catalog->n_changes && !rc; i++) {
-        size_t page = catalog->changes[i].id / PAGE_TENSORS;
+        size_t page = catalog->changes[i].id / CAL_PAGE_TENSORS;
         if (saved[page])
             continue;
         saved[page] = true;

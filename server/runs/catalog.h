@@ -5,6 +5,7 @@
 #ifndef CAL_CATALOG_H
 #define CAL_CATALOG_H
 
+#include "proto/read.h"
 #include "server/store/store.h"
 #include "solver/base/names.h"
 #include "solver/steps/sheet.h"
@@ -32,6 +33,11 @@ struct cal_catalog {
 void cal_catalog_fini(struct cal_catalog *catalog);
 int cal_catalog_load(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
                      size_t n_tensors, struct cal_error *err);
+
+enum { CAL_PAGE_TENSORS = 256 };
+
+/* Appends a stored page to a `struct cal_catalog`. */
+cal_reader cal_read_catalog_page;
 
 /* Writes the pages that have changed. */
 int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proto/limits.h"
 #include "proto/pack.h"
 #include "server/store/record.h"
 
@@ -75,6 +76,8 @@ static int read_ranks(const msgpack_object *value, void *out, struct cal_error *
     struct cal_head *head = out;
     msgpack_object_array ranks = {0};
     int rc = cal_read_array(value, &ranks, err);
+    if (!rc && ranks.size > CAL_MAX_RANKS)
+        rc = CAL_FAIL(err, CAL_ELIMIT, "they are past the limit of %d", CAL_MAX_RANKS);
     if (!rc)
         rc = cal_head_declare_ranks(head, ranks.size, err);
     for (uint32_t i = 0; i < ranks.size && !rc; i++) {

@@ -1,7 +1,10 @@
 #include "server/runs/ledger.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <uv.h>
+
+#include "server/runs/tally.h"
 
 enum { IDLE_SECONDS = 60 };
 
@@ -35,6 +38,10 @@ static void end_transaction(struct cal_ledger *ledger, bool committed)
         run->in_use = false;
     }
     ledger->in_use = NULL;
+    cal_names_fini(&ledger->claimed_runs);
+    cal_names_fini(&ledger->claimed_writers);
+    for (size_t id = 0; id < ledger->writers.n; id++)
+        cal_cursor_fini(&ledger->cursors[id]);
     cal_names_fini(&ledger->writers);
     cal_batch_fini(&ledger->batch);
     if (llabs(ledger->now - ledger->last_sweep) >= IDLE_SECONDS) {
@@ -52,7 +59,31 @@ void cal_ledger_fini(struct cal_ledger *ledger)
 int cal_ledger_begin(struct cal_ledger *ledger, int64_t now, struct cal_error *err)
 {
     ledger->now = now;
+    ledger->n_runs = -1;
     return cal_store_begin(ledger->store, err);
+}
+
+int cal_ledger_claim(struct cal_ledger *ledger, enum cal_kind kind, struct cal_text name,
+                     struct cal_error *err)
+{
+    uint32_t id = 0;
+    return cal_names_add(kind == CAL_KIND_HEAD ? &ledger->claimed_runs : &ledger->claimed_writers,
+                         name, &id, err);
+}
+
+int cal_ledger_lock(struct cal_ledger *ledger, struct cal_error *err)
+{
+    const struct cal_names *runs = &ledger->claimed_runs, *writers = &ledger->claimed_writers;
+    struct cal_key *keys = calloc(runs->n + writers->n + 1, sizeof *keys);
+    if (!keys)
+        return CAL_FAIL_NOMEM(err);
+    for (uint32_t i = 0; i < runs->n; i++)
+        keys[i] = (struct cal_key){CAL_KIND_HEAD, cal_names_text(runs, i), 0};
+    for (uint32_t i = 0; i < writers->n; i++)
+        keys[runs->n + i] = (struct cal_key){CAL_KIND_WRITER, cal_names_text(writers, i), 0};
+    int rc = cal_store_lock(ledger->store, keys, runs->n + writers->n, err);
+    free(keys);
+    return rc;
 }
 
 static struct cal_open_run *find_or_add(struct cal_ledger *ledger, struct cal_text name)
@@ -75,7 +106,7 @@ static int load_run(struct cal_ledger *ledger, struct cal_open_run *run, struct 
 {
     struct cal_stored_run *stored = &run->stored;
     int rc = cal_head_load(&stored->head, stored->store, stored->name, err);
-    run->exists = rc == 0;
+    run->exists = rc != CAL_ENOTFOUND;
     if (rc && rc != CAL_ENOTFOUND)
         return rc;
     if (run->catalog_stamp == stored->head.catalog_stamp)
@@ -91,6 +122,18 @@ static int load_run(struct cal_ledger *ledger, struct cal_open_run *run, struct 
     return rc;
 }
 
+static void use(struct cal_ledger *ledger, struct cal_open_run *run)
+{
+    if (run->in_use)
+        return;
+    run->waiting.highest = 0;
+    run->changed = false;
+    run->counted = run->exists;
+    run->in_use = true;
+    run->next_in_use = ledger->in_use;
+    ledger->in_use = run;
+}
+
 int cal_ledger_run(struct cal_ledger *ledger, struct cal_text name, struct cal_open_run **out,
                    struct cal_error *err)
 {
@@ -99,18 +142,73 @@ int cal_ledger_run(struct cal_ledger *ledger, struct cal_text name, struct cal_o
         return CAL_FAIL_NOMEM(err);
     run->last_used = ledger->now;
     int rc = run->in_use ? 0 : load_run(ledger, run, err);
-    if (rc || run->in_use)
+    if (!rc)
+        use(ledger, run);
+    return rc;
+}
+
+/* How many runs the transaction has made, less those that it has deleted. */
+static int64_t count_gained(const struct cal_ledger *ledger)
+{
+    int64_t n = 0;
+    for (const struct cal_open_run *run = ledger->in_use; run; run = run->next_in_use)
+        n += run->exists - run->counted;
+    return n;
+}
+
+/* Call it before a head is put or removed, since it may have to count them. */
+static int load_tally(struct cal_ledger *ledger, struct cal_error *err)
+{
+    int64_t n = ledger->n_runs;
+    int rc = n < 0 ? cal_tally_runs(ledger->store, &n, err) : 0;
+    ledger->n_runs = rc ? -1 : n;
+    return rc;
+}
+
+int cal_ledger_run_or_new(struct cal_ledger *ledger, struct cal_text name,
+                          struct cal_open_run **out, struct cal_error *err)
+{
+    int64_t most = ledger->keeping.max_runs;
+    int rc = cal_ledger_run(ledger, name, out, err);
+    if (rc || (*out)->exists || (rc = load_tally(ledger, err)))
         return rc;
-    run->waiting.highest = 0;
-    run->changed = false;
-    run->in_use = true;
-    run->next_in_use = ledger->in_use;
-    ledger->in_use = run;
+    if (most && ledger->n_runs + count_gained(ledger) >= most)
+        return CAL_FAIL(err, CAL_ELIMIT,
+                        "run \"%.*s\" is past the limit of %" PRId64
+                        " runs; delete some, or raise --max-runs",
+                        CAL_TEXT_ARG(name), most);
     return 0;
 }
 
-int cal_ledger_cursor(struct cal_ledger *ledger, struct cal_text writer, struct cal_cursor **out,
-                      struct cal_error *err)
+static int new_stamp(int64_t *stamp, struct cal_error *err)
+{
+    int status = uv_random(NULL, NULL, stamp, sizeof *stamp, 0, NULL);
+    return status ? CAL_FAIL(err, CAL_EUNAVAILABLE, "no random numbers: %s", uv_strerror(status))
+                  : 0;
+}
+
+int cal_ledger_adopt(struct cal_ledger *ledger, struct cal_open_run *run, struct cal_error *err)
+{
+    struct cal_stored_run *stored = &run->stored;
+    forget_catalog(ledger, run);
+    run->exists = run->changed = true;
+    int rc = new_stamp(&stored->head.catalog_stamp, err);
+    run->catalog_stamp = stored->head.catalog_stamp;
+    return rc ? rc
+              : cal_catalog_load(&stored->catalog, stored->store, stored->name,
+                                 (size_t)stored->head.n_tensors, err);
+}
+
+static int check_age(struct cal_ledger *ledger, struct cal_ticket ticket, struct cal_error *err)
+{
+    int64_t horizon = 0, cutoff = ledger->now - ledger->keeping.writers_s;
+    int rc =
+        cal_tally_horizon(ledger->store, ledger->keeping.writers_s ? cutoff : 0, &horizon, err);
+    return rc ? rc : cal_cursor_check_age(ticket, horizon, err);
+}
+
+int cal_ledger_cursor(struct cal_ledger *ledger, struct cal_text writer, struct cal_ticket ticket,
+                      struct cal_cursor **out, struct cal_error *err)
 {
     uint32_t id = cal_names_find(&ledger->writers, writer);
     if (id == CAL_NO_ID) {
@@ -118,12 +216,14 @@ int cal_ledger_cursor(struct cal_ledger *ledger, struct cal_text writer, struct 
         if (!CAL_RESERVE(ledger->cursors, ledger->cursors_capacity, n + 1))
             return CAL_FAIL_NOMEM(err);
         int rc = cal_cursor_load(&ledger->cursors[n], ledger->store, writer, err);
-        if (rc || (rc = cal_names_add(&ledger->writers, writer, &id, err)))
+        if (rc || (rc = cal_names_add(&ledger->writers, writer, &id, err))) {
+            cal_cursor_fini(&ledger->cursors[n]);
             return rc;
+        }
     }
     *out = &ledger->cursors[id];
     (*out)->updated = ledger->now;
-    return 0;
+    return (*out)->seq == 0 && ticket.sent ? check_age(ledger, ticket, err) : 0;
 }
 
 int cal_ledger_store_waiting(struct cal_open_run *run, struct cal_error *err)
@@ -142,7 +242,8 @@ int cal_ledger_store_waiting(struct cal_open_run *run, struct cal_error *err)
 
 int cal_ledger_delete(struct cal_ledger *ledger, struct cal_open_run *run, struct cal_error *err)
 {
-    int rc = 0;
+    use(ledger, run); /* one that is too damaged to load is not in use yet */
+    int rc = load_tally(ledger, err);
     for (enum cal_kind kind = CAL_KIND_HEAD; kind < CAL_KIND_END && !rc; kind++)
         rc = cal_store_remove(ledger->store, (struct cal_key){kind, run->stored.name, 0}, INT64_MAX,
                               err);
@@ -158,12 +259,11 @@ static int save_run(struct cal_ledger *ledger, struct cal_open_run *run, struct 
 {
     struct cal_stored_run *stored = &run->stored;
     struct cal_head *head = &stored->head;
-    int status = uv_random(NULL, NULL, &head->stamp, sizeof head->stamp, 0, NULL);
-    if (status)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE, "no random numbers: %s", uv_strerror(status));
+    int rc = new_stamp(&head->stamp, err);
+    if (rc)
+        return rc;
     head->updated = ledger->now;
     head->n_tensors = (int64_t)stored->catalog.names.n;
-    int rc = 0;
     if (stored->catalog.n_changes > 0) {
         run->catalog_stamp = head->catalog_stamp = head->stamp;
         rc = cal_catalog_save(&stored->catalog, stored->store, stored->name, err);
@@ -175,7 +275,10 @@ static int save_run(struct cal_ledger *ledger, struct cal_open_run *run, struct 
 
 int cal_ledger_commit(struct cal_ledger *ledger, struct cal_error *err)
 {
-    int rc = 0;
+    int64_t gained = count_gained(ledger);
+    int rc = gained ? load_tally(ledger, err) : 0;
+    if (!rc && gained)
+        rc = cal_tally_save(ledger->store, CAL_TALLY_RUNS, ledger->n_runs + gained, err);
     for (struct cal_open_run *run = ledger->in_use; run && !rc; run = run->next_in_use)
         if (run->changed)
             rc = save_run(ledger, run, err);

@@ -17,29 +17,44 @@ struct cal_open_run {
     uint64_t numbering;          /* differs whenever the catalog's ids may */
     bool exists, changed;        /* set `changed` to have it saved */
 
-    bool in_use;
+    bool in_use, counted; /* in the tally of runs */
     struct cal_open_run *next_in_use;
     int64_t catalog_stamp, last_used;
     UT_hash_handle hh;
     char name[];
 };
 
+/* How much is kept. Each is 0 for no limit. */
+struct cal_keeping {
+    int64_t max_runs;
+    int64_t runs_s, writers_s; /* since the last write */
+};
+
 struct cal_ledger {
     struct cal_store *store;
+    struct cal_keeping keeping;
     int64_t now; /* in seconds since 1970 */
     struct cal_batch batch;
     struct cal_open_run *runs, *in_use;
     uint64_t numberings;
-    int64_t last_sweep;
+    int64_t last_sweep, last_damage;
+    struct cal_names claimed_runs, claimed_writers;
+    int64_t n_runs; /* as the tally has it; -1 until the transaction needs it */
     struct cal_names writers;
     struct cal_cursor *cursors;
     size_t cursors_capacity;
 };
 
-/* Zero it but for `store`, which it borrows. */
+/* Zero it but for `keeping`, and `store`, which it borrows. */
 void cal_ledger_fini(struct cal_ledger *ledger);
 
 int cal_ledger_begin(struct cal_ledger *ledger, int64_t now, struct cal_error *err);
+
+/* Right after beginning, claim each run and writer that the transaction will use, and lock them
+ * all. */
+int cal_ledger_claim(struct cal_ledger *ledger, enum cal_kind kind, struct cal_text name,
+                     struct cal_error *err);
+int cal_ledger_lock(struct cal_ledger *ledger, struct cal_error *err);
 
 /* After a failure to begin or to commit, roll back. */
 int cal_ledger_commit(struct cal_ledger *ledger, struct cal_error *err);
@@ -49,9 +64,17 @@ void cal_ledger_rollback(struct cal_ledger *ledger);
 int cal_ledger_run(struct cal_ledger *ledger, struct cal_text name, struct cal_open_run **out,
                    struct cal_error *err);
 
-/* A writer's cursor, until the next call of this. The commit saves it. */
-int cal_ledger_cursor(struct cal_ledger *ledger, struct cal_text writer, struct cal_cursor **out,
-                      struct cal_error *err);
+/* The same for a write that would create it. Fails with CAL_ELIMIT if that makes too many. */
+int cal_ledger_run_or_new(struct cal_ledger *ledger, struct cal_text name,
+                          struct cal_open_run **out, struct cal_error *err);
+
+/* Makes a new run exist, whose head has been filled in and whose other records have been put. */
+int cal_ledger_adopt(struct cal_ledger *ledger, struct cal_open_run *run, struct cal_error *err);
+
+/* The cursor of a batch's writer, until the next call of this. The commit saves it. Fails as
+ * `cal_cursor_check_age` does. */
+int cal_ledger_cursor(struct cal_ledger *ledger, struct cal_text writer, struct cal_ticket ticket,
+                      struct cal_cursor **out, struct cal_error *err);
 
 /* Stores the run's waiting sheets as pieces. */
 int cal_ledger_store_waiting(struct cal_open_run *run, struct cal_error *err);

@@ -113,6 +113,8 @@ static int load(struct cal_view *view, struct cal_span steps, enum cal_purpose p
     if (!rc && purpose == CAL_TO_SOLVE && run->head.has_graph)
         rc = cal_store_get(run->store, (struct cal_key){CAL_KIND_GRAPH, run->name, 0}, &view->graph,
                            err);
+    if (rc == CAL_ENOTFOUND && run->head.has_graph)
+        rc = cal_store_fail_damaged((struct cal_key){CAL_KIND_GRAPH, run->name, 0}, err);
     if (rc || (rc = cal_catalog_load(&run->catalog, run->store, run->name,
                                      (size_t)run->head.n_tensors, err)))
         return rc;

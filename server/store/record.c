@@ -1,27 +1,18 @@
 #include "server/store/record.h"
 
-#include <inttypes.h>
-
 #include "proto/frame.h"
 #include "proto/pack.h"
-
-static int fail_damaged(struct cal_key key, struct cal_error *err)
-{
-    if (err)
-        err->code = CAL_EIO;
-    return CAL_FAIL_AT(err, CAL_EIO, "the stored record %d/%" PRId64 " of \"%.*s\" is damaged",
-                       (int)key.kind, key.index, CAL_TEXT_ARG(key.name));
-}
 
 int cal_stored_decode(struct cal_key key, struct cal_text value, cal_reader *read, void *out,
                       struct cal_error *err)
 {
-    msgpack_unpacked unpacked;
-    int rc = cal_unpack(value, &unpacked, err);
+    msgpack_unpacked unpacked = {0};
+    int rc = value.bytes ? cal_unpack(value, &unpacked, err)
+                         : CAL_FAIL(err, CAL_EIO, "its checksum is wrong");
     if (!rc)
         rc = read(&unpacked.data, out, err);
     msgpack_unpacked_destroy(&unpacked);
-    return rc && rc != CAL_ENOMEM ? fail_damaged(key, err) : rc;
+    return rc < 0 && rc != CAL_ENOMEM ? cal_store_fail_damaged(key, err) : rc;
 }
 
 int cal_stored_find(struct cal_store *store, struct cal_key key, cal_reader *read, void *out,
@@ -39,7 +30,7 @@ int cal_stored_load(struct cal_store *store, struct cal_key key, cal_reader *rea
                     struct cal_error *err)
 {
     int rc = cal_stored_find(store, key, read, out, err);
-    return rc == CAL_ENOTFOUND ? fail_damaged(key, err) : rc;
+    return rc == CAL_ENOTFOUND ? cal_store_fail_damaged(key, err) : rc;
 }
 
 int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err)

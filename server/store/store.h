@@ -1,6 +1,7 @@
 /* store.h: a durable map from keys to blobs, with transactions. All merging is done above it.
  * A handle belongs to one thread. Calls fail with CAL_EUNAVAILABLE for a fault that may pass, such
- * as a full disk, and with CAL_EIO for damage; the transaction must then be rolled back. */
+ * as a full disk, and with CAL_EIO for damage. A wrong checksum only fails its own read. Any fault
+ * of the database itself spoils the transaction: all later calls fail until it is rolled back. */
 #ifndef CAL_STORE_H
 #define CAL_STORE_H
 
@@ -8,6 +9,7 @@
 
 /* These numbers are stored. */
 enum cal_kind {
+    CAL_KIND_TALLY = 0,   /* by what it counts: a number about the whole store */
     CAL_KIND_WRITER = 1,  /* by writer id: its cursor */
     CAL_KIND_HEAD = 2,    /* by run, as are all that follow: its state and list of pieces */
     CAL_KIND_CATALOG = 3, /* a page of its tensors */
@@ -26,16 +28,25 @@ enum cal_access { CAL_READS, CAL_WRITES };
 
 struct cal_store;
 
-/* One handle writes. It is opened first and closed last: it creates the database or checks its
- * schema, and locks other daemons out. */
+/* One handle writes. It is opened first and closed last: it creates the database or checks it. */
 int cal_store_open(const char *location, enum cal_access access, struct cal_store **out,
                    struct cal_error *err);
 void cal_store_close(struct cal_store *store);
 
-/* A reader sees one snapshot until it rolls back. A commit returns once it is synced. */
+/* A reader sees one snapshot until it rolls back. A commit returns once it is durable; one that
+ * fails may have taken effect all the same. */
 int cal_store_begin(struct cal_store *store, struct cal_error *err);
 int cal_store_commit(struct cal_store *store, struct cal_error *err);
 void cal_store_rollback(struct cal_store *store);
+
+/* Whether other daemons may write too. If not, no lock is needed. */
+bool cal_store_is_shared(const struct cal_store *store);
+
+/* Keeps other daemons off these keys, which need not exist, until the transaction ends. A run is
+ * locked by its head. To rule out a deadlock, lock all runs and writers in the first call, and
+ * after that at most one tally. */
+int cal_store_lock(struct cal_store *store, const struct cal_key *keys, size_t n,
+                   struct cal_error *err);
 
 /* Replaces the contents of `value`, or fails with CAL_ENOTFOUND. */
 int cal_store_get(struct cal_store *store, struct cal_key key, struct cal_buffer *value,
@@ -49,10 +60,33 @@ int cal_store_put(struct cal_store *store, struct cal_key key, const struct cal_
 int cal_store_remove(struct cal_store *store, struct cal_key key, int64_t last,
                      struct cal_error *err);
 
-/* Visits every record of a kind in the order of the keys, until a visit fails. */
+/* Records of one kind. */
+struct cal_key_range {
+    enum cal_kind kind;
+    struct cal_text only;  /* those of this name; or, if it is absent, */
+    struct cal_text after; /* those of later names, or all */
+    int64_t limit;         /* at most this many, unless it is 0 */
+};
+
+/* Visits records in the order of their keys, until a visit fails. A visit may not use the store.
+ * The value of a damaged record is absent. */
 typedef int cal_visitor(void *context, struct cal_key key, struct cal_text value,
                         struct cal_error *err);
-int cal_store_scan(struct cal_store *store, enum cal_kind kind, cal_visitor *visit, void *context,
-                   struct cal_error *err);
+int cal_store_scan(struct cal_store *store, struct cal_key_range which, cal_visitor *visit,
+                   void *context, struct cal_error *err);
+
+/* Each gives a private file without a name, for the caller to close: an empty one, and one that
+ * holds a snapshot of the whole database. Call them outside a transaction. */
+int cal_store_scratch(struct cal_store *store, int *fd, struct cal_error *err);
+int cal_store_backup(struct cal_store *store, int *fd, struct cal_error *err);
+
+/* The sizes of the database file and of its log; 0 without files. Any thread may call it. */
+void cal_store_sizes(const struct cal_store *store, int64_t *db_bytes, int64_t *log_bytes);
+
+/* Covers the key too, so that a value under another's key is noticed. */
+int64_t cal_store_checksum(struct cal_key key, struct cal_text value);
+
+/* Says that the record is damaged, before the cause that `err` holds. Gives CAL_EIO. */
+int cal_store_fail_damaged(struct cal_key key, struct cal_error *err);
 
 #endif

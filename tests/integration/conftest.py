@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,3 +41,14 @@ def daemon(new_daemon):
 def client(daemon):
     with daemon.connect() as connection:
         yield connection
+
+
+@pytest.fixture
+def calibrant(bin_dir):
+    """Runs the command against a daemon, and raises if it fails."""
+
+    def run(daemon, *arguments, **options):
+        command = [bin_dir / "calibrant", "--addr", daemon.address, *arguments]
+        return subprocess.run(command, capture_output=True, check=True, **options)
+
+    return run

@@ -1,11 +1,10 @@
 """An acknowledged batch is never lost or counted twice, whatever happens to the daemon."""
 
 import random
-import resource
-import threading
 import time
 
 from job import Job, everything
+from load import batch, kill_under_load
 
 RANKS = 4
 
@@ -36,58 +35,8 @@ def test_kills_under_library_writers_change_no_byte(new_daemon, build_dir):
     assert batches == RANKS * max(totals)
 
 
-def batch(writer, seq):
-    ranges = {f"t{i}": [-seq - i, writer + seq / 7] for i in range(10)}
-    return {"run": "job", "writer": f"w{writer}", "seq": seq, "step": seq, "ranges": ranges}
-
-
-def stream(daemon, writer, acknowledged, stop):
-    """Pipelines batches without a pause, and resends what is unanswered after each break."""
-    deadline = time.monotonic() + 120
-    while not stop.is_set() and time.monotonic() < deadline:
-        try:
-            with daemon.connect() as client:
-                while True:
-                    finishing = stop.is_set()
-                    first = acknowledged[writer] + 1
-                    statuses = client.pipeline(
-                        "observe", [batch(writer, first + i) for i in range(8)]
-                    )
-                    assert set(statuses) <= {"stored", "repeat"}
-                    acknowledged[writer] += 8
-                    if finishing:
-                        return
-        except OSError:
-            time.sleep(0.002)
-
-
 def test_kills_in_the_middle_of_pipelines_change_no_byte(new_daemon):
-    rng = random.Random(2)
-    daemon = new_daemon().start()
-    acknowledged, stop = [0] * RANKS, threading.Event()
-    writers = [
-        threading.Thread(target=stream, args=(daemon, i, acknowledged, stop)) for i in range(RANKS)
-    ]
-    for writer in writers:
-        writer.start()
-    try:
-        for _ in range(25):
-            time.sleep(rng.uniform(0.005, 0.03))
-            daemon.kill()
-            daemon.start()
-    finally:
-        stop.set()
-        for writer in writers:
-            writer.join()
-    reference = new_daemon().start()
-    for writer, n in enumerate(acknowledged):
-        unanswered = [batch(writer, n + 1 + i) for i in range(8)]
-        with daemon.connect() as client:
-            assert set(client.pipeline("observe", unanswered)) <= {"stored", "repeat"}
-        with reference.connect() as client:
-            client.pipeline("observe", [batch(writer, seq) for seq in range(1, n + 9)])
-    assert min(acknowledged) > 0
-    assert everything(daemon) == everything(reference)
+    kill_under_load(new_daemon().start(), new_daemon().start(), 25)
 
 
 def test_what_merged_while_the_daemon_was_away_equals_an_unbroken_run(new_daemon, build_dir):
@@ -117,13 +66,11 @@ def test_a_writer_goes_on_when_the_database_is_replaced(new_daemon, build_dir):
     assert second.rpc("stats", run="job")["steps"] == [10, 14]
 
 
-def test_after_a_full_disk_later_numbers_wait_for_the_resent_one(daemon, client):
-    assert client.pipeline("observe", [batch(0, 1)]) == ["stored"]
-    unlimited = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (1, unlimited[1]))
-    assert client.pipeline("observe", [batch(0, 2)]) == ["unavailable"]
-    assert client.rpc("stats", run="job")["tensors"]["t0"]["batches"] == 1
-    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, unlimited)
-    statuses = client.pipeline("observe", [batch(0, seq) for seq in (3, 2, 3)])
-    assert statuses == ["sequence", "stored", "stored"]
-    assert client.rpc("stats", run="job")["tensors"]["t0"]["batches"] == 3
+def test_no_repeat_of_a_refused_batch_passes_for_stored(client):
+    def spoiled(seq):
+        return batch(0, seq) | ({"ranges": {"t0": [1, 0]}} if seq % 2 else {})
+
+    for first in range(1, 2101, 300):
+        client.pipeline("observe", [spoiled(seq) for seq in range(first, first + 300)])
+    repeats = [spoiled(seq) for seq in (3, 4, 101, 102, 2099, 2100)]
+    assert client.pipeline("observe", repeats) == ["limit"] * 2 + ["invalid", "repeat"] * 2

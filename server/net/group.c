@@ -1,0 +1,52 @@
+#include "server/net/group.h"
+
+#include <stdlib.h>
+
+enum { APART_SECONDS = 60 };
+
+static int commit(struct cal_ledger *ledger, struct cal_job *first, const struct cal_job *end,
+                  int64_t now, struct cal_error *err)
+{
+    int rc = cal_ledger_begin(ledger, now, err);
+    for (struct cal_job *job = first; job != end && !rc; job = job->next)
+        rc = cal_store_is_shared(ledger->store) ? cal_call_claim(&job->call, ledger, err) : 0;
+    if (!rc)
+        rc = cal_ledger_lock(ledger, err);
+    for (struct cal_job *job = first; job != end && !rc; job = job->next) {
+        job->error.code = job->handler->write(ledger, &job->call, &job->error);
+        if (job->error.code && !cal_is_refusal(job->error.code)) {
+            *err = job->error;
+            rc = err->code;
+        }
+    }
+    if (!rc && !(rc = cal_ledger_commit(ledger, err)))
+        return 0;
+    cal_ledger_rollback(ledger);
+    for (struct cal_job *job = first; job != end; job = job->next) {
+        if (rc == CAL_EIO && first->next == end)
+            job->error = *err;
+        else
+            cal_error_set(&job->error, CAL_EUNAVAILABLE, "not acknowledged; send it again: %s",
+                          err->message);
+    }
+    return rc;
+}
+
+/* Damage to the database's own structure spoils a transaction, and would spoil each resend of the
+ * group too. So the writes then go one by one for a while, and only those that meet it fail. */
+int cal_group_write(struct cal_ledger *ledger, struct cal_job *jobs, int64_t now,
+                    struct cal_error *err)
+{
+    bool apart = ledger->last_damage && llabs(now - ledger->last_damage) < APART_SECONDS;
+    int failure = 0;
+    for (struct cal_job *end; jobs; jobs = end) {
+        struct cal_error error;
+        end = apart ? jobs->next : NULL;
+        int rc = commit(ledger, jobs, end, now, &error);
+        if (rc == CAL_EIO)
+            ledger->last_damage = now;
+        if (rc)
+            failure = CAL_FAIL(err, rc, "%s", error.message);
+    }
+    return failure;
+}

@@ -1,0 +1,50 @@
+#include "server/net/writer.h"
+
+#include <time.h>
+
+#include "server/log.h"
+#include "server/metrics.h"
+#include "server/net/group.h"
+
+static int64_t whole_seconds(int64_t ms)
+{
+    return (ms + 999) / 1000;
+}
+
+void cal_writer_init(struct cal_writer *writer, struct cal_store *store,
+                     const struct cal_settings *settings)
+{
+    struct cal_keeping keeping = {settings->max_runs, whole_seconds(settings->retention_ms),
+                                  whole_seconds(settings->writer_expiry_ms)};
+    *writer = (struct cal_writer){.ledger = {.store = store, .keeping = keeping}};
+}
+
+void cal_writer_fini(struct cal_writer *writer)
+{
+    cal_sweep_fini(&writer->sweep);
+    cal_ledger_fini(&writer->ledger);
+}
+
+void cal_writer_commit(struct cal_writer *writer, struct cal_job *jobs)
+{
+    struct cal_error error;
+    int rc = cal_group_write(&writer->ledger, jobs, time(NULL), &error);
+    cal_metric_add(rc ? CAL_METRIC_COMMIT_FAILURES : CAL_METRIC_COMMITS, 1);
+    cal_metric_set(CAL_METRIC_WRITES_FAILING, rc != 0);
+    if (rc)
+        cal_log(CAL_ERROR, "cannot commit", "error", error.message, NULL);
+}
+
+void cal_writer_tend(struct cal_writer *writer)
+{
+    int64_t now = time(NULL), db_bytes = 0, log_bytes = 0;
+    if (now == writer->tended)
+        return;
+    writer->tended = now;
+    struct cal_error error;
+    if (cal_sweep_step(&writer->sweep, &writer->ledger, now, &error))
+        cal_log(CAL_WARN, "cannot remove old runs and writers", "error", error.message, NULL);
+    cal_store_sizes(writer->ledger.store, &db_bytes, &log_bytes);
+    cal_metric_set(CAL_METRIC_DATABASE_BYTES, db_bytes);
+    cal_metric_set(CAL_METRIC_LOG_BYTES, log_bytes);
+}

@@ -1,0 +1,25 @@
+/* writer.h: the work of the one thread that writes, and what it reports of it. */
+#ifndef CAL_NET_WRITER_H
+#define CAL_NET_WRITER_H
+
+#include "server/net/job.h"
+#include "server/runs/sweep.h"
+#include "server/settings.h"
+
+struct cal_writer {
+    struct cal_ledger ledger;
+    struct cal_sweep sweep;
+    int64_t tended; /* in seconds since 1970 */
+};
+
+/* Borrows the store. */
+void cal_writer_init(struct cal_writer *writer, struct cal_store *store,
+                     const struct cal_settings *settings);
+void cal_writer_fini(struct cal_writer *writer);
+
+void cal_writer_commit(struct cal_writer *writer, struct cal_job *jobs);
+
+/* Does the chores that are due. Call it at least once a second. */
+void cal_writer_tend(struct cal_writer *writer);
+
+#endif

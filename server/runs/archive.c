@@ -1,0 +1,169 @@
+#include "server/runs/archive.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "proto/limits.h"
+#include "server/runs/audit.h"
+#include "server/store/record.h"
+
+static const char magic[16] = "calibrant run 1\n";
+enum { MAGIC_NAME_BYTES = 14 };
+#define END_MARK ((enum cal_kind)0)
+
+/* Stands before each record. The last has END_MARK for its kind, and their number as its index. */
+struct label {
+    uint64_t kind, index, size, checksum; /* little-endian */
+};
+
+int cal_file_put(int fd, int64_t offset, const void *bytes, size_t size, struct cal_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = pwrite(fd, (const char *)bytes + done, size - done, offset + (int64_t)done);
+        if (n < 0 && errno != EINTR)
+            return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot write the daemon's scratch file: %s",
+                            strerror(errno));
+        done += (size_t)CAL_MAX(n, 0);
+    }
+    return 0;
+}
+
+int cal_file_get(int fd, int64_t offset, void *bytes, size_t size, struct cal_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = pread(fd, (char *)bytes + done, size - done, offset + (int64_t)done);
+        if (n == 0)
+            return CAL_FAIL(err, CAL_EINVALID, "it is cut short");
+        if (n < 0 && errno != EINTR)
+            return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot read the daemon's scratch file: %s",
+                            strerror(errno));
+        done += (size_t)CAL_MAX(n, 0);
+    }
+    return 0;
+}
+
+struct place {
+    int fd;
+    int64_t offset, n_records;
+};
+
+/* The name is left out, so that a run can be imported under another. */
+static int64_t checksum_of(struct cal_key key, struct cal_text value)
+{
+    return cal_store_checksum((struct cal_key){.kind = key.kind, .index = key.index}, value);
+}
+
+static int write_record(void *context, struct cal_key key, struct cal_text value,
+                        struct cal_error *err)
+{
+    struct place *at = context;
+    if (!value.bytes)
+        return cal_stored_decode(key, value, NULL, NULL, err);
+    struct label label = {htole64(key.kind), htole64((uint64_t)key.index), htole64(value.size),
+                          htole64((uint64_t)checksum_of(key, value))};
+    int rc = cal_file_put(at->fd, at->offset, &label, sizeof label, err);
+    if (!rc)
+        rc = cal_file_put(at->fd, at->offset + (int64_t)sizeof label, value.bytes, value.size, err);
+    at->offset += (int64_t)(sizeof label + value.size);
+    at->n_records++;
+    return rc;
+}
+
+int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, struct cal_error *err)
+{
+    struct place at = {fd, sizeof magic, 0};
+    int rc = cal_store_begin(store, err);
+    for (enum cal_kind kind = CAL_KIND_HEAD; kind < CAL_KIND_END && !rc; kind++) {
+        rc = cal_store_scan(store, (struct cal_key_range){.kind = kind, .only = run}, write_record,
+                            &at, err);
+        if (!rc && at.n_records == 0)
+            rc = CAL_FAIL(err, CAL_ENOTFOUND, "there is no run \"%.*s\"", CAL_TEXT_ARG(run));
+    }
+    cal_store_rollback(store);
+    if (rc || (rc = cal_file_put(fd, 0, magic, sizeof magic, err)))
+        return rc;
+    return write_record(&at, (struct cal_key){.kind = END_MARK, .index = at.n_records},
+                        cal_text_of(""), err);
+}
+
+/* Gives 1 and the next record, or 0 at the end. */
+static int read_record(struct place *at, struct cal_key *key, struct cal_buffer *value,
+                       struct cal_error *err)
+{
+    struct label label;
+    int rc = cal_file_get(at->fd, at->offset, &label, sizeof label, err);
+    if (rc)
+        return rc;
+    uint64_t kind = le64toh(label.kind), size = le64toh(label.size);
+    int64_t left = lseek(at->fd, 0, SEEK_END) - (at->offset += (int64_t)sizeof label);
+    if (kind >= CAL_KIND_END || (kind != END_MARK && kind < CAL_KIND_HEAD) ||
+        size > CAL_MAX_MESSAGE_BYTES || le64toh(label.index) > INT64_MAX)
+        return CAL_FAIL(err, CAL_EINVALID, "record %" PRId64 " has a wrong label", at->n_records);
+    if ((int64_t)size > left)
+        return CAL_FAIL(err, CAL_EINVALID, "it is cut short");
+    *key = (struct cal_key){(enum cal_kind)kind, key->name, (int64_t)le64toh(label.index)};
+    value->size = 0;
+    if (!cal_buffer_extend(value, size + 1))
+        return CAL_FAIL_NOMEM(err);
+    value->size = size;
+    if ((rc = cal_file_get(at->fd, at->offset, value->bytes, size, err)))
+        return rc;
+    if ((uint64_t)checksum_of(*key, cal_buffer_text(value)) != le64toh(label.checksum))
+        return CAL_FAIL(err, CAL_EINVALID, "the checksum of record %" PRId64 " is wrong",
+                        at->n_records);
+    if (kind == END_MARK && (key->index != at->n_records || left != 0))
+        return CAL_FAIL(err, CAL_EINVALID, "it lacks records, or goes on past its end");
+    at->offset += (int64_t)size;
+    at->n_records++;
+    return kind != END_MARK;
+}
+
+static int check_magic(int fd, struct cal_error *err)
+{
+    char found[sizeof magic];
+    int rc = cal_file_get(fd, 0, found, sizeof found, err);
+    if (rc == CAL_EINVALID || (!rc && memcmp(found, magic, MAGIC_NAME_BYTES) != 0))
+        return CAL_FAIL(err, CAL_EINVALID, "it was not written by `calibrant export`");
+    if (!rc && memcmp(found, magic, sizeof magic) != 0)
+        return CAL_FAIL(err, CAL_EINVALID, "it is from a newer release");
+    return rc;
+}
+
+int cal_archive_verify(int fd, struct cal_error *err)
+{
+    struct place at = {fd, sizeof magic, 0};
+    struct cal_key key = {0};
+    struct cal_buffer value = {0};
+    struct cal_audit audit;
+    cal_audit_init(&audit);
+    int rc = check_magic(fd, err);
+    while (!rc && (rc = read_record(&at, &key, &value, err)) == 1)
+        rc = cal_audit_record(&audit, key, cal_buffer_text(&value), err);
+    if (!rc)
+        rc = cal_audit_end(&audit, err);
+    cal_audit_fini(&audit);
+    cal_buffer_fini(&value);
+    return rc ? CAL_FAIL_AT(err, rc, "the file cannot be imported") : 0;
+}
+
+int cal_archive_restore(struct cal_ledger *ledger, struct cal_open_run *run, int fd,
+                        struct cal_error *err)
+{
+    struct place at = {fd, sizeof magic, 0};
+    struct cal_key key = {.name = run->stored.name};
+    struct cal_buffer value = {0};
+    int rc = 0;
+    while (!rc && (rc = read_record(&at, &key, &value, err)) == 1)
+        rc = key.kind == CAL_KIND_HEAD ? cal_stored_decode(key, cal_buffer_text(&value),
+                                                           cal_read_head, &run->stored.head, err)
+                                       : cal_store_put(ledger->store, key, &value, err);
+    cal_buffer_fini(&value);
+    if (!rc)
+        rc = cal_ledger_adopt(ledger, run, err);
+    /* Part of it may be written, so this must not pass for a refusal. */
+    if (rc && err)
+        err->code = CAL_EUNAVAILABLE;
+    return rc ? CAL_EUNAVAILABLE : 0;
+}

@@ -1,0 +1,21 @@
+/* archive.h: one run as a file, for export and import. docs/storage.md has the format. */
+#ifndef CAL_ARCHIVE_H
+#define CAL_ARCHIVE_H
+
+#include "server/runs/ledger.h"
+
+/* Writes one snapshot of a run to an empty file. */
+int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, struct cal_error *err);
+
+/* Fails with CAL_EINVALID unless the file is a whole and consistent run. */
+int cal_archive_verify(int fd, struct cal_error *err);
+
+/* Makes a run that does not exist yet from a verified file. */
+int cal_archive_restore(struct cal_ledger *ledger, struct cal_open_run *run, int fd,
+                        struct cal_error *err);
+
+/* Each moves all the bytes or fails. A file that is too short gives CAL_EINVALID. */
+int cal_file_put(int fd, int64_t offset, const void *bytes, size_t size, struct cal_error *err);
+int cal_file_get(int fd, int64_t offset, void *bytes, size_t size, struct cal_error *err);
+
+#endif

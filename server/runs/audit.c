@@ -1,0 +1,156 @@
+#include "server/runs/audit.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "proto/frame.h"
+#include "proto/limits.h"
+#include "proto/sheet.h"
+#include "proto/solve.h"
+
+/* Leaves the run's counters room to go on. */
+#define MOST_COUNTED (INT64_MAX / 2)
+
+void cal_audit_init(struct cal_audit *audit)
+{
+    *audit = (struct cal_audit){0};
+    cal_head_init(&audit->head);
+}
+
+void cal_audit_fini(struct cal_audit *audit)
+{
+    cal_head_fini(&audit->head);
+    cal_catalog_fini(&audit->catalog);
+}
+
+static int expect(bool holds, const char *otherwise, struct cal_error *err)
+{
+    return holds ? 0 : CAL_FAIL(err, CAL_EINVALID, "%s", otherwise);
+}
+
+static int compare_indices(const void *a, const void *b)
+{
+    const struct cal_piece *x = a, *y = b;
+    return (x->index > y->index) - (x->index < y->index);
+}
+
+static bool is_span(struct cal_span span)
+{
+    return cal_span_is_empty(span) ? span.first == INT64_MAX && span.last == -1 : span.first >= 0;
+}
+
+static int check_head(struct cal_head *head, const msgpack_object *value, struct cal_error *err)
+{
+    int rc = cal_read_head(value, head, err);
+    if (rc)
+        return rc;
+    if (head->n_tensors > CAL_MAX_TENSORS || head->batches > MOST_COUNTED ||
+        head->attempt > MOST_COUNTED || head->next_index > MOST_COUNTED)
+        return CAL_FAIL(err, CAL_ELIMIT, "a count is past its limit");
+    if (head->n_pieces > 1)
+        qsort(head->pieces, head->n_pieces, sizeof *head->pieces, compare_indices);
+    for (size_t i = 0; i < head->n_pieces && !rc; i++) {
+        const struct cal_piece *piece = &head->pieces[i];
+        bool fits = piece->earlier || cal_span_is_empty(piece->steps) ||
+                    cal_span_holds(head->steps, piece->steps);
+        rc = expect(is_span(piece->steps) && fits && piece->index >= 0 && piece->n_parts > 0 &&
+                        piece->n_parts <= head->next_index - piece->index,
+                    "a piece has impossible steps or parts", err);
+    }
+    return rc ? rc
+              : expect(head->n_ranks == 0 || head->attempt_ids.n > 0,
+                       "it has ranks without an attempt", err);
+}
+
+static int check_page(struct cal_audit *audit, int64_t page, const msgpack_object *value,
+                      struct cal_error *err)
+{
+    int64_t before = (int64_t)audit->catalog.names.n, n = audit->head.n_tensors;
+    int rc = expect(before < n && page == before / CAL_PAGE_TENSORS, "it is out of place", err);
+    if (rc || (rc = cal_read_catalog_page(value, &audit->catalog, err)))
+        return rc;
+    return expect((int64_t)audit->catalog.names.n == CAL_MIN(before + CAL_PAGE_TENSORS, n),
+                  "it has the wrong number of tensors", err);
+}
+
+static int check_rows(const struct cal_audit *audit, const struct cal_piece *piece,
+                      const msgpack_object *value, struct cal_error *err)
+{
+    struct cal_rows rows = {0};
+    struct cal_span steps;
+    uint32_t at_fault = CAL_NO_ID;
+    int rc = cal_rows_read(value, &steps, &rows, &at_fault, err);
+    if (!rc)
+        rc = expect(cal_span_holds(piece->steps, steps), "its steps are not its piece's", err);
+    for (size_t i = 0; i < rows.n + rows.columns.n && !rc; i++) {
+        uint32_t id = i < rows.n ? rows.items[i].id : rows.columns.ids[i - rows.n];
+        rc = expect(id < audit->catalog.names.n, "it has a tensor that the run lacks", err);
+    }
+    cal_rows_fini(&rows);
+    return rc;
+}
+
+static int check_part(struct cal_audit *audit, int64_t index, const msgpack_object *value,
+                      size_t size, struct cal_error *err)
+{
+    if (audit->n_whole_pieces == audit->head.n_pieces)
+        return CAL_FAIL(err, CAL_EINVALID, "it belongs to no piece");
+    const struct cal_piece *piece = &audit->head.pieces[audit->n_whole_pieces];
+    int rc = expect(index == piece->index + audit->n_parts, "it is out of place", err);
+    if (rc || (rc = check_rows(audit, piece, value, err)))
+        return rc;
+    audit->n_bytes += (int64_t)size;
+    if (++audit->n_parts < piece->n_parts)
+        return 0;
+    rc = expect(audit->n_bytes == piece->bytes, "its piece has another size", err);
+    audit->n_whole_pieces++;
+    audit->n_parts = audit->n_bytes = 0;
+    return rc;
+}
+
+static int check_value(struct cal_audit *audit, struct cal_key key, const msgpack_object *value,
+                       size_t size, struct cal_error *err)
+{
+    int rc = 0;
+    switch (key.kind) {
+    case CAL_KIND_HEAD:
+        return check_head(&audit->head, value, err);
+    case CAL_KIND_CATALOG:
+        return check_page(audit, key.index, value, err);
+    case CAL_KIND_PART:
+        return check_part(audit, key.index, value, size, err);
+    case CAL_KIND_GRAPH:
+        audit->has_graph = true;
+        rc = expect(key.index == 0, "it is out of place", err);
+        return rc ? rc : cal_graph_check(value, err);
+    default: /* no other record refers to it, and it is decoded with care when it is used */
+        return 0;
+    }
+}
+
+int cal_audit_record(struct cal_audit *audit, struct cal_key key, struct cal_text value,
+                     struct cal_error *err)
+{
+    struct cal_key last = audit->last;
+    bool in_order =
+        last.kind < CAL_KIND_HEAD
+            ? key.kind == CAL_KIND_HEAD && key.index == 0
+            : key.kind > last.kind ||
+                  (key.kind == last.kind && key.kind != CAL_KIND_HEAD && key.index > last.index);
+    audit->last = key;
+    msgpack_unpacked unpacked = {0};
+    int rc = expect(in_order, "it is out of place", err);
+    if (!rc && !(rc = cal_unpack(value, &unpacked, err)))
+        rc = check_value(audit, key, &unpacked.data, value.size, err);
+    msgpack_unpacked_destroy(&unpacked);
+    return rc ? CAL_FAIL_AT(err, rc, "record %d/%" PRId64, (int)key.kind, key.index) : 0;
+}
+
+int cal_audit_end(const struct cal_audit *audit, struct cal_error *err)
+{
+    const struct cal_head *head = &audit->head;
+    return expect(
+        audit->last.kind >= CAL_KIND_HEAD && (int64_t)audit->catalog.names.n == head->n_tensors &&
+            audit->n_whole_pieces == head->n_pieces && audit->has_graph == head->has_graph,
+        "its records are not those that its head lists", err);
+}

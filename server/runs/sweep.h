@@ -1,0 +1,24 @@
+/* sweep.h: deletes old runs and forgets idle writers, a few at a time between commits. */
+#ifndef CAL_SWEEP_H
+#define CAL_SWEEP_H
+
+#include "server/runs/ledger.h"
+
+/* A pass over the records of one kind. */
+struct cal_pass {
+    struct cal_buffer after; /* the last name that it has seen */
+    int64_t ended;
+};
+
+/* Zero it to start. */
+struct cal_sweep {
+    struct cal_pass runs, writers;
+};
+
+void cal_sweep_fini(struct cal_sweep *sweep);
+
+/* Call it about once a second, outside a transaction. */
+int cal_sweep_step(struct cal_sweep *sweep, struct cal_ledger *ledger, int64_t now,
+                   struct cal_error *err);
+
+#endif

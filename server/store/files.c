@@ -1,0 +1,106 @@
+#include "server/store/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "solver/base/array.h"
+
+#define SCRATCH_MARK "-scratch-"
+
+static bool find(const char *path, const char *suffix, char name[PATH_MAX], struct stat *status)
+{
+    return snprintf(name, PATH_MAX, "%s%s", path, suffix) < PATH_MAX && stat(name, status) == 0;
+}
+
+int64_t cal_files_size(const char *path, const char *suffix)
+{
+    char name[PATH_MAX];
+    struct stat status;
+    return find(path, suffix, name, &status) ? status.st_size : 0;
+}
+
+/* SQLite would replay any log that it finds: onto a restored backup too, which ruins that. A file
+ * that has a log of its own says so in its header, and a backup does not. */
+static bool has_foreign_log(const char *path, int fd)
+{
+    enum { MODE_AT = 18, WAL_MODE = 2 };
+    char mode = 0;
+    return cal_files_size(path, "-wal") > 0 &&
+           (fd < 0 || pread(fd, &mode, 1, MODE_AT) != 1 || mode != WAL_MODE);
+}
+
+int cal_files_claim(const char *path, int *fd, struct cal_error *err)
+{
+    int create = cal_files_size(path, "-wal") > 0 ? 0 : O_CREAT;
+    *fd = open(path, O_RDWR | O_CLOEXEC | create, S_IRUSR | S_IWUSR);
+    if (*fd < 0 && (create || errno != ENOENT))
+        return CAL_FAIL(err, CAL_EIO, "%s", strerror(errno));
+    if (*fd >= 0 && flock(*fd, LOCK_EX | LOCK_NB) != 0)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE, "%s",
+                        errno == EWOULDBLOCK ? "another daemon is using it" : strerror(errno));
+    if (has_foreign_log(path, *fd))
+        return CAL_FAIL(err, CAL_EIO,
+                        "the log \"%s-wal\" is not this file's; to start from a backup or afresh, "
+                        "move the log away first",
+                        path);
+    return 0;
+}
+
+static void remove_scratch(const char *path)
+{
+    const char *base = strrchr(path, '/') + 1;
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%.*s", (int)(base - path), path);
+    DIR *folder = opendir(name);
+    if (!folder)
+        return;
+    size_t size = (size_t)snprintf(name, sizeof name, "%s" SCRATCH_MARK, base);
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        const char *found = entry->d_name;
+        if (strncmp(found, name, size) == 0 && strlen(found) >= size + 6 &&
+            (!found[size + 6] || strcmp(found + size + 6, "-journal") == 0))
+            unlinkat(dirfd(folder), found, 0);
+    }
+    closedir(folder);
+}
+
+int cal_files_adopt(const char *path, struct cal_error *err)
+{
+    static const char *const suffixes[] = {"", "-wal", "-shm"};
+    for (size_t i = 0; i < CAL_COUNT(suffixes); i++) {
+        char name[PATH_MAX];
+        struct stat status;
+        if (find(path, suffixes[i], name, &status) && (status.st_mode & (S_IRWXG | S_IRWXO)) &&
+            chmod(name, S_IRUSR | S_IWUSR) != 0)
+            return CAL_FAIL(err, CAL_EIO,
+                            "others may use \"%s\", and it cannot be made private: %s; give it to "
+                            "the daemon's user",
+                            name, strerror(errno));
+    }
+    remove_scratch(path);
+    return 0;
+}
+
+int cal_files_make_scratch(const char *path, struct cal_buffer *name, int *fd,
+                           struct cal_error *err)
+{
+    const char *folder = getenv("TMPDIR");
+    if (path)
+        cal_buffer_puts(name, path);
+    else
+        cal_buffer_printf(name, "%s/calibrant", folder && *folder ? folder : "/tmp");
+    cal_buffer_puts(name, SCRATCH_MARK "XXXXXX");
+    if (!cal_buffer_string(name))
+        return CAL_FAIL_NOMEM(err);
+    if ((*fd = mkostemp(name->bytes, O_CLOEXEC)) < 0)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot make the scratch file \"%s\": %s",
+                        name->bytes, strerror(errno));
+    return 0;
+}

@@ -1,0 +1,23 @@
+/* files.h: the files of a SQLite database, and the scratch files beside them. */
+#ifndef CAL_STORE_FILES_H
+#define CAL_STORE_FILES_H
+
+#include "solver/base/buffer.h"
+
+/* Creates the database's file if it is missing, and locks other daemons out for as long as `*fd`
+ * is open. Closing it also drops SQLite's own locks, so do that last. `*fd` may be set on failure.
+ */
+int cal_files_claim(const char *path, int *fd, struct cal_error *err);
+
+/* Once the database is known to be ours: takes all rights from the group and from others, and
+ * removes the scratch files that a crash has left. */
+int cal_files_adopt(const char *path, struct cal_error *err);
+
+/* Of the file whose name is `path` and then `suffix`; 0 if there is none. */
+int64_t cal_files_size(const char *path, const char *suffix);
+
+/* Makes an empty private file beside the database, or in TMPDIR if `path` is NULL. */
+int cal_files_make_scratch(const char *path, struct cal_buffer *name, int *fd,
+                           struct cal_error *err);
+
+#endif
