@@ -135,3 +135,26 @@ def test_a_script_that_closes_nothing_loses_nothing(client):
     script = "import calibrant; calibrant.connect().run('r').observe('x', [1, 2])"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert client.run("r").stats()["tensors"]["x"]["count"] == 2
+
+
+def test_a_forked_worker_that_closes_nothing_loses_nothing(client):
+    run = client.run("r")
+    worker = multiprocessing.get_context("fork").Process(target=run.observe, args=("x", [1, 2]))
+    worker.start()
+    worker.join(60)
+    assert run.stats()["tensors"]["x"]["count"] == 2
+
+
+def test_a_query_sees_what_another_client_of_the_process_holds(client):
+    with calibrant.connect() as other:
+        other.run("r").add("x", (0, 2.55))
+        assert scale_of(client.run("r"), "x") == ([0.01], [-128])
+
+
+def test_a_tensor_is_explained():
+    assert "scale 0.01" in calibrant.explain("x", summaries={"x": (0, 2.55)})["explanation"][0]
+
+
+def test_a_token_is_passed_on(daemon):
+    with pytest.raises(calibrant.Error, match="no-such-file"):
+        calibrant.connect(token_file="no-such-file").runs()

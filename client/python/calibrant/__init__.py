@@ -10,30 +10,54 @@ from calibrant._native import Summary
 from calibrant._native import version as __version__
 from calibrant.client import Client, Progress, Run, connect
 from calibrant.errors import (
+    DamagedError,
+    DeniedError,
     Error,
     InvalidError,
     LimitError,
+    NoMemoryError,
     NotFoundError,
+    UnauthenticatedError,
     UnavailableError,
     UnsolvableError,
 )
-from calibrant.solver import Graph, Solution, solve
+from calibrant.solver import Graph, Solution, explain, slices, solve
+from calibrant.types import (
+    AnyQuantizedType,
+    CalibratedQuantizedType,
+    QuantizedType,
+    UniformQuantizedPerAxisType,
+    UniformQuantizedSubChannelType,
+    UniformQuantizedType,
+)
 
 __all__ = [
+    "AnyQuantizedType",
+    "CalibratedQuantizedType",
     "Client",
+    "DamagedError",
+    "DeniedError",
     "Error",
     "Graph",
     "InvalidError",
     "LimitError",
+    "NoMemoryError",
     "NotFoundError",
     "Progress",
+    "QuantizedType",
     "Run",
     "Solution",
     "Summary",
+    "UnauthenticatedError",
     "UnavailableError",
+    "UniformQuantizedPerAxisType",
+    "UniformQuantizedSubChannelType",
+    "UniformQuantizedType",
     "UnsolvableError",
     "__version__",
     "connect",
+    "explain",
+    "slices",
     "solve",
 ]
 

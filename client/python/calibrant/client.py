@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from calibrant import _local, _native
+from calibrant import _local, _native, _writers
 from calibrant._native import Summary
 from calibrant.solver import Graph, Solution, SummaryLike
 
@@ -23,20 +23,27 @@ class Progress(NamedTuple):
 class Client:
     """Any thread may use a client and its runs, and so may a forked child."""
 
-    def __init__(self, address: str, handle: _native.Client) -> None:
+    def __init__(self, address: str, handle: _native.Client, is_local: bool) -> None:
         self.address = address
+        self.is_local = is_local
         self._handle = handle
-        self._runs: set[_native.Run] = set()
+        self._runs: set[Run] = set()
 
     def call(self, method: str, /, **params: Any) -> Any:
-        """Calls any method of the protocol, and waits for its answer."""
+        """Calls any method of the protocol, and waits for its answer.
+
+        A method that reads a run's statistics first flushes this process's writers to that run.
+        """
+        if method in ("stats", "solve", "explain"):
+            _writers.flush(self.address, params.get("run"))
         return self._handle.call(method, params)
 
     def run(self, name: str, *, attempt: str | None = None, rank: int = 0, ranks: int = 0) -> "Run":
         """Opens a run. The ranks of a job share an `attempt`, which supersedes earlier ones."""
-        handle = _native.Run(self._handle, name, attempt, rank, ranks)
-        self._runs.add(handle)
-        return Run(self, name, handle)
+        run = Run(self, name, _native.Run(self._handle, name, attempt, rank, ranks))
+        self._runs.add(run)
+        _writers.register(run, self.address, name)
+        return run
 
     def runs(self) -> list[dict[str, Any]]:
         """Describes the daemon's runs."""
@@ -95,8 +102,7 @@ class Run:
         self.client.call("graph", run=self.name, graph=graph)
 
     def query(self, method: str, /, **params: Any) -> Any:
-        """Flushes, then calls a method that takes this run."""
-        self.flush()
+        """Calls a method that takes this run."""
         return self.client.call(method, run=self.name, **params)
 
     def stats(
@@ -120,6 +126,10 @@ class Run:
         """Solves the run's recent steps, or `steps`, with options such as `target` and `method`."""
         return dict(self.query("solve", **options))
 
+    def explain(self, tensor: str, **options: Any) -> dict[str, Any]:
+        """A tensor's entry in the solution, with the sentences of its `explanation`."""
+        return dict(self.query("explain", tensor=tensor, **options))
+
     @property
     def progress(self) -> Progress:
         return Progress(*self._handle.progress())
@@ -130,7 +140,8 @@ class Run:
 
     def close(self) -> None:
         """Flushes. An error says how many observations were not stored."""
-        self.client._runs.discard(self._handle)
+        self.client._runs.discard(self)
+        _writers.forget(self)
         self._handle.close()
 
     def __enter__(self) -> Self:
@@ -141,13 +152,23 @@ class Run:
 
 
 def connect(
-    address: str | None = None, *, timeout_s: float = 10, answer_timeout_s: float = 600
+    address: str | None = None,
+    *,
+    timeout_s: float = 10,
+    answer_timeout_s: float = 600,
+    token: str | None = None,
+    token_file: str | os.PathLike[str] | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
+    tls: Literal["auto", "on", "off"] | None = None,
 ) -> Client:
     """A client of the daemon at `address` or CALIBRANT_ADDR, or else of a local one.
 
     The local daemon is started if need be. `timeout_s` is how long a call that waits bears an
-    unreachable daemon.
+    unreachable daemon. The last four stand in for CALIBRANT_TOKEN and the variables like it.
     """
-    address = address or os.environ.get("CALIBRANT_ADDR") or _local.start_or_join()
-    timeouts_ms = (round(1000 * seconds) or 1 for seconds in (timeout_s, answer_timeout_s))
-    return Client(address, _native.Client(address, *timeouts_ms))
+    given = address or os.environ.get("CALIBRANT_ADDR")
+    address = given or _local.start_or_join()
+    wait_ms, answer_ms = (round(1000 * seconds) or 1 for seconds in (timeout_s, answer_timeout_s))
+    token_path, ca_path = (path and os.fspath(path) for path in (token_file, tls_ca))
+    handle = _native.Client(address, wait_ms, answer_ms, token, token_path, ca_path, tls)
+    return Client(address, handle, is_local=not given)

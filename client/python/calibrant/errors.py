@@ -56,6 +56,18 @@ class DamagedError(Error):
     code = "damaged"
 
 
+class UnauthenticatedError(Error, PermissionError):
+    """No token or a wrong one, or a certificate that is not trusted."""
+
+    code = "unauthenticated"
+
+
+class DeniedError(Error, PermissionError):
+    """The token's scope is too narrow."""
+
+    code = "denied"
+
+
 # By `enum cal_code`.
 _CLASSES: dict[int, type[Error]] = {
     -1: InvalidError,
@@ -65,6 +77,8 @@ _CLASSES: dict[int, type[Error]] = {
     -5: UnavailableError,
     -6: NoMemoryError,
     -9: DamagedError,
+    -10: UnauthenticatedError,
+    -11: DeniedError,
 }
 
 

@@ -22,3 +22,19 @@ def solve(
     as `target` and `method`.
     """
     return _native.solve(graph, dict(summaries or {}), dict(weights or {}), options)
+
+
+def explain(
+    tensor: str,
+    graph: Graph | None = None,
+    summaries: Mapping[str, SummaryLike] | None = None,
+    weights: Mapping[str, SummaryLike] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """A tensor's entry in what `solve` gives, with the sentences of its `explanation`."""
+    return solve(graph, summaries, weights, **options, tensor=tensor)
+
+
+def slices(graph: Graph, **options: Any) -> dict[str, Any]:
+    """For each constant of a graph, the axis and blocks to give `Summary` or `Run.observe`."""
+    return dict(solve(graph, **options, format="slices")["weights"])

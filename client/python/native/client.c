@@ -22,8 +22,9 @@ static PyObject *client_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 {
     struct cal_client_options options = {0};
     struct cal_error err;
-    if (!PyArg_ParseTuple(args, "zii", &options.address, &options.timeout_ms,
-                          &options.answer_timeout_ms))
+    if (!PyArg_ParseTuple(args, "ziizzzz", &options.address, &options.timeout_ms,
+                          &options.answer_timeout_ms, &options.token, &options.token_file,
+                          &options.tls_ca, &options.tls))
         return NULL;
     struct client_object *self = (struct client_object *)PyType_GenericAlloc(type, 0);
     if (self && cal_client_open(&options, &self->client, &err)) {

@@ -82,5 +82,6 @@ PyTypeObject *cal_py_add_class(PyObject *module, PyType_Spec *spec);
 int cal_py_add_summary(PyObject *module);
 int cal_py_add_client(PyObject *module);
 int cal_py_add_solve(PyObject *module);
+int cal_py_add_types(PyObject *module);
 
 #endif

@@ -62,10 +62,11 @@ static PyObject *answer(const msgpack_object *options, const msgpack_object *gra
     if (!rc && (request.run.size || !cal_span_is_empty(request.steps)))
         rc = CAL_FAIL(&err, CAL_EINVALID, "a run and its steps need a daemon; use Run.solve");
     if (!rc)
-        rc = cal_solve_answer(&request, graph, window, &out, &err);
+        rc = (request.tensor.size ? cal_explain_answer : cal_solve_answer)(&request, graph, window,
+                                                                           &out, &err);
     PyEval_RestoreThread(thread);
     msgpack_unpacked faults = {0};
-    bool has_faults = rc && out.size && !cal_unpack(cal_buffer_text(&out), &faults, NULL);
+    bool has_faults = rc && out.size && !cal_unpack_answer(cal_buffer_text(&out), &faults, NULL);
     PyObject *result = rc ? cal_py_raise(&err, has_faults ? &faults.data : NULL)
                           : cal_py_unpack_bytes(cal_buffer_text(&out));
     msgpack_unpacked_destroy(&faults);

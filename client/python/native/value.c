@@ -53,7 +53,7 @@ static int pack_other(PyObject *value, struct cal_buffer *out, int depth)
         return pack_new(PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, value, NULL), out,
                         depth);
     /* A quantized type. */
-    if (PyObject_HasAttrString(value, "_text"))
+    if (PyObject_HasAttrString(value, "storage_type_min"))
         return pack_new(PyObject_Str(value), out, depth);
     PyErr_Format(PyExc_TypeError,
                  "%R cannot be sent; use None, numbers, str, bytes, lists, dicts and arrays",
