@@ -234,7 +234,7 @@ static int read_rule(const msgpack_object *map, struct cal_arena *arena, struct 
     msgpack_object_array ops = {0}, fixed = {0}, unit_attributes = {0};
     const msgpack_object *channels = NULL;
     struct cal_word result = {"quantized optional integer", 0};
-    struct cal_word effect = {"computes moves reshapes transposes rectifies clips", 0};
+    struct cal_word effect = {"computes moves joins reshapes transposes rectifies clips", 0};
     struct cal_word placement = {"always between early beside never", 0};
     struct cal_word rescale = {"none each product", 0};
     for (int i = 0; i < CAL_RULE_OPERANDS; i++)

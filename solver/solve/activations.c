@@ -135,14 +135,15 @@ static bool is_protected(const struct cal_solver *s, const struct survey *survey
 }
 
 /* The member that the assigned type leaves furthest under the floor, or CAL_NO_ID. */
-static uint32_t find_victim(const struct cal_solver *s, const struct survey *survey)
+static uint32_t find_victim(struct cal_solver *s, const struct survey *survey)
 {
     uint32_t victim = CAL_NO_ID;
     double worst = s->target->floor_db;
     CAL_EACH_MEMBER (s, survey->first, a) {
-        if (s->anchors[a].snr_db < worst && is_protected(s, survey, a)) {
+        double db = is_protected(s, survey, a) ? cal_find_harm(s, a).db : INFINITY;
+        if (db < worst) {
             victim = a;
-            worst = s->anchors[a].snr_db;
+            worst = db;
         }
     }
     return victim;

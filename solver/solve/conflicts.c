@@ -64,11 +64,27 @@ void cal_fault_clash(struct cal_solver *s, uint32_t a, uint32_t b)
                                              : "allow requantizing, or leave one op in float"));
 }
 
+struct cal_harm cal_find_harm(struct cal_solver *s, uint32_t anchor)
+{
+    const struct cal_type *type = &s->anchors[anchor].choice->type;
+    struct cal_harm own = {cal_anchor_tensor(s, anchor), s->anchors[anchor].snr_db};
+    uint32_t part = s->facts[own.tensor].faintest;
+    /* Across a tie, the part is itself a member. */
+    if (part == CAL_NO_ID || cal_is_tied_result(s, anchor) || type->n > 1)
+        return own;
+    double db = cal_predict_db(s, part, type);
+    return db < own.db ? (struct cal_harm){part, db} : own;
+}
+
 const char *cal_describe_harm(struct cal_solver *s, uint32_t first, uint32_t victim)
 {
     const struct cal_choice *choice = s->anchors[victim].choice;
     uint32_t t = cal_anchor_tensor(s, victim);
-    const char *harm = cal_under_floor(s, t, s->anchors[victim].snr_db, choice->type.scales[0]);
+    struct cal_harm worst = cal_find_harm(s, victim);
+    const char *harm = cal_under_floor(s, worst.tensor, worst.db, choice->type.scales[0]);
+    if (worst.tensor != t)
+        return CAL_SAY(s, "%s, as it is a part of \"%s\", in [%g, %g]", harm,
+                       cal_graph_name(s->graph, t), s->facts[t].range.min, s->facts[t].range.max);
     uint32_t widest = cal_find_extreme(s, first, choice->range.max >= -choice->range.min);
     if (widest == CAL_NO_ID || cal_anchor_tensor(s, widest) == t)
         return harm;

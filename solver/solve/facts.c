@@ -19,8 +19,11 @@ static void read_tensor(struct cal_solver *s, uint32_t t, bool inputs_are_listed
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
     const struct cal_window *window = s->problem->window;
     struct cal_facts *facts = &s->facts[t];
-    *facts = (struct cal_facts){
-        .range = tensor->range, .expressed = tensor->expressed, .source = t, .rank = tensor->rank};
+    *facts = (struct cal_facts){.range = tensor->range,
+                                .expressed = tensor->expressed,
+                                .faintest = CAL_NO_ID,
+                                .source = t,
+                                .rank = tensor->rank};
     uint32_t id =
         window ? cal_names_find(window->names, cal_names_text(&s->graph->names, t)) : CAL_NO_ID;
     /* The values in a graph are those that will be exported, so they replace observations. */
@@ -43,6 +46,19 @@ static void read_tensor(struct cal_solver *s, uint32_t t, bool inputs_are_listed
                       (is_source && inputs_are_listed && tensor->n_readers);
     if (!tensor->integer_bits && !facts->expressed && tensor->producer == CAL_NO_ID)
         facts->expressed = CAL_FLOAT_F32;
+}
+
+static void find_unlisted_constants(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_rule *rule = s->plans[op].rule;
+    if (!rule || rule->inputs[2] != CAL_OPERAND_BIAS ||
+        cal_graph_input(s->graph, op, 2) == CAL_NO_ID)
+        return;
+    for (uint32_t i = 1; i <= 2; i++) {
+        uint32_t t = cal_graph_input(s->graph, op, i);
+        if (t != CAL_NO_ID && s->graph->tensors[t].producer == CAL_NO_ID)
+            s->facts[t].constant = true;
+    }
 }
 
 /* A result without a dtype has that of its op's data. */
@@ -85,6 +101,7 @@ static bool make_view(struct cal_solver *s, uint32_t op)
         .range = CAL_RANGE_EMPTY,
         .expressed = from->expressed,
         .summary = from->summary,
+        .faintest = CAL_NO_ID,
         .source = from->source,
         .rank = rank,
         .axes = axes,
@@ -106,6 +123,8 @@ void cal_read_tensors(struct cal_solver *s)
         uint32_t op = graph->order[i];
         const struct cal_rule *rule = s->plans[op].rule;
         infer_dtypes(s, op);
+        if (!inputs_are_listed)
+            find_unlisted_constants(s, op);
         if (rule && rule->effect == CAL_EFFECT_TRANSPOSES && make_view(s, op))
             s->plans[op].state = CAL_OP_VIEW;
     }
@@ -149,8 +168,8 @@ static void derive_results(struct cal_solver *s, uint32_t op)
     const struct cal_op *node = &s->graph->ops[op];
     enum cal_effect effect = s->plans[op].rule->effect;
     struct cal_range range = CAL_RANGE_EMPTY, bounds = cal_op_bounds(s, op);
-    bool known = effect == CAL_EFFECT_MOVES || effect == CAL_EFFECT_RESHAPES ||
-                 effect == CAL_EFFECT_TRANSPOSES || !cal_range_is_empty(bounds);
+    bool known = (effect != CAL_EFFECT_COMPUTES && effect <= CAL_EFFECT_TRANSPOSES) ||
+                 !cal_range_is_empty(bounds);
     const struct cal_summary *summary = NULL;
     for (uint32_t use = node->first_use, n = 0; use < node->first_use + node->n_inputs; use++) {
         if (cal_use_role(s, use) != CAL_OPERAND_DATA)
@@ -172,6 +191,33 @@ static void derive_results(struct cal_solver *s, uint32_t op)
         }
         if (facts->origin != CAL_ORIGIN_OVERRIDE)
             facts->range = cal_range_cut(facts->range, bounds);
+    }
+}
+
+static float peak_of(const struct cal_solver *s, uint32_t t)
+{
+    struct cal_range range = s->facts[t].range;
+    return cal_range_is_empty(range) ? 0 : fmaxf(-range.min, range.max);
+}
+
+/* Boxes beside scores look like any other wide tensor, so the faintest part is kept in view. */
+static void track_parts(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    enum cal_effect effect = s->plans[op].rule->effect;
+    uint32_t *faintest = &s->facts[node->outputs[0]].faintest;
+    if (effect < CAL_EFFECT_JOINS || effect > CAL_EFFECT_TRANSPOSES)
+        return;
+    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
+        uint32_t t = s->graph->uses[use].tensor;
+        if (cal_use_role(s, use) != CAL_OPERAND_DATA || s->facts[t].constant)
+            continue;
+        uint32_t part = s->facts[t].faintest;
+        if (part == CAL_NO_ID && effect == CAL_EFFECT_JOINS)
+            part = t;
+        if (part != CAL_NO_ID && peak_of(s, part) > 0 &&
+            (*faintest == CAL_NO_ID || peak_of(s, part) < peak_of(s, *faintest)))
+            *faintest = part;
     }
 }
 
@@ -220,6 +266,7 @@ void cal_derive_facts(struct cal_solver *s)
             inherit(s, op);
         } else if (s->plans[op].rule) {
             derive_results(s, op);
+            track_parts(s, op);
             cal_pin_result(s, op);
         }
         for (uint32_t k = 0; k < graph->ops[op].n_outputs; k++)

@@ -15,23 +15,32 @@ static const char *missing_kernel(struct cal_solver *s, uint32_t op)
     return NULL;
 }
 
+static struct cal_plan plan_for(struct cal_solver *s, struct cal_text kind)
+{
+    const struct cal_rule *rule = cal_target_rule(s->target, kind);
+    if (rule)
+        return (struct cal_plan){rule, .barred = rule->placement >= CAL_PLACE_BESIDE
+                                                     ? "the target runs it in float"
+                                                     : NULL};
+    struct cal_text near = cal_target_spelling(s->target, kind);
+    return (struct cal_plan){
+        .barred = near.size ? CAL_SAY(s, "the target has no rule for it; is it a misspelt %.*s?",
+                                      CAL_TEXT_ARG(near))
+                            : "the target has no rule for it"};
+}
+
 void cal_find_rules(struct cal_solver *s)
 {
     const struct cal_graph *graph = s->graph;
-    const struct cal_rule **rules = CAL_NEW(&s->arena, const struct cal_rule *, graph->kinds.n);
-    if (!rules)
+    struct cal_plan *by_kind = CAL_NEW(&s->arena, struct cal_plan, graph->kinds.n);
+    if (!by_kind)
         return;
     for (uint32_t kind = 0; kind < graph->kinds.n; kind++)
-        rules[kind] = cal_target_rule(s->target, cal_names_text(&graph->kinds, kind));
+        by_kind[kind] = plan_for(s, cal_names_text(&graph->kinds, kind));
     for (uint32_t op = 0; op < graph->n_ops; op++) {
-        struct cal_plan *plan = &s->plans[op];
-        plan->rule = rules[graph->ops[op].kind];
-        if (!plan->rule)
-            plan->barred = "the target has no rule for it";
-        else if (plan->rule->placement >= CAL_PLACE_BESIDE)
-            plan->barred = "the target runs it in float";
-        else
-            plan->barred = missing_kernel(s, op);
+        s->plans[op] = by_kind[graph->ops[op].kind];
+        if (!s->plans[op].barred)
+            s->plans[op].barred = missing_kernel(s, op);
     }
 }
 

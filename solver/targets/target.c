@@ -16,15 +16,43 @@ struct cal_text cal_next_word(const char **list)
     return (struct cal_text){start, size};
 }
 
-const struct cal_rule *cal_target_rule(const struct cal_target *target, struct cal_text op)
+static const struct cal_rule *find_rule(const struct cal_target *target, struct cal_text *op,
+                                        bool (*matches)(struct cal_text, struct cal_text))
 {
     for (; target; target = target->base) {
         for (size_t i = 0; i < target->n_rules; i++) {
             const char *ops = target->rules[i].ops;
-            for (struct cal_text word = cal_next_word(&ops); word.size; word = cal_next_word(&ops))
-                if (cal_text_equal(word, op))
+            for (struct cal_text word = cal_next_word(&ops); word.size;
+                 word = cal_next_word(&ops)) {
+                if (matches(word, *op)) {
+                    *op = word;
                     return &target->rules[i];
+                }
+            }
         }
     }
     return NULL;
+}
+
+const struct cal_rule *cal_target_rule(const struct cal_target *target, struct cal_text op)
+{
+    return find_rule(target, &op, cal_text_equal);
+}
+
+/* Equal but for case, spaces and punctuation. */
+static bool looks_like(struct cal_text known, struct cal_text given)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < given.size; i++) {
+        if (strchr(" \t._-", given.bytes[i]))
+            continue;
+        if (n == known.size || (given.bytes[i] | 0x20) != (known.bytes[n++] | 0x20))
+            return false;
+    }
+    return n == known.size;
+}
+
+struct cal_text cal_target_spelling(const struct cal_target *target, struct cal_text op)
+{
+    return find_rule(target, &op, looks_like) ? op : (struct cal_text){0};
 }

@@ -54,7 +54,8 @@ enum cal_placement {
 enum cal_effect {
     CAL_EFFECT_COMPUTES,
     CAL_EFFECT_MOVES,      /* moves, picks or averages them, so they stay within their range */
-    CAL_EFFECT_RESHAPES,   /* the same, but the result has other axes */
+    CAL_EFFECT_JOINS,      /* moves all of each, so that the type of the result must serve each */
+    CAL_EFFECT_RESHAPES,   /* as moves, but the result has other axes */
     CAL_EFFECT_TRANSPOSES, /* permutes their axes by the attribute `perm` */
     CAL_EFFECT_RECTIFIES,  /* cuts them at 0 */
     CAL_EFFECT_CLIPS,      /* cuts them at operands 1 and 2, or the attributes `min` and `max` */
@@ -117,6 +118,9 @@ extern const struct cal_target cal_float_target;
 
 /* The rule for an op, or NULL. */
 const struct cal_rule *cal_target_rule(const struct cal_target *target, struct cal_text op);
+
+/* The name with a rule that `op` may be a misspelling of; of size 0 if there is none. */
+struct cal_text cal_target_spelling(const struct cal_target *target, struct cal_text op);
 
 /* Takes the next word off a list that has spaces between its words; of size 0 at the end. */
 struct cal_text cal_next_word(const char **list);

@@ -202,6 +202,32 @@ TEST(integer_tensors_are_left_alone)
     assert_int_equal(section("float_ops")->via.array.size, 0);
 }
 
+TEST(a_concat_that_does_not_tie_wipes_out_no_part_either)
+{
+    static const char graph[] =
+        "{'inputs': ['x'], 'tensors': {'x': {'range': [0, 1]}, 'boxes': {'range': [0, 640]},"
+        " 'scores': {'range': [0.1, 0.9]}, 'w': {'shape': [1, 1], 'values': [1]}}, 'ops': ["
+        " {'op': 'Conv', 'inputs': ['x', 'w'], 'outputs': ['boxes']},"
+        " {'op': 'Conv', 'inputs': ['x', 'w'], 'outputs': ['scores']},"
+        " {'op': 'Concat', 'inputs': ['boxes', 'scores'], 'outputs': ['both']},"
+        " {'op': 'Flatten', 'inputs': ['both'], 'outputs': ['flat']},"
+        " {'op': 'MatMul', 'inputs': ['flat', 'w'], 'outputs': ['y']}]}";
+    static const char *const requests[] = {"{'target': 'onnxruntime'}", "{'target': 'tensorrt'}"};
+    for (size_t i = 0; i < CAL_COUNT(requests); i++) {
+        solve_with(graph, requests[i]);
+        assert_type("both", "float");
+        assert_type("flat", "float");
+        assert_contains(text_at(tensor("flat"), "reason"), "leaves \"scores\", in [0.1, 0.9]");
+        assert_null(op_entry("float_ops", "scores", -1));
+    }
+}
+
+TEST(a_misspelt_op_is_pointed_out)
+{
+    solve("{'inputs': ['x'], 'ops': [{'op': 'max_pool ', 'inputs': ['x'], 'outputs': ['y']}]}");
+    assert_contains(text_at(op_entry("float_ops", "y", -1), "reason"), "a misspelt MaxPool?");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -224,6 +250,8 @@ int main(void)
         SOLVE_TEST(a_clip_cuts_at_its_operands_or_attributes),
         SOLVE_TEST(a_saturated_softmax_keeps_its_fixed_type),
         SOLVE_TEST(integer_tensors_are_left_alone),
+        SOLVE_TEST(a_concat_that_does_not_tie_wipes_out_no_part_either),
+        SOLVE_TEST(a_misspelt_op_is_pointed_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

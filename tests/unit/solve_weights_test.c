@@ -168,6 +168,15 @@ TEST(a_scaled_gemm_stays_in_float)
     assert_contains(text_at(op_entry("float_ops", "y", -1), "reason"), "beta to be 1");
 }
 
+TEST(a_graph_that_lists_no_inputs_still_has_its_weights)
+{
+    observe_rows("w", FLOATS(1.27F, 2.54F), 2, 1, 0);
+    solve("{'tensors': {'x': {'range': [0, 2.55]}, 'y': {'range': [0, 9]}, 'w': {},"
+          " 'b': {'range': [0, 1]}}, 'ops': [{'op': 'Conv', 'inputs': ['x', 'w', 'b'], 'outputs': "
+          "['y']}]}");
+    assert_type("b", "!quant.uniform<i32:f32:0, {1.000000e-04,2.000000e-04}>");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -187,6 +196,7 @@ int main(void)
         SOLVE_TEST(the_channel_axis_follows_a_transpose),
         SOLVE_TEST(the_groups_of_a_transposed_convolution_repeat_its_scales),
         SOLVE_TEST(a_scaled_gemm_stays_in_float),
+        SOLVE_TEST(a_graph_that_lists_no_inputs_still_has_its_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
