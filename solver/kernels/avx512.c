@@ -34,6 +34,11 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
     return _mm512_max_ps(v, floor);
 }
 
+CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b);

@@ -1,5 +1,8 @@
 /* convert.h: the kernels that quantize and dequantize.
- * They divide by the scale: beside a tie, a product with its reciprocal may round the other way. */
+ * Quantizing must give the result of dividing by the scale, which is slow, and beside a tie a
+ * product with the reciprocal may round the other way. So long rows of bytes multiply by two
+ * numbers that bracket the reciprocal. Where both products round alike, so does the quotient
+ * between them, and only the rest are divided. */
 #ifndef CAL_CONVERT_H
 #define CAL_CONVERT_H
 
@@ -29,6 +32,11 @@ CAL_INLINE cal_vec clamp_lanes(cal_vec v, cal_vec min, cal_vec max)
     return cal_vec_min(cal_vec_at_least(v, min), max);
 }
 
+CAL_INLINE cal_ints saturate_rounded(cal_vec rounded, const struct convert_limits *limits)
+{
+    return (cal_ints)clamp_lanes(rounded, limits->min + CAL_ROUNDER, limits->max + CAL_ROUNDER);
+}
+
 CAL_INLINE cal_ints round_lanes(enum cal_rounding rounding, cal_vec steps, cal_vec zero_point,
                                 const struct convert_limits *limits)
 {
@@ -41,8 +49,7 @@ CAL_INLINE cal_ints round_lanes(enum cal_rounding rounding, cal_vec steps, cal_v
         steps = clamp_lanes(steps, cal_vec_splat(-0x1p20F), cal_vec_splat(0x1p20F));
         steps = (cal_vec)((cal_bits)steps | 1);
     }
-    return (cal_ints)clamp_lanes(steps + CAL_ROUNDER + zero_point, limits->min + CAL_ROUNDER,
-                                 limits->max + CAL_ROUNDER);
+    return saturate_rounded(steps + CAL_ROUNDER + zero_point, limits);
 }
 
 /* Unlike a summary, a cast takes a double past float's range to infinity. */
@@ -84,6 +91,41 @@ CAL_INLINE void convert_lanes(struct convert_form form, const void *from, void *
     }
 }
 
+enum { BRACKET_VECTORS = 4, BRACKET_LANES = BRACKET_VECTORS * CAL_LANES };
+
+/* Quantizes to bytes as many whole groups of vectors as `length` holds, and says how far it got. */
+CAL_INLINE size_t quantize_bracketed(struct convert_form form, const char *from, char *to,
+                                     size_t length, cal_vec scale, cal_vec zero_point,
+                                     const struct convert_limits *limits)
+{
+    if (length < BRACKET_LANES || scale[0] < 0x1p-100F || scale[0] > 0x1p100F)
+        return 0;
+    /* A factor, its product and the quotient each err by 2^-24 at most. */
+    cal_vec low = (1 - 0x1p-22F) / scale, high = (1 + 0x1p-22F) / scale;
+    cal_vec shift = zero_point + CAL_ROUNDER;
+    size_t size = cal_dtype_size(form.dtype), at = 0;
+    for (; at + BRACKET_LANES <= length; at += BRACKET_LANES) {
+        cal_prefetch(from + at * size, CONVERT_AHEAD, BRACKET_LANES * size);
+        cal_ints differ = {0}, stored[BRACKET_VECTORS];
+        for (size_t v = 0; v < BRACKET_VECTORS; v++) {
+            cal_vec reals = load_reals(form.dtype, from + (at + v * CAL_LANES) * size);
+            cal_vec rounded = cal_vec_multiply_add(reals, low, shift);
+            differ |= (cal_ints)rounded ^ (cal_ints)cal_vec_multiply_add(reals, high, shift);
+            stored[v] = saturate_rounded(rounded, limits);
+        }
+        /* Sums that differ in sign alone are far out of range, so that bit may be lost. */
+        if (__builtin_expect(!cal_mask_lanes(cal_ints_less((cal_ints){0}, differ & INT32_MAX)),
+                             true)) {
+            for (size_t v = 0; v < BRACKET_VECTORS; v++)
+                cal_ints_store_8(to + at + v * CAL_LANES, stored[v]);
+        } else {
+            for (size_t i = at; i < at + BRACKET_LANES; i += CAL_LANES)
+                convert_lanes(form, from + i * size, to + i, scale, zero_point, limits);
+        }
+    }
+    return at;
+}
+
 CAL_INLINE cal_vec load_parameters(bool by_column, const float *row, size_t column)
 {
     return by_column ? cal_vec_load(CAL_F32, row + column) : cal_vec_splat(*row);
@@ -103,7 +145,11 @@ CAL_INLINE void convert_rows(struct convert_form form, bool by_column,
     for (size_t start = 0, pair = 0; start < n; start += c.length, pair += c.row_step) {
         cal_vec scale = load_parameters(by_column, c.scales + pair, 0);
         cal_vec zero_point = load_parameters(by_column, c.zero_points + pair, 0);
-        for (size_t at = start; at < start + c.length; at += CAL_LANES) {
+        size_t at = start;
+        if (form.quantizes && form.size == 1 && form.rounding != CAL_ROUND_TRUNC && !by_column)
+            at += quantize_bracketed(form, c.from + at * from_size, c.to + at, c.length, scale,
+                                     zero_point, &limits);
+        for (; at < start + c.length; at += CAL_LANES) {
             if (by_column) {
                 scale = load_parameters(true, c.scales + pair, at - start);
                 zero_point = load_parameters(true, c.zero_points + pair, at - start);

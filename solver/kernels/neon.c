@@ -34,6 +34,11 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
     return vmaxnmq_f32(v, floor);
 }
 
+CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
+{
+    return vfmaq_f32(c, a, b);
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return vcltq_s32(a, b);

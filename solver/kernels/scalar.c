@@ -32,6 +32,11 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
     return cal_vec_max(v, floor);
 }
 
+CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
+{
+    return a * b + c;
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return a[0] < b[0];

@@ -21,6 +21,8 @@ CAL_INLINE float cal_vec_least(cal_vec v);
 CAL_INLINE float cal_vec_greatest(cal_vec v);
 /* The greater of the two, and `floor` where `v` is a quiet NaN. */
 CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor);
+/* a * b + c, rounded once or twice. */
+CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c);
 
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b);
 /* Bit i is lane i's truth. */

@@ -3,7 +3,6 @@
 #include "solver/types/element.h"
 
 #include "solver/kernels/halves.h"
-#include "solver/kernels/kernels.h"
 #include "solver/types/floats.h"
 #include "solver/types/type.h"
 
@@ -110,4 +109,25 @@ void cal_real_store(enum cal_dtype dtype, void *array, size_t i, double real)
                    : dtype == CAL_F16 ? cal_f16_bits(rounded.f32)
                                       : rounded.u32 >> (dtype == CAL_BF16 ? 16 : 0);
     cal_integer_store(cal_dtype_size(dtype), array, i, bits);
+}
+
+__attribute__((flatten)) void cal_elements_convert(const struct cal_type *type, size_t first,
+                                                   bool quantizes,
+                                                   const struct cal_conversion *conversion)
+{
+    const struct cal_type t = *type; /* copies, which no store can alias */
+    const struct cal_conversion c = *conversion;
+    for (size_t row = 0, i = 0; row < c.n_rows; row++) {
+        for (size_t column = 0; column < c.length; column++, i++) {
+            size_t pair = first + row * c.row_step + (c.by_column ? column : 0);
+            if (quantizes) {
+                double real = cal_real_load(c.dtype, c.from, i);
+                cal_integer_store(c.size, c.to, i,
+                                  cal_element_quantize(&t, pair, real, c.rounding));
+            } else {
+                int64_t stored = cal_integer_load(c.size, c.is_signed, c.from, i);
+                cal_real_store(c.dtype, c.to, i, cal_element_dequantize(&t, pair, stored));
+            }
+        }
+    }
 }

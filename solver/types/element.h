@@ -3,11 +3,15 @@
 #ifndef CAL_TYPES_ELEMENT_H
 #define CAL_TYPES_ELEMENT_H
 
-#include "solver/types/public.h"
+#include "solver/kernels/kernels.h"
 
 int64_t cal_element_quantize(const struct cal_type *type, size_t pair, double real,
                              enum cal_rounding rounding);
 double cal_element_dequantize(const struct cal_type *type, size_t pair, int64_t stored);
+
+/* Does a kernel's work with the type's own pairs, from the `first` on. */
+void cal_elements_convert(const struct cal_type *type, size_t first, bool quantizes,
+                          const struct cal_conversion *conversion);
 
 /* Element `i` of an array that need not be aligned. Storing a real rounds it. */
 double cal_real_load(enum cal_dtype dtype, const void *array, size_t i);

@@ -58,9 +58,8 @@ static int64_t read_zero_point(struct cal_lexer *lexer, const struct cal_type *t
 {
     size_t place = cal_lexer_place(lexer);
     int64_t zero_point = cal_lexer_integer(lexer, "a zero point");
-    /* MLIR prints the zero points of sub-channel types with a sign: 200 in u8 is -56. */
     if (!lexer->rc && type->kind == CAL_TYPE_SUB_CHANNEL &&
-        zero_point == cal_storage_wrap(zero_point, type->storage.bits, true))
+        (zero_point == cal_storage_spell(type->storage, zero_point) || zero_point == -1))
         return cal_storage_wrap(zero_point, type->storage.bits, type->storage.is_signed);
     CAL_LEXER_CHECK(lexer, place, cal_check_zero_point(type, zero_point, lexer->err));
     return zero_point;

@@ -15,7 +15,7 @@ static void write_pair(const struct cal_type *type, size_t i, struct cal_buffer 
     int64_t zero_point = type->zero_points[i];
     if (type->kind == CAL_TYPE_SUB_CHANNEL) {
         cal_scale_write(cal_float_round(type->expressed, type->scales[i]), type->expressed, out);
-        zero_point = cal_storage_wrap(zero_point, type->storage.bits, true);
+        zero_point = cal_storage_spell(type->storage, zero_point);
     } else {
         cal_real_write(type->scales[i], out);
     }

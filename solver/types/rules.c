@@ -116,6 +116,19 @@ static int check_blocks(const struct cal_type *type, struct cal_error *err)
     return rc;
 }
 
+/* How many pairs pass before the first that may not. Quantizing verifies its type at every call,
+ * and calls for each pair would take longer than that. */
+static size_t count_sound_pairs(const struct cal_type *type)
+{
+    const struct cal_float_format *format = cal_float_format(type->expressed);
+    struct cal_storage full = cal_storage_of(type->storage.bits, type->storage.is_signed);
+    size_t i = 0;
+    while (i < type->n && type->scales[i] >= format->least && type->scales[i] <= format->greatest &&
+           type->zero_points[i] >= full.min && type->zero_points[i] <= full.max)
+        i++;
+    return i;
+}
+
 static int check_pairs(const struct cal_type *type, struct cal_error *err)
 {
     if (!type->n || !type->scales || !type->zero_points)
@@ -124,7 +137,7 @@ static int check_pairs(const struct cal_type *type, struct cal_error *err)
         return CAL_FAIL(err, CAL_EINVALID, "a per-layer type has one scale, not %zu", type->n);
     int rc = type->kind == CAL_TYPE_SUB_CHANNEL ? check_blocks(type, err)
                                                 : cal_check_axis(type->axis, err);
-    for (size_t i = 0; !rc && i < type->n; i++) {
+    for (size_t i = count_sound_pairs(type); !rc && i < type->n; i++) {
         rc = cal_check_scale(type->scales[i], type->expressed, err);
         rc = rc ? rc : cal_check_zero_point(type, type->zero_points[i], err);
         if (rc && type->n > 1)

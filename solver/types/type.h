@@ -13,6 +13,13 @@ bool cal_storage_fits(struct cal_storage storage, int64_t value);
 /* The low `bits` of `value`, read with or without a sign. */
 int64_t cal_storage_wrap(int64_t value, int bits, bool is_signed);
 
+/* The form in which a sub-channel zero point is printed. MLIR's has a sign, so 200 in u8 is -56.
+ * With one bit MLIR prints -1 but reads that as 0, so there it has none. */
+static inline int64_t cal_storage_spell(struct cal_storage storage, int64_t zero_point)
+{
+    return cal_storage_wrap(zero_point, storage.bits, storage.bits > 1);
+}
+
 static inline bool cal_type_is_uniform(const struct cal_type *type)
 {
     return type->kind != CAL_TYPE_ANY && type->kind != CAL_TYPE_CALIBRATED;

@@ -45,23 +45,6 @@ static int verify(const struct cal_type *type, const struct cal_tensor *tensor, 
     return 0;
 }
 
-static void convert_elements(const struct job *job, const struct cal_conversion *c, size_t first)
-{
-    for (size_t row = 0, i = 0; row < c->n_rows; row++) {
-        for (size_t column = 0; column < c->length; column++, i++) {
-            size_t pair = first + row * c->row_step + (c->by_column ? column : 0);
-            if (job->quantizes) {
-                double real = cal_real_load(c->dtype, c->from, i);
-                cal_integer_store(c->size, c->to, i,
-                                  cal_element_quantize(job->type, pair, real, c->rounding));
-            } else {
-                int64_t stored = cal_integer_load(c->size, c->is_signed, c->from, i);
-                cal_real_store(c->dtype, c->to, i, cal_element_dequantize(job->type, pair, stored));
-            }
-        }
-    }
-}
-
 /* Gives false if a zero point does not fit the storage's width, which the kernels need. */
 static bool narrow_pairs(const struct cal_type *type, float *scales, float *zero_points)
 {
@@ -78,6 +61,37 @@ static bool narrow_pairs(const struct cal_type *type, float *scales, float *zero
     for (size_t i = n; i < n + CAL_MAX_LANES; i++)
         scales[i] = zero_points[i] = 1;
     return used >> type->storage.bits == 0;
+}
+
+static void skip(const struct job *job, size_t n, struct cal_conversion *c)
+{
+    c->from += n * (job->quantizes ? cal_dtype_size(c->dtype) : c->size);
+    c->to += n * (job->quantizes ? c->size : cal_dtype_size(c->dtype));
+}
+
+/* Short rows with the same pairs, such as the pixels of an image, leave most lanes idle. So they
+ * are joined into long ones, whose pairs repeat. */
+static void run_kernel(const struct job *job, struct cal_conversion c)
+{
+    enum { JOINED = CAL_MAX_LANES, SHORT = 2 * CAL_MAX_LANES };
+    if (!c.by_column || c.row_step || c.length >= SHORT || c.n_rows < 4 * JOINED) {
+        job->kernel(&c);
+        return;
+    }
+    float scales[JOINED * SHORT], zero_points[JOINED * SHORT];
+    struct cal_conversion joined = c;
+    joined.length *= JOINED;
+    joined.n_rows /= JOINED;
+    joined.scales = scales;
+    joined.zero_points = zero_points;
+    for (size_t i = 0; i < joined.length; i += c.length) {
+        memcpy(scales + i, c.scales, c.length * sizeof *scales);
+        memcpy(zero_points + i, c.zero_points, c.length * sizeof *zero_points);
+    }
+    job->kernel(&joined);
+    skip(job, joined.length * joined.n_rows, &c);
+    c.n_rows %= JOINED;
+    job->kernel(&c);
 }
 
 static int run(const struct job *job, struct cal_error *err)
@@ -100,18 +114,17 @@ static int run(const struct job *job, struct cal_error *err)
     c.by_column = layout.axes[0].step;
     c.n_rows = layout.axes[1].n;
     c.row_step = layout.axes[1].step;
-    size_t n = c.length * c.n_rows, real_size = cal_dtype_size(c.dtype);
+    size_t n = c.length * c.n_rows;
     for (size_t panel = 0; panel * n < job->n; panel++) {
         size_t first = cal_layout_first_pair(&layout, panel);
         if (in_kernel) {
             c.scales = pairs + first;
             c.zero_points = pairs + room + first;
-            job->kernel(&c);
+            run_kernel(job, c);
         } else {
-            convert_elements(job, &c, first);
+            cal_elements_convert(job->type, first, job->quantizes, &c);
         }
-        c.from += n * (job->quantizes ? real_size : c.size);
-        c.to += n * (job->quantizes ? c.size : real_size);
+        skip(job, n, &c);
     }
     cal_float_mode_leave(host);
     free(pairs);

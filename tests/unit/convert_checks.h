@@ -33,7 +33,7 @@ static inline void draw_view(struct trial *t)
 {
     t->rank = (int)random_in(&t->seed, 0, TRIAL_RANK);
     int turn = random_below(&t->seed, 3) ? 0 : (int)random_in(&t->seed, 0, TRIAL_RANK);
-    int64_t longest[] = {1, 100, 64, 16, 8};
+    int64_t longest[] = {1, 300, 64, 16, 8};
     t->n = t->span = 1;
     t->first = 0;
     for (int i = t->rank - 1; i >= 0; i--) {
@@ -108,11 +108,13 @@ static inline size_t locate(const struct trial *t, size_t i, size_t *pair)
     return (size_t)at;
 }
 
-/* Half of the values lie on a tie or just beside one. */
+/* Half of the values lie on a tie or just beside one, or so few that each is alone in its vector.
+ */
 static inline void draw_reals(struct trial *t, enum cal_dtype dtype, void *reals)
 {
     random_fill(&t->seed, random_below(&t->seed, N_FLAVOURS), dtype, reals, t->span);
-    for (size_t i = 0, pair; i < t->n; i += 2) {
+    size_t gap = random_below(&t->seed, 2) ? 2 : 67;
+    for (size_t i = 0, pair; i < t->n; i += gap) {
         size_t at = locate(t, i, &pair);
         int64_t stored = random_in(&t->seed, t->type.storage.min, t->type.storage.max);
         double tie = ((double)(stored - t->zero_points[pair]) - 0.5) * t->scales[pair];

@@ -155,6 +155,14 @@ TEST(a_scale_that_mlir_would_print_unreadably_is_printed_as_a_double)
                   "!quant.uniform<i8:f16:{}, {5.9604644775390625E-8}>");
 }
 
+TEST(a_one_bit_zero_point_is_printed_as_mlir_can_read_it)
+{
+    assert_prints(quantized_type("!quant.uniform<i1:f32:{}, {0.5:-1, 0.5:1}>"),
+                  "!quant.uniform<i1:f32:{}, {5.000000e-01:1, 5.000000e-01:1}>");
+    assert_int_equal(quantized_type("!quant.uniform<i1:f32:{}, {0.5:1}>")->zero_points[0], -1);
+    assert_int_equal(quantized_type("!quant.uniform<u1:f32:{}, {0.5:-1}>")->zero_points[0], 1);
+}
+
 TEST(the_hosts_rounding_mode_has_no_say)
 {
     (void)fesetround(FE_DOWNWARD);
@@ -175,6 +183,7 @@ int main(void)
         cmocka_unit_test(a_zero_point_outside_the_bounds_parses_but_is_not_for_a_runtime),
         cmocka_unit_test(fixed_point_is_signed_with_every_zero_point_0),
         cmocka_unit_test(a_scale_that_mlir_would_print_unreadably_is_printed_as_a_double),
+        cmocka_unit_test(a_one_bit_zero_point_is_printed_as_mlir_can_read_it),
         cmocka_unit_test(the_hosts_rounding_mode_has_no_say),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 #include "tests/unit/typing.h"
 
+#include "solver/kernels/halves.h"
 #include "tests/unit/convert_checks.h"
 
 static int64_t quantize_one(const char *text, double real, enum cal_rounding rounding)
@@ -22,6 +23,34 @@ static double dequantize_one(const char *text, int64_t stored)
 TEST(every_variant_matches_one_element_at_a_time)
 {
     assert_int_equal(check_conversions(4000), 0);
+}
+
+/* Each is alone in its group of vectors, so that no other value there forces a division. */
+TEST(values_beside_a_tie_round_as_their_quotient_does)
+{
+    enum { GAP = 64, NEIGHBOURS = 9, N = 255 * NEIGHBOURS * GAP };
+    static float reals[N];
+    static int8_t stored[N];
+    struct cal_type type = *quantized_type("!quant.uniform<i8:f32, 1.0>");
+    struct cal_tensor tensor = {reals, CAL_F32, 1, (int64_t[]){N}, NULL};
+    uint64_t seed = 1;
+    for (int trial = 0; trial < 60; trial++) {
+        double scale = ldexp((double)random_in(&seed, 1 << 23, 1 << 24), 4 * trial - 143);
+        type.scales = &scale;
+        for (int i = 0; i < N / GAP; i++) {
+            int below = i / NEIGHBOURS - 128;
+            union cal_pun tie = {(float)((below + 0.5) * scale)};
+            tie.bits += i % NEIGHBOURS - NEIGHBOURS / 2;
+            reals[i * GAP] = tie.value;
+        }
+        for (size_t k = 0; cal_kernels_get(k); k++) {
+            assert_int_equal(cal_quantize_with(cal_kernels_get(k), &type, &tensor, CAL_ROUND_EVEN,
+                                               stored, N, NULL),
+                             0);
+            for (int i = 0; i < N; i += GAP)
+                assert_int_equal(stored[i], (int)rintf(reals[i] / (float)scale));
+        }
+    }
 }
 
 TEST(each_rounding_settles_ties_its_own_way_and_saturates)
@@ -127,6 +156,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_variant_matches_one_element_at_a_time),
+        cmocka_unit_test(values_beside_a_tie_round_as_their_quotient_does),
         cmocka_unit_test(each_rounding_settles_ties_its_own_way_and_saturates),
         cmocka_unit_test(the_ends_of_32_bits_are_reached_though_no_float_holds_them),
         cmocka_unit_test(a_zero_point_outside_the_storage_counts_in_full_except_as_mlir_wraps_it),
