@@ -101,8 +101,9 @@ no_sanitizer_reports() {
 }
 
 sanitized_integration_tests() {
-    # These two build and run programs of their own, without sanitizers.
-    integration_tests --ignore=tests/integration/test_{demo,install}.py
+    # The first two run programs of their own, without sanitizers, and the comparisons
+    # spend their time in MLIR and ONNX Runtime.
+    integration_tests --ignore=tests/integration/test_{demo,install,mlir,onnx_values}.py
 }
 
 stage_asan() {

@@ -29,7 +29,9 @@ def assert_same(got, want):
 
 def test_a_type_is_printed_or_refused_with_its_column(cli):
     assert cli("type", "!quant<uniform<si8<-128:127> : f32, 0.50:0x3>>") == PRINTED
-    assert "column 24: a scale needs a decimal" in cli.fails(REFUSED, "type", TYPE.replace(".5", ""))
+    assert "column 24: a scale needs a decimal" in cli.fails(
+        REFUSED, "type", TYPE.replace(".5", "")
+    )
     assert "column 1: expected" in cli.fails(REFUSED, "type", TYPE[1:])
     assert "expected a quantized type" in cli.fails(REFUSED, "type", "f32")
     assert "the byte 0x1B" in cli.fails(REFUSED, "type", "!quant.any<\x1b[2J>")
@@ -93,7 +95,9 @@ def test_the_rounding_is_chosen(cli):
     assert convert(cli, "quantize", TYPE, reals).tolist() == [3, 3, 4, 127]
     assert convert(cli, "quantize", TYPE, reals, "--rounding=away").tolist() == [4, 2, 4, 127]
     assert convert(cli, "quantize", TYPE, reals, "--rounding=trunc").tolist() == [3, 2, 3, 127]
-    assert "use even, away or trunc" in cli.fails(USAGE, "quantize", TYPE, "a", "b", "--rounding=up")
+    assert "use even, away or trunc" in cli.fails(
+        USAGE, "quantize", TYPE, "a", "b", "--rounding=up"
+    )
 
 
 def test_nan_is_reported(cli):
