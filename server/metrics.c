@@ -19,6 +19,7 @@ static const struct {
     [CAL_METRIC_RESIDENT] = {"resident_memory_bytes", "Resident memory of the process."},
     [CAL_METRIC_RECEIVED] = {"received_bytes_total", "Bytes of RPC requests."},
     [CAL_METRIC_SENT] = {"sent_bytes_total", "Bytes of RPC replies."},
+    [CAL_METRIC_SOLVES] = {"solves_total", "Solves that were computed, and not recalled."},
     [CAL_METRIC_QUEUED_SOLVES] = {"queued_solves", "Solves that run or wait for a thread."},
     [CAL_METRIC_REFUSED_CONNECTIONS] = {"refusals_total{reason=\"connections\"}",
                                         "Connections and requests that were turned away."},

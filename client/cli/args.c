@@ -24,6 +24,8 @@ static const struct {
     [CAL_OPT_NO_REQUANTIZE] = {"no-requantize", NULL, "fail rather than requantize on an edge"},
     [CAL_OPT_RESCALES] = {"rescales", NULL, "add each op's multipliers and shifts to the JSON"},
     [CAL_OPT_SORT] = {"sort", "KEY", "name (default), or damage: the noisiest first"},
+    [CAL_OPT_SAVE] = {"save", "NAME", "keep the solution in the run under this name"},
+    [CAL_OPT_REPLACE] = {"replace", NULL, "let --save replace a solution of that name"},
     [CAL_OPT_METHOD] = {"method", "NAME", "auto (default), minmax, mse, percentile or entropy"},
     [CAL_OPT_PERCENTILE] = {"percentile", "X",
                             "of the values that this method holds (default 99.99)"},

@@ -56,6 +56,19 @@ static int print_runs(const msgpack_object *answer, struct cal_error *err)
     return cal_table_finish(&table, err);
 }
 
+static int print_solutions(const msgpack_object *answer, struct cal_error *err)
+{
+    static const char *const keys[] = {"name", "target", "method", "steps"};
+    struct cal_table table;
+    cal_table_init(&table, "SOLUTION TARGET METHOD STEPS SAVED");
+    msgpack_object_array labels = cal_array_at(answer, "solutions");
+    for (uint32_t i = 0; i < labels.size; i++) {
+        add_fields(&table, &labels.ptr[i], keys, CAL_COUNT(keys));
+        add_time(&table, count_at(&labels.ptr[i], "saved"));
+    }
+    return cal_table_finish(&table, err);
+}
+
 static int print_stats(const msgpack_object *answer, struct cal_error *err)
 {
     static const char *const keys[] = {"min",     "max",     "batches",  "count",  "nan",
@@ -117,12 +130,25 @@ int cal_command_stats(const struct cal_args *args, struct cal_error *err)
     return rc;
 }
 
+int cal_command_solutions(const struct cal_args *args, struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    struct cal_record record = cal_record_open(&params);
+    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    int rc = query(args, "solutions", &params, print_solutions, err);
+    cal_buffer_fini(&params);
+    return rc;
+}
+
 int cal_command_delete(const struct cal_args *args, struct cal_error *err)
 {
     struct cal_buffer params = {0};
     struct cal_record record = cal_record_open(&params);
     cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
-    int rc = cal_daemon_tell(args, "delete", &params, err);
+    bool whole = args->n_operands == 1;
+    if (!whole)
+        cal_pack_string(cal_record_key(&record, "name"), args->operands[1]);
+    int rc = cal_daemon_tell(args, whole ? "delete" : "delete_solution", &params, err);
     cal_buffer_fini(&params);
     return rc;
 }

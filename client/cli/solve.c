@@ -1,4 +1,4 @@
-/* The `solve` and `explain` subcommands, through the daemon or from a graph file alone. */
+/* `solve`, `explain` and `solution`, through the daemon or from a graph file alone. */
 #include "proto/solve.h"
 
 #include "client/cli/commands.h"
@@ -13,6 +13,7 @@ struct query {
     const struct cal_args *args;
     const char *run;    /* NULL with --graph */
     const char *tensor; /* NULL for `solve` */
+    const char *saved;  /* the name of the solution to save or to show */
     const char *format;
     bool ranked;
 };
@@ -35,17 +36,35 @@ static int print_answer(const struct query *query, const msgpack_object *answer,
     return 0;
 }
 
-static int ask_daemon(const struct query *query, const struct cal_buffer *params,
-                      struct cal_error *err)
+/* Prints the faults of a failure, and the answer if it is to be shown. */
+static int ask_daemon(const struct query *query, const char *method,
+                      const struct cal_buffer *params, bool shown, struct cal_error *err)
 {
     struct cal_answer answer = {0};
-    int rc =
-        cal_daemon_call(query->args, query->tensor ? "explain" : "solve", params, &answer, err);
+    int rc = cal_daemon_call(query->args, method, params, &answer, err);
     if (rc)
         cal_print_faults(cal_array_at(answer.value, "faults"), err);
-    else
+    else if (shown)
         rc = print_answer(query, answer.value, err);
     cal_answer_fini(&answer);
+    return rc;
+}
+
+/* Saves with `options` if there are any, and otherwise shows what was saved. */
+static int ask_of_saved(const struct query *query, const struct cal_buffer *options,
+                        struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    struct cal_record record = cal_record_open(&params);
+    cal_pack_string(cal_record_key(&record, "run"), query->run);
+    cal_pack_string(cal_record_key(&record, "name"), query->saved);
+    if (options) {
+        cal_pack_bool(cal_record_key(&record, "replace"), query->args->options[CAL_OPT_REPLACE]);
+        cal_buffer_append(cal_record_key(&record, "options"), options->bytes, options->size);
+        params.failed |= options->failed;
+    }
+    int rc = ask_daemon(query, options ? "save" : "solution", &params, !options, err);
+    cal_buffer_fini(&params);
     return rc;
 }
 
@@ -103,7 +122,7 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
     const struct cal_args *args = query->args;
     const char *const *options = args->options;
     struct cal_record record = cal_record_open(out);
-    if (query->run)
+    if (query->run && !query->saved)
         cal_pack_string(cal_record_key(&record, "run"), query->run);
     if (query->tensor)
         cal_pack_string(cal_record_key(&record, "tensor"), query->tensor);
@@ -137,9 +156,10 @@ static int read_presentation(struct query *query, struct cal_error *err)
     query->format = options[CAL_OPT_FORMAT] ? options[CAL_OPT_FORMAT] : "table";
     bool of_solve =
         has_format(query, "mlir") || has_format(query, "dot") || has_format(query, "slices");
-    if (!has_format(query, "table") && !has_format(query, "json") && (query->tensor || !of_solve))
+    bool plain = query->tensor || query->saved;
+    if (!has_format(query, "table") && !has_format(query, "json") && (plain || !of_solve))
         return CAL_FAIL(err, CAL_EUSAGE, "--format is \"%s\"; use %s", query->format,
-                        query->tensor ? "table or json" : "table, json, mlir, dot or slices");
+                        plain ? "table or json" : "table, json, mlir, dot or slices");
     const char *sort = options[CAL_OPT_SORT];
     query->ranked = sort && strcmp(sort, "damage") == 0;
     if (sort && !query->ranked && strcmp(sort, "name") != 0)
@@ -157,8 +177,12 @@ static int ask(struct query *query, struct cal_error *err)
     int rc = read_presentation(query, err);
     if (!rc)
         rc = pack_request(query, &params, err);
-    if (!rc)
-        rc = query->run ? ask_daemon(query, &params, err) : ask_of_file(query, &params, err);
+    if (!rc && !query->run)
+        rc = ask_of_file(query, &params, err);
+    else if (!rc && !query->saved)
+        rc = ask_daemon(query, query->tensor ? "explain" : "solve", &params, true, err);
+    else if (!rc && !(rc = ask_of_saved(query, &params, err)))
+        rc = ask_of_saved(query, NULL, err);
     cal_buffer_fini(&params);
     return rc;
 }
@@ -168,7 +192,18 @@ int cal_command_solve(const struct cal_args *args, struct cal_error *err)
     bool of_file = args->options[CAL_OPT_GRAPH];
     if (args->n_operands != !of_file)
         return CAL_FAIL(err, CAL_EUSAGE, "solve takes either RUN or --graph FILE");
-    return ask(&(struct query){args, .run = of_file ? NULL : args->operands[0]}, err);
+    const char *name = args->options[CAL_OPT_SAVE];
+    if (name ? of_file : args->options[CAL_OPT_REPLACE] != NULL)
+        return CAL_FAIL(err, CAL_EUSAGE, name ? "--save needs a run" : "--replace needs --save");
+    return ask(&(struct query){args, .run = of_file ? NULL : args->operands[0], .saved = name},
+               err);
+}
+
+int cal_command_solution(const struct cal_args *args, struct cal_error *err)
+{
+    struct query query = {args, .run = args->operands[0], .saved = args->operands[1]};
+    int rc = read_presentation(&query, err);
+    return rc ? rc : ask_of_saved(&query, NULL, err);
 }
 
 int cal_command_explain(const struct cal_args *args, struct cal_error *err)

@@ -54,6 +54,12 @@ int cal_call_claim(const struct cal_call *call, struct cal_ledger *ledger, struc
  * transaction sound. */
 bool cal_is_refusal(int code);
 
+/* Solves `run` with a map of options as `solve` takes them, into an empty `out`. */
+int cal_solve_run(struct cal_store *store, struct cal_text run, const msgpack_object *options,
+                  struct cal_buffer *out, struct cal_error *err);
+
+cal_query cal_query_explain, cal_query_save, cal_query_solution, cal_query_solutions;
+cal_write cal_write_save, cal_write_delete_solution;
 cal_query cal_query_ping, cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
 cal_query cal_query_backup, cal_query_export, cal_query_import;
 cal_write cal_write_import;

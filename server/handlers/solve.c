@@ -1,27 +1,89 @@
-/* `solve`: hands a run's graph and window to the solver. */
+/* `solve` and `explain`: hand a run's graph and window to the solver. */
 #include "proto/solve.h"
 
 #include "proto/frame.h"
+#include "server/handlers/answers.h"
 #include "server/handlers/handlers.h"
+#include "server/metrics.h"
 #include "server/runs/view.h"
 
-int cal_query_solve(struct cal_store *store, struct cal_call *call, struct cal_error *err)
-{
+struct question {
     struct cal_solve_request request;
-    int rc = cal_solve_request_read(call->params, &request, err);
+    bool explains;
+    struct cal_buffer key; /* the run's stamp, and then all that was asked */
+};
+
+static int recall(struct cal_store *store, struct question *question, struct cal_buffer *out,
+                  bool *known, struct cal_error *err)
+{
+    struct cal_head head;
+    int rc = cal_head_load(&head, store, question->request.run, err);
     if (rc)
         return rc;
-    if (!request.run.bytes)
-        return CAL_FAIL(err, CAL_EINVALID, "key \"run\" is missing");
+    memcpy(question->key.bytes, &head.stamp, sizeof head.stamp);
+    cal_head_fini(&head);
+    *known = cal_answers_recall(cal_buffer_text(&question->key), out, err);
+    return *known ? err->code : 0;
+}
+
+static int solve(struct cal_store *store, struct question *question, struct cal_buffer *out,
+                 struct cal_error *err)
+{
+    const struct cal_solve_request *request = &question->request;
     struct cal_view view;
     msgpack_unpacked graph = {0};
-    rc = cal_view_load(&view, store, request.run, request.steps, CAL_TO_SOLVE, err);
+    int rc = cal_view_load(&view, store, request->run, request->steps, CAL_TO_SOLVE, err);
     if (!rc && view.graph.size)
         rc = cal_unpack(cal_buffer_text(&view.graph), &graph, err);
-    if (!rc)
-        rc = cal_solve_answer(&request, view.graph.size ? &graph.data : NULL, &view.window,
-                              &call->result, err);
+    if (!rc) {
+        cal_metric_add(CAL_METRIC_SOLVES, 1);
+        rc = err->code = (question->explains ? cal_explain_answer : cal_solve_answer)(
+            request, view.graph.size ? &graph.data : NULL, &view.window, out, err);
+        /* The run may have changed since the answer was looked for. */
+        memcpy(question->key.bytes, &view.run.head.stamp, sizeof view.run.head.stamp);
+        if ((rc == 0 || rc == CAL_EUNSOLVABLE) && !out->failed)
+            cal_answers_keep(cal_buffer_text(&question->key), cal_buffer_text(out), err);
+    }
     msgpack_unpacked_destroy(&graph);
     cal_view_fini(&view);
     return rc;
+}
+
+static int answer(struct cal_store *store, struct cal_text run, const msgpack_object *options,
+                  bool explains, struct cal_buffer *out, struct cal_error *err)
+{
+    struct question question = {.explains = explains};
+    int rc = cal_solve_request_read(options, &question.request, err);
+    if (rc)
+        return rc;
+    if (run.bytes)
+        question.request.run = run;
+    if (!question.request.run.bytes)
+        return CAL_FAIL(err, CAL_EINVALID, "key \"run\" is missing");
+    cal_buffer_extend(&question.key, sizeof(int64_t));
+    cal_pack_bool(&question.key, explains);
+    cal_pack_text(&question.key, question.request.run);
+    cal_pack_object(&question.key, options);
+    bool known = false;
+    if (!(rc = cal_buffer_check(&question.key, err)) &&
+        !(rc = recall(store, &question, out, &known, err)) && !known)
+        rc = solve(store, &question, out, err);
+    cal_buffer_fini(&question.key);
+    return rc;
+}
+
+int cal_solve_run(struct cal_store *store, struct cal_text run, const msgpack_object *options,
+                  struct cal_buffer *out, struct cal_error *err)
+{
+    return answer(store, run, options, false, out, err);
+}
+
+int cal_query_solve(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    return answer(store, (struct cal_text){0}, call->params, false, &call->result, err);
+}
+
+int cal_query_explain(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    return answer(store, (struct cal_text){0}, call->params, true, &call->result, err);
 }

@@ -15,6 +15,8 @@ enum cal_kind {
     CAL_KIND_CATALOG = 3, /* a page of its tensors */
     CAL_KIND_PART = 4,    /* a part of a piece of its statistics */
     CAL_KIND_GRAPH = 5,
+    CAL_KIND_LABEL = 6, /* what a listing shows of a saved solution */
+    CAL_KIND_SOLUTION = 7,
     CAL_KIND_END
 };
 

@@ -1,0 +1,170 @@
+/* `save`, `solution`, `solutions` and `delete_solution`: solutions that are kept under a name.
+ * Each is two records, a label for listing and the solution itself, at the hash of the name. */
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "proto/frame.h"
+#include "server/handlers/handlers.h"
+#include "server/store/record.h"
+
+struct saving {
+    struct cal_text run, name;
+    const msgpack_object *options;
+    bool replace;
+};
+
+enum { N_KEYS_TO_FIND = 2, N_KEYS_TO_SAVE = 4 };
+
+static int read_params(const struct cal_call *call, size_t n_keys, struct saving *out,
+                       struct cal_error *err)
+{
+    static const msgpack_object no_options = {MSGPACK_OBJECT_MAP, {.map = {0, NULL}}};
+    *out = (struct saving){.options = &no_options};
+    const struct cal_field fields[N_KEYS_TO_SAVE] = {
+        {"run", cal_read_name, &out->run, CAL_REQUIRED},
+        {"name", cal_read_name, &out->name, CAL_REQUIRED},
+        {"options", cal_read_any, &out->options, CAL_OPTIONAL},
+        {"replace", cal_read_bool, &out->replace, CAL_OPTIONAL},
+    };
+    return cal_read_fields(call->params, fields, n_keys, err);
+}
+
+static struct cal_key key_of(enum cal_kind kind, const struct saving *saving)
+{
+    return (struct cal_key){kind, saving->run,
+                            (int64_t)(XXH3_64bits(saving->name.bytes, saving->name.size) >> 1)};
+}
+
+static int get(struct cal_store *store, enum cal_kind kind, const struct saving *saving,
+               struct cal_buffer *value, struct cal_error *err)
+{
+    int rc = cal_store_get(store, key_of(kind, saving), value, err);
+    if (rc == CAL_ENOTFOUND)
+        return CAL_FAIL(err, rc, "run \"%.*s\" has no solution \"%.*s\"", CAL_TEXT_ARG(saving->run),
+                        CAL_TEXT_ARG(saving->name));
+    return rc;
+}
+
+/* Solves, and leaves the solution as the result, for `cal_write_save`. */
+int cal_query_save(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    struct saving saving;
+    int rc = read_params(call, N_KEYS_TO_SAVE, &saving, err);
+    if (rc)
+        return rc;
+    if (cal_map_find(saving.options, "run") || cal_map_find(saving.options, "format"))
+        return CAL_FAIL(err, CAL_EINVALID, "options: a saved solution takes no run or format");
+    return cal_solve_run(store, saving.run, saving.options, &call->result, err);
+}
+
+static int pack_label(const struct saving *saving, struct cal_text solution, int64_t now,
+                      struct cal_buffer *out, struct cal_error *err)
+{
+    static const char *const used[] = {"target", "method", "steps"};
+    msgpack_unpacked unpacked;
+    int rc = cal_unpack(solution, &unpacked, err);
+    struct cal_record record = cal_record_open(out);
+    cal_pack_text(cal_record_key(&record, "name"), saving->name);
+    cal_pack_int(cal_record_key(&record, "saved"), now);
+    for (size_t i = 0; i < CAL_COUNT(used) && !rc; i++) {
+        const msgpack_object *value = cal_map_find(&unpacked.data, used[i]);
+        cal_pack_object(cal_record_key(&record, used[i]), value ? value : &(msgpack_object){0});
+    }
+    cal_pack_object(cal_record_key(&record, "options"), saving->options);
+    msgpack_unpacked_destroy(&unpacked);
+    return rc ? CAL_FAIL_AT(err, rc, "the solution cannot be saved") : 0;
+}
+
+/* Fails with CAL_ENOTFOUND if the run is missing, and otherwise says whether the solution is. */
+static int look_up(struct cal_ledger *ledger, const struct saving *saving, bool *exists,
+                   struct cal_error *err)
+{
+    struct cal_open_run *run = NULL;
+    int rc = cal_ledger_run(ledger, saving->run, &run, err);
+    if (!rc && !run->exists)
+        rc = CAL_FAIL(err, CAL_ENOTFOUND, "there is no run \"%.*s\"", CAL_TEXT_ARG(saving->run));
+    if (rc)
+        return rc;
+    struct cal_buffer label = {0};
+    rc = get(ledger->store, CAL_KIND_LABEL, saving, &label, err);
+    cal_buffer_fini(&label);
+    *exists = rc != CAL_ENOTFOUND;
+    /* A damaged one can still be replaced or deleted. */
+    return rc == CAL_ENOTFOUND || rc == CAL_EIO ? 0 : rc;
+}
+
+int cal_write_save(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+{
+    struct saving saving;
+    bool exists = false;
+    int rc = read_params(call, N_KEYS_TO_SAVE, &saving, err);
+    if (rc || (rc = look_up(ledger, &saving, &exists, err)))
+        return rc;
+    if (exists && !saving.replace)
+        return CAL_FAIL(err, CAL_ECONFLICT,
+                        "run \"%.*s\" has a solution \"%.*s\"; take another name, or replace it",
+                        CAL_TEXT_ARG(saving.run), CAL_TEXT_ARG(saving.name));
+    struct cal_buffer solution = call->result;
+    call->result = (struct cal_buffer){0};
+    if (!(rc = pack_label(&saving, cal_buffer_text(&solution), ledger->now, &call->result, err)) &&
+        !(rc = cal_store_put(ledger->store, key_of(CAL_KIND_LABEL, &saving), &call->result, err)))
+        rc = cal_store_put(ledger->store, key_of(CAL_KIND_SOLUTION, &saving), &solution, err);
+    cal_buffer_fini(&solution);
+    return rc;
+}
+
+int cal_write_delete_solution(struct cal_ledger *ledger, struct cal_call *call,
+                              struct cal_error *err)
+{
+    struct saving saving;
+    bool exists = false;
+    int rc = read_params(call, N_KEYS_TO_FIND, &saving, err);
+    if (rc || (rc = look_up(ledger, &saving, &exists, err)) || !exists)
+        return rc ? rc : CAL_ENOTFOUND;
+    for (enum cal_kind kind = CAL_KIND_LABEL; kind <= CAL_KIND_SOLUTION && !rc; kind++) {
+        struct cal_key key = key_of(kind, &saving);
+        rc = cal_store_remove(ledger->store, key, key.index, err);
+    }
+    return rc;
+}
+
+int cal_query_solution(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    struct saving saving;
+    int rc = read_params(call, N_KEYS_TO_FIND, &saving, err);
+    return rc ? rc : get(store, CAL_KIND_SOLUTION, &saving, &call->result, err);
+}
+
+struct labels {
+    struct cal_buffer packed;
+    size_t n;
+};
+
+static int add_label(void *context, struct cal_key key, struct cal_text value,
+                     struct cal_error *err)
+{
+    struct labels *labels = context;
+    if (!value.bytes)
+        return cal_stored_decode(key, value, NULL, NULL, err);
+    cal_buffer_append(&labels->packed, value.bytes, value.size);
+    labels->n++;
+    return cal_buffer_check(&labels->packed, err);
+}
+
+int cal_query_solutions(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    struct saving saving;
+    struct cal_head head;
+    int rc = read_params(call, 1, &saving, err);
+    if (rc || (rc = cal_head_load(&head, store, saving.run, err)))
+        return rc;
+    cal_head_fini(&head);
+    struct labels labels = {0};
+    rc = cal_store_scan(store, (struct cal_key_range){.kind = CAL_KIND_LABEL, .only = saving.run},
+                        add_label, &labels, err);
+    struct cal_record record = cal_record_open(&call->result);
+    cal_pack_array(cal_record_key(&record, "solutions"), labels.n);
+    cal_buffer_append(&call->result, labels.packed.bytes, labels.packed.size);
+    cal_buffer_fini(&labels.packed);
+    return rc;
+}
