@@ -9,11 +9,11 @@ packages_of() {
         libmicrohttpd-dev libsystemd-dev ;;
     demo) echo dataset-fashion-mnist ;;
     test) echo g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
-        mlir-22-tools libmlir-22-dev ;;
+        mlir-22-tools libmlir-22-dev qemu-user ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     fuzz) echo clang libclang-rt-dev ;;
-    bench) echo redis-server ;;
+    bench) echo redis-server debian-reference-en ;;
     *) echo "no package group is named $1" >&2 && return 1 ;;
     esac
 }

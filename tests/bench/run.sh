@@ -20,6 +20,7 @@ done
 
 need_packages build test bench
 need_python torch
+python -m pip install -q --disable-pip-version-check -r tests/bench/requirements.txt
 # A build of its own, so that no sanitizer or debug setting of another is measured.
 export CALIBRANT_BUILD=$PWD/build/bench
 cmake -S . -B "$CALIBRANT_BUILD" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCALIBRANT_TESTS=ON >/dev/null

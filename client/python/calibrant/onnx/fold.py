@@ -3,7 +3,6 @@
 Every tensor that remains keeps its name, so statistics that were taken before still apply.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -18,7 +17,6 @@ from calibrant.onnx.model import (
     Source,
     attributes_of,
     kind_of,
-    reads_of,
     subgraphs_of,
 )
 
@@ -144,8 +142,7 @@ def _fold_batch_norm(model: Model, node: onnx.NodeProto, norm: onnx.NodeProto) -
 
 def _fold_batch_norms(model: Model) -> None:
     nodes, kept = list(model.graph.node), []
-    readers = Counter(name for node in nodes for name in reads_of(node))
-    readers.update(output.name for output in model.graph.output)
+    readers = model.count_readers()
     products = {n.output[0]: n for n in nodes if kind_of(n) in ("Conv", "ConvTranspose", "Gemm")}
     for node in nodes:
         foldable = kind_of(node) == "BatchNormalization" and readers[node.input[0]] == 1

@@ -6,6 +6,7 @@ never meets protobuf's limit of 2 GiB.
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
+
+from calibrant.errors import InvalidError
 
 Array = NDArray[Any]
 Source = onnx.ModelProto | str | os.PathLike[str]
@@ -73,9 +76,9 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
-        raise ValueError(f"{path} is not an ONNX model, or is cut short") from error
+        raise InvalidError(f"{path} is not an ONNX model, or is cut short") from error
     if not proto.graph.output:
-        raise ValueError(f"{path} is not an ONNX model: it has no outputs")
+        raise InvalidError(f"{path} is not an ONNX model: it has no outputs")
     return proto
 
 
@@ -99,11 +102,11 @@ class Model:
         self.constants: dict[str, Array] = {}
         for tensor in whole.graph.initializer:
             if given and external_data_helper.uses_external_data(tensor):
-                raise ValueError(f'the data of "{tensor.name}" is not loaded; give the path')
+                raise InvalidError(f'the data of "{tensor.name}" is not loaded; give the path')
             try:
                 self.constants[tensor.name] = numpy_helper.to_array(tensor, folder)
             except (onnx.checker.ValidationError, ValueError) as error:
-                raise ValueError(f'cannot read the data of "{tensor.name}": {error}') from error
+                raise InvalidError(f'cannot read the data of "{tensor.name}": {error}') from error
         external_data_helper.load_external_data_for_model(self.proto, folder)
         inputs = [value for value in self.graph.input if value.name not in self.constants]
         self.graph.ClearField("input")
@@ -122,6 +125,11 @@ class Model:
         return {
             "" if o.domain == "ai.onnx" else o.domain: o.version for o in self.proto.opset_import
         }
+
+    def count_readers(self) -> Counter[str]:
+        """Being an output counts as being read."""
+        readers = Counter(name for node in self.graph.node for name in reads_of(node))
+        return readers + Counter(output.name for output in self.graph.output)
 
     def fresh_name(self, wish: str) -> str:
         name, n = wish, 1
@@ -195,7 +203,7 @@ class Model:
             try:
                 self.proto = version_converter.convert_version(self.outline()[0], least)
             except (RuntimeError, version_converter.ConvertError) as error:
-                raise ValueError(
+                raise InvalidError(
                     f"the model has opset {now} and needs {least}, but cannot be converted: {error}"
                 ) from error
             for tensor in self.graph.initializer:

@@ -1,0 +1,181 @@
+"""The command `calibrant-onnx`."""
+
+import argparse
+import json
+import math
+import sys
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import calibrant
+from calibrant.onnx import calibrate, compare, quantize, read_graph
+
+
+class Files:
+    """Batches on disk, read one at a time."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._files: list[Path] = []
+        for path in paths:
+            found = sorted(path.glob("[!.]*.np[yz]")) if path.is_dir() else [path]
+            if not found or not found[0].exists():
+                raise FileNotFoundError(f"there is no .npz or .npy file at {path}")
+            self._files += found
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[Any]:
+        for path in self._files:
+            try:
+                with path.open("rb") as file:
+                    batch = np.load(file)
+                    batch = batch if isinstance(batch, np.ndarray) else dict(batch)
+            except (ValueError, EOFError, zipfile.BadZipFile) as error:
+                raise ValueError(f"{path} is not a whole .npz or .npy file of numbers") from error
+            yield batch
+
+
+def _read_json(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from error
+
+
+def _read_steps(text: str) -> tuple[int | None, int | None]:
+    first, colon, last = text.partition(":")
+    if not colon or not all(end.isdecimal() for end in (first, last) if end):
+        raise argparse.ArgumentTypeError(f"{text!r} is not A:B, A: or :B")
+    return int(first) if first else None, int(last) if last else None
+
+
+def _shown(name: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+def _quantize(args: argparse.Namespace) -> None:
+    solution = quantize(
+        args.model,
+        args.output,
+        args.data and Files(args.data),
+        run=args.run,
+        address=args.addr,
+        target=_read_json(args.target) if Path(args.target).suffix else args.target,
+        method=args.method,
+        steps=args.steps,
+        overrides=args.overrides and _read_json(args.overrides),
+        floor_db=args.floor_db,
+        avx2_safe=args.avx2_safe,
+        rounding=args.rounding,
+        external_data=args.external_data,
+    )
+    if args.format == "json":
+        print(json.dumps(solution))
+        return
+    print(f"Wrote {args.output} ({args.output.stat().st_size / 1e6:.1f} MB).")
+    if kinds := Counter(op["kind"] for op in solution["float_ops"]):
+        print("In float:", ", ".join(f"{n} {_shown(kind)}" for kind, n in kinds.most_common()))
+    for name, entry in solution["tensors"].items():
+        if entry.get("reason"):
+            print(_shown(f'"{name}" stays in float: {entry["reason"]}'))
+
+
+def _calibrate(args: argparse.Namespace) -> None:
+    summaries = calibrate(args.model, Files(args.data), run=args.run, address=args.addr)
+    print(f"Stored {len(summaries)} activations in run {args.run}.")
+
+
+def _compare(args: argparse.Namespace) -> None:
+    errors = compare(args.model, args.quantized, Files(args.data)).values()
+    if args.format == "json":
+        rows: dict[str, Any] = {
+            e.tensor: {"snr_db": e.snr_db, "max_error": e.max_error} for e in errors
+        }
+        for row in rows.values():
+            row.update({key: str(value) for key, value in row.items() if not math.isfinite(value)})
+        print(json.dumps(rows))
+        return
+    print(f"{'SNR dB':>7}  {'MAX ERROR':>9}  {'OP':<20}  TENSOR")
+    for e in errors:
+        print(f"{e.snr_db:7.1f}  {e.max_error:9.3g}  {_shown(e.op):<20}  {_shown(e.tensor)}")
+
+
+def _graph(args: argparse.Namespace) -> None:
+    print(json.dumps(read_graph(args.model)))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("calibrant-onnx", description="Quantizes ONNX models.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(action: Any, purpose: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(action.__name__[1:], help=purpose, description=purpose)
+        sub.set_defaults(action=action)
+        sub.add_argument("model", type=Path, help="the float model")
+        return sub
+
+    data: dict[str, Any] = {
+        "nargs": "+",
+        "type": Path,
+        "metavar": "PATH",
+        "help": "files of a batch each (.npz by input name, or .npy), or folders of them",
+    }
+    address = "the daemon's HOST:PORT (default: CALIBRANT_ADDR, or a local daemon)"
+
+    sub = command(_quantize, "write a QDQ model, calibrated from data or from a run")
+    sub.add_argument("output", type=Path)
+    source = sub.add_mutually_exclusive_group(required=True)
+    source.add_argument("--data", **data)
+    source.add_argument("--run", help="take the activations from this run")
+    sub.add_argument("--addr", help=address)
+    sub.add_argument("--steps", type=_read_steps, metavar="A:B", help="default: the last tenth")
+    sub.add_argument(
+        "--target", default="onnxruntime", help="or a JSON file (default: %(default)s)"
+    )
+    sub.add_argument("--method", help="auto (default), minmax, mse, percentile or entropy")
+    sub.add_argument("--overrides", metavar="FILE", help="a JSON list of overrides")
+    sub.add_argument("--floor-db", type=float, help="default: the target's")
+    sub.add_argument(
+        "--avx2-safe",
+        action=argparse.BooleanOptionalAction,
+        help="keep x86 without VNNI from saturating (default: for the target onnxruntime)",
+    )
+    sub.add_argument(
+        "--rounding",
+        choices=("balanced", "even"),
+        default="balanced",
+        help="of convolution weights (default: %(default)s)",
+    )
+    sub.add_argument("--external-data", action="store_true", help="put weights in OUTPUT.data")
+    sub.add_argument("--format", choices=("table", "json"), default="table")
+
+    sub = command(_calibrate, "replace a run with the model's statistics, graph and weights")
+    sub.add_argument("--data", required=True, **data)
+    sub.add_argument("--run", required=True)
+    sub.add_argument("--addr", help=address)
+
+    sub = command(_compare, "measure each tensor's error against the float model")
+    sub.add_argument("quantized", type=Path)
+    sub.add_argument("--data", required=True, **data)
+    sub.add_argument("--format", choices=("table", "json"), default="table")
+
+    command(_graph, "print the model's graph as JSON")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    args = _parser().parse_args(arguments)
+    try:
+        args.action(args)
+    except (calibrant.Error, OSError, ValueError) as error:
+        sys.exit(f"calibrant-onnx: {_shown(str(error))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Measures what each tensor of a quantized model has lost."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant import InvalidError
+from calibrant.onnx.fold import load
+from calibrant.onnx.graph import OTHER, activations_of, describe, dtype_of
+from calibrant.onnx.model import Array, Model, Source
+from calibrant.onnx.session import Data, Providers, Session, each_batch
+
+# Masks lie beyond this, and would drown the signal.
+_MASK = -1e4
+
+
+@dataclass
+class TensorError:
+    """One tensor against the float model's, with the error of all the ops before it."""
+
+    tensor: str
+    op: str
+    count: int = 0
+    signal: float = 0  # sums of squares
+    noise: float = 0
+    max_error: float = 0
+
+    @property
+    def snr_db(self) -> float:
+        """NaN if no value could be compared."""
+        if not self.noise:
+            return math.inf if self.count else math.nan
+        ratio = self.signal / self.noise
+        return 10 * math.log10(ratio) if ratio else -math.inf
+
+    def add(self, wanted: Array, got: Array) -> None:
+        if wanted.shape != got.shape:  # as after NonMaxSuppression
+            return
+        wanted, got = wanted.astype(np.float64).ravel(), got.ravel()
+        real = np.isfinite(wanted) & ((wanted > _MASK) | (wanted != got))
+        if not real.all():
+            wanted, got = wanted[real], got[real]
+        errors = np.abs(wanted - got)
+        errors[np.isnan(errors)] = np.inf
+        self.count += errors.size
+        self.signal += float(wanted @ wanted)
+        self.noise += float(errors @ errors)
+        self.max_error = max(self.max_error, float(errors.max(initial=0)))
+
+
+def compare(
+    model: Source,
+    quantized: Source,
+    data: Data,
+    *,
+    progress: bool | None = None,
+    providers: Providers = None,
+) -> dict[str, TensorError]:
+    """Runs both models, and gives the error of each float result they share, in graph order."""
+    original, other = load(model), Model(quantized)
+    graph = describe(original)
+    shared = {name for node in other.graph.node for name in node.output} & {*activations_of(graph)}
+    errors = {
+        name: TensorError(name, op["op"])
+        for op in graph["ops"]
+        for name in op["outputs"]
+        if name in shared
+    }
+    if graph["outputs"] != [output.name for output in other.graph.output]:
+        raise InvalidError("the two models have different outputs, so neither is made of the other")
+    first, second = (Session(each, errors, providers) for each in (original, other))
+    for batch in each_batch(data, "Comparing", progress):
+        wanted, got = first.run(batch), second.run(batch)
+        for name, error in list(errors.items()):
+            if isinstance(wanted[name], np.ndarray) and dtype_of(wanted[name]) != OTHER:
+                error.add(wanted.pop(name), got.pop(name))
+            else:
+                del errors[name]
+    return errors

@@ -1,0 +1,94 @@
+"""From a float model and its statistics to a QDQ model."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from calibrant import InvalidError, Run, Solution, Summary, UnsolvableError, solve
+from calibrant.onnx import qdq
+from calibrant.onnx.fold import load
+from calibrant.onnx.graph import Graph, activations_of, describe
+from calibrant.onnx.matching import match_tensors
+from calibrant.onnx.model import Source
+from calibrant.onnx.session import Data, Providers
+from calibrant.onnx.statistics import needed_activations, observe, opened
+from calibrant.onnx.weights import require_finite, summarize_weights
+from calibrant.solver import SummaryLike
+
+_QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "MatMulNBits")
+
+
+def _read_run(run: Run, graph: Graph, steps: Any) -> tuple[dict[str, SummaryLike], Any]:
+    """The run's activations under the graph's names, and their steps. The graph gains overrides."""
+    stats = run.query("stats", steps=steps, detail=True, to_solve=True)
+    entries = {name: entry for name, entry in stats["tensors"].items() if not entry["weight"]}
+    if recorded := stats.get("graph"):
+        names = match_tensors(graph, recorded, set(entries))
+        graph["overrides"] = recorded.get("overrides")
+    else:
+        names = {name: name for name in activations_of(graph) if name in entries}
+    return {new: Summary.from_dict(entries[old]) for new, old in names.items()}, stats["steps"]
+
+
+def quantize(
+    model: Source,
+    output: str | os.PathLike[str],
+    data: Data | None = None,
+    *,
+    run: Run | str | None = None,
+    address: str | None = None,
+    summaries: Mapping[str, SummaryLike] | None = None,
+    target: str | Mapping[str, Any] = "onnxruntime",
+    steps: tuple[int | None, int | None] | None = None,
+    avx2_safe: bool | None = None,
+    rounding: Literal["balanced", "even"] = "balanced",
+    external_data: bool = False,
+    progress: bool | None = None,
+    providers: Providers = None,
+    **options: Any,
+) -> Solution:
+    """Writes `model` to `output` in QDQ form, and gives the solution.
+
+    Activations come from one of `data`, an iterable of {input: array}; a `run`; or `summaries`.
+    Weights are always the model's. `options` are the solver's, such as `method` and `overrides`.
+    `avx2_safe` widens weight scales so that x86 without VNNI cannot saturate; it is on for the
+    target `onnxruntime`. "balanced" rounding cancels the errors within each convolution kernel.
+    """
+    if sum(source is not None for source in (data, run, summaries)) != 1:
+        raise InvalidError("give one of data, run and summaries")
+    if steps is not None and run is None:
+        raise InvalidError("steps needs a run")
+    if rounding not in ("balanced", "even"):
+        raise InvalidError(f'rounding is {rounding!r}; use "balanced" or "even"')
+    if not Path(output).parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {Path(output).parent} to write to")
+    loaded = load(model)
+    for node in loaded.graph.node:
+        if any(part in node.op_type for part in _QUANTIZED_OPS):
+            raise InvalidError(f"the model is already quantized: it has a {node.op_type} node")
+    graph = describe(loaded)
+    options["target"] = target
+    base = target.get("base") if isinstance(target, Mapping) else target
+    if avx2_safe is None:
+        avx2_safe = base == "onnxruntime"
+    if run is not None:
+        with opened(run, address) as stored:
+            summaries, steps = _read_run(stored, graph, steps)
+    weights = summarize_weights(loaded, graph, options, avx2_safe)
+    if data is not None:
+        names = needed_activations(graph, weights, options)
+        summaries = observe(loaded, graph, names, data, progress, providers)
+    try:
+        solution = solve(graph, summaries, weights, **options)
+    except UnsolvableError as error:
+        lacking = [f["tensor"] for f in error.faults if f["tensor"] not in (summaries or ())]
+        if run is not None and set(lacking) & set(activations_of(graph)):
+            hint = "Is this the model that filled the run, exported in the same way?"
+            raise UnsolvableError(f"{error}. {hint}", error.faults) from None
+        raise
+    require_finite(weights, solution)
+    balanced = rounding == "balanced"
+    qdq.apply(loaded, graph, solution, balanced=balanced, for_onnxruntime=base != "tensorrt")
+    loaded.save(Path(output), external_data)
+    return solution | {"steps": steps}

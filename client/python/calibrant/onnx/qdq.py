@@ -1,0 +1,193 @@
+"""Puts a solution into a model as QuantizeLinear and DequantizeLinear nodes.
+
+A quantized result's name passes to its DequantizeLinear, so readers and outputs stay as they are.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from calibrant import InvalidError, QuantizedType, Solution
+from calibrant.onnx import shields
+from calibrant.onnx.graph import FLOATS, Graph, Layers, find_linear_layers
+from calibrant.onnx.model import Array, Model
+from calibrant.onnx.weights import balance_kernels
+
+Entry = dict[str, Any]
+
+_CONTAINERS = {
+    "i4": TensorProto.INT4,
+    "u4": TensorProto.UINT4,
+    "i8": TensorProto.INT8,
+    "u8": TensorProto.UINT8,
+    "i16": TensorProto.INT16,
+    "u16": TensorProto.UINT16,
+    "i32": TensorProto.INT32,
+}
+_EXPRESSED = {name: helper.tensor_dtype_to_np_dtype(code) for code, name in FLOATS.items()}
+
+
+class _Writer:
+    def __init__(self, model: Model, graph: Graph, balanced: bool) -> None:
+        self.model = model
+        self.tensors = graph["tensors"]
+        self.nodes: list[onnx.NodeProto] = []
+        self._kernels = {op["inputs"][1] for op in graph["ops"] if balanced and op["op"] == "Conv"}
+        self._copies: dict[tuple[str, str], str] = {}
+
+    def container(self, name: str, entry: Entry) -> str:
+        sign, bits = entry["storage"][0], int(entry["storage"][1:])
+        widths = (4, 8, 16, 32) if name in self.model.constants else (8, 16)
+        container = next((f"{sign}{width}" for width in widths if bits <= width), None)
+        if container not in _CONTAINERS or self.dtype(name) == "f64":
+            raise InvalidError(
+                f'tensor "{name}": ONNX cannot quantize {self.dtype(name)} to {entry["storage"]} '
+                "there; change its type, or leave it in float, by an override"
+            )
+        return container
+
+    def dtype(self, name: str) -> str:
+        return str(self.tensors[name].get("dtype", "f32"))
+
+    def least_opset(self, name: str, entry: Entry) -> int:
+        if entry.get("blocks") or self.container(name, entry)[1:] in ("4", "16"):
+            return 21
+        return 13 if self.dtype(name) == "f32" else 19
+
+    def _stored_dtype(self, name: str, entry: Entry) -> np.dtype[Any]:
+        return helper.tensor_dtype_to_np_dtype(_CONTAINERS[self.container(name, entry)])
+
+    def _add(self, kind: str, inputs: list[str], output: str, **attributes: int) -> str:
+        name = self.model.fresh_name(f"{output}.{kind}")
+        self.nodes.append(
+            helper.make_node(kind, inputs, [output], name, None, None, None, **attributes)
+        )
+        return output
+
+    def _parameters(self, name: str, entry: Entry) -> tuple[list[str], dict[str, int]]:
+        """The operands and attributes that Q and DQ share."""
+        columns: list[Array] = [
+            np.array(entry["scales"], _EXPRESSED[self.dtype(name)]),
+            np.array(entry["zero_points"]).astype(self._stored_dtype(name, entry)),
+        ]
+        attributes = {} if entry["axis"] is None else {"axis": entry["axis"]}
+        if entry.get("blocks"):
+            # ONNX has blocks along one axis, and a scale for each index of the others.
+            axis, size = max(entry["blocks"], key=lambda block: block[1])
+            shape = list(self.tensors[name]["shape"])
+            shape[axis] = entry["scales_shape"][axis]
+            columns = [np.broadcast_to(c.reshape(entry["scales_shape"]), shape) for c in columns]
+            attributes = {"axis": axis, "block_size": size}
+        elif not attributes:
+            columns = [column.reshape(()) for column in columns]
+        wishes = (f"{name}.scale", f"{name}.zero_point")
+        return list(map(self.model.add_constant, wishes, columns)), attributes
+
+    def _clip(self, name: str, entry: Entry, stored: str) -> str:
+        """QuantizeLinear saturates only at its container's ends. Clipping the integers, not the
+        floats, is exact and leaves the ops on both sides free to fuse."""
+        dtype = self._stored_dtype(name, entry)
+        if list(entry["bounds"]) == [np.iinfo(dtype).min, np.iinfo(dtype).max]:
+            return stored
+        fresh = self.model.fresh_name
+        narrow = dtype.itemsize == 1  # ONNX Runtime has no Clip for 16 bits
+        if not narrow:
+            stored = self._add("Cast", [stored], fresh(f"{name}.wide"), to=TensorProto.INT32)
+        ends = [
+            self.model.add_constant(f"{name}.bound", np.array(end, dtype if narrow else np.int32))
+            for end in entry["bounds"]
+        ]
+        stored = self._add("Clip", [stored, *ends], fresh(f"{name}.clipped"))
+        to = helper.np_dtype_to_tensor_dtype(dtype)
+        return stored if narrow else self._add("Cast", [stored], fresh(f"{name}.narrow"), to=to)
+
+    def round_trip(self, name: str, entry: Entry, source: str, output: str) -> str:
+        """Makes `output` the values of `source` in the type that `entry` gives tensor `name`."""
+        parameters, attributes = self._parameters(name, entry)
+        stored = self.model.fresh_name(f"{name}.quantized")
+        if name in self.model.constants:
+            values = QuantizedType.parse(entry["type"]).quantize(self.model.constants[name])
+            if name in self._kernels:
+                values = balance_kernels(self.model.constants[name], values, entry)
+            self.model.constants[stored] = values.astype(
+                self._stored_dtype(name, entry), copy=False
+            )
+        else:
+            self._add("QuantizeLinear", [source, *parameters], stored, **attributes)
+            stored = self._clip(name, entry, stored)
+        return self._add("DequantizeLinear", [stored, *parameters], output, **attributes)
+
+    def copy(self, name: str, entry: Entry, source: str) -> str:
+        """One quantized copy serves all the operands that want the tensor in this type."""
+        key = (name, entry["type"])
+        if key not in self._copies:
+            output = self.model.fresh_name(f"{name}.dequantized")
+            self._copies[key] = self.round_trip(name, entry, source, output)
+        return self._copies[key]
+
+
+def _place_uses(layers: Layers, solution: Solution) -> dict[str, dict[int, Entry]]:
+    """The operands with a type of their own, by their node's first result and their place."""
+    uses: dict[str, dict[int, Entry]] = defaultdict(dict)
+    for use in solution["uses"]:
+        result, i = use["output"], use["input"]
+        if result in layers:
+            product, bias = layers[result]
+            result, i = (result, bias) if i == 2 else (product.output[0], i)
+        uses[result][i] = use
+    return uses
+
+
+def apply(
+    model: Model, graph: Graph, solution: Solution, *, balanced: bool, for_onnxruntime: bool
+) -> None:
+    """Follows "Placing Q and DQ" in docs/solver.md."""
+    writer = _Writer(model, graph, balanced)
+    typed = {name: entry for name, entry in solution["tensors"].items() if entry["type"]}
+    entries = [*typed.items(), *((use["tensor"], use) for use in solution["uses"])]
+    model.raise_opset(max((writer.least_opset(*pair) for pair in entries), default=13))
+    layers = find_linear_layers(model)
+    uses = _place_uses(layers, solution)
+    biases = {
+        op["outputs"][0]: op["inputs"][-1] for op in graph["ops"] if op["outputs"][0] in layers
+    }
+    float_biased = {
+        product.output[0]
+        for result, (product, i) in layers.items()
+        if i not in uses[result] and biases[result] not in typed
+    }
+
+    given = {
+        name
+        for name in (*graph["inputs"], *model.constants)
+        if name in typed and (name in model.constants or not typed[name].get("fused"))
+    }
+    # Tensors whose Relu or Clip is dropped, as the Q after it does its work, and what that Q reads.
+    unrounded = {name: name for name in graph["inputs"] if typed.get(name, {}).get("fused")}
+    for node in model.graph.node:
+        own = uses[next(filter(None, node.output))]
+        for i, name in enumerate(node.input):
+            source = name
+            if name in given and not (name in model.constants and i in own):
+                source = writer.copy(name, typed[name], name)
+            node.input[i] = writer.copy(name, own[i], source) if i in own else source
+        sources = {}
+        if node.input and node.input[0] in unrounded:
+            sources[node.output[0]] = unrounded[node.input[0]]
+        else:
+            writer.nodes.append(node)
+            for i, name in enumerate(node.output):
+                if name in typed:
+                    sources[name] = node.output[i] = model.fresh_name(f"{name}.float")
+        for name, source in sources.items():
+            if typed[name].get("fused"):
+                unrounded[name] = source
+            else:
+                writer.round_trip(name, typed[name], source, name)
+    model.set_nodes(writer.nodes)
+    if for_onnxruntime:
+        shields.keep_integer(model, graph)
+        shields.keep_float(model, float_biased)

@@ -1,0 +1,94 @@
+"""Summaries of a model's activations on data."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from calibrant import Error, Run, Summary, connect, solve
+from calibrant.onnx.fold import load
+from calibrant.onnx.graph import OTHER, Graph, activations_of, describe, dtype_of
+from calibrant.onnx.model import Model, Source
+from calibrant.onnx.session import Data, Providers, Session, each_batch
+from calibrant.onnx.weights import summarize_weights
+
+Summaries = dict[str, Summary]
+
+
+def needed_activations(graph: Graph, weights: Summaries, options: dict[str, Any]) -> list[str]:
+    """Those that the solve could give a type. The rest need not be held, and may be fused away.
+
+    Data can only send tensors to float, so a trial with harmless ranges quantizes the most.
+    """
+    names = activations_of(graph)
+    if any("range_of" in override for override in options.get("overrides") or ()):
+        return names
+    try:
+        trial = solve(graph, dict.fromkeys(names, (-1, 1)), weights, **options | {"floor_db": 0})
+    except Error:  # The made-up ranges may be at fault; if not, the real solve says so too.
+        return names
+    typed = {name for name, e in trial["tensors"].items() if e["type"] and not e.get("fused")}
+    typed.update(use["tensor"] for use in trial["uses"])
+    return [name for name in names if name in typed or "dtype" not in graph["tensors"][name]]
+
+
+def observe(
+    model: Model,
+    graph: Graph,
+    names: Iterable[str],
+    data: Data,
+    progress: bool | None,
+    providers: Providers,
+) -> Summaries:
+    """Holds one batch's tensors at a time, and fills in the dtypes that `graph` lacks."""
+    summaries = {name: Summary() for name in names}
+    session = Session(model, summaries, providers)
+    for batch in each_batch(data, "Calibrating", progress):
+        values = session.run(batch)
+        while values:
+            name, array = values.popitem()
+            tensor = graph["tensors"][name]
+            if "dtype" not in tensor:
+                tensor["dtype"] = dtype_of(array) if isinstance(array, np.ndarray) else OTHER
+            if tensor["dtype"] != OTHER:
+                summaries[name].add(array)
+    return {name: summary for name, summary in summaries.items() if summary.batches}
+
+
+@contextmanager
+def opened(run: Run | str, address: str | None, attempt: str | None = None) -> Iterator[Run]:
+    if isinstance(run, Run):
+        yield run
+    else:
+        with connect(address) as client:
+            yield client.run(run, attempt=attempt)
+
+
+def calibrate(
+    model: Source,
+    data: Data,
+    *,
+    run: Run | str | None = None,
+    address: str | None = None,
+    progress: bool | None = None,
+    providers: Providers = None,
+) -> Summaries:
+    """Summarizes every float activation, so that any target can be solved without the data.
+
+    A `run` gets the summaries too, with the graph and weights. One given by name is replaced.
+    """
+    loaded = load(model)
+    graph = describe(loaded)
+    summaries = observe(loaded, graph, activations_of(graph), data, progress, providers)
+    if run is not None:
+        with opened(run, address, attempt=uuid.uuid4().hex) as stored:
+            stored.set_graph(graph)
+            for name, summary in summaries.items():
+                stored.add(name, summary)
+            weights = summarize_weights(loaded, graph, {"target": "onnxruntime"}, avx2_safe=False)
+            for name, summary in weights.items():
+                stored.add(name, summary, weight=True)
+            stored.flush()
+    return summaries

@@ -1,0 +1,253 @@
+"""Whole models, in the forms in which exporters write them."""
+
+import tracemalloc
+
+import calibrant
+import calibrant.onnx
+import numpy as np
+import onnx
+import pytest
+from calibrant.onnx.fold import load
+from onnx_cases import (
+    Quantized,
+    cnn,
+    floats,
+    images,
+    make,
+    noise,
+    run,
+    sentences,
+    snr_db,
+    transformer,
+)
+
+FLOAT_PRODUCTS = {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul"}
+
+
+def test_a_cnn_runs_in_integers_from_end_to_end(tmp_path):
+    model, (test,) = cnn(), images(1, size=12)
+    before = model.SerializeToString()
+    quantized = Quantized(tmp_path, model, images(4) + images(4, size=16))
+    kernels = quantized.kernels
+    assert (kernels["QLinearConv"], kernels["QLinearAdd"], kernels["QGemm"]) == (3, 1, 1)
+    assert (kernels["QuantizeLinear"], kernels["DequantizeLinear"]) == (1, 0)
+    assert snr_db(run(model, **test), quantized(**test)) > 35
+    assert model.SerializeToString() == before
+
+
+@pytest.mark.parametrize(("tokens", "lengths"), [("T", (5, 9, 30)), ("12", (12, 12, 12))])
+def test_a_transformer_has_integer_products_and_a_float_stream(tmp_path, tokens, lengths):
+    model, data = transformer(tokens), sentences(lengths)
+    quantized = Quantized(tmp_path, model, data)
+    assert not FLOAT_PRODUCTS & set(quantized.kernels)
+    assert not any(
+        quantized.solution["tensors"][name]["type"] for name in ("x", "stream", "masked")
+    )
+    assert snr_db(run(model, **data[1]), quantized(**data[1])) > 35
+
+
+def test_a_product_stays_integer_before_a_residual_add(tmp_path):
+    body = "p = MatMul(x, w) y = Add(p, z)"
+    model = make("(float[4, 8] x, float[4, 8] z) => (float[4, 8] y)", body, w=noise(8, 8))
+    feed = {"x": noise(4, 8), "z": noise(4, 8, seed=1)}
+    quantized = Quantized(tmp_path, model, [feed])
+    assert not FLOAT_PRODUCTS & set(quantized.kernels)
+    assert snr_db(run(model, **feed), quantized(**feed)) > 35
+
+
+@pytest.mark.parametrize("shape", [(8,), (1, 8), (1, 1, 8)])
+def test_a_bias_of_any_rank_is_quantized_with_its_product(tmp_path, shape):
+    body = "p = MatMul(x, w) y = Add(p, b)"
+    model = make("(float[2, 4, 8] x) => (float[2, 4, 8] y)", body, w=noise(8, 8), b=noise(*shape))
+    quantized = Quantized(tmp_path, model, [x := noise(2, 4, 8)])
+    assert not FLOAT_PRODUCTS & set(quantized.kernels)
+    assert snr_db(run(model, x=x), quantized(x=x)) > 35
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "int8", "int16x8", "tensorrt", "int4-weights"])
+@pytest.mark.parametrize(("build", "data"), [(cnn, images()), (transformer, sentences([12] * 4))])
+def test_every_target_runs_and_needs_no_more_than_was_observed(tmp_path, target, build, data):
+    model = build()
+    direct = Quantized(tmp_path, model, data, target=target)
+    assert snr_db(run(model, **data[0]), direct(**data[0])) > (15 if "4" in target else 27)
+    summaries = calibrant.onnx.calibrate(model, data)
+    calibrant.onnx.quantize(model, tmp_path / "again.onnx", summaries=summaries, target=target)
+    assert (tmp_path / "again.onnx").read_bytes() == direct.path.read_bytes()
+
+
+def test_int4_blocks_reach_their_kernel(tmp_path):
+    model = make("(float[N, 64] x) => (float[N, 8] y)", "y = MatMul(x, w)", w=noise(64, 8))
+    quantized = Quantized(tmp_path, model, summaries={}, target="int4-weights")
+    assert quantized.kernels == {"MatMulNBits": 1}
+    assert snr_db(run(model, x=noise(9, 64)), quantized(x=noise(9, 64))) > 17
+
+
+def test_an_op_left_in_float_keeps_its_weights_between_quantized_ones(tmp_path):
+    quantized = Quantized(tmp_path, cnn(), images(), overrides=[{"op": "n2", "type": "float"}])
+    assert quantized.kernels["QLinearConv"] == 2
+    body = "a = Conv(x, w) b = Conv(a, w) y = Conv(b, w)"
+    chain = make("(float[1, 4, 9] x) => (float[1, 4, 9] y)", body, w=noise(4, 4, 1))
+    quantized = Quantized(
+        tmp_path, chain, [noise(1, 4, 9)], overrides=[{"op": "b", "type": "float"}]
+    )
+    assert quantized.kernels["QLinearConv"] == 2
+
+
+def test_balanced_rounding_cancels_each_kernels_errors(tmp_path):
+    weight = noise(8, 16, 3, 3)
+    body = "y = Conv(x, w)"
+    model = make("(float[1, 16, 9, 9] x) => (float[1, 8, 7, 7] y)", body, w=weight)
+    errors = {}
+    for rounding in ("balanced", "even"):
+        quantized = Quantized(tmp_path, model, [noise(1, 16, 9, 9)], rounding=rounding)
+        scales = quantized.constant("w.scale")[:, None, None, None]
+        errors[rounding] = quantized.constant("w.quantized") - weight / scales
+    assert np.abs(errors["even"]).max() <= 0.5 < np.abs(errors["balanced"]).max() < 1
+    assert np.abs(errors["balanced"].sum((2, 3))).max() < 0.501
+    assert np.abs(errors["even"].sum((2, 3))).max() > 1
+
+
+@pytest.mark.parametrize(
+    ("op", "x_shape", "weight_shape"),
+    [
+        ("Conv<group = 2>(x, w, b)", (2, 4, 5), (4, 2, 3)),
+        ("ConvTranspose(x, w)", (2, 4, 3, 3), (4, 4, 2, 2)),
+        ("ConvTranspose<group = 2>(x, w, b)", (2, 6, 3, 3), (6, 2, 2, 2)),
+        ("Gemm<alpha = 2.0, beta = 3.0>(x, w, b)", (3, 4), (4, 4)),
+        ("Gemm<transB = 1>(x, w)", (3, 4), (4, 4)),
+    ],
+)
+def test_folding_batch_norm_changes_no_result(tmp_path, op, x_shape, weight_shape):
+    norm = {name: np.abs(noise(4, seed=i)) for i, name in enumerate("bgsmv")}
+    body = f"c = {op} y = BatchNormalization(c, g, s, m, v)"
+    dims = ", ".join("?" * len(x_shape))
+    model = make(f"(float[{dims}] x) => (float[{dims}] y)", body, w=noise(*weight_shape), **norm)
+    assert [op["outputs"] for op in calibrant.onnx.read_graph(model)["ops"]] == [["y"]]
+    load(model).save(tmp_path / "folded.onnx")
+    x = noise(*x_shape)
+    assert snr_db(run(model, x=x), run(tmp_path / "folded.onnx", x=x)) > 110
+
+
+def test_batch_norm_stays_where_another_op_reads_its_operand():
+    body = "c = Conv(x, w) n = BatchNormalization(c, g, g, g, g) y = Add(n, c)"
+    model = make("(float[1, 1, 4] x) => (float[1, 1, 4] y)", body, w=[[[2]]], g=[3])
+    kinds = [op["op"] for op in calibrant.onnx.read_graph(model)["ops"]]
+    assert kinds == ["Conv", "BatchNormalization", "Add"]
+
+
+def test_folded_constants_follow_new_parameters():
+    model = cnn()
+    changed = {"g1": noise(8, seed=99), "w4": noise(5, 8, seed=99)}
+    refolded = load(model).refold(changed)
+    for tensor in model.graph.initializer:
+        if tensor.name in changed:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(changed[tensor.name], tensor.name))
+    np.testing.assert_equal(refolded, load(model).constants)
+
+
+def test_computed_weights_count_as_weights(tmp_path):
+    body = """two = Constant<value_float = 2.0>() like = CastLike(two, x)
+              turned = Transpose(w) doubled = Mul(turned, like) y = MatMul(x, doubled)"""
+    model = make("(float[N, 40] x) => (float[N, 30] y)", body, w=noise(30, 40))
+    quantized = Quantized(tmp_path, model, [x := noise(9, 40)])
+    assert quantized.constant("doubled.quantized").shape == (40, 30)
+    assert snr_db(run(model, x=x), quantized(x=x)) > 35
+
+
+def test_external_data_is_read_and_written(tmp_path):
+    (tmp_path / "in").mkdir()
+    source = tmp_path / "in" / "model.onnx"
+    model = make("(float[N, 64] x) => (float[N, 64] y)", "y = MatMul(x, w)", w=noise(64, 64))
+    wanted = run(model, x=(x := noise(9, 64)))
+    onnx.save(model, source, save_as_external_data=True, location="weights")
+    quantized = Quantized(tmp_path, source, [x], external_data=True)
+    assert (tmp_path / "quantized.onnx.data").stat().st_size == 64 * 64
+    assert snr_db(wanted, quantized(x=x)) > 35
+    with pytest.raises(calibrant.InvalidError, match='"w" is not loaded'):
+        calibrant.onnx.read_graph(onnx.load(source, load_external_data=False))
+    (tmp_path / "in" / "weights").unlink()
+    with pytest.raises(calibrant.InvalidError, match=r'"w".*weights'):
+        calibrant.onnx.read_graph(source)
+
+
+@pytest.mark.parametrize("opset", [8, 11])
+def test_an_old_model_whose_weights_are_inputs_is_converted(tmp_path, opset):
+    signature = "(float[3, 1, 40] x, float[40, 40] w) => (float[3, 40] y)"
+    body = "s = Squeeze<axes = [1]>(x) p = MatMul(s, w) y = Softmax(p)"
+    model = make(signature, body, opset, w=noise(40, 40) / 8)
+    quantized = Quantized(tmp_path, model, [x := noise(3, 1, 40)])
+    assert not FLOAT_PRODUCTS & set(quantized.kernels)
+    assert snr_db(run(model, x=x), quantized(x=x)) > 35
+
+
+def test_subgraphs_sequences_and_foreign_ops_run_in_float(tmp_path):
+    body = """a = Conv(x, w)
+              list = SequenceConstruct(a, x)
+              first = SequenceAt(list, zero)
+              g = com.microsoft.Gelu(first)
+              shape = Shape(g)
+              same = Reshape(g, shape)
+              b = Conv(same, w)
+              y = If(flag) <then_branch = yes () => (float[1, 4, 9] t) { t = Add(b, shift) },
+                            else_branch = no () => (float[1, 4, 9] e) { e = Mul(a, x) }>"""
+    signature = "(float[1, 4, 9] x, bool flag) => (float[1, 4, 9] y)"
+    model = make(signature, body, w=noise(4, 4, 1), shift=2, zero=np.array(0))
+    data = [{"x": noise(1, 4, 9), "flag": np.array(flag)} for flag in (True, False)]
+    quantized = Quantized(tmp_path, model, data)
+    assert quantized.kernels["QLinearConv"] == 2
+    for feed in data:
+        assert snr_db(run(model, **feed), quantized(**feed)) > 28
+    assert "list" not in calibrant.onnx.compare(model, quantized.path, data)
+
+
+def test_memory_does_not_grow_with_the_data(tmp_path):
+    def peak(batches):
+        data = (noise(4, 3, 64, 64, seed=i) for i in range(batches))
+        tracemalloc.start()
+        calibrant.onnx.quantize(cnn(), tmp_path / "out.onnx", data)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(3) * 1.1 > peak(30)
+
+
+def test_a_comparison_gives_each_tensors_error(tmp_path):
+    model, data = transformer(), sentences([7, 9])
+    coarse = [{"match": "g", "type": "!quant.uniform<u8:f32, 0.5:10>"}]
+    quantized = Quantized(tmp_path, model, data, overrides=coarse)
+    errors = calibrant.onnx.compare(model, quantized.path, data)
+    wanted = np.concatenate([run(model, **feed) for feed in data], axis=1)
+    got = np.concatenate([quantized(**feed) for feed in data], axis=1)
+    assert errors["y"].snr_db == pytest.approx(snr_db(wanted, got), abs=0.01)
+    assert errors["y"].max_error == pytest.approx(np.abs(wanted - got).max(), rel=1e-3)
+    assert errors["u"].snr_db > 28 and errors["g"].snr_db < 18
+    assert errors["masked"].snr_db == pytest.approx(errors["scaled"].snr_db, abs=3)
+
+
+def test_data_may_be_what_loaders_and_tokenizers_give():
+    x = noise(2, 3, 8, 8)
+    for data in ([x], {"x": x}, iter([{"x": x.astype(float), "label": 3}]), [{"x": x.tolist()}]):
+        assert calibrant.onnx.calibrate(cnn(), data)["x"].max == x.max()
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([], "holds no batch"),
+        ([{"image": noise(1, 3, 8, 8)}], r"batch 1 .*\['x'\] are missing; it has \['image'\]"),
+        ([(noise(1, 3, 8, 8), 3)], "found a tuple"),
+        ([np.zeros((1, 3, 8, 8), np.uint8)], '"x" holds uint8, and the model takes float32'),
+        ([noise(1, 3, 8, 8), floats([1])], "batch 2 .*rank"),
+    ],
+)
+def test_bad_data_is_named_and_the_old_output_stays(tmp_path, data, message):
+    (tmp_path / "out.onnx").write_text("old")
+    with pytest.raises(calibrant.InvalidError, match=message):
+        calibrant.onnx.quantize(cnn(), tmp_path / "out.onnx", data)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_quantized_model_is_refused(tmp_path):
+    with pytest.raises(calibrant.InvalidError, match="already quantized"):
+        Quantized(tmp_path, Quantized(tmp_path, cnn(), images()).path, images())
