@@ -8,7 +8,8 @@ packages_of() {
         libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev libssl-dev \
         libmicrohttpd-dev libsystemd-dev ;;
     demo) echo dataset-fashion-mnist ;;
-    test) echo g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
+    test) echo prometheus \
+        g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
         mlir-22-tools libmlir-22-dev qemu-user ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;

@@ -23,6 +23,12 @@ struct cal_frame {
  * more is needed, or CAL_EINVALID or CAL_ELIMIT. */
 int cal_frame_scan(struct cal_frame *frame, struct cal_text bytes, struct cal_error *err);
 
+/* The fewest bytes that the whole value can have, by what has been scanned. */
+static inline size_t cal_frame_least_size(const struct cal_frame *frame)
+{
+    return frame->size > frame->n_elements ? frame->size : frame->n_elements;
+}
+
 /* Unpacks the one value that fills `bytes`, which must outlive it. Free `out` with
  * msgpack_unpacked_destroy, whatever the result. */
 int cal_unpack(struct cal_text bytes, msgpack_unpacked *out, struct cal_error *err);

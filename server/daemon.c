@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "proto/secret.h"
+#include "server/access/watch.h"
 #include "server/http/http.h"
 #include "server/log.h"
 #include "server/metrics.h"
@@ -16,10 +17,11 @@
 enum {
     DRAIN_MS = 5000, /* how long a client that does not read its replies can delay the end */
     TICK_MS = 250,
+    WATCH_MS = 1000,
     DRAIN_TICK_MS = 2,
     ACCEPTS_A_TURN = 256,
     /* The descriptors that are not clients': HTTP, the database, the loop. */
-    OTHER_FILES = CAL_SPARE_CONNECTIONS + CAL_HTTP_CONNECTIONS + 64,
+    OTHER_FILES = CAL_SPARE_CONNECTIONS + CAL_HTTP_CONNECTIONS + CAL_MAX_TRANSFERS + 64,
     FILES_A_THREAD = 3,
 };
 
@@ -37,6 +39,9 @@ struct daemon {
     uv_timer_t tick;
     uv_work_t closing_http;
     uint64_t drain_end_ms;
+    uv_timer_t watch_timer;
+    struct cal_watch watch;
+    const char *watched[3];
 };
 
 static void on_connection(uv_poll_t *poll, int status, int events)
@@ -109,6 +114,7 @@ static void on_tick(uv_timer_t *timer)
 static void drain(struct daemon *daemon)
 {
     daemon->service.draining = true;
+    uv_close((uv_handle_t *)&daemon->watch_timer, NULL);
     daemon->drain_end_ms = uv_now(&daemon->loop) + DRAIN_MS;
     if (daemon->accepting.loop)
         uv_close((uv_handle_t *)&daemon->accepting, NULL);
@@ -157,12 +163,29 @@ static int load_certificate(struct daemon *daemon, struct cal_error *err)
 static void reload(struct daemon *daemon)
 {
     struct cal_error tokens = {0}, certificate = {0};
+    cal_watch_reset(&daemon->watch, daemon->watched, CAL_COUNT(daemon->watched));
     bool failed = load_tokens(daemon, &tokens) != 0;
     failed |= load_certificate(daemon, &certificate) != 0;
     cal_metric_set(CAL_METRIC_RELOAD_FAILING, failed);
     cal_log(failed ? CAL_ERROR : CAL_INFO, failed ? "cannot reload" : "reloaded", "tokens",
             tokens.code ? tokens.message : NULL, "certificate",
             certificate.code ? certificate.message : NULL, NULL);
+}
+
+static void on_watch(uv_timer_t *timer)
+{
+    struct daemon *daemon = timer->loop->data;
+    if (cal_watch_is_due(&daemon->watch, daemon->watched, CAL_COUNT(daemon->watched)))
+        reload(daemon);
+}
+
+static void watch_files(struct daemon *daemon, const struct cal_settings *settings)
+{
+    daemon->watched[0] = settings->tokens;
+    daemon->watched[1] = settings->tls_cert;
+    daemon->watched[2] = settings->tls_key;
+    cal_watch_reset(&daemon->watch, daemon->watched, CAL_COUNT(daemon->watched));
+    uv_timer_start(&daemon->watch_timer, on_watch, WATCH_MS, WATCH_MS);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -234,6 +257,8 @@ static int start(struct daemon *daemon, struct cal_error *err)
     cal_metric_set(CAL_METRIC_START_TIME, time(NULL));
     cal_metric_set(CAL_METRIC_MAX_CONNECTIONS, (int64_t)daemon->connections.most);
     cal_metric_set(CAL_METRIC_MEMORY_BUDGET, (int64_t)service->budget.limit);
+    if (service->settings->watch_files)
+        watch_files(daemon, service->settings);
     int rc = load_tokens(daemon, err);
     if (rc || (rc = load_certificate(daemon, err)) || (rc = open_listeners(daemon, err)) ||
         (rc = cal_workers_open(&daemon->loop, service->settings, &service->workers, err)))
@@ -265,6 +290,7 @@ int cal_daemon_run(const struct cal_settings *settings, struct cal_error *err)
     daemon->connections.loop = &daemon->loop;
     daemon->rpc_listener.fd = daemon->http_listener.fd = -1;
     uv_timer_init(&daemon->loop, &daemon->tick);
+    uv_timer_init(&daemon->loop, &daemon->watch_timer);
     for (size_t i = 0; i < CAL_COUNT(signal_numbers); i++) {
         uv_signal_init(&daemon->loop, &daemon->signals[i]);
         uv_signal_start(&daemon->signals[i], on_signal, signal_numbers[i]);

@@ -32,6 +32,8 @@ static const struct setting {
     {"tls-key", AT(tls_key), TEXT, NULL, "FILE", "the PEM key of that certificate"},
     {"external-tls", AT(external_tls), SWITCH, "false", NULL,
      "a mesh or proxy encrypts all traffic, so no address needs a certificate"},
+    {"watch-files", AT(watch_files), SWITCH, "false", NULL,
+     "reload the tokens and the certificate when they change, and not only on SIGHUP"},
     {"max-connections", AT(max_connections), COUNT, "10000", "1", "clients at one time"},
     {"memory-budget", AT(memory_budget_bytes), SIZE, "2GiB", "16MiB",
      "for the requests and replies of all connections together"},

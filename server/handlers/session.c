@@ -9,8 +9,23 @@
 
 enum { NAME_OVERHEAD_BYTES = 112 }; /* its entry in the table, and its two ids */
 
+static _Atomic int n_transfers;
+
+int cal_transfer_begin(struct cal_transfer *transfer, struct cal_error *err)
+{
+    cal_transfer_end(transfer);
+    transfer->counted = true;
+    if (atomic_fetch_add(&n_transfers, 1) < CAL_MAX_TRANSFERS)
+        return 0;
+    cal_transfer_end(transfer);
+    return CAL_FAIL(err, CAL_EUNAVAILABLE,
+                    "the daemon is at its limit of %d backups, exports and imports; try again",
+                    CAL_MAX_TRANSFERS);
+}
+
 void cal_transfer_end(struct cal_transfer *transfer)
 {
+    n_transfers -= transfer->counted;
     if (transfer->kind != CAL_NO_TRANSFER)
         close(transfer->fd);
     *transfer = (struct cal_transfer){0};

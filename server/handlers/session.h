@@ -18,8 +18,13 @@ struct cal_transfer {
     enum cal_transfer_kind kind;
     int fd;
     int64_t offset;
+    bool counted;
 };
 
+enum { CAL_MAX_TRANSFERS = 32 }; /* in all, since each holds a descriptor and scratch space */
+
+/* Ends the last one. Fails with CAL_EUNAVAILABLE at the limit. */
+int cal_transfer_begin(struct cal_transfer *transfer, struct cal_error *err);
 void cal_transfer_end(struct cal_transfer *transfer);
 
 struct cal_session {

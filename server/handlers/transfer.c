@@ -14,8 +14,8 @@ static int resume(struct cal_transfer *transfer, enum cal_transfer_kind kind, in
                   struct cal_error *err)
 {
     if (offset == 0)
-        cal_transfer_end(transfer);
-    else if (transfer->kind != kind || transfer->offset != offset)
+        return cal_transfer_begin(transfer, err);
+    if (transfer->kind != kind || transfer->offset != offset)
         return CAL_FAIL(err, CAL_ESEQUENCE,
                         "no transfer on this connection stands at offset %" PRId64
                         "; start again from 0",

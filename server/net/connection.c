@@ -87,9 +87,10 @@ static void receive(struct cal_connection *connection)
     } else if (gateway->deaf) {
         connection->discarded_input |= size > 0;
     } else if (size > 0) {
+        /* A message has its time from its first byte. */
+        note_progress(connection, gateway->held ? (size_t)size : PROGRESS_BYTES);
         cal_buffer_append(&gateway->input, room, (size_t)size);
         cal_metric_add(CAL_METRIC_RECEIVED, size);
-        note_progress(connection, (size_t)size);
     }
 }
 

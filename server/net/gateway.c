@@ -26,8 +26,6 @@ static void recount(struct cal_gateway *gateway)
                         gateway->tail.size);
 }
 
-static void add_job(struct cal_gateway *gateway, struct cal_job *job);
-
 static void drop_job(struct cal_gateway *gateway, struct cal_job *job)
 {
     DL_DELETE2(gateway->jobs, job, prev_owned, next_owned);
@@ -50,14 +48,6 @@ static void note_refusal(struct cal_gateway *gateway, enum cal_metric reason,
     cal_metric_add(reason, 1);
     cal_log(CAL_WARN, "refused", "peer", gateway->peer, "token",
             *gateway->grant.name ? gateway->grant.name : NULL, "error", error->message, NULL);
-}
-
-void cal_gateway_refuse(struct cal_gateway *gateway, enum cal_metric reason,
-                        const struct cal_error *error)
-{
-    note_refusal(gateway, reason, error);
-    add_job(gateway, cal_job_new_failed(error));
-    gateway->deaf = true;
 }
 
 static void reply_to_first(struct cal_gateway *gateway)
@@ -105,6 +95,14 @@ static void add_job(struct cal_gateway *gateway, struct cal_job *job)
         gateway->first_waiting = job;
     gateway->n_jobs++;
     gateway->job_bytes += job->cost;
+}
+
+void cal_gateway_refuse(struct cal_gateway *gateway, enum cal_metric reason,
+                        const struct cal_error *error)
+{
+    note_refusal(gateway, reason, error);
+    add_job(gateway, cal_job_new_failed(error));
+    gateway->deaf = true;
 }
 
 static void unpack_off_loop(uv_work_t *work)
@@ -182,7 +180,7 @@ static int scan(struct cal_gateway *gateway, struct cal_text rest, enum cal_metr
     int whole = cal_frame_scan(&gateway->frame, rest, err);
     if (whole < 0)
         return whole;
-    if (!gateway->grant.scopes && gateway->frame.size > STRANGER_BYTES) {
+    if (!gateway->grant.scopes && cal_frame_least_size(&gateway->frame) > STRANGER_BYTES) {
         *reason = CAL_METRIC_REFUSED_TOKEN;
         return CAL_FAIL(err, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
     }

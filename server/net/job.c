@@ -11,7 +11,7 @@ enum { ENVELOPE_BYTES = 4096, ENVELOPE_ELEMENTS = 10 };
 
 size_t cal_job_cost(const struct cal_frame *frame)
 {
-    return sizeof(struct cal_job) + MSGPACK_ZONE_CHUNK_SIZE + frame->size +
+    return sizeof(struct cal_job) + MSGPACK_ZONE_CHUNK_SIZE + cal_frame_least_size(frame) +
            frame->n_elements * sizeof(msgpack_object);
 }
 

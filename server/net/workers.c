@@ -126,7 +126,7 @@ static void *run_writer(void *argument)
 static int64_t count_solves(struct cal_workers *workers, int change)
 {
     cal_metric_add(CAL_METRIC_QUEUED_SOLVES, change);
-    return workers->n_solves += change;
+    return atomic_fetch_add(&workers->n_solves, change) + change;
 }
 
 static void *run_reader(void *argument)

@@ -16,3 +16,4 @@ foreach(source ${targets})
 endforeach()
 
 target_sources(npy_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/npy.c)
+target_link_libraries(wire_fuzz PRIVATE cal_server)
