@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # Source this file, then call `need_python [torch]` to put the tests' Python first on PATH.
 #
-# The environment is made once, in the user's cache, and follows tests/requirements.txt. To use
+# The environment is made once, in the user's cache, and follows tests/requirements*.txt. To use
 # one of your own as it is, name its folder in CALIBRANT_TEST_ENV.
 
 # PyPI's torch brings gigabytes of CUDA libraries, so conda-forge's CPU build is preferred.
 make_python() {
-    local env=$1 requirements=$2 extra=$3
+    local env=$1 extra=$2 here=${BASH_SOURCE[0]%/*} wanted
     if [[ ! -e $env/created ]]; then
         echo "Making a Python environment in $env" >&2
         rm -rf "$env"
@@ -19,9 +19,10 @@ make_python() {
         fi
         touch "$env/created"
     fi
-    cmp -s "$requirements" "$env/requirements.txt" && return 0
-    "$env/bin/python" -m pip install -q --disable-pip-version-check -r "$requirements" &&
-        cp "$requirements" "$env/requirements.txt"
+    wanted=$(cat "$here/requirements.txt" ${extra:+"$here/requirements-$extra.txt"}) || return 1
+    [[ -e $env/requirements.txt && $(<"$env/requirements.txt") == "$wanted" ]] && return 0
+    "$env/bin/python" -m pip install -q --disable-pip-version-check -r <(echo "$wanted") &&
+        echo "$wanted" >"$env/requirements.txt"
 }
 
 need_python() {
@@ -29,8 +30,7 @@ need_python() {
     if [[ -z $env ]]; then
         env=${XDG_CACHE_HOME:-$HOME/.cache}/calibrant/python${extra:+-$extra}
         mkdir -p "${env%/*}" || return 1
-        (flock 9 && make_python "$env" "$(dirname "${BASH_SOURCE[0]}")/requirements.txt" "$extra") \
-            9>"$env.lock" || return 1
+        (flock 9 && make_python "$env" "$extra") 9>"$env.lock" || return 1
     elif [[ ! -x $env/bin/python ]]; then
         echo "CALIBRANT_TEST_ENV is $env, which has no bin/python" >&2
         return 1

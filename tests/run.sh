@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Usage: tests/run.sh [STAGE...]
 # Installs what is missing and runs the stages named, or all of them:
-#   lint     clang-format, clang-tidy, ruff and shellcheck
+#   lint     clang-format, clang-tidy, ruff, mypy and shellcheck
 #   release  unit and integration tests, the demo and installation, on an optimized build
+#   python   the Python package, with PyTorch and ONNX Runtime, on the same build
 #   asan     unit and integration tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     integration tests under ThreadSanitizer
 #   neon     the kernels' tests for 64-bit Arm, under qemu
@@ -84,6 +85,7 @@ stage_lint() {
     check clang-tidy tidy
     check "ruff check" ruff check --no-cache --quiet
     check "ruff format" ruff format --no-cache --quiet --diff
+    check mypy mypy --cache-dir "$scratch/mypy"
     check shellcheck shellcheck -x .ci/run "${scripts[@]}"
 }
 
@@ -91,6 +93,11 @@ stage_release() {
     check build compile release || return
     unit_tests
     integration_tests
+}
+
+stage_python() {
+    check build compile release || return
+    integration_tests tests/python
 }
 
 # Reports go to files, since a test may not see how a process that it started has ended.
@@ -132,8 +139,9 @@ stage_fuzz() {
 }
 
 stages=("$@")
-((${#stages[@]})) || stages=(lint release asan tsan neon fuzz)
+((${#stages[@]})) || stages=(lint release python asan tsan neon fuzz)
 groups=(build test)
+extra=
 for stage in "${stages[@]}"; do
     if ! declare -F "stage_$stage" >/dev/null; then
         sed -n '2,/^set /s/^# //p' tests/run.sh >&2
@@ -141,11 +149,12 @@ for stage in "${stages[@]}"; do
     fi
     case $stage in
     lint | neon | fuzz) groups+=("$stage") ;;
-    release) groups+=(demo) ;;
+    release | python) groups+=(demo) ;;
     esac
+    [[ $stage == lint || $stage == python ]] && extra=torch
 done
 need_packages "${groups[@]}" || exit
-need_python "" || exit
+need_python "$extra" || exit
 
 scratch=$(mktemp -d) || exit
 trap 'rm -rf "$scratch"' EXIT

@@ -151,7 +151,9 @@ def test_a_query_sees_what_another_client_of_the_process_holds(client):
         assert scale_of(client.run("r"), "x") == ([0.01], [-128])
 
 
-def test_a_tensor_is_explained():
+def test_a_tensor_is_explained(client):
+    client.run("r").add("x", (0, 2.55))
+    assert "scale 0.01" in client.run("r").explain("x")["explanation"][0]
     assert "scale 0.01" in calibrant.explain("x", summaries={"x": (0, 2.55)})["explanation"][0]
 
 

@@ -42,7 +42,7 @@ def _integers(values: ArrayLike) -> bytes:
     return array.astype(np.int64, casting="safe").tobytes() if array.size else b""
 
 
-def _pairs(scales: ArrayLike, zero_points: ArrayLike) -> dict[str, bytes]:
+def _pairs(scales: ArrayLike, zero_points: ArrayLike) -> dict[str, Any]:
     return {
         "scales": np.asarray(scales, np.float64).tobytes(),
         "zero_points": _integers(zero_points),

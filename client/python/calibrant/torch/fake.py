@@ -1,0 +1,109 @@
+"""Fake quantization: a model that rounds its tensors to a solution's types, and stays in float."""
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from calibrant.errors import InvalidError
+from calibrant.solver import Solution
+from calibrant.torch import isolate, modules
+from calibrant.types import QuantizedType, UniformQuantizedType
+
+if TYPE_CHECKING:
+    from calibrant.torch.export import Export
+
+
+def _round_trip(type_: QuantizedType, x: Tensor) -> Tensor:
+    x = x.detach()
+    if not x.is_cpu and isinstance(type_, UniformQuantizedType):
+        low, high = type_.storage_type_min, type_.storage_type_max
+        if high - low < 1 << 16:
+            return torch.fake_quantize_per_tensor_affine(
+                x, type_.scale, type_.zero_point, low, high
+            )
+    return torch.from_numpy(type_.dequantize(type_.quantize(x.cpu()))).to(x.device, x.dtype)
+
+
+def _rounder(entry: Mapping[str, Any]) -> Callable[[Tensor], Tensor]:
+    return partial(_round_trip, QuantizedType(entry["type"])) if entry["type"] else Tensor.detach
+
+
+class _Rounders:
+    def __init__(self, solution: Solution) -> None:
+        self.by_name = {
+            name: _rounder(entry)
+            for name, entry in solution["tensors"].items()
+            if entry["type"] and not entry.get("fused")
+        }
+
+    def __call__(self, name: str, x: Tensor) -> Tensor:
+        return self.by_name[name](x) if name in self.by_name else x
+
+
+class QuantizedGraph(nn.Module):
+    """Runs a model's exported graph, with its current weights, as the QDQ model would run."""
+
+    def __init__(self, export: "Export", solution: Solution) -> None:
+        from calibrant.torch.program import Program
+
+        super().__init__()
+        if solution["tensors"].keys() != export.graph["tensors"].keys():
+            odd = sorted(solution["tensors"].keys() ^ export.graph["tensors"].keys())
+            raise InvalidError(
+                f'the solution is of another graph: only one has "{odd[0]}"; '
+                "give the example inputs and export options that watch had"
+            )
+        self._export, self._rounders = export, _Rounders(solution)
+        if lacking := self._rounders.by_name.keys() & export.unconfirmed:
+            raise InvalidError(f"PyTorch's graph lacks {', '.join(sorted(lacking))}")
+        self._program = Program(
+            export.graphs,
+            self._rounders.by_name,
+            trust_ops=export.trust_ops,
+            results=export.results,
+            uses={(use["output"], use["tensor"]): _rounder(use) for use in solution["uses"]},
+        )
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        export = self._export
+        inputs = export.inputs_of((args, kwargs))
+        return export.outputs_of(export.run(self._program, inputs, self._rounders))
+
+
+def _quantized_modules(model: nn.Module, solution: Solution) -> nn.Module:
+    model, rounders = copy.deepcopy(model).eval(), _Rounders(solution)
+    named = modules.named_modules(model)
+    weights = {key: w for item in named.items() for key, w, _ in modules.weights_of(*item)}
+    for name in rounders.by_name.keys() - weights.keys():
+        if modules.owner_of(name) not in named:
+            raise InvalidError(
+                f'"{name}" is no input, output or weight of a module of this model; '
+                "for the solution of a graph, give the example inputs too"
+            )
+    for name, weight in weights.items():
+        weight.detach().copy_(rounders(name, weight))
+    modules.Visitor(model, rounders)
+    return model
+
+
+def fake_quantize(
+    model: nn.Module,
+    solution: Solution,
+    example_inputs: Any = None,
+    *,
+    export_options: Mapping[str, Any] | None = None,
+) -> nn.Module:
+    """A module that computes `model`, in eval mode, with a solution's rounding. It has no gradient.
+
+    Give the example inputs and export options that `watch` had. The model is not changed.
+    """
+    model = isolate.unwrap(model)
+    if example_inputs is None:
+        return _quantized_modules(model, solution)
+    from calibrant.torch.export import Export
+
+    return QuantizedGraph(Export(model, example_inputs, export_options or {}), solution)

@@ -1,0 +1,92 @@
+"""The one hook that stays on a watched model.
+
+Under torch.compile it becomes one opaque op in the graph. So it breaks no graph, keeps no kernels
+from fusing, and still runs on every call.
+"""
+
+import ast
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch._library.effects import EffectType
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Listener(Protocol):
+    def __call__(self, call: Call, *, training: bool, compiled: bool) -> None: ...
+
+
+_listeners: dict[int, Listener] = {}
+_keys = itertools.count(1)
+_parse = functools.lru_cache(ast.literal_eval)
+
+
+def _encode(value: Any, tensors: list[Tensor]) -> str:
+    """A Python literal with `...` for each tensor, and an empty set for what has no literal."""
+    if isinstance(value, Tensor):
+        tensors.append(value.detach())
+        return "..."
+    if isinstance(value, dict):
+        return "{" + "".join([f"{k!r}:{_encode(v, tensors)}," for k, v in value.items()]) + "}"
+    if isinstance(value, list | tuple):
+        items = "".join([_encode(item, tensors) + "," for item in value])
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    return repr(value) if value is None or isinstance(value, int | float | str) else "set()"
+
+
+def _decode(value: Any, tensors: Iterator[Tensor]) -> Any:
+    if isinstance(value, dict):
+        return {key: _decode(item, tensors) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_decode(item, tensors) for item in value)
+    return next(tensors) if value is ... else value
+
+
+@torch.library.custom_op("calibrant::enter", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+def _enter(key: int, training: bool, layout: str, tensors: list[Tensor]) -> None:
+    if listener := _listeners.get(key):
+        listener(_decode(_parse(layout), iter(tensors)), training=training, compiled=True)
+
+
+_enter.register_fake(lambda *_: None)
+_enter.register_effect(EffectType.ORDERED)
+
+
+class _Hook:
+    def __init__(self, key: int = 0) -> None:
+        self.key = key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the model, such as its moving average, is not watched."""
+        return _Hook, ()
+
+    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not self.key or torch.compiler.is_exporting():
+            return
+        training = module.training and torch.is_grad_enabled()
+        if torch.compiler.is_dynamo_compiling():
+            tensors: list[Tensor] = []
+            layout = _encode((args, kwargs), tensors)
+            _enter(self.key, training, layout, tensors)
+        elif (listener := _listeners.get(self.key)) and not torch._C._is_tracing():
+            listener((args, kwargs), training=training, compiled=False)
+
+
+def attach(model: nn.Module, listener: Listener) -> Callable[[], None]:
+    """Tells `listener` of each call of `model`, until the result is called."""
+    key = next(_keys)
+    _listeners[key] = torch.compiler.disable(listener)  # type: ignore[no-untyped-call]
+    handle = model.register_forward_pre_hook(_Hook(key), prepend=True, with_kwargs=True)
+    # Code that was compiled before would not notice the hook.
+    torch._dynamo.reset_code_caches()
+
+    def detach() -> None:
+        handle.remove()
+        _listeners.pop(key, None)
+
+    return detach

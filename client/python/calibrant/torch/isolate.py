@@ -1,0 +1,83 @@
+"""What keeps our own passes over a model from touching the job."""
+
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._python_dispatch import _disable_current_modes
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The model within what DDP and torch.compile put around it."""
+    while True:
+        if isinstance(model, DistributedDataParallel):
+            model = model.module
+        elif isinstance(inner := model._modules.get("_orig_mod"), nn.Module):
+            model = inner
+        else:
+            return model
+
+
+def devices_of(model: nn.Module) -> set[torch.device]:
+    return {tensor.device for tensor in (*model.parameters(), *model.buffers())}
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """Hides operations from autograd, and from modes that count or replay the job's own."""
+    with torch.no_grad(), _disable_current_modes():
+        yield
+
+
+@contextmanager
+def same_random_state(devices: Iterable[torch.device]) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        for device in devices:
+            if device.type not in ("cpu", "meta"):
+                backend = torch.get_device_module(device)
+                stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        yield
+
+
+@contextmanager
+def as_exported(devices: set[torch.device]) -> Iterator[None]:
+    """In the precision of the model itself, whatever autocast the job is under."""
+    with ExitStack() as stack:
+        stack.enter_context(unseen())
+        stack.enter_context(same_random_state(devices))
+        for kind in {"cpu"} | {device.type for device in devices} - {"meta"}:
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
+
+
+@contextmanager
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    # Not `eval()`, which some modules override to change their weights.
+    modes = [(module, module.training) for module in model.modules()]
+    for module, _ in modes:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def with_scratch_buffers(model: nn.Module) -> Iterator[None]:
+    """So that a pass in training mode leaves running statistics as they were."""
+    saved = [(module._buffers, dict(module._buffers)) for module in model.modules()]
+    for buffers, originals in saved:
+        buffers.update({name: b.clone() for name, b in originals.items() if b is not None})
+    try:
+        yield
+    finally:
+        for buffers, originals in saved:
+            buffers.update(originals)

@@ -1,0 +1,124 @@
+"""What `watch` costs the Fashion-MNIST example, and how good a model its statistics make.
+
+Each of two ranks trains twins, one watched, which take turns at each step, so that noise falls on
+both alike. Times are the processor time of rank 0's process, with all its threads.
+"""
+
+import copy
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from measure import BUILD, ROOT
+
+sys.path[:0] = [str(BUILD / "python"), str(ROOT / "client" / "python" / "examples")]
+
+seconds: dict[str, float] = {}
+
+# In a process of its own, since a first export is much slower than a second.
+PLAIN_EXPORT = """
+import sys, time, torch
+model = torch.load(sys.argv[1], weights_only=False).eval()
+torch.optim.AdamW(model.parameters())
+start = time.process_time()
+shapes = ({0: torch.export.Dim.AUTO},)
+torch.onnx.export(model, (torch.ones(2, 1, 28, 28),), sys.argv[1] + ".onnx", dynamic_shapes=shapes)
+print(time.process_time() - start)
+"""
+
+
+@contextmanager
+def timed(name: str) -> Iterator[None]:
+    start = time.process_time()
+    yield
+    seconds[name] = seconds.get(name, 0) + time.process_time() - start
+
+
+def report_cost(folder: Path, plain: torch.nn.Module, n_steps: int) -> None:
+    torch.save(plain, folder / "plain.pt")
+    command = [sys.executable, "-c", PLAIN_EXPORT, str(folder / "plain.pt")]
+    export = float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+    print(f"\nwatch on {n_steps} steps of two ranks (seconds)\n")
+    print("| Part | Unwatched | Watched | Cost |\n|---|---|---|---|")
+    training = seconds["watched"] + seconds["flush"]
+    exporting = seconds["watch"] + seconds["export"]
+    for part, without, with_watch in (
+        ("Training", seconds["plain"], training),
+        ("Exporting to ONNX", export, exporting),
+        ("Both", seconds["plain"] + export, training + exporting),
+    ):
+        cost = 100 * (with_watch - without) / (seconds["plain"] + export)
+        print(f"| {part} | {without:.2f} | {with_watch:.2f} | {cost:+.2f}% |")
+
+
+def rank_main(folder: Path, epochs: float | None) -> None:
+    import calibrant.onnx
+    import calibrant.torch
+    import fashion_ddp as job
+
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    model, (images, labels) = job.network(), job.read(job.DATA, "train")
+    plain = copy.deepcopy(model)
+    torch.optim.AdamW(plain.parameters())  # It imports much that `watch` would be charged for.
+    with timed("watch"):
+        watcher = calibrant.torch.watch(model, images[:2], run="fashion")
+    twins = [
+        (name, job.train(twin, images, labels, epochs or job.EPOCHS))
+        for name, twin in (("plain", plain), ("watched", model))
+    ]
+    for _, steps in twins:  # The first DDP model pays for both.
+        next(steps)
+    loss: object = True
+    while loss is not None:
+        twins.reverse()
+        for name, steps in twins:
+            with timed(name):
+                loss = next(steps, None)
+    with timed("flush"):
+        watcher.flush()
+    dist.barrier()
+    if dist.get_rank() == 0:
+        with timed("export"):
+            watcher.export(folder / "float")
+        report_cost(folder, plain, watcher.step)
+        calibrant.onnx.quantize(folder / "float", folder / "streamed", run="fashion")
+        feeds = [{"input": part.numpy()} for part in images[:2048].split(64)]
+        calibrant.onnx.quantize(folder / "float", folder / "afterwards", data=feeds)
+        images, labels = job.read(job.DATA, "t10k")
+        exact = job.logits_of(folder / "float", images)
+        print("\n| Model | Top-1 | Output signal-to-noise |\n|---|---|---|")
+        for name in "float", "streamed", "afterwards":
+            logits = job.logits_of(folder / name, images)
+            snr = 10 * (exact.square().sum() / (logits - exact).square().sum()).log10()
+            print(f"| {name} | {job.top1(logits, labels):.2f}% | {snr:.2f} dB |")
+    dist.destroy_process_group()
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--db", f"{folder}/db", "--listen", "127.0.0.1:0", "--http", "off"]
+        command = [str(BUILD / "bin" / "calibrantd"), *flags]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as daemon:
+            assert daemon.stdout
+            os.environ["CALIBRANT_ADDR"] = daemon.stdout.readline().split()[-1].decode()
+            torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+            meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+            try:
+                subprocess.run([*torchrun, *meeting, __file__, folder, *sys.argv[1:]], check=True)
+            finally:
+                daemon.terminate()
+
+
+if __name__ == "__main__":
+    if "RANK" in os.environ:
+        rank_main(Path(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else None)
+    else:
+        main()

@@ -1,0 +1,84 @@
+"""Jobs of several processes, and the local daemon that they start when no address is set."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import calibrant
+import pytest
+
+
+@pytest.fixture
+def local(tmp_path, monkeypatch):
+    """No address is set. Gives a function that runs a job, and stops what daemons it started."""
+    monkeypatch.delenv("CALIBRANT_ADDR", raising=False)
+    monkeypatch.delenv("CALIBRANT_DB", raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    started = []
+
+    def run(*commands):
+        jobs = [subprocess.Popen(c, stderr=subprocess.PIPE, text=True) for c in commands]
+        said = "".join(job.communicate()[1] for job in jobs)
+        started.extend(pids := re.findall(r"started a daemon .*\(process (\d+)\)", said))
+        assert [job.returncode for job in jobs] == [0] * len(jobs), said
+        return pids
+
+    yield run
+    for pid in started:
+        os.kill(int(pid), signal.SIGTERM)
+
+
+def test_processes_that_come_at_once_start_one_daemon(local, tmp_path):
+    job = [sys.executable, "-c", "import calibrant; calibrant.connect().run('r').add('x', (0, 1))"]
+    assert len(local(*[job] * 6)) == 1
+    assert (tmp_path / "calibrant" / "calibrant.db").exists()
+    assert calibrant.connect().run("r").stats()["tensors"]["x"]["batches"] == 6
+
+
+def test_a_daemon_that_was_started_by_hand_is_joined(daemon, local, monkeypatch):
+    monkeypatch.setenv("CALIBRANT_LISTEN", daemon.address)
+    assert calibrant.connect().address == daemon.address
+    monkeypatch.setenv("CALIBRANT_DB", str(daemon.database))
+    assert calibrant.connect().address == daemon.address
+    monkeypatch.setenv("CALIBRANT_DB", f"{daemon.database}2")
+    assert len(local([sys.executable, "-c", "import calibrant; calibrant.connect()"])) == 1
+    assert calibrant.connect().address != daemon.address
+
+
+def test_a_daemon_that_cannot_start_says_why(local, tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("These are not statistics.\n" * 100)
+    monkeypatch.setenv("CALIBRANT_DB", str(tmp_path / "notes.txt"))
+    with pytest.raises(calibrant.UnavailableError, match=r"did not start: .*notes\.txt"):
+        calibrant.connect()
+
+
+def test_a_job_on_several_hosts_needs_an_address(local, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "16")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    with pytest.raises(calibrant.InvalidError, match=r"several hosts.*CALIBRANT_ADDR"):
+        calibrant.connect()
+
+
+def test_two_ranks_fill_a_run_as_one_process_would(local):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    assert len(local([*torchrun, *meeting, Path(__file__).with_name("ranks_job.py")])) == 1
+    client = calibrant.connect()
+
+    def solved(run, name):
+        return client.run(run).solve(method="minmax")["tensors"][name]
+
+    assert (solved("ddp", "input")["scales"], solved("ddp", "input")["zero_points"]) == ([1], [-28])
+    assert client.run("ddp").stats()["tensors"]["input"]["count"] == 8
+    for run in "rows", "columns", "fsdp", "by hand", "alone":
+        assert solved(run, "0.weight")["scales"] == pytest.approx([0.01, 0.02, 0.001, 0.1]), run
+        assert solved(run, "0.output")["range"] == pytest.approx([-2.34, 11.7]), run
+    with pytest.raises(calibrant.UnsolvableError, match="rank"):
+        client.run("lacks a rank").solve()
+
+    n_dense = sum(map(calibrant.torch.schedule.is_dense, range(400)))
+    assert client.run("steps").stats()["tensors"]["input"]["batches"] == 2 * n_dense
+    assert not client.run("steps").solve().get("widened")
