@@ -161,19 +161,24 @@ static void pack_rescales(const struct writer *w)
     }
 }
 
+/* Packs nothing for a use that has its tensor's type. */
+static void pack_use(struct writer *w, uint32_t use)
+{
+    const struct cal_choice *choice = cal_use_choice(w->solver, use);
+    if (choice) {
+        struct cal_record record = open_use(w, use);
+        pack_type_fields(w, &record, choice, cal_use_anchor(w->solver, use)->snr_db);
+    }
+}
+
 static void pack_uses(struct writer *w)
 {
     size_t n = 0;
     for (uint32_t use = 0; use < w->graph->n_uses; use++)
         n += cal_use_choice(w->solver, use) != NULL;
     cal_pack_array(w->out, n);
-    for (uint32_t use = 0; use < w->graph->n_uses; use++) {
-        const struct cal_choice *choice = cal_use_choice(w->solver, use);
-        if (!choice)
-            continue;
-        struct cal_record record = open_use(w, use);
-        pack_type_fields(w, &record, choice, cal_use_anchor(w->solver, use)->snr_db);
-    }
+    for (uint32_t use = 0; use < w->graph->n_uses; use++)
+        pack_use(w, use);
 }
 
 static void pack_float_ops(const struct writer *w)
@@ -236,11 +241,56 @@ void cal_solution_pack(const struct cal_solver *solver, bool with_rescales, stru
     cal_buffer_fini(&w.text);
 }
 
+static void pack_own_uses(struct writer *w, uint32_t t)
+{
+    const struct cal_graph_tensor *tensor = &w->graph->tensors[t];
+    const uint32_t *readers = w->graph->readers + tensor->first_reader;
+    size_t n = 0;
+    for (uint32_t r = 0; r < tensor->n_readers; r++)
+        n += cal_use_choice(w->solver, readers[r]) != NULL;
+    cal_pack_array(w->out, n);
+    for (uint32_t r = 0; r < tensor->n_readers; r++)
+        pack_use(w, readers[r]);
+}
+
+/* The other tensors in the clusters of a tensor and of its uses. */
+static void pack_tied(struct cal_solver *s, uint32_t t, struct cal_buffer *out)
+{
+    const struct cal_graph *graph = s->graph;
+    const struct cal_graph_tensor *tensor = &graph->tensors[t];
+    bool *own = CAL_NEW(&s->arena, bool, s->n_anchors);
+    bool *tied = CAL_NEW(&s->arena, bool, graph->n_tensors);
+    if (!own || !tied) {
+        out->failed = true;
+        return;
+    }
+    size_t n = 0;
+    for (uint32_t r = 0; r <= tensor->n_readers; r++) {
+        uint32_t anchor = r ? graph->n_tensors + graph->readers[tensor->first_reader + r - 1] : t;
+        uint32_t cluster = s->anchors[anchor].cluster;
+        if (cluster == CAL_NO_ID || own[cluster] || !s->anchors[anchor].choice)
+            continue;
+        own[cluster] = true;
+        CAL_EACH_MEMBER (s, cluster, a) {
+            uint32_t member = cal_anchor_tensor(s, a);
+            n += member != t && !tied[member];
+            tied[member] = member != t;
+        }
+    }
+    cal_pack_array(out, n);
+    for (uint32_t member = 0; member < graph->n_tensors; member++)
+        if (tied[member])
+            cal_pack_string(out, cal_graph_name(graph, member));
+}
+
 void cal_explanation_pack(struct cal_solver *solver, uint32_t tensor, struct cal_buffer *out)
 {
     struct writer w = {.solver = solver, .graph = solver->graph, .out = out};
     struct cal_record record = open_tensor(&w, tensor);
     cal_pack_string(cal_record_key(&record, "tensor"), cal_graph_name(solver->graph, tensor));
+    cal_record_key(&record, "uses");
+    pack_own_uses(&w, tensor);
+    pack_tied(solver, tensor, cal_record_key(&record, "tied"));
     w.text.size = 0;
     cal_explain(solver, tensor, &w.text);
     out->failed |= w.text.failed;

@@ -61,7 +61,7 @@ int cal_solve_run(struct cal_store *store, struct cal_text run, const msgpack_ob
 cal_query cal_query_explain, cal_query_save, cal_query_solution, cal_query_solutions;
 cal_write cal_write_save, cal_write_delete_solution;
 cal_query cal_query_ping, cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
-cal_query cal_query_backup, cal_query_export, cal_query_import;
+cal_query cal_query_history, cal_query_backup, cal_query_export, cal_query_import;
 cal_write cal_write_import;
 cal_write cal_write_observe, cal_write_declare, cal_write_graph, cal_write_delete;
 

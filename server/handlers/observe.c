@@ -31,6 +31,16 @@ static int admit(struct cal_ledger *ledger, struct cal_session *session, struct 
     return rc;
 }
 
+/* A writer without an id goes by its connection. */
+static struct cal_text writer_of(const struct cal_call *call)
+{
+    const msgpack_object *writer = cal_map_find(call->params, "writer");
+    struct cal_text id;
+    if (writer && cal_read_text(writer, &id, NULL) == 0)
+        return id;
+    return (struct cal_text){(const char *)&call->session, sizeof(void *)};
+}
+
 static int store_batch(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
 {
     struct cal_batch *batch = &ledger->batch;
@@ -49,6 +59,7 @@ static int store_batch(struct cal_ledger *ledger, struct cal_call *call, struct 
     if ((rc = admit(ledger, call->session, run, standing, err)) ||
         (rc = cal_attempt_add(run, batch, standing, err)))
         return rc;
+    cal_presence_note(&run->stored.head.writers, writer_of(call), ledger->now);
     return acknowledge(call, "stored", err);
 }
 

@@ -1,13 +1,29 @@
 /* `runs`, `graph` and `delete`: the methods on a run as a whole. */
+#include <time.h>
+
 #include "proto/solve.h"
 #include "server/handlers/handlers.h"
 #include "server/store/record.h"
+#include "solver/summary/count.h"
 
 struct listing {
     const struct cal_grant *grant;
     struct cal_buffer entries;
     size_t n;
 };
+
+static void pack_non_finite(struct cal_record *record, const struct cal_head *head)
+{
+    uint64_t nan = 0, inf = 0;
+    for (size_t i = 0; i < head->n_pieces; i++) {
+        if (cal_head_keeps(head, head->pieces[i].steps)) {
+            nan = cal_count_sum(nan, head->pieces[i].nan);
+            inf = cal_count_sum(inf, head->pieces[i].inf);
+        }
+    }
+    cal_pack_int(cal_record_key(record, "nan"), (int64_t)nan);
+    cal_pack_int(cal_record_key(record, "inf"), (int64_t)inf);
+}
 
 static void pack_run(struct cal_buffer *out, struct cal_text name, const struct cal_head *head,
                      bool damaged)
@@ -30,6 +46,9 @@ static void pack_run(struct cal_buffer *out, struct cal_text name, const struct 
     cal_pack_int(cal_record_key(&record, "ranks"), (int64_t)head->n_ranks);
     cal_pack_int(cal_record_key(&record, "ranks_seen"), ranks_seen);
     cal_pack_int(cal_record_key(&record, "updated"), head->updated);
+    cal_pack_int(cal_record_key(&record, "writers"),
+                 (int64_t)cal_presence_count(&head->writers, time(NULL)));
+    pack_non_finite(&record, head);
     if (damaged)
         cal_pack_bool(cal_record_key(&record, "damaged"), true);
 }

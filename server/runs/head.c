@@ -18,6 +18,7 @@ void cal_head_fini(struct cal_head *head)
 {
     cal_names_fini(&head->attempt_ids);
     free(head->first_steps);
+    cal_presence_fini(&head->writers);
     free(head->ranks);
     free(head->pieces);
     cal_head_init(head);
@@ -96,10 +97,10 @@ static int read_pieces(const msgpack_object *value, void *out, struct cal_error 
     if (!rc && !CAL_RESERVE(head->pieces, head->pieces_capacity, pieces.size))
         rc = CAL_FAIL_NOMEM(err);
     for (uint32_t i = 0; i < pieces.size && !rc; i++) {
-        int64_t v[6];
+        int64_t v[8];
         if (!(rc = cal_read_ints(&pieces.ptr[i], v, CAL_COUNT(v), err)))
             head->pieces[head->n_pieces++] =
-                (struct cal_piece){{v[0], v[1]}, v[2], v[3], v[4], v[5]};
+                (struct cal_piece){{v[0], v[1]}, v[2], v[3], v[4], v[5], v[6], v[7]};
     }
     return rc;
 }
@@ -114,6 +115,7 @@ int cal_read_head(const msgpack_object *value, void *out, struct cal_error *err)
         {"batches", cal_read_natural, &head->batches, CAL_REQUIRED},
         {"tensors", cal_read_natural, &head->n_tensors, CAL_REQUIRED},
         {"has_graph", cal_read_bool, &head->has_graph, CAL_REQUIRED},
+        {"writers", cal_read_presence, &head->writers, CAL_REQUIRED},
         {"attempts", read_attempts, head, CAL_REQUIRED},
         {"attempt", cal_read_natural, &head->attempt, CAL_REQUIRED},
         {"started_ms", cal_read_natural, &head->started_ms, CAL_REQUIRED},
@@ -157,7 +159,8 @@ static void pack_lists(struct cal_record *record, const struct cal_head *head)
     cal_pack_array(cal_record_key(record, "pieces"), head->n_pieces);
     for (size_t i = 0; i < head->n_pieces; i++) {
         const struct cal_piece *p = &head->pieces[i];
-        int64_t v[] = {p->steps.first, p->steps.last, p->index, p->n_parts, p->bytes, p->earlier};
+        int64_t v[] = {p->steps.first, p->steps.last, p->index, p->n_parts,
+                       p->bytes,       p->earlier,    p->nan,   p->inf};
         cal_pack_ints(out, v, CAL_COUNT(v));
     }
 }
@@ -177,6 +180,7 @@ int cal_head_save(const struct cal_head *head, struct cal_store *store, struct c
     cal_pack_int(cal_record_key(&record, "started_ms"), head->started_ms);
     cal_pack_span(cal_record_key(&record, "steps"), head->steps);
     cal_pack_int(cal_record_key(&record, "next_index"), head->next_index);
+    cal_presence_pack(cal_record_key(&record, "writers"), &head->writers, head->updated);
     pack_lists(&record, head);
     int rc = cal_store_put(store, (struct cal_key){CAL_KIND_HEAD, run, 0}, &value, err);
     cal_buffer_fini(&value);

@@ -3,6 +3,7 @@
 #define CAL_HEAD_H
 
 #include "proto/read.h"
+#include "server/runs/presence.h"
 #include "server/store/store.h"
 #include "solver/base/names.h"
 
@@ -11,7 +12,8 @@ struct cal_piece {
     struct cal_span steps;
     int64_t index, n_parts; /* its records */
     int64_t bytes;
-    bool earlier; /* from an attempt before the current one */
+    bool earlier;     /* from an attempt before the current one */
+    int64_t nan, inf; /* among its activations */
 };
 
 struct cal_rank {
@@ -25,6 +27,7 @@ struct cal_head {
     int64_t updated;       /* in seconds since 1970 */
     int64_t batches, n_tensors;
     bool has_graph;
+    struct cal_presence writers;
 
     /* The latest attempts, the current one last, and the step at which each began: INT64_MAX
      * until it has one. `attempt` counts all that there ever were. */
@@ -62,6 +65,13 @@ int cal_head_list_attempt(struct cal_head *head, struct cal_text id, int64_t fir
 
 /* Makes `n` ranks, none of them seen. */
 int cal_head_declare_ranks(struct cal_head *head, size_t n, struct cal_error *err);
+
+/* Whether pieces of these steps count. An attempt without steps supersedes all steps, for as long
+ * as it has none. */
+static inline bool cal_head_keeps(const struct cal_head *head, struct cal_span steps)
+{
+    return cal_span_is_empty(steps) || !cal_span_is_empty(head->steps);
+}
 
 /* The steps that the run's pieces span. */
 struct cal_span cal_head_stored_steps(const struct cal_head *head);

@@ -5,6 +5,7 @@
 #include "proto/sheet.h"
 #include "server/store/record.h"
 #include "solver/steps/bucket.h"
+#include "solver/summary/count.h"
 
 /* A piece is folded with the smaller ones once together they are over this many times its size.
  * So a large piece is rewritten only after as much has been written beside it. */
@@ -79,6 +80,19 @@ int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *pie
     return rc;
 }
 
+/* Not of weights: a fold drops replaced ones, so their counts would depend on when it comes. */
+static void count_non_finite(struct cal_piece *piece, const struct cal_rows *rows)
+{
+    for (size_t i = 0; i < rows->n; i++) {
+        const struct cal_summary *summary = &rows->items[i].summary;
+        if (rows->items[i].weight)
+            continue;
+        piece->nan = (int64_t)cal_count_sum(piece->nan, summary->nan);
+        piece->inf =
+            (int64_t)cal_count_sum(piece->inf, cal_count_sum(summary->pos_inf, summary->neg_inf));
+    }
+}
+
 int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const struct cal_rows *rows,
                    bool earlier, struct cal_error *err)
 {
@@ -88,6 +102,7 @@ int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const stru
     if (!CAL_RESERVE(head->pieces, head->pieces_capacity, head->n_pieces + 1))
         return CAL_FAIL_NOMEM(err);
     struct cal_piece piece = {.steps = steps, .index = head->next_index, .earlier = earlier};
+    count_non_finite(&piece, rows);
     struct cal_buffer value = {0};
     int rc = 0;
     for (size_t done = 0; (piece.n_parts == 0 || done < rows->n) && !rc; piece.n_parts++) {

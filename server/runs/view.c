@@ -78,9 +78,8 @@ static int fill_window(struct cal_view *view, struct cal_span chosen, enum cal_r
         struct cal_span steps;
         end = cal_pieces_bucket(head, first, &steps);
         bool inside = cal_span_is_empty(steps) || cal_span_overlaps(steps, chosen);
-        /* An attempt without steps supersedes all steps, for as long as it has none. */
-        if (!cal_span_is_empty(steps) &&
-            (cal_span_is_empty(head->steps) || steps.first > chosen.last))
+        if (!cal_head_keeps(head, steps) ||
+            (!cal_span_is_empty(steps) && steps.first > chosen.last))
             continue;
         enum cal_reach reach = inside ? CAL_INSIDE : before;
         if (cal_window_wants(&view->window, reach))
