@@ -12,6 +12,7 @@ packages_of() {
         g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
         mlir-22-tools libmlir-22-dev qemu-user ;;
     lint) echo clang-format clang-tidy shellcheck ;;
+    web) echo chromium chromium-driver ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     fuzz) echo clang libclang-rt-dev ;;
     bench) echo redis-server debian-reference-en ;;

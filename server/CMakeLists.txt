@@ -5,7 +5,13 @@ pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
-add_library(cal_server STATIC ${sources})
+file(GLOB page CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
+add_custom_command(
+  OUTPUT page.c
+  COMMAND ${CMAKE_COMMAND} -DOUT=page.c "-DFILES=${page}" -P ${CMAKE_CURRENT_SOURCE_DIR}/web/embed.cmake
+  DEPENDS ${page} web/embed.cmake
+  VERBATIM)
+add_library(cal_server STATIC ${sources} page.c)
 target_link_libraries(cal_server PUBLIC cal_core PkgConfig::LIBUV PkgConfig::SQLITE
                                         PkgConfig::MICROHTTPD PkgConfig::SYSTEMD Threads::Threads)
 

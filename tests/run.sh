@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Usage: tests/run.sh [STAGE...]
 # Installs what is missing and runs the stages named, or all of them:
-#   lint     clang-format, clang-tidy, ruff, mypy and shellcheck
+#   lint     clang-format, clang-tidy, ruff, mypy, biome and shellcheck
 #   release  unit and integration tests, the demo and installation, on an optimized build
 #   python   the Python package, with PyTorch and ONNX Runtime, on the same build
 #   asan     unit and integration tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     integration tests under ThreadSanitizer
 #   neon     the kernels' tests for 64-bit Arm, under qemu
+#   web      the daemon's page in Chromium
 #   fuzz     each fuzzer for a few seconds
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
@@ -86,6 +87,7 @@ stage_lint() {
     check "ruff check" ruff check --no-cache --quiet
     check "ruff format" ruff format --no-cache --quiet --diff
     check mypy mypy --cache-dir "$scratch/mypy"
+    check biome biome ci --error-on-warnings --colors=off
     check shellcheck shellcheck -x .ci/run "${scripts[@]}"
 }
 
@@ -130,6 +132,12 @@ stage_tsan() {
     check "sanitizer reports" no_sanitizer_reports
 }
 
+stage_web() {
+    check build compile release || return
+    suite "browser tests" env CALIBRANT_BUILD="$build" python -m pytest -q -p no:cacheprovider \
+        --junitxml "$report" tests/web
+}
+
 stage_neon() {
     check kernels tests/neon/run.sh
 }
@@ -139,7 +147,7 @@ stage_fuzz() {
 }
 
 stages=("$@")
-((${#stages[@]})) || stages=(lint release python asan tsan neon fuzz)
+((${#stages[@]})) || stages=(lint release python web asan tsan neon fuzz)
 groups=(build test)
 extra=
 for stage in "${stages[@]}"; do
@@ -148,7 +156,7 @@ for stage in "${stages[@]}"; do
         exit 2
     fi
     case $stage in
-    lint | neon | fuzz) groups+=("$stage") ;;
+    lint | web | neon | fuzz) groups+=("$stage") ;;
     release | python) groups+=(demo) ;;
     esac
     [[ $stage == lint || $stage == python ]] && extra=torch

@@ -87,7 +87,9 @@ static enum MHD_Result respond(struct MHD_Connection *connection, struct cal_res
 {
     static const char *const headers[][2] = {
         {"Cache-Control", "no-store"},
-        {"Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'"},
+        {"Content-Security-Policy",
+         "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+         "object-src 'none'; require-trusted-types-for 'script'; trusted-types 'none'"},
         {"Cross-Origin-Resource-Policy", "same-origin"},
         {"X-Content-Type-Options", "nosniff"},
     };

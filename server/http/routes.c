@@ -5,10 +5,12 @@
 #include "proto/address.h"
 #include "proto/secret.h"
 #include "server/http/api.h"
+#include "server/http/page.h"
 #include "server/log.h"
 #include "server/metrics.h"
 
 #define API_PATH "/api/"
+#define PAGE_PATH "/web/"
 
 enum { STUCK_SECONDS = 30 };
 
@@ -114,12 +116,32 @@ static void serve_api(const struct cal_http_request *request, const struct cal_g
     cal_api_call(request, request->path + strlen(API_PATH), grant, response);
 }
 
+static void serve_page(const struct cal_http_request *request, const struct cal_grant *grant,
+                       struct cal_response *response)
+{
+    (void)grant;
+    const char *name = request->path[1] ? request->path + strlen(PAGE_PATH) : "index.html";
+    const struct cal_page_file *file = cal_page_files;
+    while (file->name && strcmp(file->name, name) != 0)
+        file++;
+    if (file->name) {
+        *response = (struct cal_response){MHD_HTTP_OK, file->type, {0}};
+        cal_buffer_append(&response->body, file->bytes, file->size);
+    } else {
+        struct cal_error error;
+        cal_error_set(&error, CAL_ENOTFOUND, "the page has no such file");
+        cal_response_fail(response, &error);
+    }
+}
+
 static const struct route {
     const char *path;
     bool is_folder;
     unsigned scope; /* 0 for what tells nothing of any run, and so is open to all */
     serve *serve;
 } routes[] = {
+    {"/", false, 0, serve_page},
+    {PAGE_PATH, true, 0, serve_page},
     {"/healthz", false, 0, serve_health},
     {"/readyz", false, 0, serve_readiness},
     {"/metrics", false, CAL_MAY_READ, serve_metrics},
@@ -146,7 +168,7 @@ void cal_route(const struct cal_http_request *request, struct cal_response *resp
     struct cal_grant grant = {0};
     if (route == end) {
         cal_error_set(&error, CAL_ENOTFOUND,
-                      "there is no such path; try /api/runs, /metrics, /healthz or /readyz");
+                      "there is no such path; try /, /api/runs, /metrics, /healthz or /readyz");
         cal_response_fail(response, &error);
     } else if (strcmp(method, "GET") && strcmp(method, "HEAD") && strcmp(method, "POST")) {
         cal_error_set(&error, CAL_EINVALID, "use GET, HEAD or POST");

@@ -1,6 +1,7 @@
 #include "server/runs/presence.h"
 
 #include <stdlib.h>
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "proto/pack.h"

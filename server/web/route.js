@@ -1,0 +1,51 @@
+// A view's whole state is its URL's query. Names could not go in the path: one may be "..".
+
+import { ApiError } from "./api.js";
+import { h } from "./dom.js";
+
+const SOLVE_KEYS = ["run", "target", "method", "percentile", "from", "to"];
+
+export const currentRoute = () => Object.fromEntries(new URLSearchParams(location.search));
+
+export function urlOf(route) {
+  const query = `${new URLSearchParams(Object.entries(route).filter(([, value]) => value))}`;
+  return query ? `?${query}` : "./";
+}
+
+/** The part of a route that decides the solution. */
+export const runRoute = (route) => Object.fromEntries(SOLVE_KEYS.map((key) => [key, route[key]]));
+
+export function tensorLink(route, tensor) {
+  return h("a.name", { href: urlOf({ ...runRoute(route), tensor }) }, tensor);
+}
+
+/** Shows the view of the present URL again. With `fresh`, it asks for everything anew. */
+export function redraw(detail = {}) {
+  dispatchEvent(new CustomEvent("redraw", { detail }));
+}
+
+export function go(url) {
+  history.replaceState({ scroll: scrollY }, "");
+  history.pushState(null, "", url);
+  redraw();
+}
+
+/** Notes a change in the URL that the view has made itself. */
+export function amend(changes) {
+  history.replaceState(history.state, "", urlOf({ ...currentRoute(), ...changes }));
+}
+
+function numberIn(route, key) {
+  if (!route[key]) return null;
+  if (Number.isFinite(Number(route[key]))) return Number(route[key]);
+  throw new ApiError({ code: "invalid", message: `${key} is "${route[key]}"; use a number` });
+}
+
+export function stepsOf(route) {
+  return route.from || route.to ? [numberIn(route, "from"), numberIn(route, "to")] : null;
+}
+
+export function solveParams(route) {
+  const { run, target, method } = route;
+  return { run, target, method, percentile: numberIn(route, "percentile"), steps: stepsOf(route) };
+}

@@ -1,0 +1,111 @@
+// A tensor: its type, its values, and the explanation.
+
+import { call } from "./api.js";
+import { channelsCard } from "./channels.js";
+import { card, figures, h, put } from "./dom.js";
+import { connectionsCard, explanationCard, neighbours } from "./explanation.js";
+import { failure } from "./failure.js";
+import { nonFinite, percent, plural, range, roughCount, steps } from "./format.js";
+import { clippedBy, histogramCard } from "./histogram.js";
+import { historyCard } from "./history.js";
+import { titleBar } from "./options.js";
+import { solveParams, stepsOf } from "./route.js";
+import { decibels, gradeOf, scalesOf } from "./types.js";
+
+/** A tensor's statistics are worth seeing also where the solve fails, so errors are values here. */
+async function attempt(...parts) {
+  try {
+    return { value: await call(...parts) };
+  } catch (error) {
+    if (error.code === "unauthenticated") throw error;
+    return { error };
+  }
+}
+
+async function readStats(route, signal) {
+  const params = { run: route.run, steps: stepsOf(route), tensors: [route.tensor], detail: true };
+  const read = (more) => attempt("stats", { ...params, ...more }, signal);
+  const stats = await read({ to_solve: true });
+  // A rank is missing; or the tensor was not observed, but the graph still has its neighbours.
+  if (stats.error?.code === "unsolvable") return read({});
+  if (stats.error?.code === "not_found") return read({ to_solve: true, tensors: [] });
+  return stats;
+}
+
+/** The tensor's own type or, if it is in float, that of the operand which loses the most. */
+function shownType(explained) {
+  if (explained?.type) return explained;
+  return explained?.uses.toSorted((a, b) => a.snr_db - b.snr_db)[0];
+}
+
+function clipping(entry, summary) {
+  const clipped = clippedBy(entry, summary);
+  const label = entry.fused ? "Cut or clipped" : "Clipped";
+  if (!clipped) return [label, "some", "no histogram tells how many"];
+  if (!clipped.n) return [label, "none", "every value is in range"];
+  return [label, percent(clipped.share), `about ${plural(clipped.n, "value")}`];
+}
+
+function headline(explained, entry, summary) {
+  const finite = summary && summary.min !== null;
+  const values = finite ? [summary.min, summary.max] : explained?.range;
+  const flaws = nonFinite(summary);
+  return figures(
+    explained && [
+      entry?.op ? "Type as an operand" : "Type",
+      entry ? [entry.storage, h("small", ` ${entry.scheme}`)] : "not quantized",
+      entry && scalesOf(entry),
+    ],
+    entry && [
+      "Predicted SNR",
+      h(`span.${gradeOf(entry.snr_db)}`, decibels(entry.snr_db)),
+      entry.snr_db < 100 && `noise is ${percent(10 ** (-entry.snr_db / 20))} of the signal`,
+    ],
+    values && ["Range", range(values), summary?.steps && steps(summary.steps)],
+    entry && finite && clipping(entry, summary),
+    summary && [
+      "Finite values",
+      summary.count || !finite ? roughCount(summary.count) : "not counted",
+      flaws ? h("span.bad", `and ${flaws}`) : plural(summary.batches, "observation"),
+    ],
+  );
+}
+
+/** It reads all the run's steps, so the rest of the view does not wait for it. */
+function laterHistory(route, entry, used, signal) {
+  const slot = h("div.slot", card("Range over training", null, h("p.muted", "Reading all steps…")));
+  call("history", { run: route.run, tensor: route.tensor, histograms: true }, signal).then(
+    (history) => put(slot, historyCard(history, entry, used)),
+    (error) => put(slot, failure(route, error)),
+  );
+  return slot;
+}
+
+export async function tensorView(route, signal) {
+  const [{ value: explained, error }, { value: stats }] = await Promise.all([
+    attempt("explain", { ...solveParams(route), tensor: route.tensor }, signal),
+    readStats(route, signal),
+  ]);
+  const [summary] = Object.values(stats?.tensors ?? {});
+  const around = neighbours(route.tensor, stats?.graph);
+  const entry = shownType(explained);
+  const role = summary ? (summary.weight ? "Weight" : "Activation") : stats && "Not observed";
+  const subtitle = [role, entry?.scales.length === 1 && [" · ", h("code", entry.type)]];
+  const why = explained && explanationCard(route, explained, around);
+  return [
+    titleBar(route, subtitle, stats?.steps),
+    error && failure(route, error),
+    (explained || summary) && headline(explained, entry, summary),
+    h(
+      "div.columns",
+      summary &&
+        h(
+          "div.stack",
+          histogramCard(summary, entry),
+          laterHistory(route, entry, summary.steps, signal),
+          channelsCard(summary, entry),
+        ),
+      h("div.stack", why, connectionsCard(route, explained?.tied ?? [], around)),
+    ),
+  ];
+}

@@ -1,0 +1,41 @@
+// Reads the entries of a solution.
+
+import { h } from "./dom.js";
+import { count, real } from "./format.js";
+
+/** The solver's figure for a tensor that loses nothing. */
+const EXACT_DB = 200;
+
+/** Under these, the noise is over a tenth and over a thirtieth of the signal. */
+export const POOR_DB = 20;
+export const FAIR_DB = 30;
+
+export const gradeOf = (db) => (db < POOR_DB ? "bad" : db < FAIR_DB ? "fair" : "good");
+export const decibels = (db) =>
+  db >= EXACT_DB ? "exact" : `${real(db)} dB`.replace(/^(−?\d+) /, "$1.0 ");
+
+/** What scale `i` of a type can hold. */
+export function heldBy({ bounds, scales, zero_points }, i) {
+  return bounds.map((code) => (code - zero_points[i]) * scales[i]);
+}
+
+export function hull(ranges) {
+  const widen = (all, one) => (one ? [Math.min(all[0], one[0]), Math.max(all[1], one[1])] : all);
+  return ranges.reduce(widen, [Infinity, -Infinity]);
+}
+
+/** The hull of what a type's scales can hold, or null in float. */
+export function typeRange(entry) {
+  return entry?.type ? hull(entry.scales.map((_, i) => heldBy(entry, i))) : null;
+}
+
+export function scalesOf({ scales, zero_points }) {
+  if (scales.length > 1) return `${count(scales.length)} scales`;
+  return `${real(scales[0])} : ${zero_points[0]}`.replace("-", "−");
+}
+
+export function meter(db) {
+  const width = `${Math.min(Math.max(db / 60, 0.03), 1) * 100}%`;
+  const bar = h("span.track", h("span", { style: { width } }));
+  return h(`span.meter.${gradeOf(db)}`, h("span", decibels(db)), bar);
+}
