@@ -12,7 +12,7 @@
  * result's two's complement in the low bits. */
 #define CAL_ROUNDER 0x1.8p23F
 
-enum { CONVERT_AHEAD = 2048 }; /* bytes; what the processor prefetches alone leaves memory idle */
+enum { CONVERT_AHEAD = 4096 }; /* bytes; what the processor prefetches alone leaves memory idle */
 
 /* The constants for which a loop is compiled. */
 struct convert_form {
