@@ -1,6 +1,7 @@
 """cal_quantize and cal_dequantize beside PyTorch's, on one thread each."""
 
 import ctypes
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -61,7 +62,8 @@ def compare(
     want = want.int_repr() if want.is_quantized else want
     # PyTorch multiplies by the reciprocal, which may round the other way.
     assert (got.float() - want.float().view(got.shape)).abs().max() <= 1
-    table.row(work, case, name, *(got.numel() / s / 1e9 for s in race(ours, theirs)), target)
+    seconds = race(ours, theirs, clock=time.thread_time)
+    table.row(work, case, name, *(got.numel() / s / 1e9 for s in seconds), target)
 
 
 def per_layer(
