@@ -8,7 +8,7 @@
 #include "server/metrics.h"
 #include "server/net/writer.h"
 
-enum { N_READERS = 4 };
+enum { N_READERS = 4, OWNERS_A_TURN = 32 };
 
 struct queue {
     pthread_mutex_t lock;
@@ -26,7 +26,8 @@ struct worker {
 };
 
 struct cal_workers {
-    struct queue writes, queries, solves, finished;
+    struct queue writes, queries, solves, finished, committed;
+    struct cal_job *to_acknowledge; /* the loop's own */
     uv_async_t wake;
     _Atomic int64_t n_solves; /* that run or wait */
     _Atomic bool shedding;
@@ -97,6 +98,22 @@ static void hand_back(struct cal_workers *workers, struct cal_job *jobs)
     uv_async_send(&workers->wake);
 }
 
+/* A commit may answer thousands of connections. They take several turns of the loop, which paces
+ * their next requests too, so that a query never waits behind all of them. */
+static void acknowledge_some(struct cal_workers *workers)
+{
+    struct cal_job *committed = queue_take(&workers->committed, ANY_JOBS);
+    DL_CONCAT(workers->to_acknowledge, committed);
+    for (int n_owners = 0; workers->to_acknowledge && n_owners < OWNERS_A_TURN;) {
+        struct cal_job *job = workers->to_acknowledge;
+        DL_DELETE(workers->to_acknowledge, job);
+        n_owners += !job->next || job->next->owner != job->owner;
+        job->finish(job);
+    }
+    if (workers->to_acknowledge)
+        uv_async_send(&workers->wake);
+}
+
 static void finish_jobs(uv_async_t *wake)
 {
     struct cal_workers *workers = wake->data;
@@ -104,6 +121,7 @@ static void finish_jobs(uv_async_t *wake)
         next = job->next;
         job->finish(job);
     }
+    acknowledge_some(workers);
 }
 
 static void *run_writer(void *argument)
@@ -115,7 +133,8 @@ static void *run_writer(void *argument)
         struct cal_job *jobs = queue_take(&self->all->writes, ANY_JOBS);
         if (jobs) {
             cal_writer_commit(&writer, jobs);
-            hand_back(self->all, jobs);
+            queue_add(&self->all->committed, jobs);
+            uv_async_send(&self->all->wake);
         }
         cal_writer_tend(&writer);
     }
@@ -198,7 +217,7 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     workers->wake.data = workers;
     workers->settings = settings;
     workers->n_threads = n_threads;
-    workers->writes = workers->queries = workers->solves = workers->finished =
+    workers->writes = workers->queries = workers->solves = workers->finished = workers->committed =
         (struct queue){.lock = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
     for (size_t i = 0; i < n_threads; i++) {
         workers->threads[i].all = workers;
