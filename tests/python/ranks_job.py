@@ -33,12 +33,30 @@ parallel = DistributedDataParallel(model)
 for x in [-100.0, 155.0] if rank else [0.0, 1.0], [0.0, 1.0]:
     parallel(torch.tensor([x])).sum().backward()
 
-with watch(parallel := DistributedDataParallel(layer()), run="steps") as watcher:
-    for step in range(400):
-        parallel(torch.ones(1, 2)).sum().backward()
-        if rank == 0 and step == 20:
+with watch(model := fully_shard(layer(), mesh=mesh), run="steps") as watcher:
+    for step in range(200):
+        model(torch.ones(1, 2)).sum().backward()
+        if step == 20:
             with torch.no_grad(), watcher.paused():
-                parallel.module(torch.ones(1, 2))
+                model(torch.full((1, 2), 9.0))
+
+
+class Talking(nn.Module):
+    def forward(self, x):
+        dist.all_reduce(x := x.clone())
+        return x
+
+
+with watch(model := Talking(), run="talking") as watcher:
+    for _ in range(30):
+        model(torch.ones(1))
+    # Only this rank runs the inputs that it has put aside.
+    with warnings.catch_warnings(action="ignore"):
+        if rank == 0:
+            watcher.flush()
+        dist.all_reduce(total := torch.tensor(10.0))
+        watcher.close()
+    assert (total, watcher.failures > 0) == (20, True)
 
 x = torch.tensor([[1.0, 1.0]])
 one_step(parallelize_module(layer(), mesh, {"0": ColwiseParallel()}), x, "rows")

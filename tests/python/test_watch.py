@@ -149,7 +149,7 @@ def test_a_rerun_replaces_the_run_and_a_restart_continues_it(daemon):
 
 
 def test_training_goes_on_while_the_daemon_is_away(daemon):
-    with watch(model := nn.ReLU()) as watcher:
+    with watch(model := nn.ReLU(), every=1) as watcher:
         for step in range(100):
             model(torch.ones(10))
             if step == 49:
@@ -162,7 +162,7 @@ def test_training_goes_on_while_the_daemon_is_away(daemon):
 @pytest.mark.parametrize("n_steps", [80, 500, 1281, 9_000, 300_000])
 def test_the_last_tenth_of_any_job_has_enough_samples(n_steps):
     tenth = range(n_steps - n_steps // 10 - n_steps // 80, n_steps)
-    assert schedule.ENOUGH <= sum(map(schedule.is_dense, tenth)) <= max(20, n_steps / 2000)
+    assert schedule.ENOUGH <= sum(map(schedule.is_dense, tenth)) <= 20
 
 
 @pytest.mark.parametrize("by_graph", [False, True])
@@ -179,6 +179,24 @@ def test_the_job_is_the_same_watched_or_not(daemon, by_graph):
         return state, modes, torch.rand(1), random.random(), np.random.rand()
 
     assert job(watched=True) == job(watched=False)
+
+
+@pytest.mark.parametrize("plain", [True, False])
+def test_a_solve_sees_the_end_of_the_job(daemon, plain):
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, x, extra):
+            self.calls += 1
+            return super().forward(x)
+
+    with watch(model := Counting(1, 1, bias=False)) as watcher:
+        for step in range(1000):
+            model.weight.data.fill_(100 if step < 800 else 1)
+            model(torch.tensor([255.0 if step < 800 else 2.55]), None if plain else object())
+        assert (scale(watcher, "output"), model.calls) == (0.01, 1000)
+        assert not watcher.solve().get("widened")
+        assert (stats(watcher)["output"]["count"] <= 24) == plain
 
 
 def test_a_transformer_keeps_its_fast_path(daemon):

@@ -182,9 +182,11 @@ class Export:
             names = set()
 
             def check(name: str, value: Tensor) -> Tensor:
-                if _agrees(value, expected[name], name in unsure):
-                    names.add(name)
-                return value
+                if not _agrees(value, expected[name], name in unsure):
+                    return value
+                names.add(name)
+                # So that rounding errors do not add up from layer to layer.
+                return value.new_tensor(expected[name])
 
             # What was confirmed before an op failed still holds.
             with suppress(Exception):

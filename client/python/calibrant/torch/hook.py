@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch._library.effects import EffectType
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -54,7 +53,7 @@ def _enter(key: int, training: bool, layout: str, tensors: list[Tensor]) -> None
 
 
 _enter.register_fake(lambda *_: None)
-_enter.register_effect(EffectType.ORDERED)
+torch.fx.node.has_side_effect(torch.ops.calibrant.enter.default)
 
 
 class _Hook:
@@ -66,7 +65,8 @@ class _Hook:
         return _Hook, ()
 
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not self.key or torch.compiler.is_exporting():
+        # Some versions of the compiler trace `is_exporting()` as always true.
+        if not self.key or torch.compiler._is_exporting_flag:
             return
         training = module.training and torch.is_grad_enabled()
         if torch.compiler.is_dynamo_compiling():

@@ -2,13 +2,16 @@
 
 import random
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from calibrant.torch import ranks
 
 
 def unwrap(model: nn.Module) -> nn.Module:
@@ -71,13 +74,27 @@ def in_eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def with_scratch_buffers(model: nn.Module) -> Iterator[None]:
-    """So that a pass in training mode leaves running statistics as they were."""
-    saved = [(module._buffers, dict(module._buffers)) for module in model.modules()]
-    for buffers, originals in saved:
-        buffers.update({name: b.clone() for name, b in originals.items() if b is not None})
+def with_scratch_state(model: nn.Module) -> Iterator[None]:
+    """Afterwards each module has the buffers and attributes that it had, such as running means."""
+    saved = [(state, dict(state)) for m in model.modules() for state in (m._buffers, m.__dict__)]
+    for module in model.modules():
+        module._buffers.update({n: b.clone() for n, b in module._buffers.items() if b is not None})
     try:
         yield
     finally:
-        for buffers, originals in saved:
-            buffers.update(originals)
+        for state, originals in saved:
+            for name in state.keys() - originals.keys():
+                del state[name]
+            state.update(originals)
+
+
+class _RefuseCollectives(TorchDispatchMode):
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if "c10d" in op.namespace:
+            raise RuntimeError("the model talks to other ranks, so give watch every= or shards=")
+        return op(*args, **(kwargs or {}))
+
+
+def without_collectives() -> AbstractContextManager[Any]:
+    """For a pass that the other ranks do not join, in which a collective would hang the job."""
+    return _RefuseCollectives() if ranks.size() > 1 else nullcontext()  # type: ignore[no-untyped-call]

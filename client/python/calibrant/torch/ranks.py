@@ -18,6 +18,10 @@ def in_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def size() -> int:
+    return dist.get_world_size() if in_group() else 1
+
+
 def _agree(key: str, offer: str) -> str:
     """The first offer of any rank. A collective would hang if only some ranks came here."""
     store = dist.distributed_c10d._get_default_store()

@@ -20,7 +20,7 @@ from calibrant.client import Run
 # A slot is the top 14 bits of a float32, as in docs/summaries.md, or one of the three below.
 _SHIFT, _SIDE, _FINITE = 18, 1 << 13, 255 * 32
 _ZERO, _NAN, _MASKED, _N_SLOTS = range(2 * _SIDE, 2 * _SIDE + 4)
-_PIECE = 1 << 23  # values at a time, which bounds the temporaries
+_PIECE = 1 << 24  # values at a time, which bounds the temporaries
 _TABLES = 64  # so that a common value, such as 0, does not queue every thread at one counter
 
 
@@ -70,7 +70,9 @@ def _count(x: Tensor, keep: Tensor | None) -> Tensor:
         slots.masked_fill_(magnitude == 0, _ZERO).masked_fill_(magnitude > 0x7F800000, _NAN)
         if kept is not None:
             slots.masked_fill_(~kept[start : start + _PIECE], _MASKED)
-        rows = pad(slots, (0, -len(slots) % _TABLES), value=_MASKED).view(_TABLES, -1).long()
+        if spare := -len(slots) % _TABLES:
+            slots = pad(slots, (0, spare), value=_MASKED)
+        rows = slots.view(_TABLES, -1).long()
         tables.scatter_add_(1, rows, one.expand(rows.shape))
     return tables.sum(0)
 

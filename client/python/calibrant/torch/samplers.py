@@ -1,9 +1,9 @@
 """The two ways to observe a call: on a model's exported graph, or on its modules."""
 
 import weakref
-from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,14 +12,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from calibrant._native import Summary
 from calibrant.solver import slices
-from calibrant.torch import isolate, modules, reduce, schedule
+from calibrant.torch import isolate, modules, recent, reduce
 from calibrant.torch.hook import Call
 from calibrant.torch.reduce import Options, Outbox, Reduction
 
 if TYPE_CHECKING:
     from calibrant.torch.export import Export
-
-_MAX_KEPT_BYTES = 256 << 20
 
 
 def _masked(tensor: Tensor, keep: Tensor | None) -> Options:
@@ -28,17 +26,12 @@ def _masked(tensor: Tensor, keep: Tensor | None) -> Options:
 
 
 class GraphSampler:
-    """Runs the exported graph on a call's inputs, beside the job.
-
-    Ranges drift, so the samples that matter are the last ones, and no one knows which those will
-    be. Sampling often enough would be dear. It samples rarely, keeps a few recent inputs, and runs
-    them with the weights of the moment when the statistics are wanted.
-    """
+    """Runs the exported graph on a call's inputs, beside the job."""
 
     def __init__(self, export: "Export", target: Any) -> None:
         self.export = export
         self._slices = slices(export.graph, target=target)
-        self._kept: deque[tuple[dict[str, Tensor], Tensor | None, int]] = deque()
+        self._recent = recent.Recent()
         self._weights_step = -1
 
     def _observe(
@@ -64,23 +57,12 @@ class GraphSampler:
         self._observe(outbox, step, self.export.inputs_of(call), keep)
         self._observe_weights(outbox, step)
 
-    def put_aside(self, call: Call, keep: Tensor | None) -> None:
-        with isolate.unseen():
-            inputs, keep = tree_map_only(
-                Tensor, reduce.to_host, (self.export.inputs_of(call), keep)
-            )
-        self._kept.append((inputs, keep, sum(x.nbytes for x in inputs.values())))
-        while len(self._kept) > schedule.ENOUGH or (
-            len(self._kept) > 1 and sum(size for *_, size in self._kept) > _MAX_KEPT_BYTES
-        ):
-            self._kept.popleft()
+    def put_aside(self, call: Call, keep: Tensor | None) -> bool:
+        self._recent.put((self.export.inputs_of(call), keep))
+        return True
 
     def catch_up(self, outbox: Outbox, step: int) -> None:
-        for device in isolate.devices_of(self.export.model):
-            if device.type != "cpu":
-                torch.accelerator.synchronize(device)
-        while self._kept:
-            inputs, keep, _ = self._kept.popleft()
+        for inputs, keep in self._recent.take():
             self._observe(outbox, step, inputs, keep)
         self._observe_weights(outbox, step)
 
@@ -96,6 +78,7 @@ class ModuleSampler:
     ) -> None:
         self._model, self._shards, self._guard = model, shards, guard
         self._weights_step = -1
+        self._recent = recent.Recent()
         self._finish: Callable[[], None] | None = None
 
     def _observe_weights(self, outbox: Outbox, step: int, name: str, module: nn.Module) -> None:
@@ -152,31 +135,56 @@ class ModuleSampler:
     def sample(self, outbox: Outbox, step: int, call: Call, keep: Tensor | None) -> None:
         """Observes the call that is beginning."""
         self.unhook()
-        self._hook(outbox, step, keep).enter("", self._model, *call)
+        visitor = self._hook(outbox, step, keep)
+        # A new hook misses the call that has begun, unless that is of a wrapper around the root.
+        if modules.named_modules(self._model)[""] is self._model:
+            visitor.enter("", self._model, *call)
 
-    def sample_apart(self, outbox: Outbox, step: int, call: Call, keep: Tensor | None) -> None:
+    def sample_apart(
+        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, alone: bool = False
+    ) -> None:
         """Observes a call of its own, where hooks would not run or would change the kernels."""
         model = self._model
         if any(isinstance(leaf, set) for leaf in tree_leaves(call)):
             raise ValueError("a compiled call may hold only tensors, numbers, text and containers")
+        is_float32 = {p.dtype for p in model.parameters()} == {torch.float32}
+
+        def copy(x: Tensor) -> Tensor:
+            # The job's autocast may not reach here, and with it the model took narrow floats.
+            return x.float().clone() if is_float32 and x.is_floating_point() else x.clone()
+
+        self.unhook()
         with (
-            isolate.unseen(),
-            isolate.same_random_state(isolate.devices_of(model)),
-            isolate.with_scratch_buffers(model),
+            isolate.as_exported(isolate.devices_of(model)),
+            isolate.with_scratch_state(model),
             torch.compiler.set_stance("force_eager"),
+            isolate.without_collectives() if alone else nullcontext(),
         ):
-            args, kwargs = tree_map_only(Tensor, Tensor.clone, call)
-            self.unhook()
+            args, kwargs = tree_map_only(Tensor, copy, call)
             self._hook(outbox, step, keep)
             try:
                 model(*args, **kwargs)
             finally:
                 self.unhook()
 
+    @cached_property
+    def is_sharded(self) -> bool:
+        """Then one rank cannot run the model alone, so nothing is put aside for later."""
+        return bool(self._shards) or modules.is_sharded(self._model)
+
+    def put_aside(self, call: Call, keep: Tensor | None) -> bool:
+        if not recent.is_plain(call):
+            return False
+        self._recent.put((call, keep))
+        return True
+
     def catch_up(self, outbox: Outbox, step: int) -> None:
         self.unhook()
         # One rank's shards alone would hide the whole weights of the last sample.
-        if step != self._weights_step and not (self._shards or modules.is_sharded(self._model)):
+        if step != self._weights_step and not self.is_sharded:
             self._weights_step = step
             for name, module in modules.named_modules(self._model).items():
                 self._observe_weights(outbox, step, name, module)
+        with isolate.in_eval_mode(self._model):
+            for call, keep in self._recent.take():
+                self.sample_apart(outbox, step, call, keep, alone=True)

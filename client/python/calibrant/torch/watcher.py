@@ -84,7 +84,8 @@ class Watcher:
         self._pid, self._lock = os.getpid(), threading.RLock()
         self._n_calls = self._n_sampled = self._n_other_passes = self._n_pauses = 0
         self._is_busy = self._is_closed = self._has_trained = self._optimizer_stepped = False
-        self._is_graph_sent = False
+        self._is_graph_sent = self._on_host = False
+        self._caller = threading.current_thread()
         self._warned: list[str] = []
         if ranks.in_group():
             self._open()
@@ -149,6 +150,7 @@ class Watcher:
             self._has_trained |= training
             self._optimizer_stepped = False
             self._n_calls += 1
+            self._caller = threading.current_thread()
             self._is_busy = True
             try:
                 with self._guard():
@@ -167,27 +169,30 @@ class Watcher:
             n, self._n_other_passes = self._n_other_passes, self._n_other_passes + 1
         if self._every is not None:
             return n % self._every == 0
-        is_cheap = is_step and isinstance(self._sampler, ModuleSampler)
-        return schedule.is_dense(n) if is_cheap else schedule.is_sparse(n)
+        if is_step and isinstance(self._sampler, ModuleSampler) and self._sampler.is_sharded:
+            return n < schedule.ENOUGH or schedule.is_dense(n, ranks.size())
+        if n < schedule.ENOUGH:
+            self._on_host = all(device.type == "cpu" for device in isolate.devices_of(self.model))
+        return schedule.is_sparse(n, self._on_host)
 
     def _consider(self, outbox: Outbox, call: hook.Call, is_step: bool, compiled: bool) -> None:
         sampler, model = self._sampler, self.model
-        if self._is_due(is_step):
-            if isinstance(sampler, ModuleSampler) and (
-                compiled or modules.has_compiled_parts(model) or modules.has_fast_path(model)
-            ):
-                sampler.sample_apart(outbox, self.step, call, self._mask_of(call))
-            else:
-                sampler.sample(outbox, self.step, call, self._mask_of(call))
-            self._n_sampled += 1
-        elif (
-            isinstance(sampler, GraphSampler)
-            and is_step
-            and self._every != 1
-            and schedule.is_dense(self.step - self._first_step)
+        by_module = sampler if isinstance(sampler, ModuleSampler) else None
+        if not self._is_due(is_step):
+            if not (is_step and schedule.is_dense(self.step - self._first_step)):
+                return
+            if by_module and by_module.is_sharded:
+                return
+            if sampler.put_aside(call, self._mask_of(call)):
+                self._n_sampled += 1
+                return
+        if by_module and (
+            compiled or modules.has_compiled_parts(model) or modules.has_fast_path(model)
         ):
-            sampler.put_aside(call, self._mask_of(call))
-            self._n_sampled += 1
+            by_module.sample_apart(outbox, self.step, call, self._mask_of(call))
+        else:
+            sampler.sample(outbox, self.step, call, self._mask_of(call))
+        self._n_sampled += 1
 
     def _mask_of(self, call: hook.Call) -> Tensor | None:
         if not isinstance(self._keep, str):
@@ -215,15 +220,21 @@ class Watcher:
         """Queues what was put aside or is still on a device, and the weights of the moment."""
         with self._lock:
             if self._n_sampled and not self._is_busy:
-                with self._guard():
-                    self._sampler.catch_up(self._open(), self.step)
+                self._is_busy = True
+                try:
+                    with self._guard():
+                        self._sampler.catch_up(self._open(), self.step)
+                finally:
+                    self._is_busy = False
                 with self._guard():
                     self._open().drain(wait=True)
 
     def flush(self) -> None:
         """Catches up, and waits until the daemon has stored it all."""
         if self._outbox and not self._is_closed and os.getpid() == self._pid:
-            self._catch_up()
+            # Another thread must not run the model while the job's own may be running it.
+            if self._caller is threading.current_thread() or not self._caller.is_alive():
+                self._catch_up()
             self._send_graph()
             self._outbox.run.flush()
 
