@@ -309,6 +309,8 @@ static struct cal_cutting wanted_by(struct cal_solver *s, uint32_t use)
     enum cal_operand role = cal_use_role(s, use);
     struct cal_cutting wanted = {
         role == CAL_OPERAND_BIAS ? CAL_MAX(s->facts[t].rank - 1, 0) : CAL_UNKNOWN, 0, 0};
+    if (role != CAL_OPERAND_BIAS && role != CAL_OPERAND_WEIGHT)
+        wanted.axis = forced_axis(s, &s->facts[t]);
     struct cal_candidate candidates[CAL_MAX_CANDIDATES];
     size_t n = cal_list_candidates(s, s->target->weights, cal_wish_of(&s->facts[t]), candidates);
     for (size_t c = 0; role == CAL_OPERAND_WEIGHT && c < n && wanted.axis == CAL_UNKNOWN; c++) {

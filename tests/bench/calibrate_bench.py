@@ -1,4 +1,4 @@
-"""Time and peak memory of quantizing an ONNX model, from file to file, beside `quantize_static`."""
+"""CPU time and peak memory of quantizing an ONNX model, file to file, beside `quantize_static`."""
 
 import itertools
 import multiprocessing
@@ -33,13 +33,13 @@ class OneThread(onnxruntime.SessionOptions):
 
 def work(tool: str, model: Path, output: Path, feeds: Feeds, repeats: int) -> tuple[float, float]:
     onnxruntime.SessionOptions = OneThread
-    start = time.perf_counter()
+    start = time.process_time()
     if tool == "calibrant":
         data = itertools.chain.from_iterable([feeds] * repeats)
         calibrant.onnx.quantize(model, output, data, progress=False)
     else:
         onnx_peer.quantize(model, output, feeds * repeats, tool)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     return seconds, int(
         re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
     ) / 1024
@@ -65,7 +65,7 @@ def cases(folder: Path) -> list[tuple[str, Path, Feeds]]:
 
 
 def main(folder: Path) -> None:
-    table, memory = Table("Quantizing an ONNX model", "batches/s"), []
+    table, memory = Table("Quantizing an ONNX model", "batches a CPU second"), []
     prepared, output = folder / "prepared.onnx", folder / "output.onnx"
     for case, model, feeds in cases(folder):
         onnx_peer.prepare(model, prepared)  # not timed, though our folding is

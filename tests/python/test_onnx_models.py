@@ -251,3 +251,14 @@ def test_bad_data_is_named_and_the_old_output_stays(tmp_path, data, message):
 def test_a_quantized_model_is_refused(tmp_path):
     with pytest.raises(calibrant.InvalidError, match="already quantized"):
         Quantized(tmp_path, Quantized(tmp_path, cnn(), images()).path, images())
+
+
+def test_an_embedding_table_shrinks_on_request_and_is_never_converted_whole(tmp_path):
+    table = noise(500, 32) * np.logspace(-3, 0, 500, dtype=np.float32)[:, None]
+    model = make("(int64[N, T] ids) => (float[N, T, 32] y)", "y = Gather(table, ids)", table=table)
+    ids = np.array([[0, 7, 3]])
+    assert np.array_equal(Quantized(tmp_path, model, [ids])(ids=ids), table[ids])
+    quantized = Quantized(tmp_path, model, [ids], embeddings=True)
+    assert quantized.path.stat().st_size < table.nbytes / 3
+    assert "DequantizeLinear" not in quantized.kernels
+    assert snr_db(table[ids], quantized(ids=ids)) > 40

@@ -73,6 +73,7 @@ def _quantize(args: argparse.Namespace) -> None:
         floor_db=args.floor_db,
         avx2_safe=args.avx2_safe,
         rounding=args.rounding,
+        embeddings=args.embeddings,
         external_data=args.external_data,
     )
     if args.format == "json":
@@ -152,6 +153,7 @@ def _parser() -> argparse.ArgumentParser:
         default="balanced",
         help="of convolution weights (default: %(default)s)",
     )
+    sub.add_argument("--embeddings", action="store_true", help="quantize lookup tables too")
     sub.add_argument("--external-data", action="store_true", help="put weights in OUTPUT.data")
     sub.add_argument("--format", choices=("table", "json"), default="table")
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from calibrant import InvalidError, Run, Solution, Summary, UnsolvableError, solve
 from calibrant.onnx import qdq
+from calibrant.onnx.embeddings import look_up_codes, table_overrides
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import Graph, activations_of, describe
 from calibrant.onnx.matching import match_tensors
@@ -43,6 +44,7 @@ def quantize(
     steps: tuple[int | None, int | None] | None = None,
     avx2_safe: bool | None = None,
     rounding: Literal["balanced", "even"] = "balanced",
+    embeddings: bool = False,
     external_data: bool = False,
     progress: bool | None = None,
     providers: Providers = None,
@@ -54,6 +56,7 @@ def quantize(
     Weights are always the model's. `options` are the solver's, such as `method` and `overrides`.
     `avx2_safe` widens weight scales so that x86 without VNNI cannot saturate; it is on for the
     target `onnxruntime`. "balanced" rounding cancels the errors within each convolution kernel.
+    `embeddings` also quantizes lookup tables, for a smaller file.
     """
     if sum(source is not None for source in (data, run, summaries)) != 1:
         raise InvalidError("give one of data, run and summaries")
@@ -75,6 +78,8 @@ def quantize(
     if run is not None:
         with opened(run, address) as stored:
             summaries, steps = _read_run(stored, graph, steps)
+    if embeddings:
+        graph["overrides"] = [*(graph.get("overrides") or ()), *table_overrides(graph)]
     weights = summarize_weights(loaded, graph, options, avx2_safe)
     if data is not None:
         names = needed_activations(graph, weights, options)
@@ -90,5 +95,6 @@ def quantize(
     require_finite(weights, solution)
     balanced = rounding == "balanced"
     qdq.apply(loaded, graph, solution, balanced=balanced, for_onnxruntime=base != "tensorrt")
+    look_up_codes(loaded)
     loaded.save(Path(output), external_data)
     return solution | {"steps": steps}
