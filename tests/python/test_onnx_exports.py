@@ -1,11 +1,10 @@
 """A run serves the same PyTorch model however it is exported afterwards."""
 
+import calibrant.onnx
 import numpy as np
 import pytest
 import torch
 from onnx_cases import Quantized
-
-import calibrant.onnx
 
 
 class Net(torch.nn.Module):

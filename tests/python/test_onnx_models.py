@@ -262,3 +262,22 @@ def test_an_embedding_table_shrinks_on_request_and_is_never_converted_whole(tmp_
     assert quantized.path.stat().st_size < table.nbytes / 3
     assert "DequantizeLinear" not in quantized.kernels
     assert snr_db(table[ids], quantized(ids=ids)) > 40
+
+
+def test_an_op_may_leave_out_its_first_result(tmp_path):
+    body = '"", h = LSTM<hidden_size = 4>(x, w, r) y = MatMul(h, v)'
+    weights = {"w": noise(1, 16, 8), "r": noise(1, 16, 4), "v": noise(4, 4)}
+    model = make("(float[3, 5, 8] x) => (float[1, 5, 4] y)", body, **weights)
+    x = noise(3, 5, 8)
+    assert snr_db(run(model, x=x), Quantized(tmp_path, model, [x])(x=x)) > 35
+
+
+def test_a_local_function_is_quantized_inside(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 17, "local": 1]>
+           made (float[3, 8] x) => (float[3, 4] y) { y = local.Layer(x, w) }
+           <domain: "local", opset_import: ["": 17]>
+           Layer (a, b) => (c) { product = MatMul(a, b) c = Relu(product) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(8, 4), "w"))
+    assert Quantized(tmp_path, model, [noise(3, 8)]).kernels["MatMulIntegerToFloat"] == 1

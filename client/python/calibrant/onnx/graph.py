@@ -71,7 +71,7 @@ def _describe_op(node: onnx.NodeProto, tensors: dict[str, Any]) -> dict[str, Any
     op: dict[str, Any] = {
         "op": kind_of(node),
         "inputs": [*node.input, *captured],
-        "outputs": list(node.output),
+        "outputs": [name for name in node.output if name],
         "attrs": {
             a.name: helper.get_attribute_value(a) for a in node.attribute if a.type in _NUMERIC
         },
@@ -129,7 +129,7 @@ def describe(model: Model) -> Graph:
 
 def activations_of(graph: Graph) -> list[str]:
     """The inputs and results that hold floats, or whose type only a run can tell."""
-    names = graph["inputs"] + [name for op in graph["ops"] for name in op["outputs"] if name]
+    names = graph["inputs"] + [name for op in graph["ops"] for name in op["outputs"]]
     return [name for name in names if graph["tensors"][name].get("dtype") != OTHER]
 
 

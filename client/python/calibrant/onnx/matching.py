@@ -31,7 +31,7 @@ class _Tracer:
             self._trace(op)
 
     def _note(self, name: str, origin: Origin) -> None:
-        if name and self._tensors.get(name, {}).get("dtype") != OTHER:
+        if self._tensors.get(name, {}).get("dtype") != OTHER:
             self.origins[name] = origin
 
     def _derive(self, kind: str, operands: list[Origin], detail: Any = None) -> Origin:
