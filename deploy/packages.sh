@@ -6,11 +6,15 @@ packages_of() {
     case $1 in
     build) echo gcc libc6-dev make cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
         libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev libssl-dev \
-        libmicrohttpd-dev libsystemd-dev ;;
+        libmicrohttpd-dev libsystemd-dev libpq-dev ;;
     demo) echo dataset-fashion-mnist ;;
     test) echo prometheus \
         g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
         mlir-22-tools libmlir-22-dev qemu-user ;;
+    postgres) echo postgresql ;;
+    failover) echo postgresql patroni etcd-server python3-etcd iproute2 nftables ;;
+    deploy) echo prometheus systemd ;;
+    image) echo debootstrap ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     web) echo chromium chromium-driver ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;

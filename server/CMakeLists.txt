@@ -1,6 +1,7 @@
 pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
+pkg_check_modules(LIBPQ REQUIRED IMPORTED_TARGET libpq>=14)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
@@ -12,7 +13,7 @@ add_custom_command(
   DEPENDS ${page} web/embed.cmake
   VERBATIM)
 add_library(cal_server STATIC ${sources} page.c)
-target_link_libraries(cal_server PUBLIC cal_core PkgConfig::LIBUV PkgConfig::SQLITE
+target_link_libraries(cal_server PUBLIC cal_core PkgConfig::LIBUV PkgConfig::SQLITE PkgConfig::LIBPQ
                                         PkgConfig::MICROHTTPD PkgConfig::SYSTEMD Threads::Threads)
 
 add_executable(calibrantd main.c)

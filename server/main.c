@@ -24,8 +24,11 @@ int main(int argc, char **argv)
     int rc = cal_settings_read(&settings, argc, argv, &err);
     if (rc < 0)
         (void)fprintf(stderr, "calibrantd: %s\n", err.message);
-    else if (rc == 0 && (rc = cal_daemon_run(&settings, &err)))
-        cal_log(CAL_ERROR, "cannot start", "error", err.message, NULL);
+    if (rc == 0) {
+        if ((rc = cal_daemon_run(&settings, &err)))
+            cal_log(CAL_ERROR, "cannot start", "error", err.message, NULL);
+        cal_settings_fini(&settings);
+    }
     if (rc == CAL_EINVALID || rc == CAL_EDENIED)
         return EXIT_USAGE;
     return rc < 0 ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -37,6 +37,9 @@ static const struct {
     [CAL_METRIC_WRITES_FAILING] = {"writes_failing", "1 if the last commit failed."},
     [CAL_METRIC_DATABASE_BYTES] = {"database_bytes", "The size of the SQLite file."},
     [CAL_METRIC_LOG_BYTES] = {"database_log_bytes", "The size of its write-ahead log."},
+    [CAL_METRIC_DATABASE_UP] = {"database_up", "1 if the database answers."},
+    [CAL_METRIC_DATABASE_REPLICATED] = {"database_replicated",
+                                        "1 if commits wait for a PostgreSQL standby."},
 };
 
 static const uint64_t bounds_us[] = {250,    1000,    2500,    10000,    25000,   100000,

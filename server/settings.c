@@ -8,6 +8,7 @@
 
 #include "proto/address.h"
 #include "solver/base/array.h"
+#include "solver/base/text.h"
 
 /* In the struct: a string, a bool, and for the rest an int64_t, in bytes or milliseconds. */
 enum type { TEXT, SWITCH, COUNT, SIZE, DURATION };
@@ -22,7 +23,10 @@ static const struct setting {
     const char *hint; /* of a text, its form; of a number, the least that it may be */
     const char *meaning;
 } table[] = {
-    {"db", AT(db), TEXT, "calibrant.db", "PATH", "the SQLite file; made if it is missing"},
+    {"db", AT(db), TEXT, "calibrant.db", "PATH|URL",
+     "the SQLite file, made if it is missing; or postgresql://..."},
+    {"db-timeout", AT(db_timeout_ms), DURATION, "10s", "100ms",
+     "how long PostgreSQL may be silent before it counts as lost"},
     {"listen", AT(listen), TEXT, CAL_DEFAULT_ADDRESS, "HOST:PORT",
      "where clients connect; port 0 picks a free one"},
     {"http", AT(http), TEXT, NULL, "HOST:PORT|off",
@@ -154,6 +158,30 @@ static int settle(struct cal_settings *settings, const struct setting *row, cons
               : 0;
 }
 
+/* A URL may hold a password. */
+static struct cal_text before_url(const char *text)
+{
+    const char *mark = strstr(text, "://");
+    return (struct cal_text){text, mark ? (size_t)(mark - text) + 3 : strlen(text)};
+}
+
+/* Any user can read a process's arguments. */
+static int hide_url(struct cal_settings *settings, int argc, char **argv, struct cal_error *err)
+{
+    if (!(settings->db = strdup(settings->db)))
+        return CAL_FAIL_NOMEM(err);
+    for (int i = 1; i < argc; i++) {
+        size_t shown = before_url(argv[i]).size;
+        memset(argv[i] + shown, '*', strlen(argv[i]) - shown);
+    }
+    return 0;
+}
+
+void cal_settings_fini(struct cal_settings *settings)
+{
+    free((char *)settings->db);
+}
+
 int cal_settings_read(struct cal_settings *settings, int argc, char **argv, struct cal_error *err)
 {
     struct option options[N_SETTINGS + 3] = {
@@ -173,14 +201,16 @@ int cal_settings_read(struct cal_settings *settings, int argc, char **argv, stru
         if (code == HELP || code == VERSION)
             return 1;
         if (code < FIRST_CODE)
-            return CAL_FAIL(err, CAL_EINVALID, "option %s %s; see --help", argv[optind - 1],
+            return CAL_FAIL(err, CAL_EINVALID, "option %.*s %s; see --help",
+                            CAL_TEXT_ARG(before_url(argv[optind - 1])),
                             code == ':' ? "needs a value" : "is unknown");
         given[code - FIRST_CODE] = optarg ? optarg : "true";
     }
     if (optind < argc)
-        return CAL_FAIL(err, CAL_EINVALID, "\"%s\" is no option; see --help", argv[optind]);
+        return CAL_FAIL(err, CAL_EINVALID, "\"%.*s\" is no option; see --help",
+                        CAL_TEXT_ARG(before_url(argv[optind])));
     int rc = 0;
     for (size_t i = 0; i < N_SETTINGS && !rc; i++)
         rc = settle(settings, &table[i], given[i], err);
-    return rc;
+    return rc ? rc : hide_url(settings, argc, argv, err);
 }

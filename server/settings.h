@@ -15,10 +15,13 @@ struct cal_settings {
     int64_t max_connections, memory_budget_bytes, idle_timeout_ms, auth_timeout_ms;
     int64_t solve_threads, max_queued_solves;
 
-    int64_t max_runs, retention_ms, writer_expiry_ms;
+    int64_t max_runs, retention_ms, writer_expiry_ms, db_timeout_ms;
 };
 
 /* Returns 1 if it has printed the help or the version, and there is nothing more to do. */
 int cal_settings_read(struct cal_settings *settings, int argc, char **argv, struct cal_error *err);
+
+/* After a read that gave 0. */
+void cal_settings_fini(struct cal_settings *settings);
 
 #endif

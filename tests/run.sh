@@ -110,9 +110,9 @@ no_sanitizer_reports() {
 }
 
 sanitized_integration_tests() {
-    # The first two run programs of their own, without sanitizers, and the comparisons
+    # The first three run programs of their own, without sanitizers, and the comparisons
     # spend their time in MLIR and ONNX Runtime.
-    integration_tests --ignore=tests/integration/test_{demo,install,mlir,onnx_values}.py
+    integration_tests --ignore=tests/integration/test_{demo,deploy,install,mlir,onnx_values}.py
 }
 
 stage_asan() {
@@ -148,7 +148,7 @@ stage_fuzz() {
 
 stages=("$@")
 ((${#stages[@]})) || stages=(lint release python web asan tsan neon fuzz)
-groups=(build test)
+groups=(build test postgres)
 extra=
 for stage in "${stages[@]}"; do
     if ! declare -F "stage_$stage" >/dev/null; then
@@ -157,7 +157,7 @@ for stage in "${stages[@]}"; do
     fi
     case $stage in
     lint | web | neon | fuzz) groups+=("$stage") ;;
-    release | python) groups+=(demo) ;;
+    release | python) groups+=(demo deploy) ;;
     esac
     [[ $stage == lint || $stage == python ]] && extra=torch
 done

@@ -4,10 +4,13 @@
 #include "proto/json.h"
 #include "proto/rpc.h"
 
-int cal_call(struct cal_client *client, const char *method, const struct cal_buffer *params,
-             struct cal_answer *answer, struct cal_error *err)
+enum { MOST_TRIES = 3 };
+
+static int call_once(struct cal_client *client, const char *method, const struct cal_buffer *params,
+                     struct cal_answer *answer, bool *has_spares, struct cal_error *err)
 {
     *answer = (struct cal_answer){0};
+    *has_spares = false;
     struct cal_frame frame = {0};
     struct cal_query_link *query = NULL;
     int rc = cal_buffer_check(params, err);
@@ -15,13 +18,15 @@ int cal_call(struct cal_client *client, const char *method, const struct cal_buf
         (rc = cal_client_take_link(client, &query, err)))
         return rc;
     struct cal_link *link = &query->link;
+    *has_spares = link->has_spares;
     cal_request_pack(&link->output, 0, method);
     cal_buffer_append(&link->output, params->bytes, params->size);
     struct cal_text message = {0};
     struct cal_until until = {cal_now_ms() + client->answer_timeout_ms, -1};
     if (!(rc = cal_link_await(link, until, &message, err))) {
         answer->bytes = link->input;
-        *link = (struct cal_link){.channel = link->channel, .output = link->output};
+        *link = (struct cal_link){
+            .channel = link->channel, .output = link->output, .has_spares = link->has_spares};
         cal_buffer_fini(&link->output);
         if (!(rc = cal_unpack_answer(message, &answer->message, err)))
             rc = cal_reply_read(&answer->message.data, &answer->value, err);
@@ -32,6 +37,27 @@ int cal_call(struct cal_client *client, const char *method, const struct cal_buf
         cal_link_close(link);
     cal_client_return_link(client, query);
     return rc;
+}
+
+/* A call that fails may have taken effect, and these would then count twice or be refused. */
+static bool may_repeat(const char *method)
+{
+    return strcmp(method, "observe") && strcmp(method, "delete") && strcmp(method, "import");
+}
+
+int cal_call(struct cal_client *client, const char *method, const struct cal_buffer *params,
+             struct cal_answer *answer, struct cal_error *err)
+{
+    for (int tries = 1;; tries++) {
+        bool has_spares = false;
+        int rc = call_once(client, method, params, answer, &has_spares, err);
+        if (!cal_code_is_passing(rc) || !has_spares)
+            return rc;
+        client->turn++;
+        if (tries == MOST_TRIES || !may_repeat(method))
+            return rc;
+        cal_answer_fini(answer);
+    }
 }
 
 void cal_answer_fini(struct cal_answer *answer)

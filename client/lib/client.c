@@ -18,6 +18,7 @@ int cal_client_open(const struct cal_client_options *options, struct cal_client 
         return rc;
     }
     *out = client;
+    client->turn = (unsigned)getpid();
     client->timeout_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_TIMEOUT_MS;
     client->answer_timeout_ms =
         given.answer_timeout_ms ? given.answer_timeout_ms : DEFAULT_ANSWER_TIMEOUT_MS;
@@ -50,17 +51,21 @@ int cal_client_take_link(struct cal_client *client, struct cal_query_link **out,
     struct cal_query_link *link = *out = atomic_exchange(&client->idle, NULL);
     if (link && link->opener == getpid() &&
         cal_link_exchange(&link->link, (struct cal_until){0, -1}, NULL) == 0 &&
-        link->link.input.size == 0)
+        link->link.input.size == 0 &&
+        (!link->link.has_spares || cal_dial_ping(&link->link, -1, NULL) == 0))
         return 0;
     free_link(link);
     if (!(link = *out = malloc(sizeof *link)))
         return CAL_FAIL_NOMEM(err);
     link->opener = getpid();
     struct cal_until until = {cal_now_ms() + client->timeout_ms, -1};
+    unsigned turn = client->turn;
     int rc;
-    while ((rc = cal_dial_open(&client->dial, &link->link, until, err)) == CAL_EUNAVAILABLE &&
+    while ((rc = cal_dial_open(&client->dial, &turn, &link->link, until, err)) ==
+               CAL_EUNAVAILABLE &&
            cal_now_ms() + 2 * RETRY_MS < until.deadline_ms)
         cal_wait((struct cal_until){cal_now_ms() + RETRY_MS, -1});
+    client->turn = turn;
     if (rc)
         free(link);
     return rc;

@@ -10,6 +10,9 @@
 #include "proto/pack.h"
 #include "proto/rpc.h"
 #include "proto/secret.h"
+#include "solver/base/array.h"
+
+enum { NODE_MS = 2000, MOST_PEERS = 64 };
 
 /* An empty text counts as absent. */
 static const char *either(const char *option, const char *variable)
@@ -23,13 +26,31 @@ static bool keep(const char *text, char **out)
     return !text || (*out = strdup(text));
 }
 
+static int parse_addresses(struct cal_dial *dial, const char *list, struct cal_error *err)
+{
+    size_t n = 1;
+    for (const char *c = list; *c; c++)
+        n += *c == ',';
+    char *copy = strdup(list), *rest = copy;
+    dial->addresses = calloc(n, sizeof *dial->addresses);
+    int rc = copy && dial->addresses ? 0 : CAL_FAIL_NOMEM(err);
+    for (char *item; !rc && (item = strsep(&rest, ","));) {
+        item += strspn(item, " ");
+        for (size_t size = strlen(item); size > 0 && item[size - 1] == ' ';)
+            item[--size] = 0;
+        rc = cal_address_parse(item, &dial->addresses[dial->n_addresses++], err);
+    }
+    free(copy);
+    return rc;
+}
+
 int cal_dial_init(struct cal_dial *dial, const struct cal_client_options *options,
                   struct cal_error *err)
 {
     *dial = (struct cal_dial){0};
     const char *address = either(options->address, "CALIBRANT_ADDR");
     const char *tls = either(options->tls, "CALIBRANT_TLS");
-    int rc = cal_address_parse(address ? address : CAL_DEFAULT_ADDRESS, &dial->address, err);
+    int rc = parse_addresses(dial, address ? address : CAL_DEFAULT_ADDRESS, err);
     if (rc)
         return rc;
     if (tls && strcasecmp(tls, "on") == 0)
@@ -56,6 +77,7 @@ int cal_dial_init(struct cal_dial *dial, const struct cal_client_options *option
 
 void cal_dial_fini(struct cal_dial *dial)
 {
+    free(dial->addresses);
     free(dial->tls_ca);
     free(dial->token);
     free(dial->token_file);
@@ -78,35 +100,16 @@ static int connect_to(int fd, const struct addrinfo *peer, struct cal_until unti
         return errno;
     if (!cal_wait_for(fd, POLLOUT, until))
         return ETIMEDOUT;
-    int problem = 0, on = 1;
+    /* The probes notice a machine that vanishes during a long query. */
+    int problem = 0, on = 1, probe_s = 3;
     socklen_t size = sizeof problem;
     if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &problem, &size) != 0 ||
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) != 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &probe_s, sizeof probe_s) != 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &probe_s, sizeof probe_s) != 0)
         return errno;
     return !problem && is_own_peer(fd) ? ECONNREFUSED : problem;
-}
-
-static int open_socket(struct cal_link *link, const struct cal_address *address, bool *is_local,
-                       struct cal_until until, struct cal_error *err)
-{
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
-    struct addrinfo *peers = NULL;
-    int status = getaddrinfo(address->host, address->port, &hints, &peers);
-    if (status)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot look up the daemon's host \"%s\": %s",
-                        address->host, gai_strerror(status));
-    for (const struct addrinfo *peer = peers; peer && link->channel.fd < 0; peer = peer->ai_next) {
-        link->channel.fd = socket(peer->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        status = link->channel.fd < 0 ? errno : connect_to(link->channel.fd, peer, until);
-        *is_local = cal_is_loopback(peer->ai_addr);
-        if (status)
-            cal_link_close(link);
-    }
-    freeaddrinfo(peers);
-    if (status)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot reach the daemon at %s:%s: %s",
-                        address->host, address->port, strerror(status));
-    return 0;
 }
 
 static int pack_auth(const struct cal_dial *dial, struct cal_buffer *out, struct cal_error *err)
@@ -130,35 +133,105 @@ static int pack_auth(const struct cal_dial *dial, struct cal_buffer *out, struct
               : 0;
 }
 
-static int authenticate(const struct cal_dial *dial, struct cal_link *link, struct cal_until until,
-                        struct cal_error *err)
+/* Waits for the reply to the request that has been packed. */
+static int await_verdict(struct cal_link *link, struct cal_until until, struct cal_error *err)
 {
     struct cal_text message = {0};
     msgpack_unpacked reply = {0};
     const msgpack_object *value = NULL;
-    int rc = pack_auth(dial, &link->output, err);
-    if (!rc && !(rc = cal_link_await(link, until, &message, err)) &&
-        !(rc = cal_unpack(message, &reply, err)))
+    int rc = cal_link_await(link, until, &message, err);
+    if (!rc && !(rc = cal_unpack(message, &reply, err)))
         rc = cal_reply_read(&reply.data, &value, err);
     msgpack_unpacked_destroy(&reply);
     return rc;
 }
 
-int cal_dial_open(const struct cal_dial *dial, struct cal_link *link, struct cal_until until,
-                  struct cal_error *err)
+int cal_dial_ping(struct cal_link *link, int stop_fd, struct cal_error *err)
+{
+    cal_request_pack(&link->output, 0, "ping");
+    cal_pack_map(&link->output, 0);
+    return await_verdict(link, (struct cal_until){cal_now_ms() + NODE_MS, stop_fd}, err);
+}
+
+static int open_node(const struct cal_dial *dial, const struct cal_address *address,
+                     const struct addrinfo *peer, struct cal_link *link, struct cal_until until,
+                     struct cal_error *err)
+{
+    link->channel.fd = socket(peer->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int status = link->channel.fd < 0 ? errno : connect_to(link->channel.fd, peer, until);
+    if (status)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot reach the daemon at %s:%s: %s",
+                        address->host, address->port, strerror(status));
+    /* So that no token or statistic leaves this machine in the clear unless the user says so. */
+    bool secure = dial->tls == CAL_TLS_AUTO ? dial->tls_ca || !cal_is_loopback(peer->ai_addr)
+                                            : dial->tls == CAL_TLS_ON;
+    int rc = secure ? cal_tls_connect(&link->channel, address->host, dial->tls_ca, until, err) : 0;
+    if (rc)
+        return CAL_FAIL_AT(err, rc, "cannot speak TLS to the daemon at %s:%s", address->host,
+                           address->port);
+    if ((dial->token || dial->token_file) && !(rc = pack_auth(dial, &link->output, err)))
+        rc = await_verdict(link, until, err);
+    if (!rc && link->has_spares && (rc = cal_dial_ping(link, until.fd, err)))
+        cal_error_prefix(err, "%s:%s", address->host, address->port);
+    return rc;
+}
+
+static int compare_peers(const void *a, const void *b)
+{
+    const struct addrinfo *x = *(struct addrinfo *const *)a, *y = *(struct addrinfo *const *)b;
+    return x->ai_family != y->ai_family ? x->ai_family - y->ai_family
+                                        : memcmp(x->ai_addr, y->ai_addr, x->ai_addrlen);
+}
+
+/* Name servers shuffle their answers. Sorted, a turn picks the same node in every process. */
+static unsigned sort_peers(struct addrinfo *list, struct addrinfo *peers[MOST_PEERS])
+{
+    unsigned n = 0;
+    for (; list && n < MOST_PEERS; list = list->ai_next)
+        peers[n++] = list;
+    qsort(peers, n, sizeof *peers, compare_peers);
+    return n;
+}
+
+/* A turn counts through the addresses first, and then through the peers that each name has. */
+static int open_address(const struct cal_dial *dial, unsigned *turn, struct cal_link *link,
+                        struct cal_until until, struct cal_error *err)
+{
+    const struct cal_address *address = &dial->addresses[*turn % dial->n_addresses];
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    struct addrinfo *list = NULL, *peers[MOST_PEERS];
+    int status = getaddrinfo(address->host, address->port, &hints, &list);
+    if (status)
+        return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot look up the daemon's host \"%s\": %s",
+                        address->host, gai_strerror(status));
+    unsigned n = sort_peers(list, peers);
+    /* An IPv4 and an IPv6 address are likely one machine. */
+    bool has_spares =
+        dial->n_addresses > 1 || n > 2 || (n == 2 && peers[0]->ai_family == peers[1]->ai_family);
+    int rc = CAL_EUNAVAILABLE;
+    for (unsigned i = 0; i < n && cal_code_is_passing(rc); i++) {
+        link->has_spares = has_spares;
+        int64_t now_ms = cal_now_ms();
+        struct cal_until share = {
+            now_ms + (has_spares ? NODE_MS : (until.deadline_ms - now_ms) / (n - i)), until.fd};
+        rc = open_node(dial, address, peers[*turn / dial->n_addresses % n], link, share, err);
+        if (rc) {
+            cal_link_close(link);
+            *turn += dial->n_addresses;
+        }
+    }
+    freeaddrinfo(list);
+    return rc;
+}
+
+int cal_dial_open(const struct cal_dial *dial, unsigned *turn, struct cal_link *link,
+                  struct cal_until until, struct cal_error *err)
 {
     *link = CAL_LINK_CLOSED;
-    bool is_local = false;
-    int rc = open_socket(link, &dial->address, &is_local, until, err);
-    /* So that no token or statistic leaves this machine in the clear unless the user says so. */
-    bool secure = dial->tls == CAL_TLS_AUTO ? dial->tls_ca || !is_local : dial->tls == CAL_TLS_ON;
-    if (!rc && secure &&
-        (rc = cal_tls_connect(&link->channel, dial->address.host, dial->tls_ca, until, err)))
-        cal_error_prefix(err, "cannot speak TLS to the daemon at %s:%s", dial->address.host,
-                         dial->address.port);
-    if (!rc && (dial->token || dial->token_file))
-        rc = authenticate(dial, link, until, err);
-    if (rc)
-        cal_link_close(link);
+    int rc = CAL_EUNAVAILABLE;
+    for (unsigned i = 0; i < dial->n_addresses && cal_code_is_passing(rc); i++) {
+        rc = open_address(dial, turn, link, until, err);
+        *turn += rc != 0;
+    }
     return rc;
 }

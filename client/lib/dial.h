@@ -10,7 +10,8 @@ enum cal_tls_use { CAL_TLS_AUTO, CAL_TLS_ON, CAL_TLS_OFF };
 
 /* How to reach the daemon. The files are read at each connection, so they may be rotated. */
 struct cal_dial {
-    struct cal_address address;
+    struct cal_address *addresses;
+    unsigned n_addresses;
     enum cal_tls_use tls;
     char *tls_ca, *token, *token_file; /* each may be NULL */
 };
@@ -21,8 +22,13 @@ int cal_dial_init(struct cal_dial *dial, const struct cal_client_options *option
                   struct cal_error *err);
 void cal_dial_fini(struct cal_dial *dial);
 
-/* Leaves the link closed if it fails. */
-int cal_dial_open(const struct cal_dial *dial, struct cal_link *link, struct cal_until until,
-                  struct cal_error *err);
+/* Fails unless the node answers soon, and has its database. */
+int cal_dial_ping(struct cal_link *link, int stop_fd, struct cal_error *err);
+
+/* Leaves the link closed if it fails. Of several nodes, it tries each once for two seconds at
+ * most, whatever the deadline. It starts with the one that `*turn` picks, and leaves that picking
+ * the one it took; add 1 to move on. */
+int cal_dial_open(const struct cal_dial *dial, unsigned *turn, struct cal_link *link,
+                  struct cal_until until, struct cal_error *err);
 
 #endif

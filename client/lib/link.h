@@ -14,6 +14,7 @@ struct cal_link {
     struct cal_buffer input;
     size_t taken;
     struct cal_frame frame;
+    bool has_spares; /* other nodes could take this one's place */
 };
 
 #define CAL_LINK_CLOSED ((struct cal_link){.channel.fd = -1})

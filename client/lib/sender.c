@@ -7,6 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "client/lib/backlog.h"
 #include "proto/read.h"
 #include "proto/rpc.h"
@@ -17,6 +20,7 @@ enum {
     NAMES_A_CALL = 4096,
     CONNECT_MS = 5000,
     SILENCE_MS = 60000, /* with batches unanswered, after which the connection counts as dead */
+    FIRST_SILENCE_MS = 4000, /* the same where another node could take over; it then doubles */
     FIRST_RETRY_MS = 20,
     LAST_RETRY_MS = 1000,
 };
@@ -34,7 +38,8 @@ struct cal_sender {
     struct cal_timeline taken;
     uint64_t n_taken;
     struct cal_backlog backlog;
-    int retry_ms;
+    int retry_ms, patience_ms;
+    unsigned turn; /* picks the node */
 
     struct cal_link link;
     size_t n_declared, n_sent; /* on this connection: names, and batches of the backlog */
@@ -127,6 +132,7 @@ static void settle_oldest(struct cal_sender *sender, const struct cal_error *ref
     cal_backlog_drop_oldest(&sender->backlog);
     sender->n_sent--;
     sender->retry_ms = 0;
+    sender->patience_ms = FIRST_SILENCE_MS;
     sender->heard_ms = cal_now_ms();
 }
 
@@ -180,13 +186,15 @@ static int exchange(struct cal_sender *sender, int64_t next_ms, struct cal_error
         return rc;
     cal_timeline_clear(&sender->taken);
     send_backlog(sender);
-    int64_t dead_ms = sender->n_sent ? sender->heard_ms + SILENCE_MS : INT64_MAX;
+    int silence_ms = sender->link.has_spares ? sender->patience_ms : SILENCE_MS;
+    int64_t dead_ms = sender->n_sent ? sender->heard_ms + silence_ms : INT64_MAX;
     struct cal_until until = {CAL_MIN(next_ms, dead_ms), sender->wake_fd};
     if ((rc = cal_link_exchange(&sender->link, until, err)) || (rc = take_replies(sender, err)))
         return rc;
-    if (sender->n_sent && cal_now_ms() >= sender->heard_ms + SILENCE_MS)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms", SILENCE_MS);
-    return 0;
+    if (sender->n_sent == 0 || cal_now_ms() < sender->heard_ms + silence_ms)
+        return 0;
+    sender->patience_ms = CAL_MIN(2 * silence_ms, SILENCE_MS);
+    return CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms", silence_ms);
 }
 
 static int reconnect(struct cal_sender *sender, int64_t next_ms, struct cal_error *err)
@@ -197,11 +205,12 @@ static int reconnect(struct cal_sender *sender, int64_t next_ms, struct cal_erro
     }
     sender->n_declared = sender->n_sent = 0;
     struct cal_until until = {cal_now_ms() + CONNECT_MS, sender->stop_fd};
-    return cal_dial_open(&sender->run->client->dial, &sender->link, until, err);
+    return cal_dial_open(&sender->run->client->dial, &sender->turn, &sender->link, until, err);
 }
 
 static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
 {
+    sender->turn += cal_link_is_open(&sender->link) && cal_code_is_passing(trouble->code);
     cal_link_close(&sender->link);
     pthread_mutex_lock(&sender->run->lock);
     sender->run->outbox.trouble = *trouble;
@@ -254,6 +263,9 @@ int cal_sender_start(struct cal_run *run, struct cal_sender **out, struct cal_er
         return CAL_FAIL_NOMEM(err);
     *sender =
         (struct cal_sender){.run = run, .wake_fd = -1, .stop_fd = -1, .link = CAL_LINK_CLOSED};
+    sender->patience_ms = FIRST_SILENCE_MS;
+    /* The ranks of a run prefer one node, which can then merge their batches into one commit. */
+    sender->turn = (unsigned)XXH3_64bits(run->source.run.bytes, run->source.run.size);
     int rc = cal_backlog_rename(&sender->backlog, err);
     int status = rc ? 0 : start_thread(sender);
     if (status)

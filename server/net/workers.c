@@ -195,9 +195,11 @@ void cal_workers_shed_solves(struct cal_workers *workers)
     workers->shedding = true;
 }
 
-static int start(struct worker *worker, const char *location, bool writes, struct cal_error *err)
+static int start(struct worker *worker, const struct cal_settings *settings, bool writes,
+                 struct cal_error *err)
 {
-    int rc = cal_store_open(location, writes ? CAL_WRITES : CAL_READS, &worker->store, err);
+    int rc = cal_store_open(settings->db, (int)CAL_MIN(settings->db_timeout_ms, INT32_MAX),
+                            writes ? CAL_WRITES : CAL_READS, &worker->store, err);
     if (rc)
         return rc;
     int status = pthread_create(&worker->thread, NULL, writes ? run_writer : run_reader, worker);
@@ -222,7 +224,7 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     for (size_t i = 0; i < n_threads; i++) {
         workers->threads[i].all = workers;
         workers->threads[i].queue = i <= N_READERS ? &workers->queries : &workers->solves;
-        int rc = start(&workers->threads[i], settings->db, i == 0, err);
+        int rc = start(&workers->threads[i], settings, i == 0, err);
         if (rc) {
             cal_workers_close(workers);
             return rc;

@@ -9,7 +9,8 @@
 struct cal_writer {
     struct cal_ledger ledger;
     struct cal_sweep sweep;
-    int64_t tended; /* in seconds since 1970 */
+    int64_t tended, probed; /* in seconds since 1970 */
+    bool is_cut_off;
 };
 
 /* Borrows the store. */

@@ -22,7 +22,8 @@ struct cal_backend {
     int (*begin)(struct cal_store *store, struct cal_error *err);
     int (*commit)(struct cal_store *store, struct cal_error *err);
     void (*rollback)(struct cal_store *store);
-    /* NULL if one writer has the whole database. */
+    /* These two are NULL if one writer has the whole database. */
+    int (*probe)(struct cal_store *store, bool *replicated, struct cal_error *err);
     int (*lock)(struct cal_store *store, const struct cal_key *keys, size_t n,
                 struct cal_error *err);
     /* Does not call `take` if the key is absent. */
@@ -40,11 +41,12 @@ struct cal_backend {
 struct cal_store {
     const struct cal_backend *backend;
     enum cal_access access;
+    int timeout_ms;
     struct cal_buffer path;   /* of the database, as a string; empty if it is no file */
     struct cal_error spoiled; /* its code is 0 while the transaction is sound */
 };
 
-extern const struct cal_backend cal_sqlite_backend;
+extern const struct cal_backend cal_sqlite_backend, cal_postgres_backend;
 
 int cal_schema_check(int64_t version, struct cal_error *err);
 

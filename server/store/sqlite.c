@@ -11,7 +11,6 @@
 
 enum {
     APPLICATION_ID = 0x43414c42, /* "CALB" */
-    BUSY_TIMEOUT_MS = 5000,
     CHECKPOINT_PAGES = 1000,
     RESTART_PAGES = 16384,
     RESTART_WAIT_MS = 200,
@@ -113,7 +112,7 @@ static int checkpoint(void *context, sqlite3 *db, const char *name, int n_pages)
         store->restart_pages += RESTART_PAGES;
         sqlite3_busy_timeout(db, RESTART_WAIT_MS);
         sqlite3_wal_checkpoint_v2(db, name, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
-        sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);
+        sqlite3_busy_timeout(db, store->base.timeout_ms);
     } else if (n_pages >= CHECKPOINT_PAGES) {
         sqlite3_wal_checkpoint(db, name);
     }
@@ -163,7 +162,7 @@ static int connect_to(struct sqlite_store *store, const char *location, struct c
     int flags = SQLITE_OPEN_NOMUTEX | (writes ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
     if (sqlite3_open_v2(path->bytes, &store->db, flags, NULL) != SQLITE_OK)
         return fail(store->db, err);
-    sqlite3_busy_timeout(store->db, BUSY_TIMEOUT_MS);
+    sqlite3_busy_timeout(store->db, store->base.timeout_ms);
     if (writes && (rc = prepare_to_write(store, err)))
         return rc;
     for (int i = 0; i < N_STATEMENTS; i++)

@@ -10,15 +10,25 @@
 #include "server/store/backend.h"
 #include "server/store/files.h"
 
-int cal_store_open(const char *location, enum cal_access access, struct cal_store **out,
-                   struct cal_error *err)
+static bool starts_with(const char *text, const char *start)
 {
-    const struct cal_backend *backend = &cal_sqlite_backend;
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
+                   struct cal_store **out, struct cal_error *err)
+{
+    bool is_url = starts_with(location, "postgresql://") || starts_with(location, "postgres://");
+    /* Taken for a file, a mistyped URL would get its password into the log. */
+    if (!is_url && (strstr(location, "://") || strstr(location, "password=")))
+        return CAL_FAIL(err, CAL_EINVALID, "--db is neither a file nor a postgresql:// URL");
+    const struct cal_backend *backend = is_url ? &cal_postgres_backend : &cal_sqlite_backend;
     struct cal_store *store = calloc(1, backend->size);
     if (!store)
         return CAL_FAIL_NOMEM(err);
     store->backend = backend;
     store->access = access;
+    store->timeout_ms = timeout_ms;
     struct cal_error spare;
     int rc = backend->open(store, location, err ? err : &spare);
     if (rc)
@@ -80,6 +90,16 @@ void cal_store_rollback(struct cal_store *store)
 bool cal_store_is_shared(const struct cal_store *store)
 {
     return store->backend->lock;
+}
+
+int cal_store_probe(struct cal_store *store, bool *replicated, struct cal_error *err)
+{
+    *replicated = false;
+    if (!cal_store_is_shared(store))
+        return 0;
+    int rc = CALL(store, err, probe, store, replicated);
+    cal_store_rollback(store);
+    return rc;
 }
 
 int cal_store_lock(struct cal_store *store, const struct cal_key *keys, size_t n,

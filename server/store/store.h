@@ -30,12 +30,14 @@ enum cal_access { CAL_READS, CAL_WRITES };
 
 struct cal_store;
 
-/* One handle writes. It is opened first and closed last: it creates the database or checks it. */
-int cal_store_open(const char *location, enum cal_access access, struct cal_store **out,
-                   struct cal_error *err);
+/* One handle writes. It is opened first and closed last: it creates the database or checks it.
+ * `location` is a SQLite file or a PostgreSQL URL, and `timeout_ms` how long that may be silent. */
+int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
+                   struct cal_store **out, struct cal_error *err);
 void cal_store_close(struct cal_store *store);
 
-/* A reader sees one snapshot until it rolls back. A commit returns once it is durable; one that
+/* All reading and writing is done in a transaction, and one that fails must be rolled back.
+ * A reader sees one snapshot until it rolls back. A commit returns once it is durable; one that
  * fails may have taken effect all the same. */
 int cal_store_begin(struct cal_store *store, struct cal_error *err);
 int cal_store_commit(struct cal_store *store, struct cal_error *err);
@@ -43,6 +45,10 @@ void cal_store_rollback(struct cal_store *store);
 
 /* Whether other daemons may write too. If not, no lock is needed. */
 bool cal_store_is_shared(const struct cal_store *store);
+
+/* Outside a transaction: fails unless a shared database answers, and says whether its commits
+ * wait for a standby. */
+int cal_store_probe(struct cal_store *store, bool *replicated, struct cal_error *err);
 
 /* Keeps other daemons off these keys, which need not exist, until the transaction ends. A run is
  * locked by its head. To rule out a deadlock, lock all runs and writers in the first call, and

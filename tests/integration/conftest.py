@@ -3,9 +3,27 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from postgres import Postgres
 from wire import Daemon
 
 ROOT = Path(__file__).resolve().parents[2]
+STORE = os.environ.get("CALIBRANT_TEST_STORE", "sqlite")
+
+
+def pytest_collection_modifyitems(items):
+    """With CALIBRANT_TEST_STORE=postgres, the tests that use a daemon run on that back end."""
+    if STORE == "postgres":
+        items[:] = [
+            item
+            for item in items
+            if "new_daemon" in item.fixturenames and not item.get_closest_marker("own_store")
+        ]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -19,12 +37,14 @@ def bin_dir(build_dir):
 
 
 @pytest.fixture
-def new_daemon(bin_dir, tmp_path):
+def new_daemon(bin_dir, tmp_path, request):
     """Makes daemons that are not started yet. Those running at the end must exit cleanly."""
     daemons = []
+    server = request.getfixturevalue("postgres") if STORE == "postgres" else None
 
-    def make(*flags):
-        daemons.append(Daemon(bin_dir / "calibrantd", tmp_path / f"{len(daemons)}.db", *flags))
+    def make(*flags, database=None):
+        database = database or (server.new_url() if server else tmp_path / f"{len(daemons)}.db")
+        daemons.append(Daemon(bin_dir / "calibrantd", database, *flags))
         return daemons[-1]
 
     yield make

@@ -7,10 +7,10 @@ import msgpack
 
 
 class Job:
-    def __init__(self, build_dir, address, n_ranks):
+    def __init__(self, build_dir, address, n_ranks, run="job"):
         self.ranks = [
             subprocess.Popen(
-                [build_dir / "tests" / "writer", "job", str(rank), str(n_ranks)],
+                [build_dir / "tests" / "writer", run, str(rank), str(n_ranks)],
                 env=os.environ | {"CALIBRANT_ADDR": address},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

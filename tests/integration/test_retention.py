@@ -4,14 +4,8 @@ import time
 
 import pytest
 from job import Job
+from postgres import until
 from wire import RpcError
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def names(daemon):

@@ -9,8 +9,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from growth import assert_level, grow
 from job import Job, everything
 from wire import RpcError
+
+pytestmark = pytest.mark.own_store
 
 WRITER, HEAD, CATALOG, PART, GRAPH = range(1, 6)
 
@@ -204,3 +207,8 @@ def test_a_full_disk_refuses_writes_keeps_reads_and_heals(daemon, client):
     statuses = client.pipeline("observe", [batch("r", seq) for seq in (3, 2, 3)])
     assert statuses == ["sequence", "stored", "stored"]
     assert client.rpc("stats", run="r")["tensors"]["x0"]["batches"] == 3
+
+
+def test_the_file_levels_off_in_a_long_run(daemon, build_dir):
+    """Memory is left to the soak: under a sanitizer it grows by design."""
+    assert_level(list(grow(daemon, build_dir, 60_000, 3, 6000)), 1.6, "file")

@@ -56,7 +56,7 @@ static bool start(struct world *world)
 {
     world->ledger = (struct cal_ledger){0};
     struct cal_error err;
-    int rc = cal_store_open(disk.platters[0].path, CAL_WRITES, &world->ledger.store, &err);
+    int rc = cal_store_open(disk.platters[0].path, 1000, CAL_WRITES, &world->ledger.store, &err);
     if (rc && !disk.has_failed && !disk.ignores_syncs)
         fail_msg("%s", err.message);
     return rc == 0;
@@ -127,7 +127,7 @@ static void ask_stats(struct world *world, int run, struct cal_buffer *out)
                                   run ? "{\"run\": \"r1\", \"detail\": true}"
                                       : "{\"run\": \"r0\", \"detail\": true}");
     struct cal_store *reader = NULL;
-    assert_int_equal(cal_store_open(disk.platters[0].path, CAL_READS, &reader, NULL), 0);
+    assert_int_equal(cal_store_open(disk.platters[0].path, 1000, CAL_READS, &reader, NULL), 0);
     int rc = cal_query_stats(reader, &job->call, &job->error);
     if (rc && rc != CAL_ENOTFOUND)
         fail_msg("%s", job->error.message);
