@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot commit"
           description: The log has the cause, such as a full disk or a lost database. It heals without a restart.
+      - alert: CalibrantDatabaseLost
+        expr: calibrant_database_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost PostgreSQL"
+          description: The log has the cause. The node recovers by itself.
+      - alert: CalibrantReplicationOff
+        expr: calibrant_database_replicated == 0 and max_over_time(calibrant_database_replicated[1d]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Commits of {{ $labels.instance }} no longer wait for a standby"
+          description: A failover could now lose acknowledged batches. Check synchronous_standby_names.
       - alert: CalibrantDataDamaged
         # The series appears with the first such request, which increase() would miss.
         expr: >

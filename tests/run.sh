@@ -62,7 +62,7 @@ unit_tests() {
 }
 
 integration_tests() {
-    suite "integration tests" env CALIBRANT_BUILD="$build" "${launcher[@]}" python -m pytest -q \
+    suite "integration tests${CALIBRANT_TEST_STORE:+ on $CALIBRANT_TEST_STORE}" env CALIBRANT_BUILD="$build" "${launcher[@]}" python -m pytest -q \
         -n "$jobs" --dist loadfile -p no:cacheprovider --junitxml "$report" "$@"
 }
 
@@ -95,6 +95,7 @@ stage_release() {
     check build compile release || return
     unit_tests
     integration_tests
+    CALIBRANT_TEST_STORE=postgres integration_tests --ignore=tests/integration/test_{demo,install}.py
 }
 
 stage_python() {

@@ -10,7 +10,8 @@ struct cal_client;
 struct cal_run;
 
 struct cal_client_options {
-    const char *address; /* HOST:PORT; NULL for CALIBRANT_ADDR, or else 127.0.0.1:7341 */
+    /* HOST:PORT, or several with commas; NULL for CALIBRANT_ADDR, or else 127.0.0.1:7341. */
+    const char *address;
     int timeout_ms;      /* how long a call that waits bears an unreachable daemon; 0 for 10,000 */
     int answer_timeout_ms; /* how long a query waits for its answer; 0 for 600,000 */
 

@@ -8,9 +8,7 @@ int cal_query_ping(struct cal_store *store, struct cal_call *call, struct cal_er
     if (rc)
         return rc;
     struct cal_buffer value = {0};
-    if (!(rc = cal_store_begin(store, err)))
-        rc = cal_store_get(store, (struct cal_key){CAL_KIND_HEAD, cal_text_of(""), 0}, &value, err);
-    cal_store_rollback(store);
+    rc = cal_store_get(store, (struct cal_key){CAL_KIND_HEAD, cal_text_of(""), 0}, &value, err);
     cal_buffer_fini(&value);
     const struct cal_grant *grant = call->grant;
     struct cal_record record = cal_record_open(&call->result);

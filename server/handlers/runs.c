@@ -74,10 +74,9 @@ int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_er
     struct listing listing = {.grant = call->grant};
     int rc = cal_read_fields(call->params, NULL, 0, err);
     const struct cal_key_range heads = {.kind = CAL_KIND_HEAD};
-    if (!rc && !(rc = cal_store_begin(store, err)) &&
+    if (!rc && 
         !(rc = cal_store_scan(store, heads, list_run, &listing, err)))
         rc = cal_buffer_check(&listing.entries, err);
-    cal_store_rollback(store);
     struct cal_record record = cal_record_open(&call->result);
     cal_pack_array(cal_record_key(&record, "runs"), listing.n);
     cal_buffer_append(&call->result, listing.entries.bytes, listing.entries.size);

@@ -123,8 +123,8 @@ static int check_value(struct cal_audit *audit, struct cal_key key, const msgpac
         audit->has_graph = true;
         rc = expect(key.index == 0, "it is out of place", err);
         return rc ? rc : cal_graph_check(value, err);
-    default: /* no other record refers to it, and it is decoded with care when it is used */
-        return 0;
+    default: /* no other record refers to it, and it is only ever handed back */
+        return cal_read_map(value, &(msgpack_object_map){0}, err);
     }
 }
 

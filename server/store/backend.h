@@ -42,6 +42,7 @@ struct cal_store {
     const struct cal_backend *backend;
     enum cal_access access;
     int timeout_ms;
+    bool in_transaction;
     struct cal_buffer path;   /* of the database, as a string; empty if it is no file */
     struct cal_error spoiled; /* its code is 0 while the transaction is sound */
 };

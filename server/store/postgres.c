@@ -31,7 +31,7 @@ struct postgres_store {
     struct cal_store base;
     struct cal_pglink link;
     char *url;
-    bool in_transaction;
+    bool has_begun;
 
     struct cal_error outage; /* why the last try to connect failed */
     uint64_t retry_ns;
@@ -80,7 +80,7 @@ static void end_transaction(struct postgres_store *store)
         cal_buffer_fini(&store->held[i].value);
     }
     cal_names_fini(&store->spellings);
-    store->in_transaction = false;
+    store->has_begun = false;
 }
 
 static void close_database(struct cal_store *store)
@@ -112,7 +112,7 @@ static int begin(struct cal_store *store, struct cal_error *err)
 {
     bool writes = store->access == CAL_WRITES, replicated = false;
     int rc = writes ? reach(self(store), err) : probe(store, &replicated, err);
-    self(store)->in_transaction = rc == 0;
+    self(store)->has_begun = rc == 0;
     const char *sql = writes ? "BEGIN" : "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
     return rc ? rc : cal_pglink_queue_sql(&self(store)->link, sql, err);
 }
@@ -129,7 +129,7 @@ static void rollback(struct cal_store *store)
 {
     struct cal_error error;
     if (store->spoiled.code ||
-        (self(store)->in_transaction && finish_with(self(store), "ROLLBACK", &error)))
+        (self(store)->has_begun && finish_with(self(store), "ROLLBACK", &error)))
         cal_pglink_close(&self(store)->link);
     end_transaction(self(store));
 }

@@ -73,18 +73,22 @@ static int verdict(const struct cal_store *store, struct cal_error *err)
 
 int cal_store_begin(struct cal_store *store, struct cal_error *err)
 {
+    store->in_transaction = true;
     return CALL(store, err, begin, store);
 }
 
 int cal_store_commit(struct cal_store *store, struct cal_error *err)
 {
-    return CALL(store, err, commit, store);
+    int rc = CALL(store, err, commit, store);
+    store->in_transaction = rc != 0;
+    return rc;
 }
 
 void cal_store_rollback(struct cal_store *store)
 {
     store->backend->rollback(store);
     store->spoiled.code = 0;
+    store->in_transaction = false;
 }
 
 bool cal_store_is_shared(const struct cal_store *store)
@@ -146,7 +150,12 @@ int cal_store_get(struct cal_store *store, struct cal_key key, struct cal_buffer
 {
     struct getting getting = {.value = value};
     value->size = 0;
-    int rc = CALL(store, err, get, store, key, copy_value, &getting);
+    bool alone = !store->in_transaction;
+    int rc = alone ? cal_store_begin(store, err) : 0;
+    if (!rc)
+        rc = CALL(store, err, get, store, key, copy_value, &getting);
+    if (alone)
+        cal_store_rollback(store);
     if (rc)
         return rc;
     if (!getting.found)
@@ -194,7 +203,12 @@ int cal_store_scan(struct cal_store *store, struct cal_key_range which, cal_visi
 {
     struct visiting visiting = {visit, context, err, 0};
     which.limit = which.limit ? which.limit : INT64_MAX;
-    int rc = CALL(store, err, scan, store, which, visit_value, &visiting);
+    bool alone = !store->in_transaction;
+    int rc = alone ? cal_store_begin(store, err) : 0;
+    if (!rc)
+        rc = CALL(store, err, scan, store, which, visit_value, &visiting);
+    if (alone)
+        cal_store_rollback(store);
     return rc ? rc : visiting.rc;
 }
 

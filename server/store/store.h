@@ -36,7 +36,7 @@ int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
                    struct cal_store **out, struct cal_error *err);
 void cal_store_close(struct cal_store *store);
 
-/* All reading and writing is done in a transaction, and one that fails must be rolled back.
+/* A transaction that fails must be rolled back. A read outside one is a transaction of its own.
  * A reader sees one snapshot until it rolls back. A commit returns once it is durable; one that
  * fails may have taken effect all the same. */
 int cal_store_begin(struct cal_store *store, struct cal_error *err);

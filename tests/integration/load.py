@@ -1,6 +1,7 @@
 """Writers that never pause, to break things under. The tests and the soaks share them."""
 
 import random
+import subprocess
 import threading
 import time
 
@@ -104,6 +105,6 @@ def kill_under_load(daemon, reference, n_kills):
                 load.await_progress()
             time.sleep(rng.uniform(0, 0.01))
             daemon.kill()
-            daemon.start()
+            daemon.start(stderr=subprocess.DEVNULL)
     load.assert_equal_to_unbroken(reference)
     return load

@@ -2,9 +2,7 @@
 
 import math
 import socket
-import sqlite3
 import struct
-import subprocess
 
 import msgpack
 import pytest
@@ -132,20 +130,3 @@ def test_a_request_may_arrive_a_byte_at_a_time(client):
     for byte in client.pack("observe", {"run": "r" * 40, "step": 2**40, "ranges": {"é": [0, 0.5]}}):
         client.socket.sendall(bytes([byte]))
     assert client.result() == {"status": "stored"}
-
-
-def refusal_to_start(daemon):
-    before = daemon.database.read_bytes()
-    command = [*daemon.command, "--listen", "127.0.0.1:0"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, daemon.database.read_bytes()) == (1, before)
-    return done.stderr
-
-
-def test_a_database_in_use_or_of_a_newer_release_is_left_alone(daemon):
-    assert "another daemon is using it" in refusal_to_start(daemon)
-    daemon.stop()
-    database = sqlite3.connect(daemon.database)
-    database.execute("PRAGMA user_version = 99")
-    database.close()
-    assert "version 99, from a newer release" in refusal_to_start(daemon)

@@ -94,13 +94,16 @@ def test_a_node_without_its_database_says_so_and_recovers(nodes, postgres):
     postgres.kill()
     try:
         assert observe(node, batch(0, 2)) == ["unavailable"]
-        for method in "ping", "runs":  # /readyz is a ping
+        assert (node.get("/readyz")[0], node.get("/healthz")[0]) == (503, 200)
+        until(lambda: node.metric("database_up") == 0)
+        for method in "ping", "runs":
             with pytest.raises(RpcError, match="PostgreSQL") as failure:
                 node.rpc(method)
             assert failure.value.code == "unavailable"
     finally:
         postgres.start()
     until(lambda: observe(node, batch(0, 2)) == ["stored"])
+    until(lambda: node.get("/readyz")[0] == 200 and node.metric("database_up") == 1)
     assert nodes[1].rpc("stats", run="job")["tensors"]["t0"]["batches"] == 2
 
 
@@ -224,6 +227,7 @@ def test_a_deposed_primary_answers_no_query(pair, new_nodes):
     [stale] = new_nodes(primary.url(), 1, "--db-timeout", "500ms")
     assert observe(stale, batch(0, 1)) == ["stored"]
     assert stale.rpc("stats", run="job")["steps"] == [1, 1]
+    until(lambda: stale.metric("database_replicated") == 1)
     standby.sql("SELECT pg_promote()")
     [current] = new_nodes(standby.url(), 1)
     assert observe(current, batch(0, 2)) == ["stored"]

@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import urllib.request
 from pathlib import Path
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
@@ -22,12 +21,8 @@ def test_systemd_takes_the_unit_and_finds_it_hardened(bin_dir, tmp_path):
     check("systemd-analyze", "security", "--offline=true", "--threshold=15", unit)
 
 
-def test_the_alerts_use_metrics_that_exist(new_daemon):
-    daemon = new_daemon().start(stderr=subprocess.PIPE)
-    with daemon.process.stderr as log:
-        address = next(entry["http"] for entry in map(json.loads, log) if "http" in entry)
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        metrics = direct.open(f"http://{address}/metrics").read().decode()
+def test_the_alerts_use_metrics_that_exist(daemon):
+    metrics = daemon.get("/metrics")[1]
     check("promtool", "check", "metrics", input=metrics)
     check("promtool", "check", "rules", DEPLOY / "alerts.yml")
     used = set(re.findall(r"calibrant_\w+", (DEPLOY / "alerts.yml").read_text()))
@@ -40,6 +35,8 @@ BUCKET = 'request_seconds_bucket{method="observe",le="%s"}'
 CASES = {
     "Down": {'up{job="calibrant"}': "1x30 0x30"},
     "WritesFailing": {"writes_failing": "0x19 1 0x20 1x20"},
+    "DatabaseLost": {"database_up": "1x30 0x30"},
+    "ReplicationOff": {"database_replicated": "0x25 1x5 0x30"},
     "DataDamaged": {DAMAGED: "_x30 1x30"},
     "Restarting": {"start_time_seconds": "1x10 2x40 3 4 5x10"},
     "LogGrowing": {"database_log_bytes": "7e7x30 2e9x30"},

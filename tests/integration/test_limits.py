@@ -146,6 +146,7 @@ def test_connections(capped):
         assert daemon.rpc("ping")
 
 
+@pytest.mark.own_store
 def test_transfers(daemon):
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(daemon.connect()) for _ in range(33)]

@@ -68,6 +68,7 @@ def test_the_order_of_batches_and_commits_changes_no_byte(new_daemon):
     assert results[0] == results[1] == results[2]
 
 
+@pytest.mark.own_store
 def test_a_long_run_stays_small(daemon, client):
     ranges = {f"t{i}": [0, 1] for i in range(200)}
     for first in range(0, 5000, 20):

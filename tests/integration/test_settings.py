@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import socket
-import stat
 import subprocess
 from pathlib import Path
 
@@ -37,6 +36,7 @@ def test_a_flag_beats_its_variable_and_sizes_have_units(new_daemon):
         ("", {"CALIBRANT_EXTERNAL_TLS": "maybe"}, 'CALIBRANT_EXTERNAL_TLS: it is "maybe"'),
     ],
 )
+@pytest.mark.own_store
 def test_a_bad_setting_is_named(new_daemon, flags, variables, expected):
     daemon = new_daemon("--listen", "127.0.0.1:0", *flags.split())
     done = subprocess.run(
@@ -64,13 +64,6 @@ def test_two_daemons_need_only_different_rpc_ports(new_daemon):
         daemon.start()
     assert daemons[0].http_address != daemons[1].http_address
     assert [daemon.get("/healthz")[0] for daemon in daemons] == [200, 200]
-
-
-def test_the_database_is_private_whatever_the_umask(new_daemon):
-    daemon = new_daemon().start(umask=0)
-    daemon.rpc("observe", run="r", ranges={"x": [0, 1]})
-    files = daemon.database.parent.glob(f"{daemon.database.name}*")
-    assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
 
 
 def test_the_log_is_json_and_no_client_can_flood_it(new_daemon, tmp_path):

@@ -84,8 +84,11 @@ def test_a_run_of_many_chunks_moves(daemon, client, calibrant, tmp_path):
     assert original[1:] == copy[1:]
 
 
-def test_the_graph_moves_too_and_a_name_in_use_is_refused(client, small):
-    client.rpc("import", run="copy", data=small)
+def test_the_graph_and_saved_solutions_move_too_and_a_name_in_use_is_refused(client, small):
+    client.rpc("save", run="r", name="first")
+    client.rpc("import", run="copy", data=client.rpc("export", run="r")["data"])
+    saved = [client.rpc("solution", run=run, name="first") for run in ("copy", "r")]
+    assert saved[0] == saved[1] == client.rpc("solve", run="r")
     assert client.rpc("solve", run="copy") == client.rpc("solve", run="r")
     with pytest.raises(RpcError, match='there is a run "copy" already'):
         client.rpc("import", run="copy", data=small[:10], more=True)

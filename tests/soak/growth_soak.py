@@ -12,7 +12,7 @@ from wire import Daemon
 BUILD = Path(os.environ["CALIBRANT_BUILD"])
 
 with tempfile.TemporaryDirectory() as folder:
-    daemon = Daemon(BUILD / "bin/calibrantd", Path(folder) / "db", "--writer-expiry", "2s").start()
+    daemon = Daemon(BUILD / "bin/calibrantd", Path(folder) / "db", "--writer-expiry", "10s").start()
     footprints, remembered = [], []
     print("| Steps | Writers so far | Remembered | Resident MiB | File MiB | Log MiB |")
     try:
