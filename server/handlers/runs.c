@@ -74,8 +74,7 @@ int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_er
     struct listing listing = {.grant = call->grant};
     int rc = cal_read_fields(call->params, NULL, 0, err);
     const struct cal_key_range heads = {.kind = CAL_KIND_HEAD};
-    if (!rc && 
-        !(rc = cal_store_scan(store, heads, list_run, &listing, err)))
+    if (!rc && !(rc = cal_store_scan(store, heads, list_run, &listing, err)))
         rc = cal_buffer_check(&listing.entries, err);
     struct cal_record record = cal_record_open(&call->result);
     cal_pack_array(cal_record_key(&record, "runs"), listing.n);
