@@ -289,10 +289,24 @@ static bool is_readable(struct decimal d, const struct cal_float_format *format)
     return read >= format->least && read <= format->greatest;
 }
 
+/* 6 digits can denote a double only if its digits 7 to 14 are all 0 or all 9. */
+static bool may_be_short(struct decimal seventeen)
+{
+    const uint64_t unit = 100000000000;
+    uint64_t digits = (uint64_t)seventeen.digits;
+    while (digits < unit * 100000)
+        digits *= 10;
+    return (digits + 1000) % unit < 2000;
+}
+
 static bool write_decimal(double real, enum cal_float expressed, struct cal_buffer *out)
 {
     const struct cal_float_format *format = cal_float_format(expressed);
-    struct decimal d = real == 0 ? (struct decimal){0, 0} : decimal_of(fabs(real), 6);
+    int precision = 2 + format->precision * 59 / 196;
+    struct decimal full = real == 0 ? (struct decimal){0, 0} : decimal_of(fabs(real), precision);
+    if (expressed == CAL_FLOAT_F64 && isnormal(real) && !may_be_short(full))
+        return write_long(full, precision, real < 0, out);
+    struct decimal d = real == 0 ? full : decimal_of(fabs(real), 6);
     if (reads_back(d, fabs(real), expressed)) {
         if (!is_readable(d, format))
             return false;
@@ -300,9 +314,7 @@ static bool write_decimal(double real, enum cal_float expressed, struct cal_buff
         write_short(d, out);
         return true;
     }
-    int precision = 2 + format->precision * 59 / 196;
-    d = decimal_of(fabs(real), precision);
-    return is_readable(d, format) && write_long(d, precision, real < 0, out);
+    return is_readable(full, format) && write_long(full, precision, real < 0, out);
 }
 
 void cal_scale_write(double scale, enum cal_float expressed, struct cal_buffer *out)

@@ -76,7 +76,10 @@ def peak_bytes(pid: int) -> int:
 
 def through_daemon(graph: Graph, folder: Path) -> tuple[float, int]:
     command = [BUILD / "bin/calibrantd", "--db", folder / "db", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as daemon:
+    command += ["--http", "127.0.0.1:0"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as daemon:
         try:
             assert daemon.stdout
             host, port = daemon.stdout.readline().split()[-1].rsplit(":", 1)
