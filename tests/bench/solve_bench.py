@@ -1,12 +1,14 @@
-"""How a solve's time and memory grow with the graph, through a daemon and from a file."""
+"""How a solve's processor time and memory grow with the graph, by daemon and from a file."""
 
 import json
 import os
+import resource
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,22 +53,27 @@ def failing_cluster(anchors: int) -> Graph:
     return graph
 
 
-def call(connection: socket.socket, method: str, **params: object) -> float:
-    """Seconds until the answer starts to arrive, which is once the daemon has all of it."""
-    request = msgpack.packb([0, 1, method, [params]])
-    start = time.perf_counter()
-    connection.sendall(request)
+def processor_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def call(connection: socket.socket, pid: int, method: str, **params: object) -> float:
+    """The processor time that the daemon takes to answer."""
+    start = processor_seconds(pid)
+    connection.sendall(msgpack.packb([0, 1, method, [params]]))
     first = connection.recv(1 << 20)
-    seconds = time.perf_counter() - start
     assert first[3] == 0xC0, first[:300]
     unpacker = msgpack.Unpacker(max_buffer_size=1 << 30)
     unpacker.feed(first)
     while True:
         try:
             unpacker.skip()
-            return seconds
+            break
         except msgpack.OutOfData:
             unpacker.feed(connection.recv(1 << 20))
+    time.sleep(0.02)  # The kernel counts a thread's time once it rests.
+    return processor_seconds(pid) - start
 
 
 def peak_bytes(pid: int) -> int:
@@ -85,9 +92,10 @@ def through_daemon(graph: Graph, folder: Path) -> tuple[float, int]:
             host, port = daemon.stdout.readline().split()[-1].rsplit(":", 1)
             with socket.create_connection((host, int(port))) as connection:
                 idle = peak_bytes(daemon.pid)
-                call(connection, "graph", run="r", graph=graph)
+                ask = partial(call, connection, daemon.pid, run="r")
+                ask("graph", graph=graph)
                 # Each floor differs, so that no answer comes from the cache.
-                times = [call(connection, "solve", run="r", floor_db=15 + i / 8) for i in range(3)]
+                times = [ask("solve", floor_db=15 + i / 8) for i in range(3)]
                 return min(times), peak_bytes(daemon.pid) - idle
         finally:
             daemon.terminate()
@@ -96,9 +104,9 @@ def through_daemon(graph: Graph, folder: Path) -> tuple[float, int]:
 def from_file(graph: Graph, folder: Path) -> float:
     (folder / "graph.json").write_text(json.dumps(graph))
     command = [BUILD / "bin/calibrant", "solve", "--graph", folder / "graph.json"]
-    start = time.perf_counter()
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - start
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def row(make: Callable[[int], Graph], anchors: int) -> str:
