@@ -208,9 +208,11 @@ int cal_http_open(struct cal_service *service, int listener,
     return rc;
 }
 
-static void stop_server(struct cal_http *http, struct server *server)
+/* Takes the server that `link` points to off the list. */
+static void stop_server(struct server **link)
 {
-    LL_DELETE(http->servers, server);
+    struct server *server = *link;
+    *link = server->next;
     MHD_stop_daemon(server->daemon);
     if (server->retired_fd >= 0)
         close(server->retired_fd);
@@ -226,10 +228,11 @@ void cal_http_tick(struct cal_http *http)
             shutdown(visit->fd, SHUT_RDWR);
     pthread_mutex_unlock(&http->lock);
     /* A retired server may still have accepted one last connection, so it gets a tick's grace. */
-    for (struct server *server = http->servers->next, *next; server; server = next) {
-        next = server->next;
-        if (server->n_visits == 0 && server->n_empty_ticks++ > 0)
-            stop_server(http, server);
+    for (struct server **link = &http->servers->next; *link;) {
+        if ((*link)->n_visits == 0 && (*link)->n_empty_ticks++ > 0)
+            stop_server(link);
+        else
+            link = &(*link)->next;
     }
 }
 
@@ -246,6 +249,6 @@ bool cal_http_is_answering(struct cal_http *http)
 void cal_http_close(struct cal_http *http)
 {
     while (http && http->servers)
-        stop_server(http, http->servers);
+        stop_server(&http->servers);
     free(http);
 }

@@ -36,7 +36,8 @@ static void drop_job(struct cal_gateway *gateway, struct cal_job *job)
 
 static void drop_waiting(struct cal_gateway *gateway)
 {
-    for (struct cal_job *job; (job = gateway->first_waiting) && job != gateway->unpacking;) {
+    for (struct cal_job *job;
+         gateway->jobs && (job = gateway->first_waiting) && job != gateway->unpacking;) {
         gateway->first_waiting = job->next_owned;
         drop_job(gateway, job);
     }
@@ -343,9 +344,9 @@ void cal_gateway_sent(struct cal_gateway *gateway, size_t size)
 void cal_gateway_abandon(struct cal_gateway *gateway)
 {
     gateway->deaf = true;
-    drop_waiting(gateway);
     if (gateway->n_running > 0)
         gateway->jobs->abandoned = true;
+    drop_waiting(gateway);
     cal_buffer_fini(&gateway->input);
     cal_buffer_fini(&gateway->output);
     cal_buffer_fini(&gateway->tail);

@@ -24,6 +24,7 @@ METHODS = {
     "stats": ("read", True),
     "solve": ("read", True),
     "explain": ("read", True),
+    "history": ("read", True),
     "save": ("write", True),
     "solution": ("read", True),
     "solutions": ("read", True),

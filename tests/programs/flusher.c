@@ -1,5 +1,5 @@
 /* flusher: for each line of input, observes once, flushes, and prints "ok" or the error. Then a
- * forked child observes once, and so does the parent, and both leave the flush to exit(). */
+ * forked child observes once, and so does the parent, which leaves the flush to exit(). */
 #include <calibrant.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,6 +31,9 @@ int main(void)
     }
     pid_t child = fork();
     observe();
+    /* At exit(), a leak checker would count what OpenSSL keeps for the parent's threads. */
+    if (child == 0)
+        _exit(cal_run_flush(run, NULL) != 0);
     int status = 0;
-    return child < 0 || (child > 0 && (waitpid(child, &status, 0) != child || status != 0));
+    return child < 0 || waitpid(child, &status, 0) != child || status != 0;
 }

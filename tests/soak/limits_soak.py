@@ -15,7 +15,7 @@ from wire import Daemon
 
 BUILD = Path(os.environ["CALIBRANT_BUILD"])
 CAP = 3 << 30
-MOST_SECONDS = 60
+MOST_SECONDS = 120
 
 
 def of_tensors(n):
