@@ -9,11 +9,13 @@
 #   neon     the kernels' tests for 64-bit Arm, under qemu
 #   web      the daemon's page in Chromium
 #   fuzz     each fuzzer for a few seconds
+#   helm     the Helm chart, on a real Kubernetes API server; needs micromamba
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 source deploy/packages.sh
 source deploy/build.sh
 source tests/env.sh
+source tests/helm/tools.sh
 
 jobs=$(nproc)
 passed=0
@@ -147,8 +149,15 @@ stage_fuzz() {
     check fuzzers tests/fuzz/run.sh 4
 }
 
+stage_helm() {
+    local PATH=$PATH
+    check tools need_kubernetes && check build compile release || return
+    suite chart env CALIBRANT_BUILD="$build" PYTHONPATH=tests/integration python -m pytest -q \
+        -p no:cacheprovider --junitxml "$report" tests/helm
+}
+
 stages=("$@")
-((${#stages[@]})) || stages=(lint release python web asan tsan neon fuzz)
+((${#stages[@]})) || stages=(lint release python web asan tsan neon fuzz helm)
 groups=(build test postgres)
 extra=
 for stage in "${stages[@]}"; do
