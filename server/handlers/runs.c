@@ -97,12 +97,17 @@ static int read_upload(const struct cal_call *call, struct upload *upload, struc
     return cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
 }
 
+static bool removes(const struct upload *upload)
+{
+    return upload->graph->type == MSGPACK_OBJECT_BOOLEAN && !upload->graph->via.boolean;
+}
+
 int cal_query_graph(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
     (void)store;
     struct upload upload = {0};
     int rc = read_upload(call, &upload, err);
-    return rc ? rc : cal_graph_check(upload.graph, err);
+    return rc || removes(&upload) ? rc : cal_graph_check(upload.graph, err);
 }
 
 int cal_write_graph(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
@@ -112,11 +117,15 @@ int cal_write_graph(struct cal_ledger *ledger, struct cal_call *call, struct cal
     int rc = read_upload(call, &upload, err);
     if (rc || (rc = cal_ledger_run_or_new(ledger, upload.run, &run, err)))
         return rc;
+    struct cal_key key = {CAL_KIND_GRAPH, upload.run, 0};
+    run->exists = run->changed = true;
+    run->stored.head.has_graph = !removes(&upload);
+    if (removes(&upload))
+        return cal_store_remove(ledger->store, key, 0, err);
     struct cal_buffer value = {0};
     cal_pack_object(&value, upload.graph);
-    rc = cal_store_put(ledger->store, (struct cal_key){CAL_KIND_GRAPH, upload.run, 0}, &value, err);
+    rc = cal_store_put(ledger->store, key, &value, err);
     cal_buffer_fini(&value);
-    run->exists = run->changed = run->stored.head.has_graph = true;
     return rc;
 }
 

@@ -245,3 +245,11 @@ def test_stats_to_solve_give_what_a_solve_would_read(client):
     stats = client.rpc("stats", run="r", to_solve=True)
     assert stats["steps"] == client.rpc("solve", run="r")["steps"]
     assert stats["graph"] == {"inputs": ["x"]}
+
+
+def test_a_run_can_give_up_its_graph(client):
+    client.rpc("graph", run="r", graph={"tensors": {"y": {"range": [0, 1]}}})
+    send(client, [0])
+    assert list(client.rpc("solve", run="r")["tensors"]) == ["y"]
+    client.rpc("graph", run="r", graph=False)
+    assert list(client.rpc("solve", run="r")["tensors"]) == ["x"]
