@@ -32,7 +32,7 @@ SETTINGS = {
 CHOICES = {
     **{method: {"method": method} for method in ("auto", "minmax", "mse", "percentile", "entropy")},
     "even rounding": {"rounding": "even"},
-    "embeddings": {"embeddings": True},
+    "float embeddings": {"embeddings": False},
 }
 
 
@@ -121,7 +121,7 @@ def main() -> None:
     parser.add_argument("--choices", action="store_true", help="compare our own options instead")
     args = parser.parse_args()
     if args.choices:
-        print("| SNR dB |", " | ".join(CHOICES), "| MB with embeddings |")
+        print("| SNR dB |", " | ".join(CHOICES), "| MB with those |")
         for name in args.models or MODELS:
             with tempfile.TemporaryDirectory() as scratch:
                 weigh_choices(name, Path(scratch, "ours.onnx"))

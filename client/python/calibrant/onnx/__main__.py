@@ -153,7 +153,11 @@ def _parser() -> argparse.ArgumentParser:
         default="balanced",
         help="of convolution weights (default: %(default)s)",
     )
-    sub.add_argument("--embeddings", action="store_true", help="quantize lookup tables too")
+    sub.add_argument(
+        "--embeddings",
+        action=argparse.BooleanOptionalAction,
+        help="quantize large lookup tables (default: for the target onnxruntime)",
+    )
     sub.add_argument("--external-data", action="store_true", help="put weights in OUTPUT.data")
     sub.add_argument("--format", choices=("table", "json"), default="table")
 

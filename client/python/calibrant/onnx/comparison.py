@@ -7,12 +7,9 @@ import numpy as np
 
 from calibrant import InvalidError
 from calibrant.onnx.fold import load
-from calibrant.onnx.graph import OTHER, activations_of, describe, dtype_of
+from calibrant.onnx.graph import MASK, OTHER, activations_of, describe, dtype_of
 from calibrant.onnx.model import Array, Model, Source
 from calibrant.onnx.session import Data, Providers, Session, each_batch
-
-# Masks lie beyond this, and would drown the signal.
-_MASK = -1e4
 
 
 @dataclass
@@ -38,7 +35,8 @@ class TensorError:
         if wanted.shape != got.shape:  # as after NonMaxSuppression
             return
         wanted, got = wanted.astype(np.float64).ravel(), got.ravel()
-        real = np.isfinite(wanted) & ((wanted > _MASK) | (wanted != got))
+        # A mask would drown the signal.
+        real = np.isfinite(wanted) & ((wanted > MASK) | (wanted != got))
         if not real.all():
             wanted, got = wanted[real], got[real]
         errors = np.abs(wanted - got)

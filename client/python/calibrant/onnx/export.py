@@ -44,7 +44,7 @@ def quantize(
     steps: tuple[int | None, int | None] | None = None,
     avx2_safe: bool | None = None,
     rounding: Literal["balanced", "even"] = "balanced",
-    embeddings: bool = False,
+    embeddings: bool | None = None,
     external_data: bool = False,
     progress: bool | None = None,
     providers: Providers = None,
@@ -54,9 +54,9 @@ def quantize(
 
     Activations come from one of `data`, an iterable of {input: array}; a `run`; or `summaries`.
     Weights are always the model's. `options` are the solver's, such as `method` and `overrides`.
-    `avx2_safe` widens weight scales so that x86 without VNNI cannot saturate; it is on for the
-    target `onnxruntime`. "balanced" rounding cancels the errors within each convolution kernel.
-    `embeddings` also quantizes lookup tables, for a smaller file.
+    `avx2_safe` widens weight scales so that x86 without VNNI cannot saturate, and
+    `embeddings` quantizes large lookup tables; both are on for the target `onnxruntime`.
+    "balanced" rounding cancels the errors within each convolution kernel.
     """
     if sum(source is not None for source in (data, run, summaries)) != 1:
         raise InvalidError("give one of data, run and summaries")
@@ -76,10 +76,12 @@ def quantize(
     if avx2_safe is None:
         avx2_safe = base == "onnxruntime"
     if run is not None:
-        with opened(run, address) as stored:
-            summaries, steps = _read_run(stored, graph, steps)
-    if embeddings:
-        graph["overrides"] = [*(graph.get("overrides") or ()), *table_overrides(graph)]
+        with opened(run, address) as source:
+            summaries, steps = _read_run(source, graph, steps)
+    if embeddings or (embeddings is None and base == "onnxruntime"):
+        stored = graph.get("overrides") or []
+        given = [*stored, *(options.get("overrides") or ())]
+        graph["overrides"] = stored + table_overrides(loaded, graph, given)
     weights = summarize_weights(loaded, graph, options, avx2_safe)
     if data is not None:
         names = needed_activations(graph, weights, options)

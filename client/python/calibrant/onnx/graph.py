@@ -31,6 +31,7 @@ VIEWS = {
     "Transpose",
     "Unsqueeze",
 }
+MASK = -1e4  # attention masks lie at or below this
 # To the solver, all that it leaves alone is alike: integers, strings, sequences and the rest.
 OTHER = "i64"
 _NUMERIC = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
