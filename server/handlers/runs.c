@@ -34,7 +34,7 @@ static void pack_run(struct cal_buffer *out, struct cal_text name, const struct 
         ranks_seen += head->ranks[i].seen;
     struct cal_record record = cal_record_open(out);
     cal_pack_text(cal_record_key(&record, "name"), name);
-    cal_pack_int(cal_record_key(&record, "tensors"), head->n_tensors);
+    cal_pack_int(cal_record_key(&record, "tensors"), head->n_live_tensors);
     cal_pack_span(cal_record_key(&record, "steps"), cal_head_stored_steps(head));
     cal_pack_int(cal_record_key(&record, "batches"), head->batches);
     cal_pack_bool(cal_record_key(&record, "has_graph"), head->has_graph);

@@ -44,6 +44,7 @@ static int start_attempt(struct cal_open_run *run, const struct cal_source *sour
         (rc = cal_head_list_attempt(head, source->attempt, INT64_MAX, err)))
         return rc;
     head->attempt++;
+    head->attempt_batches = 0;
     head->started_ms = source->started_ms;
     head->steps = CAL_SPAN_EMPTY;
     head->n_ranks = 0;
@@ -88,5 +89,6 @@ int cal_attempt_add(struct cal_open_run *run, const struct cal_batch *batch,
     if (!rc && of_attempt && !(rc = note_rank(head, batch, err)))
         rc = note_first_step(&run->stored, batch->steps.first, err);
     head->steps = cal_span_hull(head->steps, batch->steps);
+    head->attempt_batches++;
     return rc ? rc : cal_timeline_add(&run->waiting, batch->steps, rows, err);
 }

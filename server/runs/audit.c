@@ -45,7 +45,8 @@ static int check_head(struct cal_head *head, const msgpack_object *value, struct
     if (rc)
         return rc;
     if (head->n_tensors > CAL_MAX_TENSORS || head->batches > MOST_COUNTED ||
-        head->attempt > MOST_COUNTED || head->next_index > MOST_COUNTED)
+        head->attempt_batches > MOST_COUNTED || head->attempt > MOST_COUNTED ||
+        head->next_index > MOST_COUNTED)
         return CAL_FAIL(err, CAL_ELIMIT, "a count is past its limit");
     if (head->n_pieces > 1)
         qsort(head->pieces, head->n_pieces, sizeof *head->pieces, compare_indices);

@@ -114,6 +114,9 @@ int cal_read_head(const msgpack_object *value, void *out, struct cal_error *err)
         {"updated", cal_read_int, &head->updated, CAL_REQUIRED},
         {"batches", cal_read_natural, &head->batches, CAL_REQUIRED},
         {"tensors", cal_read_natural, &head->n_tensors, CAL_REQUIRED},
+        {"live_tensors", cal_read_natural, &head->n_live_tensors, CAL_REQUIRED},
+        {"oldest_attempt", cal_read_natural, &head->oldest_attempt, CAL_REQUIRED},
+        {"attempt_batches", cal_read_natural, &head->attempt_batches, CAL_REQUIRED},
         {"has_graph", cal_read_bool, &head->has_graph, CAL_REQUIRED},
         {"writers", cal_read_presence, &head->writers, CAL_REQUIRED},
         {"attempts", read_attempts, head, CAL_REQUIRED},
@@ -175,6 +178,9 @@ int cal_head_save(const struct cal_head *head, struct cal_store *store, struct c
     cal_pack_int(cal_record_key(&record, "updated"), head->updated);
     cal_pack_int(cal_record_key(&record, "batches"), head->batches);
     cal_pack_int(cal_record_key(&record, "tensors"), head->n_tensors);
+    cal_pack_int(cal_record_key(&record, "live_tensors"), head->n_live_tensors);
+    cal_pack_int(cal_record_key(&record, "oldest_attempt"), head->oldest_attempt);
+    cal_pack_int(cal_record_key(&record, "attempt_batches"), head->attempt_batches);
     cal_pack_bool(cal_record_key(&record, "has_graph"), head->has_graph);
     cal_pack_int(cal_record_key(&record, "attempt"), head->attempt);
     cal_pack_int(cal_record_key(&record, "started_ms"), head->started_ms);

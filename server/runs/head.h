@@ -36,7 +36,11 @@ struct cal_head {
     size_t first_steps_capacity;
     int64_t attempt;
 
+    /* The attempts before this one have left nothing; the others observed so many tensors. */
+    int64_t oldest_attempt, n_live_tensors;
+
     /* Of the current attempt. */
+    int64_t attempt_batches;
     int64_t started_ms; /* 0 if unknown */
     struct cal_span steps;
     struct cal_rank *ranks;

@@ -255,6 +255,27 @@ int cal_ledger_delete(struct cal_ledger *ledger, struct cal_open_run *run, struc
     return rc;
 }
 
+/* Once nothing is left of the earlier attempts, their batches and tensors no longer count. */
+static void recount(struct cal_stored_run *run)
+{
+    struct cal_head *head = &run->head;
+    bool starts_over = head->oldest_attempt != head->attempt;
+    for (size_t i = 0; i < head->n_pieces && starts_over; i++)
+        starts_over = !head->pieces[i].earlier;
+    if (starts_over) {
+        head->oldest_attempt = head->attempt;
+        head->batches = head->attempt_batches;
+    } else if (run->catalog.n_changes == 0) {
+        return;
+    }
+    head->n_live_tensors = 0;
+    for (size_t id = 0; id < run->catalog.names.n; id++) {
+        int64_t attempt = run->catalog.forms[id].attempt;
+        head->n_live_tensors +=
+            attempt >= head->oldest_attempt || (attempt == CAL_LATE && !starts_over);
+    }
+}
+
 static int save_run(struct cal_ledger *ledger, struct cal_open_run *run, struct cal_error *err)
 {
     struct cal_stored_run *stored = &run->stored;
@@ -264,6 +285,7 @@ static int save_run(struct cal_ledger *ledger, struct cal_open_run *run, struct 
         return rc;
     head->updated = ledger->now;
     head->n_tensors = (int64_t)stored->catalog.names.n;
+    recount(stored);
     if (stored->catalog.n_changes > 0) {
         run->catalog_stamp = head->catalog_stamp = head->stamp;
         rc = cal_catalog_save(&stored->catalog, stored->store, stored->name, err);

@@ -17,3 +17,4 @@ endforeach()
 
 target_sources(npy_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/npy.c)
 target_link_libraries(wire_fuzz PRIVATE cal_server)
+target_link_libraries(archive_fuzz PRIVATE cal_server)

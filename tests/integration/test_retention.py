@@ -71,3 +71,16 @@ def test_a_forgotten_writer_never_counts_twice(new_daemon, build_dir):
         job.advance(5)
     assert daemon.rpc("stats", run="r")["tensors"]["timed"]["batches"] == 2
     assert daemon.rpc("stats", run="job")["tensors"]["activation"]["batches"] == 10
+
+
+def test_the_listing_leaves_out_attempts_of_which_nothing_is_left(client):
+    def after(attempt, steps, name):
+        for step in steps:
+            client.rpc("observe", run="r", attempt=attempt, step=step, ranges={name: [0, 1]})
+        [run] = client.rpc("runs")["runs"]
+        assert run["tensors"] == len(client.rpc("stats", run="r")["tensors"])
+        return run["tensors"], run["batches"]
+
+    assert after("first", [0, 1, 2], "a") == (1, 3)
+    assert after("rerun", [0, 1], "b") == (1, 2)
+    assert after("restart", [2], "c") == (2, 3)
