@@ -12,6 +12,7 @@ enum { MOST_BYTES = 64 << 20 };
 struct entry {
     UT_hash_handle hh;
     struct cal_error verdict;
+    int64_t stamp;
     size_t key_size, answer_size;
     char bytes[]; /* the key, then the answer */
 };
@@ -48,26 +49,30 @@ static void put_last(struct entry *entry)
         free(entry);
 }
 
-bool cal_answers_recall(struct cal_text key, struct cal_buffer *out, struct cal_error *verdict)
+bool cal_answers_recall(struct cal_text key, int64_t stamp, struct cal_buffer *out,
+                        struct cal_error *verdict)
 {
     pthread_mutex_lock(&lock);
     struct entry *entry = take_out(key);
-    bool known = entry != NULL;
+    bool known = entry && entry->stamp == stamp;
     if (known) {
         cal_buffer_append(out, entry->bytes + entry->key_size, entry->answer_size);
         *verdict = entry->verdict;
-        put_last(entry);
     }
+    if (entry)
+        put_last(entry);
     pthread_mutex_unlock(&lock);
     return known;
 }
 
-void cal_answers_keep(struct cal_text key, struct cal_text answer, const struct cal_error *verdict)
+void cal_answers_keep(struct cal_text key, int64_t stamp, struct cal_text answer,
+                      const struct cal_error *verdict)
 {
     struct entry *entry = malloc(sizeof *entry + key.size + answer.size);
     if (!entry)
         return;
-    *entry = (struct entry){.verdict = *verdict, .key_size = key.size, .answer_size = answer.size};
+    *entry = (struct entry){
+        .verdict = *verdict, .stamp = stamp, .key_size = key.size, .answer_size = answer.size};
     memcpy(entry->bytes, key.bytes, key.size);
     if (answer.size)
         memcpy(entry->bytes + key.size, answer.bytes, answer.size);

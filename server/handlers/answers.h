@@ -1,6 +1,6 @@
 /* answers.h: the latest answers of the solver, so that a repeated query is not solved again.
- * A key holds the run's stamp, which changes at each write, so no entry can go stale. Any thread
- * may call these. */
+ * An answer holds for one stamp of its run, which changes at each write, and gives way to the next
+ * for the same key. Any thread may call these. */
 #ifndef CAL_ANSWERS_H
 #define CAL_ANSWERS_H
 
@@ -8,9 +8,11 @@
 
 /* If the key is known, appends its answer to `out` and sets `verdict`, whose code is 0 unless the
  * solve failed. */
-bool cal_answers_recall(struct cal_text key, struct cal_buffer *out, struct cal_error *verdict);
+bool cal_answers_recall(struct cal_text key, int64_t stamp, struct cal_buffer *out,
+                        struct cal_error *verdict);
 
 /* Keeps a copy if there is memory for it, and forgets those that were longest unused. */
-void cal_answers_keep(struct cal_text key, struct cal_text answer, const struct cal_error *verdict);
+void cal_answers_keep(struct cal_text key, int64_t stamp, struct cal_text answer,
+                      const struct cal_error *verdict);
 
 #endif

@@ -10,7 +10,7 @@
 struct question {
     struct cal_solve_request request;
     bool explains;
-    struct cal_buffer key; /* the run's stamp, and then all that was asked */
+    struct cal_buffer key; /* all that was asked */
 };
 
 static int recall(struct cal_store *store, struct question *question, struct cal_buffer *out,
@@ -20,9 +20,8 @@ static int recall(struct cal_store *store, struct question *question, struct cal
     int rc = cal_head_load(&head, store, question->request.run, err);
     if (rc)
         return rc;
-    memcpy(question->key.bytes, &head.stamp, sizeof head.stamp);
+    *known = cal_answers_recall(cal_buffer_text(&question->key), head.stamp, out, err);
     cal_head_fini(&head);
-    *known = cal_answers_recall(cal_buffer_text(&question->key), out, err);
     return *known ? err->code : 0;
 }
 
@@ -40,9 +39,9 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
         rc = err->code = (question->explains ? cal_explain_answer : cal_solve_answer)(
             request, view.graph.size ? &graph.data : NULL, &view.window, out, err);
         /* The run may have changed since the answer was looked for. */
-        memcpy(question->key.bytes, &view.run.head.stamp, sizeof view.run.head.stamp);
         if ((rc == 0 || rc == CAL_EUNSOLVABLE) && !out->failed)
-            cal_answers_keep(cal_buffer_text(&question->key), cal_buffer_text(out), err);
+            cal_answers_keep(cal_buffer_text(&question->key), view.run.head.stamp,
+                             cal_buffer_text(out), err);
     }
     msgpack_unpacked_destroy(&graph);
     cal_view_fini(&view);
@@ -60,7 +59,6 @@ static int answer(struct cal_store *store, struct cal_text run, const msgpack_ob
         question.request.run = run;
     if (!question.request.run.bytes)
         return CAL_FAIL(err, CAL_EINVALID, "key \"run\" is missing");
-    cal_buffer_extend(&question.key, sizeof(int64_t));
     cal_pack_bool(&question.key, explains);
     cal_pack_text(&question.key, question.request.run);
     cal_pack_object(&question.key, options);

@@ -26,6 +26,7 @@ with tempfile.TemporaryDirectory() as folder:
             footprints.append(at)
     finally:
         assert daemon.stop() == 0
-assert_level(footprints, 1.25, "resident", "file")
+assert_level(footprints, 1.1, "resident")
+assert_level(footprints, 1.25, "file")
 assert remembered[-1] < footprints[-1].writers / 2
 assert footprints[-1].log < 128 << 20
