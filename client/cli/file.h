@@ -1,6 +1,8 @@
-/* file.h: the files that a command line names. "-" is standard input or output. */
+/* file.h: the files that a command reads. "-" is standard input. */
 #ifndef CAL_CLI_FILE_H
 #define CAL_CLI_FILE_H
+
+#include <errno.h>
 
 #include "solver/base/buffer.h"
 
@@ -10,7 +12,10 @@ int cal_file_read(const char *path, struct cal_buffer *out, struct cal_error *er
 /* Appends the msgpack form of a JSON file. */
 int cal_file_read_json(const char *path, struct cal_buffer *out, struct cal_error *err);
 
-/* Replaces a regular file in one step, so a failure leaves what stood there. */
-int cal_file_write(const char *path, struct cal_text bytes, struct cal_error *err);
+/* Fails with the cause that errno holds. */
+static inline int cal_file_fail(const char *path, struct cal_error *err)
+{
+    return CAL_FAIL(err, CAL_EIO, "%s: %s", path, strerror(errno));
+}
 
 #endif

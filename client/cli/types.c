@@ -6,6 +6,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/file.h"
 #include "client/cli/npy.h"
+#include "client/cli/output.h"
 #include "solver/base/array.h"
 #include "solver/summary/public.h"
 
@@ -132,6 +133,13 @@ static int dequantize(const struct cal_type *type, const struct cal_npy *array,
                : CAL_FAIL_NOMEM(err);
 }
 
+static int write_file(const char *path, struct cal_text bytes, struct cal_error *err)
+{
+    struct cal_output output;
+    int rc = cal_output_open(path, CAL_OUTPUT_RESULT, &output, err);
+    return cal_output_close(&output, rc ? rc : cal_output_write(&output, bytes, err), err);
+}
+
 static int convert(const struct cal_args *args, enum cal_npy_numbers from, struct cal_error *err)
 {
     const char *in_path = args->operands[1], *out_path = args->operands[2];
@@ -150,7 +158,7 @@ static int convert(const struct cal_args *args, enum cal_npy_numbers from, struc
                                      : dequantize(operand.type, &array, &out, err)))
         cal_error_prefix(err, "%s", in_path);
     else
-        rc = cal_file_write(out_path, cal_buffer_text(&out), err);
+        rc = write_file(out_path, cal_buffer_text(&out), err);
 done:
     cal_buffer_fini(&out);
     cal_npy_fini(&array);
