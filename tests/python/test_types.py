@@ -40,6 +40,14 @@ KINDS = {
 }
 
 
+def per_axis(scales, zero_points):
+    return UniformQuantizedPerAxisType.get(SIGNED, "i8", "f32", scales, zero_points, 0, -8, 7)
+
+
+def per_block(axes, sizes):
+    return UniformQuantizedSubChannelType.get(SIGNED, "i8", "f32", [1], [0], axes, sizes, -8, 7)
+
+
 @pytest.mark.parametrize("text", KINDS)
 def test_each_kind_is_built_parsed_and_printed(text):
     get, properties = KINDS[text]
@@ -60,12 +68,29 @@ def test_each_kind_is_built_parsed_and_printed(text):
         (lambda: UniformQuantizedType.get(1, "f32", "f32", 1, 0, 0, 7), "storage type is 'f32'"),
         (lambda: UniformQuantizedType.get(1, "i8", "i8", 1, 0, 0, 7), "expressed type is 'i8'"),
         (lambda: UniformQuantizedPerAxisType.get(1, "i8", "f32", [1, 2], [0], 0, 0, 7), "2 scales"),
+        (lambda: UniformQuantizedType.get(SIGNED, "u8", "f32", 1, 0, 0, 7), "means signed"),
+        (lambda: AnyQuantizedType.get(0, "si8", "f32", 0, 7), "means unsigned"),
+        (lambda: AnyQuantizedType.get(2, "i8", "f32", 0, 7), "flags is 2"),
+        (lambda: per_axis(np.ones((2, 2)), [0] * 4), "takes one list"),
+        (lambda: per_block([0], [2, 3]), "1 axes and 2 block sizes"),
         (lambda: QuantizedType.default_minimum_for_integer(True, 33), "1 to 32"),
     ],
 )
 def test_a_bad_type_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_integers_are_never_cut_to_fit():
+    assert per_axis(np.ones((2, 1, 1)), np.array([0, 1], np.uint64)).zero_points == [0, 1]
+    for make in (
+        lambda: per_block([0], [2.7]),
+        lambda: per_block([0.9], [2]),
+        lambda: per_axis([1], [0.5]),
+        lambda: per_axis([1], [2**63]),
+    ):
+        with pytest.raises(TypeError, match="integer"):
+            make()
 
 
 def test_casts_keep_the_container():
@@ -95,5 +120,6 @@ def test_values_round_and_saturate():
     assert q.quantize(np.array(x), "trunc").tolist() == [0, 0, 3, 3, 127]
     assert q.dequantize(np.array([[0, 4], [5, 6]], ">i4").T).tolist() == [[-3, 2], [1, 3]]
     assert (q.quantize(x).dtype, q.dequantize([1]).dtype) == (np.int8, np.float32)
+    assert q.dequantize([]).shape == q.quantize([]).shape == (0,)
     with pytest.raises(calibrant.InvalidError):
         QuantizedType("!quant.uniform<i8:f32:0, {1.0,2.0}>").quantize(x)

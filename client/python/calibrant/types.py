@@ -3,6 +3,7 @@
 Other MLIR types, such as `f32`, `i8` and `tensor<?x3xf32>`, are given and returned as text.
 """
 
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
@@ -39,7 +40,9 @@ class _Fields(NamedTuple):
 
 def _integers(values: ArrayLike) -> bytes:
     array = np.asarray(values)
-    return array.astype(np.int64, casting="safe").tobytes() if array.size else b""
+    if array.size and (array.dtype.kind not in "iu" or int(array.max()) >= 2**63):
+        raise TypeError(f"zero points must be integers that fit int64, and these are {array.dtype}")
+    return array.astype(np.int64).tobytes()
 
 
 def _pairs(scales: ArrayLike, zero_points: ArrayLike) -> dict[str, Any]:
@@ -84,7 +87,14 @@ class QuantizedType:
     ) -> Self:
         if not (width := re.fullmatch(r"(?:[su]?i|u)([0-9]{1,9})", storage)):
             raise ValueError(f"the storage type is {storage!r}; use an integer such as 'i8'")
-        signed = bool(flags & cls.FLAG_SIGNED)
+        if flags not in (0, cls.FLAG_SIGNED):
+            raise ValueError(f"flags is {flags!r}; use 0 or QuantizedType.FLAG_SIGNED")
+        signed = flags == cls.FLAG_SIGNED
+        if storage.startswith("u" if signed else "s"):
+            raise ValueError(
+                f"the storage type is {storage!r}, but flags is {flags}, "
+                f"which means {'signed' if signed else 'unsigned'}"
+            )
         fields = _Fields(
             _KINDS.index(cls), expressed or "", int(width[1]), signed, low, high, **rest
         )
@@ -201,6 +211,8 @@ class QuantizedType:
     def dequantize(self, stored: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """The real values: in the expressed type if NumPy has it, and otherwise in float32."""
         values = np.asarray(stored)
+        if not values.size:  # NumPy takes an empty list for floats
+            values = values.astype(np.int8)
         if values.dtype.kind not in "iu":
             raise TypeError(f"stored values are integers, not {values.dtype}")
         if not (values.dtype.isnative and values.flags.aligned):
@@ -275,6 +287,9 @@ class UniformQuantizedPerAxisType(QuantizedType):
         storage_type_min: int,
         storage_type_max: int,
     ) -> Self:
+        for name, shape in ("scales", np.shape(scales)), ("zero points", np.shape(zero_points)):
+            if sum(size > 1 for size in shape) > 1:
+                raise ValueError(f"{name} have the shape {shape}; a per-axis type takes one list")
         bounds, pairs = (storage_type_min, storage_type_max), _pairs(scales, zero_points)
         return cls._get(
             flags, storage_type, expressed_type, *bounds, axis=quantized_dimension, **pairs
@@ -311,7 +326,12 @@ class UniformQuantizedSubChannelType(QuantizedType):
     ) -> Self:
         if (shape := np.shape(scales)) != np.shape(zero_points):
             raise ValueError(f"scales have the shape {shape}, zero points {np.shape(zero_points)}")
-        blocks = np.array(list(zip(quantized_dimensions, block_sizes, strict=True)), _BLOCK)
+        if len(quantized_dimensions) != len(block_sizes):
+            raise ValueError(
+                f"there are {len(quantized_dimensions)} axes and {len(block_sizes)} block sizes"
+            )
+        axes, sizes = map(operator.index, quantized_dimensions), map(operator.index, block_sizes)
+        blocks = np.array(list(zip(axes, sizes, strict=True)), _BLOCK)
         rest = _pairs(scales, zero_points) | {"shape": _integers(shape), "blocks": blocks.tobytes()}
         return cls._get(
             flags, storage_type, expressed_type, storage_type_min, storage_type_max, **rest
