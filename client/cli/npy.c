@@ -156,6 +156,30 @@ static int split(struct cal_text bytes, struct cal_text *header, struct cal_text
     return 0;
 }
 
+/* NumPy's users know dtypes by name, and "f16" is not the float16 that it seems to be. */
+static const char *explain(struct cal_text descr)
+{
+    static const struct {
+        const char *start, *meaning;
+    } dtypes[] = {
+        {"f16", " (longdouble, whose bits differ between machines)"},
+        {"f12", " (longdouble, whose bits differ between machines)"},
+        {"V", " (raw bytes, as NumPy saves bfloat16 and float8)"},
+        {"f", " (floats)"},
+        {"i", " (integers)"},
+        {"u", " (integers)"},
+        {"b", " (booleans)"},
+        {"c", " (complex numbers)"},
+        {"O", " (Python objects)"},
+        {"U", " (text)"},
+        {"S", " (text)"},
+    };
+    for (size_t i = 0; descr.size && i < CAL_COUNT(dtypes); i++)
+        if (starts_with(after(descr, 1), dtypes[i].start))
+            return dtypes[i].meaning;
+    return "";
+}
+
 /* A descr is a byte order, a kind and a size, as in "<f4". A single byte has the order "|". */
 static int read_element(struct cal_text descr, enum cal_npy_numbers numbers,
                         struct cal_npy_element *out, struct cal_error *err)
@@ -166,8 +190,8 @@ static int read_element(struct cal_text descr, enum cal_npy_numbers numbers,
     for (size_t i = 0; known && i < descr.size; i++)
         known = descr.bytes[i] && strchr(allowed[i], descr.bytes[i]);
     if (!known)
-        return CAL_FAIL(err, CAL_EINVALID, "the dtype is '%.*s'; use %s",
-                        (int)CAL_MIN(descr.size, 32), descr.bytes,
+        return CAL_FAIL(err, CAL_EINVALID, "the dtype is '%.*s'%s; use %s",
+                        (int)CAL_MIN(descr.size, 32), descr.bytes, explain(descr),
                         floats ? "float16, float32 or float64" : "integers, such as int8");
     *out = (struct cal_npy_element){descr.bytes[1], (size_t)(descr.bytes[2] - '0')};
     return 0;

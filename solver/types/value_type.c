@@ -90,7 +90,11 @@ static void read_shape(struct cal_lexer *lexer, struct cal_value_type *value)
         cal_lexer_need(lexer, 'x', "\"x\" after \"*\"");
         return;
     }
+    if (cal_lexer_sees(lexer, '*'))
+        CAL_LEXER_REFUSE(lexer, lexer->at, "only a tensor may be unranked here; give the sizes");
     while (!lexer->rc) {
+        if (value->container == CAL_VECTOR && cal_lexer_sees(lexer, '['))
+            CAL_LEXER_REFUSE(lexer, lexer->at, "scalable sizes are not read; drop the brackets");
         size_t place = cal_lexer_place(lexer);
         int64_t size = cal_lexer_digits(lexer);
         if (size < 0 && !cal_lexer_take(lexer, '?'))
@@ -144,6 +148,9 @@ int cal_value_type_parse(const char *text, size_t size, struct cal_value_type *o
         lexer.at = 0;
     }
     struct cal_type *quantized = read_element(&lexer, &value);
+    if (value.container && cal_lexer_sees(&lexer, ','))
+        CAL_LEXER_REFUSE(&lexer, lexer.at,
+                         "encodings, layouts and memory spaces are not read; leave them out");
     if (value.container)
         cal_lexer_need(&lexer, '>', "\">\" after the element type");
     cal_lexer_need_end(&lexer);

@@ -46,6 +46,18 @@ def test_a_type_in_a_tensor_must_fit_the_shape_and_the_array(cli):
     assert "axis 0 has size 2 in the array, and 3 in the type" in message
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"vector<2x[4]x{TYPE}>", "column 10: scalable sizes are not read"),
+        (f"tensor<4x{TYPE}, #sparse>", "column 39: encodings, layouts and memory spaces"),
+        ("memref<*xf32>", "column 8: only a tensor may be unranked"),
+    ],
+)
+def test_a_container_that_is_not_read_is_named(cli, text, message):
+    assert message in cli.fails(REFUSED, "type", text)
+
+
 def test_a_type_is_read_from_a_file_as_editors_save_it(cli):
     text = "// é\r\n" + TYPE.replace(", ", ",\r\n\t") + " \r\n"
     assert cli("type", "@" + cli.file("t", text.encode("utf-8-sig"))) == PRINTED
@@ -111,10 +123,12 @@ def test_nan_is_reported(cli):
     [
         ("quantize", PER_AXIS, np.zeros((3, 2)), "axis 1 has size 2, and the type has 3 scales"),
         ("quantize", PER_AXIS, np.zeros(3), "the type has axis 1, and the tensor has rank 1"),
-        ("quantize", TYPE, np.zeros(3, "i1"), "the dtype is '|i1'; use float16"),
+        ("quantize", TYPE, np.zeros(3, "i1"), "the dtype is '|i1' (integers); use float16"),
+        ("quantize", TYPE, np.zeros(3, np.longdouble), "the dtype is '<f16' (longdouble"),
+        ("quantize", TYPE, np.zeros(3, "V2"), "the dtype is '|V2' (raw bytes, as NumPy saves bf"),
         ("quantize", "!quant.any<i8>", np.zeros(3), "this type has no scale"),
-        ("dequantize", TYPE, np.zeros(3), "the dtype is '<f8'; use integers"),
-        ("dequantize", TYPE, np.zeros(3, bool), "the dtype is '|b1'; use integers"),
+        ("dequantize", TYPE, np.zeros(3), "the dtype is '<f8' (floats); use integers"),
+        ("dequantize", TYPE, np.zeros(3, bool), "the dtype is '|b1' (booleans); use"),
         ("dequantize", TYPE, np.array([1, 200], "u1"), "element 1 is 200; i8 holds -128 to 127"),
     ],
 )
