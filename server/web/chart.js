@@ -37,7 +37,7 @@ function axes(plan, { x, y, box }) {
   ];
   const label = (value) => svg("text", { x: x(value), y: box.bottom + 17 }, plan.x.text(value));
   return [
-    ticks(plan.y, (box.bottom - box.top) / 30).map(level),
+    ticks(plan.y, (box.bottom - box.top) / 28).map(level),
     ticks(plan.x, (box.right - box.left) / 75).map(label),
   ];
 }

@@ -34,5 +34,5 @@ export function downloads(route) {
       );
     return h("button", { type: "button", "aria-label": `Download ${label}`, onclick }, label);
   };
-  return h("div.tools", problem, h("span.muted", "Download"), h("div.toggle", FORMATS.map(button)));
+  return h("div.tools", h("span.muted", "Download"), h("div.toggle", FORMATS.map(button)), problem);
 }

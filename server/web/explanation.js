@@ -27,14 +27,6 @@ function linked(sentence, names, route) {
   return [parts, sentence.slice(done)];
 }
 
-export function neighbours(tensor, graph) {
-  const ops = graph?.ops ?? [];
-  return {
-    producer: ops.find((op) => op.outputs.includes(tensor)),
-    readers: ops.filter((op) => op.inputs?.includes(tensor)),
-  };
-}
-
 export function explanationCard(route, { explanation, tied }, { producer, readers }) {
   const near = [producer, ...readers].flatMap((op) => [op?.inputs ?? [], op?.outputs ?? []].flat());
   const names = new Set([route.tensor, ...tied, ...near].filter(Boolean));

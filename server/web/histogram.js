@@ -50,7 +50,7 @@ export function histogramCard(summary, entry) {
 
   const plan = (width) => {
     const [low, high] = view.domain;
-    const n = Math.ceil(width / 6);
+    const n = Math.ceil(width / 5);
     const edge = (i) => low + ((high - low) * i) / n;
     const columns = Array.from({ length: n }, (_, i) => {
       const [from, to] = [edge(i), edge(i + 1)];
@@ -62,21 +62,23 @@ export function histogramCard(summary, entry) {
       for (const column of columns.filter((each) => each.n > 0)) {
         const [left, right] = [x(column.from), x(column.to)];
         // A lone value in a bin that spans several columns must still show.
-        const top = Math.min(y(view.logarithmic ? Math.log10(column.n) : column.n), box.bottom - 2);
+        const top = (n) => Math.min(y(view.logarithmic ? Math.log10(n) : n), box.bottom - 2);
         const lost =
-          countIn(bins, Math.max(column.from, kept[0]), Math.min(column.to, kept[1])) <
-          column.n / 2;
-        bars[lost ? outside : "data"].push(block(left + 0.5, right - 0.5, top, box.bottom));
+          countIn(bins, column.from, Math.min(column.to, kept[0])) +
+          countIn(bins, Math.max(column.from, kept[1]), column.to);
+        const bar = (n) => block(left + 0.5, right - 0.5, top(n), box.bottom);
+        if (lost < column.n) bars.data.push(bar(column.n));
+        if (lost > 0) bars[outside].push(bar(lost));
         const lines = () => [
           h("strong", range([column.from, column.to])),
           `about ${count(Math.ceil(column.n))} of the values, ${percent(column.n / totalOf(bins))}`,
-          lost && outside,
+          lost > 0 && `${lost < column.n ? `about ${count(Math.ceil(lost))}` : "all"} ${outside}`,
         ];
         spots.push({ left, right, lines });
       }
       const ends = (held ?? []).filter((end) => end >= low && end <= high);
       const marks = [
-        held && path("zone", [block(x(held[0]), x(held[1]), box.top, box.bottom)]),
+        held && path("held", [block(x(held[0]), x(held[1]), box.top, box.bottom)]),
         Object.entries(bars).map(([kind, parts]) => path(kind, parts)),
         path(
           "limit",
@@ -105,7 +107,10 @@ export function histogramCard(summary, entry) {
     element,
     legend(
       ["data", "count of values"],
-      held && ["limit", `the type holds ${range(held)}`],
+      held && [
+        "limit",
+        `${entry.scales.length > 1 ? "its widest scale" : "the type"} holds ${range(held)}`,
+      ],
       held &&
         clippedBy(entry, summary)?.n !== 0 && [
           outside,

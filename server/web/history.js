@@ -38,11 +38,12 @@ export function historyCard(history, entry, used) {
   const domain = [buckets[0].steps[0], endOf(buckets.length - 1)];
 
   const draw = ({ x, y, box }) => {
-    const layers = { extent: [], data: [], clipped: [] };
+    const layers = { extent: [], bulk: [], data: [], clipped: [] };
     const spots = buckets.map(({ all, most, flaws, ...bucket }, i) => {
-      const [left, right] = [x(bucket.steps[0]), x(endOf(i))];
+      const [left, right] = [x(bucket.steps[0]), x(endOf(i))].map(Math.round);
       if (all) layers.extent.push(block(left, right, y(all[1]), y(all[0])));
-      if (most) layers.data.push(block(left, right, y(most[1]), y(most[0])));
+      for (const end of all ?? []) layers.data.push(block(left, right, y(end) - 1, y(end) + 1));
+      if (most) layers.bulk.push(block(left, right, y(most[1]), y(most[0])));
       if (flaws) layers.clipped.push(block(left, right, box.top - 6, box.top - 2));
       const lines = () => [
         h("strong", steps(bucket.steps)),
@@ -68,8 +69,8 @@ export function historyCard(history, entry, used) {
     h("span.muted", "by step"),
     chart(TITLE, 200, plan).element,
     legend(
-      ["extent", "min to max"],
-      buckets.some((bucket) => bucket.most) && ["data", "middle 99%"],
+      ["data.line", "min and max"],
+      buckets.some((bucket) => bucket.most) && ["bulk", "middle 99%"],
       limits.length > 0 && ["limit", "the type"],
       used && ["zone", "steps used"],
       buckets.some((bucket) => bucket.flaws) && ["clipped", "NaN or infinity"],

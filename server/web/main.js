@@ -58,6 +58,11 @@ async function show({ fresh } = {}) {
   const start = view.querySelector("[autofocus]") ?? (first ? null : view.querySelector("h1"));
   ((option && document.getElementById(option)) || start)?.focus({ preventScroll: true });
   scrollTo(0, scroll);
+  // On the way back it returns to the link that was followed, once the table has drawn its row.
+  const followed = (link) => link.href === history.state?.link;
+  requestAnimationFrame(() =>
+    [...view.querySelectorAll("a")].find(followed)?.focus({ preventScroll: true }),
+  );
 }
 
 document.addEventListener("click", (event) => {

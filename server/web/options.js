@@ -16,24 +16,30 @@ function select(id, choices, chosen) {
 function optionsForm(route, used) {
   const number = (id, placeholder, limits) =>
     h("input", { id, name: id, type: "number", value: route[id], placeholder, ...limits });
+  const submit = h("button.primary", { hidden: true }, "Apply");
   const apply = (event) => {
     event.preventDefault();
     const chosen = Object.fromEntries(new FormData(form));
     if (chosen.method !== "percentile") chosen.percentile = "";
     if (chosen.target === TARGETS[0]) chosen.target = "";
     if (chosen.method === METHODS[0]) chosen.method = "";
-    const url = urlOf({ ...currentRoute(), ...chosen });
-    if (url !== location.search && form.reportValidity()) go(url);
+    if (form.reportValidity()) go(urlOf({ ...currentRoute(), ...chosen }));
   };
   const form = h(
     "form.options",
-    { onchange: apply, onsubmit: apply },
+    {
+      onsubmit: apply,
+      // A choice applies at once. Numbers wait, since two may be typed one after the other.
+      onchange: (event) => event.target.matches("select") && apply(event),
+      oninput: (event) => event.target.matches("input") && submit.removeAttribute("hidden"),
+    },
     h("label.field", "Target", select("target", TARGETS, route.target)),
     h("label.field", "Method", select("method", METHODS, route.method)),
     route.method === "percentile" &&
       h("label.field", "Percentile", number("percentile", 99.99, { max: 100, step: "any" })),
     h("label.field", "From step", number("from", used?.[0], { min: 0 })),
     h("label.field", "To step", number("to", used?.[1], { min: 0 })),
+    submit,
   );
   return form;
 }

@@ -12,7 +12,7 @@ const WIDEST_BAR_PX = 14;
 const worstOf = (rows) => rows.reduce((a, b) => (b.db < a.db ? b : a));
 
 export function profileChart(route, rows, hasGraph) {
-  const floor = Math.min(Math.floor(worstOf(rows).db / 10) * 10, POOR_DB);
+  const floor = Math.min(worstOf(rows).db, POOR_DB) - 2;
   const plan = (width) => ({
     x: { domain: [0, rows.length], ticks: [] },
     y: { domain: [floor, PLENTY_DB], least: 10, text: (db) => `${db} dB` },
@@ -25,6 +25,7 @@ export function profileChart(route, rows, hasGraph) {
         bars[gradeOf(worst.db)].push(block(left + gap, right - gap, box.top, y(worst.db)));
         const lines = () => [
           h("span.name", worst.name),
+          worst.where && h("span.muted", worst.where),
           [decibels(worst.db), worst.entry.storage, worst.kind].filter(Boolean).join(" · "),
           items.length > 1 && `the worst of ${items.length} neighbours`,
         ];
@@ -42,7 +43,7 @@ export function profileChart(route, rows, hasGraph) {
     },
   });
   return {
-    element: chart("Predicted signal-to-noise ratio of each tensor", 150, plan).element,
+    element: chart("Predicted signal-to-noise ratio of each tensor", 160, plan).element,
     legend: legend(
       ["bad", `under ${POOR_DB} dB`],
       ["fair", `under ${FAIR_DB} dB`],

@@ -25,7 +25,7 @@ export function redraw(detail = {}) {
 }
 
 export function go(url) {
-  history.replaceState({ scroll: scrollY }, "");
+  history.replaceState({ scroll: scrollY, link: document.activeElement.href }, "");
   history.pushState(null, "", url);
   redraw();
 }

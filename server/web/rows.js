@@ -1,19 +1,9 @@
 // Turns a solution into the rows of the table: one for each tensor, and for each operand that has
 // a type of its own, since its tensor may be in float.
 
-const natural = new Intl.Collator("en", { numeric: true });
+import { placesIn } from "./graph.js";
 
-/** Where each tensor first appears among the graph's ops, and which op gives it. */
-function placesIn(graph) {
-  const places = new Map();
-  for (const op of graph?.ops ?? []) {
-    for (const name of op.inputs ?? [])
-      if (!places.has(name)) places.set(name, { at: places.size });
-    for (const name of op.outputs)
-      places.set(name, { at: places.get(name)?.at ?? places.size, op: op.op });
-  }
-  return places;
-}
+const natural = new Intl.Collator("en", { numeric: true });
 
 /** The rows in the order of the model, or of their names if the run has no graph. */
 export function rowsOf(solution, stats) {
@@ -24,13 +14,15 @@ export function rowsOf(solution, stats) {
     const summary = summaries.get(name);
     const source = places.get(name)?.op ?? (summary?.weight ? "weight" : "");
     const kind = entry.op ? `into ${places.get(entry.output)?.op}` : source;
-    const words = [name, kind, entry.op, entry.storage ?? "float", entry.scheme];
+    const where = places.get(name)?.where;
+    const words = [name, where, kind, entry.op, entry.storage ?? "float", entry.scheme];
     if (summary?.nan) words.push("nan");
     if (summary?.pos_inf || summary?.neg_inf) words.push("inf");
     return {
       name,
       entry,
       kind,
+      where,
       summary,
       range: entries.get(name).range,
       db: entry.snr_db ?? Infinity,

@@ -34,7 +34,7 @@ async function load(route, signal) {
   return kept;
 }
 
-function headline({ rows, solution }) {
+function headline({ run, rows, solution }) {
   const typed = rows.filter((row) => row.entry.type).sort((a, b) => a.db - b.db);
   const under = (db) => typed.filter((row) => row.db < db).length;
   const distinct = (some) => new Set(some.map((row) => row.name)).size;
@@ -42,12 +42,15 @@ function headline({ rows, solution }) {
   const flawed = (...keys) =>
     distinct(rows.filter((row) => keys.some((key) => row.summary?.[key])));
   const graded = (n, grade) => h(n ? `span.${grade}` : "span", count(n));
+  const kinds = [...new Set(solution.float_ops.map((op) => op.kind))];
+  // The solve may not reach back to the steps that had them.
+  const earlier = run?.nan > 0 && !flawed("nan") && h("span.bad", "but other steps have some");
   const [worst, median] = [typed[0], typed[typed.length >> 1]];
   return figures(
     [
       "Quantized",
       [count(distinct(typed)), h("small", ` of ${count(distinct(rows))}`)],
-      storages.sort().join(", "),
+      storages.sort((a, b) => a.slice(1) - b.slice(1)).join(", "),
     ],
     worst && [
       "Worst SNR",
@@ -62,12 +65,12 @@ function headline({ rows, solution }) {
     [
       "Ops in float",
       count(solution.float_ops.length),
-      `${plural(solution.uses.length, "operand")} typed apart`,
+      kinds.length > 2 ? `of ${kinds.length} kinds` : kinds.join(", "),
     ],
     [
       "Tensors with NaN",
       graded(flawed("nan"), "bad"),
-      `${count(flawed("pos_inf", "neg_inf"))} with infinity`,
+      earlier || `${count(flawed("pos_inf", "neg_inf"))} with infinity`,
     ],
   );
 }

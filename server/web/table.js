@@ -18,12 +18,17 @@ const COLUMNS = [
   ["snr", "Predicted SNR", "snr"],
 ];
 
-function rowElement(route, { name, entry, kind, summary, range }) {
+function rowElement(route, { name, entry, kind, where, summary, range }) {
   const link = tensorLink(route, name);
   link.title = name;
   const flaws = nonFinite(summary);
   const cells = [
-    h("div", link, flaws && h(`span.tag.${summary.nan ? "bad" : "fair"}`, flaws)),
+    h(
+      "div",
+      link,
+      flaws && h(`span.tag.${summary.nan ? "bad" : "fair"}`, flaws),
+      where && h("span.where", where),
+    ),
     h("span", { title: entry.op }, kind),
     entry.type
       ? [h("span.storage", entry.storage), h("span.scales", scalesOf(entry))]
@@ -46,7 +51,7 @@ export function tensorTable(route, rows, actions, signal) {
   const search = h("input", {
     id: "search",
     type: "search",
-    placeholder: "Search names, ops and types",
+    placeholder: "Search names, layers, ops and types",
     "aria-label": "Search the tensors",
     "aria-keyshortcuts": "/",
     autocomplete: "off",

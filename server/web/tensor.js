@@ -3,9 +3,10 @@
 import { call } from "./api.js";
 import { channelsCard } from "./channels.js";
 import { card, figures, h, put } from "./dom.js";
-import { connectionsCard, explanationCard, neighbours } from "./explanation.js";
+import { connectionsCard, explanationCard } from "./explanation.js";
 import { failure } from "./failure.js";
 import { nonFinite, percent, plural, range, roughCount, steps } from "./format.js";
+import { neighbours, placesIn } from "./graph.js";
 import { clippedBy, histogramCard } from "./histogram.js";
 import { historyCard } from "./history.js";
 import { titleBar } from "./options.js";
@@ -54,7 +55,7 @@ function headline(explained, entry, summary) {
     explained && [
       entry?.op ? "Type as an operand" : "Type",
       entry ? [entry.storage, h("small", ` ${entry.scheme}`)] : "not quantized",
-      entry && scalesOf(entry),
+      entry && scalesOf(entry, true),
     ],
     entry && [
       "Predicted SNR",
@@ -89,8 +90,17 @@ export async function tensorView(route, signal) {
   const [summary] = Object.values(stats?.tensors ?? {});
   const around = neighbours(route.tensor, stats?.graph);
   const entry = shownType(explained);
-  const role = summary ? (summary.weight ? "Weight" : "Activation") : stats && "Not observed";
-  const subtitle = [role, entry?.scales.length === 1 && [" · ", h("code", entry.type)]];
+  const role = summary
+    ? summary.weight
+      ? "Weight"
+      : "Activation"
+    : explained && "Unobserved tensor";
+  const where = placesIn(stats?.graph).get(route.tensor)?.where;
+  const subtitle = [
+    role,
+    where && ` ${where}`,
+    entry?.scales.length === 1 && [" · ", h("code", entry.type)],
+  ];
   const why = explained && explanationCard(route, explained, around);
   return [
     titleBar(route, subtitle, stats?.steps),

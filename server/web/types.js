@@ -12,7 +12,7 @@ export const FAIR_DB = 30;
 
 export const gradeOf = (db) => (db < POOR_DB ? "bad" : db < FAIR_DB ? "fair" : "good");
 export const decibels = (db) =>
-  db >= EXACT_DB ? "exact" : `${real(db)} dB`.replace(/^(−?\d+) /, "$1.0 ");
+  db >= EXACT_DB ? "exact" : `${db.toFixed(1).replace("-", "−")} dB`;
 
 /** What scale `i` of a type can hold. */
 export function heldBy({ bounds, scales, zero_points }, i) {
@@ -29,9 +29,10 @@ export function typeRange(entry) {
   return entry?.type ? hull(entry.scales.map((_, i) => heldBy(entry, i))) : null;
 }
 
-export function scalesOf({ scales, zero_points }) {
+export function scalesOf({ scales, zero_points }, inWords) {
   if (scales.length > 1) return `${count(scales.length)} scales`;
-  return `${real(scales[0])} : ${zero_points[0]}`.replace("-", "−");
+  const [scale, zero] = [real(scales[0]), real(zero_points[0], 10)];
+  return inWords ? `scale ${scale}, zero point ${zero}` : `${scale} : ${zero}`;
 }
 
 export function meter(db) {

@@ -8,6 +8,12 @@ from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
+FIND = """
+    const matches = (e) => e.checkVisibility() && e.textContent.includes(arguments[1]);
+    if (document.querySelector("[aria-busy]")) return null;
+    return [...document.querySelectorAll(arguments[0])].find(matches);
+"""
+
 
 def start_chromium(downloads=None):
     chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
@@ -58,8 +64,7 @@ class Page:
         """Waits for a visible element that holds the text, in a view that has finished loading."""
 
         def found():
-            elements = self.all(f"body:not(:has([aria-busy])) :is({selector})")
-            return next((e for e in elements if text in e.text and e.is_displayed()), None)
+            return self.driver.execute_script(FIND, selector, text)
 
         return self.until(found)
 

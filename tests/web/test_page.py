@@ -90,6 +90,17 @@ def test_the_histogram_tells_what_is_clipped(page, daemon, bin_dir, tmp_path):
     assert page.focused.get_attribute("id") == "method"
 
 
+def test_a_numbered_tensor_is_found_by_its_layer(page, daemon):
+    ops = [
+        {"op": "MatMul", "inputs": ["x", "encoder.fc.weight"], "outputs": ["val_1"]},
+        {"op": "Tanh", "inputs": ["val_1"], "outputs": ["val_2"]},
+    ]
+    tensors = {name: {"range": [-1, 1]} for name in ["x", "encoder.fc.weight", "val_1", "val_2"]}
+    daemon.rpc("graph", run="r", graph={"inputs": ["x"], "tensors": tensors, "ops": ops})
+    page.open(query(run="r", q="encoder val", sort="model"))
+    assert page.texts("td.tensor") == ["val_1in encoder.fc", "val_2after encoder.fc"]
+
+
 def test_each_channel_can_be_read(page, model):
     page.open(query(run=RUN, tensor="w"))
     page.find(".card header", "3 channels on axis 0; channel 1 is 4 × the median")
@@ -138,7 +149,7 @@ def test_ten_thousand_rows_by_keyboard_alone(page, daemon):
     page.press(Keys.UP, Keys.ENTER)
     page.find("h1", "layer.9998")
     page.driver.back()
-    page.find(NAMES, "layer.9998")
+    page.until(lambda: page.focused.text == "layer.9998" and page.all(NAMES))
     page.press("/", "I8 r.765")
     page.find("[role=status]", "11 of 10,000 rows")
     page.driver.refresh()

@@ -1,0 +1,34 @@
+// Finds tensors in a run's graph, which may be absent.
+
+/** Such as "encoder.3.dense" of "encoder.3.dense.bias". */
+const layerOf = (name) => name.match(/^(.+)[./](weight|bias|kernel)$/)?.[1];
+
+/**
+ * For each tensor: where it first appears, the op that gives it, and the last layer on its way.
+ * Exporters number most tensors, but parameters keep the names that the model's author gave.
+ */
+export function placesIn(graph) {
+  const places = new Map();
+  for (const op of graph?.ops ?? []) {
+    const inputs = op.inputs ?? [];
+    for (const name of inputs) if (!places.has(name)) places.set(name, { at: places.size });
+    const own = inputs.map(layerOf).find(Boolean);
+    const before = inputs.map((name) => places.get(name).layer).filter(Boolean);
+    const latest = before.reduce((a, b) => (b.at > a.at ? b : a), before[0]);
+    const layer = own ? { name: own, at: places.size } : latest;
+    const where = layer && `${own ? "in" : "after"} ${layer.name}`;
+    for (const name of op.outputs) {
+      const at = places.get(name)?.at ?? places.size;
+      places.set(name, { at, op: op.op, layer, where: /[./]/.test(name) ? null : where });
+    }
+  }
+  return places;
+}
+
+export function neighbours(tensor, graph) {
+  const ops = graph?.ops ?? [];
+  return {
+    producer: ops.find((op) => op.outputs.includes(tensor)),
+    readers: ops.filter((op) => op.inputs?.includes(tensor)),
+  };
+}
