@@ -138,8 +138,21 @@ static int read_row(const msgpack_object *value, struct cal_span steps, struct c
     return rc;
 }
 
+static bool is_other_row(const msgpack_object *row, uint32_t only)
+{
+    return only != CAL_NO_ID && row->type == MSGPACK_OBJECT_ARRAY && row->via.array.size > 0 &&
+           row->via.array.ptr[0].type == MSGPACK_OBJECT_POSITIVE_INTEGER &&
+           row->via.array.ptr[0].via.u64 != only;
+}
+
 int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct cal_rows *rows,
                   uint32_t *at_fault, struct cal_error *err)
+{
+    return cal_rows_read_only(value, CAL_NO_ID, steps, rows, at_fault, err);
+}
+
+int cal_rows_read_only(const msgpack_object *value, uint32_t only, struct cal_span *steps,
+                       struct cal_rows *rows, uint32_t *at_fault, struct cal_error *err)
 {
     static const msgpack_object none = {MSGPACK_OBJECT_ARRAY, {.array = {0, NULL}}};
     static const msgpack_object zero = {MSGPACK_OBJECT_POSITIVE_INTEGER, {.u64 = 0}};
@@ -169,6 +182,8 @@ int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct ca
     rows->columns.n = n;
     rc = check_columns(&rows->columns, at_fault, err);
     for (uint32_t i = 0; i < part.rows.size && !rc; i++) {
+        if (is_other_row(&part.rows.ptr[i], only))
+            continue;
         rc = read_row(&part.rows.ptr[i], *steps, &rows->items[rows->n], at_fault, err);
         rows->n += !rc;
     }

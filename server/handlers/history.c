@@ -26,7 +26,8 @@ static int add_bucket(struct history *history, size_t first, size_t end, struct 
     struct cal_sheet bucket = {.steps = CAL_SPAN_EMPTY};
     int rc = 0;
     for (size_t i = first; i < end && !rc; i++)
-        rc = cal_piece_load(&history->run, &history->run.head.pieces[i], &bucket, err);
+        rc = cal_piece_load_only(&history->run, &history->run.head.pieces[i], history->id, &bucket,
+                                 err);
     if (!rc)
         rc = cal_sheet_flatten(&bucket, err);
     for (size_t i = 0; i < bucket.rows.n && !rc; i++)

@@ -52,6 +52,7 @@ size_t cal_pieces_bucket(const struct cal_head *head, size_t first, struct cal_s
 struct loading {
     const struct cal_catalog *catalog;
     struct cal_sheet *sheet;
+    uint32_t only;
 };
 
 static int read_part(const msgpack_object *value, void *out, struct cal_error *err)
@@ -60,7 +61,7 @@ static int read_part(const msgpack_object *value, void *out, struct cal_error *e
     struct cal_rows rows = {0};
     struct cal_span steps;
     uint32_t at_fault = 0;
-    int rc = cal_rows_read(value, &steps, &rows, &at_fault, err);
+    int rc = cal_rows_read_only(value, loading->only, &steps, &rows, &at_fault, err);
     if (!rc && !(rc = cal_catalog_sift(loading->catalog, &rows, err)))
         rc = cal_sheet_add(loading->sheet, &rows, err);
     cal_rows_fini(&rows);
@@ -70,7 +71,13 @@ static int read_part(const msgpack_object *value, void *out, struct cal_error *e
 int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
                    struct cal_sheet *sheet, struct cal_error *err)
 {
-    struct loading loading = {&run->catalog, sheet};
+    return cal_piece_load_only(run, piece, CAL_NO_ID, sheet, err);
+}
+
+int cal_piece_load_only(const struct cal_stored_run *run, const struct cal_piece *piece,
+                        uint32_t only, struct cal_sheet *sheet, struct cal_error *err)
+{
+    struct loading loading = {&run->catalog, sheet, only};
     sheet->steps = cal_span_hull(sheet->steps, piece->steps);
     int rc = 0;
     for (int64_t i = 0; i < piece->n_parts && !rc; i++)

@@ -26,6 +26,10 @@ size_t cal_pieces_bucket(const struct cal_head *head, size_t first, struct cal_s
 int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
                    struct cal_sheet *sheet, struct cal_error *err);
 
+/* The same, but it may leave out the tensors other than `only`. */
+int cal_piece_load_only(const struct cal_stored_run *run, const struct cal_piece *piece,
+                        uint32_t only, struct cal_sheet *sheet, struct cal_error *err);
+
 int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const struct cal_rows *rows,
                    bool earlier, struct cal_error *err);
 int cal_pieces_fold(struct cal_stored_run *run, struct cal_error *err);

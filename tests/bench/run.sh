@@ -18,7 +18,7 @@ for name in "$@"; do
 done
 (($#)) || benchmarks=(tests/bench/*_bench.py)
 
-need_packages build test demo bench postgres
+need_packages build test demo bench postgres web
 need_python torch
 python -m pip install -q --disable-pip-version-check -r tests/bench/requirements.txt
 # A build of its own, so that no sanitizer or debug setting of another is measured.
