@@ -11,6 +11,7 @@ struct writer {
     struct cal_buffer *out;
     struct cal_buffer text; /* of the type of `spelt`, which the members of a cluster share */
     const struct cal_choice *spelt;
+    bool brief;
 };
 
 static void pack_range(struct cal_buffer *out, struct cal_range range)
@@ -58,8 +59,8 @@ static void pack_blocks(struct cal_record *record, const struct cal_type *type)
         cal_pack_int(record->out, type->shape[i]);
 }
 
-static void pack_type_fields(struct writer *w, struct cal_record *record,
-                             const struct cal_choice *choice, double snr_db)
+static void pack_scales(struct writer *w, struct cal_record *record,
+                        const struct cal_choice *choice)
 {
     const struct cal_type *type = &choice->type;
     if (w->spelt != choice) {
@@ -69,13 +70,23 @@ static void pack_type_fields(struct writer *w, struct cal_record *record,
         w->out->failed |= w->text.failed;
     }
     cal_pack_text(cal_record_key(record, "type"), cal_buffer_text(&w->text));
-    cal_pack_string(cal_record_key(record, "scheme"), cal_scheme_name(choice->scheme));
     cal_pack_array(cal_record_key(record, "scales"), type->n);
     for (size_t i = 0; i < type->n; i++)
         cal_pack_double(w->out, type->scales[i]);
     cal_pack_array(cal_record_key(record, "zero_points"), type->n);
     for (size_t i = 0; i < type->n; i++)
         cal_pack_int(w->out, type->zero_points[i]);
+}
+
+static void pack_type_fields(struct writer *w, struct cal_record *record,
+                             const struct cal_choice *choice, double snr_db)
+{
+    const struct cal_type *type = &choice->type;
+    if (w->brief && type->n > 1)
+        cal_pack_int(cal_record_key(record, "n_scales"), (int64_t)type->n);
+    else
+        pack_scales(w, record, choice);
+    cal_pack_string(cal_record_key(record, "scheme"), cal_scheme_name(choice->scheme));
     if (type->kind == CAL_TYPE_PER_AXIS)
         cal_pack_int(cal_record_key(record, "axis"), type->axis);
     else
@@ -217,10 +228,12 @@ static void pack_widened(const struct writer *w)
     }
 }
 
-void cal_solution_pack(const struct cal_solver *solver, bool with_rescales, struct cal_buffer *out)
+void cal_solution_pack(const struct cal_solver *solver, enum cal_detail detail,
+                       struct cal_buffer *out)
 {
     const struct cal_problem *problem = solver->problem;
-    struct writer w = {.solver = solver, .graph = solver->graph, .out = out};
+    struct writer w = {
+        .solver = solver, .graph = solver->graph, .out = out, .brief = detail == CAL_BRIEF};
     struct cal_record record = cal_record_open(out);
     cal_pack_string(cal_record_key(&record, "target"), problem->target->name);
     cal_pack_string(cal_record_key(&record, "method"), cal_method_name(problem->method.kind));
@@ -234,7 +247,7 @@ void cal_solution_pack(const struct cal_solver *solver, bool with_rescales, stru
     pack_uses(&w);
     cal_record_key(&record, "float_ops");
     pack_float_ops(&w);
-    if (with_rescales) {
+    if (detail == CAL_WITH_RESCALES) {
         cal_record_key(&record, "rescales");
         pack_rescales(&w);
     }

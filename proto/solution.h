@@ -5,7 +5,14 @@
 #include "solver/base/buffer.h"
 #include "solver/solve/solver.h"
 
-void cal_solution_pack(const struct cal_solver *solver, bool with_rescales, struct cal_buffer *out);
+enum cal_detail {
+    CAL_BRIEF, /* only counts the scales of a type that has several */
+    CAL_WHOLE,
+    CAL_WITH_RESCALES
+};
+
+void cal_solution_pack(const struct cal_solver *solver, enum cal_detail detail,
+                       struct cal_buffer *out);
 
 /* One tensor's entry of a solution, with its name and the reasons for its type. */
 void cal_explanation_pack(struct cal_solver *solver, uint32_t tensor, struct cal_buffer *out);

@@ -54,7 +54,7 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
     struct cal_solve_request request = {
         .steps = CAL_SPAN_EMPTY, .floor_db = NAN, .requantize = true};
     struct cal_text method = cal_text_of("auto");
-    struct cal_word format = {"json mlir dot slices", CAL_SOLVE_SOLUTION};
+    struct cal_word format = {"json mlir dot slices brief", CAL_SOLVE_SOLUTION};
     const struct cal_field fields[] = {
         {"run", cal_read_name, &request.run, CAL_OPTIONAL},
         {"steps", cal_read_span, &request.steps, CAL_OPTIONAL},
@@ -133,7 +133,10 @@ static void pack_answer(struct job *job, const struct cal_solve_request *request
                         struct cal_buffer *out)
 {
     if (request->format == CAL_SOLVE_SOLUTION) {
-        cal_solution_pack(&job->solver, request->rescales || job->target.integer_only, out);
+        bool rescales = request->rescales || job->target.integer_only;
+        cal_solution_pack(&job->solver, rescales ? CAL_WITH_RESCALES : CAL_WHOLE, out);
+    } else if (request->format == CAL_SOLVE_BRIEF) {
+        cal_solution_pack(&job->solver, CAL_BRIEF, out);
     } else if (request->format == CAL_SOLVE_SLICES) {
         cal_wanted_slices_pack(&job->solver, out);
     } else {

@@ -15,6 +15,7 @@ enum cal_solve_format {
     CAL_SOLVE_MLIR,   /* one string */
     CAL_SOLVE_DOT,    /* one string */
     CAL_SOLVE_SLICES, /* how to observe each constant; it needs no statistics */
+    CAL_SOLVE_BRIEF,
 };
 
 /* All of it points into the parameters, so there is nothing to free. */

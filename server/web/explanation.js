@@ -3,6 +3,11 @@
 import { card, h, shortList } from "./dom.js";
 import { tensorLink } from "./route.js";
 
+/** Sets MLIR's types apart from the words around them. */
+function withTypes(text) {
+  return text.split(/(!quant\.\w+<.*>)/).map((part, i) => (i % 2 ? h("code", part) : part));
+}
+
 /** Makes a link of each quoted name. A name may hold quotes itself, so the longest one wins. */
 function linked(sentence, names, route) {
   const parts = [];
@@ -24,7 +29,7 @@ function linked(sentence, names, route) {
     );
     done = close + 1;
   }
-  return [parts, sentence.slice(done)];
+  return [parts, withTypes(sentence.slice(done))];
 }
 
 export function explanationCard(route, { explanation, tied }, { producer, readers }) {

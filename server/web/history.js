@@ -35,7 +35,9 @@ export function historyCard(history, entry, used) {
   // Steps are sampled, so each bucket is drawn up to the next.
   const endOf = (i) => buckets[i + 1]?.steps[0] ?? buckets[i].steps[1] + lastGap;
   const lastGap = buckets.length > 1 ? buckets.at(-1).steps[0] - buckets.at(-2).steps[1] : 1;
-  const domain = [buckets[0].steps[0], endOf(buckets.length - 1)];
+  // Past 2^53, one step more is the same number.
+  const [start] = buckets[0].steps;
+  const domain = [start, Math.max(endOf(buckets.length - 1), start * (1 + 1e-12))];
 
   const draw = ({ x, y, box }) => {
     const layers = { extent: [], bulk: [], data: [], clipped: [] };

@@ -37,8 +37,8 @@ function optionsForm(route, used) {
     h("label.field", "Method", select("method", METHODS, route.method)),
     route.method === "percentile" &&
       h("label.field", "Percentile", number("percentile", 99.99, { max: 100, step: "any" })),
-    h("label.field", "From step", number("from", used?.[0], { min: 0 })),
-    h("label.field", "To step", number("to", used?.[1], { min: 0 })),
+    h("label.field", "From step", number("from", used?.[0] ?? "auto", { min: 0 })),
+    h("label.field", "To step", number("to", used?.[1] ?? "latest", { min: 0 })),
     submit,
   );
   return form;

@@ -25,7 +25,7 @@ async function load(route, signal) {
   if (kept?.key === key) return kept;
   // First, so that data which comes during the solve counts as new.
   const { runs } = await call("runs", {}, signal);
-  const solving = call("solve", params, signal);
+  const solving = call("solve", { ...params, format: "brief" }, signal);
   const reading = call("stats", { run: route.run, steps: stepsOf(route), to_solve: true }, signal);
   await Promise.allSettled([solving, reading]);
   const [solution, stats] = [await solving, await reading];
@@ -35,7 +35,7 @@ async function load(route, signal) {
 }
 
 function headline({ run, rows, solution }) {
-  const typed = rows.filter((row) => row.entry.type).sort((a, b) => a.db - b.db);
+  const typed = rows.filter((row) => row.entry.storage).sort((a, b) => a.db - b.db);
   const under = (db) => typed.filter((row) => row.db < db).length;
   const distinct = (some) => new Set(some.map((row) => row.name)).size;
   const storages = [...new Set(typed.map((row) => row.entry.storage))];
@@ -120,7 +120,7 @@ export async function runView(route, signal) {
     hasGraph ? "." : ", each tensor alone: the run has no graph.",
     news(run, signal),
   ];
-  const typed = rows.filter((row) => row.entry.type);
+  const typed = rows.filter((row) => row.entry.storage);
   const profile = typed.length > 0 && profileChart(route, typed, hasGraph);
   const floats = solution.float_ops.length > 0 && floatOps(route, solution.float_ops);
   return [

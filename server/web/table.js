@@ -30,13 +30,13 @@ function rowElement(route, { name, entry, kind, where, summary, range }) {
       where && h("span.where", where),
     ),
     h("span", { title: entry.op }, kind),
-    entry.type
+    entry.storage
       ? [h("span.storage", entry.storage), h("span.scales", scalesOf(entry))]
       : h("span.muted", { title: entry.reason }, "not quantized"),
     entry.scheme,
     range && real(range[0]),
     range && real(range[1]),
-    entry.type && meter(entry.snr_db),
+    entry.storage && meter(entry.snr_db),
   ];
   return h(
     "tr",

@@ -96,12 +96,9 @@ export async function tensorView(route, signal) {
       : "Activation"
     : explained && "Unobserved tensor";
   const where = placesIn(stats?.graph).get(route.tensor)?.where;
-  const subtitle = [
-    role,
-    where && ` ${where}`,
-    entry?.scales.length === 1 && [" · ", h("code", entry.type)],
-  ];
+  const subtitle = [role, where && ` ${where}`];
   const why = explained && explanationCard(route, explained, around);
+  const connections = connectionsCard(route, explained?.tied ?? [], around);
   return [
     titleBar(route, subtitle, stats?.steps),
     error && failure(route, error),
@@ -110,12 +107,12 @@ export async function tensorView(route, signal) {
       "div.columns",
       summary &&
         h(
-          "div.stack",
+          "div.stack.charts",
           histogramCard(summary, entry),
           laterHistory(route, entry, summary.steps, signal),
           channelsCard(summary, entry),
         ),
-      h("div.stack", why, connectionsCard(route, explained?.tied ?? [], around)),
+      (why || connections) && h("div.stack", why, connections),
     ),
   ];
 }

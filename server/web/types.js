@@ -29,8 +29,8 @@ export function typeRange(entry) {
   return entry?.type ? hull(entry.scales.map((_, i) => heldBy(entry, i))) : null;
 }
 
-export function scalesOf({ scales, zero_points }, inWords) {
-  if (scales.length > 1) return `${count(scales.length)} scales`;
+export function scalesOf({ scales, zero_points, n_scales = scales.length }, inWords) {
+  if (n_scales > 1) return `${count(n_scales)} scales`;
   const [scale, zero] = [real(scales[0]), real(zero_points[0], 10)];
   return inWords ? `scale ${scale}, zero point ${zero}` : `${scale} : ${zero}`;
 }

@@ -21,8 +21,9 @@ TIMED = """
     const start = performance.now();
     ACTION;
     const check = () => {
-        if (!document.querySelector(`main:not([aria-busy]) ${selector}`)) requestAnimationFrame(check);
-        else setTimeout(() => done(performance.now() - start));
+        const shown = document.querySelector(`main:not([aria-busy]) ${selector}`);
+        if (shown) setTimeout(() => done(performance.now() - start));
+        else requestAnimationFrame(check);
     };
     requestAnimationFrame(check);
 """

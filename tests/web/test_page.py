@@ -49,10 +49,12 @@ def test_a_walk_from_the_runs_to_an_explanation_and_along_a_tie(page, daemon, mo
     explained = daemon.rpc("explain", run=RUN, tensor=SCRIPT)
     assert page.texts(".tensors td.snr")[0] == f"{explained['snr_db']:.1f} dB"
 
+    assert "i83 scales" in page.texts(".tensors td.type")
+
     page.find(NAMES, SCRIPT).click()
     page.find("h1", SCRIPT)
     assert page.driver.title == f"{SCRIPT} · {RUN} · calibrant"
-    assert page.find(".title code").text == explained["type"]
+    assert page.find(".explanation code").text == explained["type"]
     shown = [line.replace('"', "") for line in page.texts(".explanation li")]
     assert shown == [line.replace('"', "") for line in explained["explanation"]]
     assert sorted(page.texts(".tied a")) == ["__proto__", "x"]
@@ -106,6 +108,31 @@ def test_each_channel_can_be_read(page, model):
     page.find(".card header", "3 channels on axis 0; channel 1 is 4 × the median")
     page.find(".chart[aria-label^='Range per']").send_keys(Keys.HOME, Keys.RIGHT)
     assert page.find(".readout", "channel 1").text.endswith("scale 0.0315 holds −4 to 4")
+
+
+def test_awkward_tensors_are_drawn(page, daemon):
+    def alone(value, **more):
+        first = int(np.float32(abs(value)).view(np.uint32)) >> 18
+        side = {"negative" if value < 0 else "positive": {"first": first, "counts": [9]}}
+        return {"min": value, "max": value, "count": 9, "histogram": {"zeros": 0, **side}, **more}
+
+    inf = float("inf")
+    gap = {"axis": 0, "blocks": 2, "block_axis": 1, "block_size": 4}
+    gap |= {"min": [inf, inf, 2, 2], "max": [-inf, -inf, 2, 2]}
+    summaries = {
+        "zeros": {"min": 0, "max": 0, "count": 9, "histogram": {"zeros": 9}},
+        "mask": alone(float(np.finfo(np.float32).min)),
+        "tiny": alone(2.0**-140),
+        "gap": alone(2.0, slices=gap),
+    }
+    for name, summary in summaries.items():
+        daemon.rpc("observe", run=name, step=2**62, summaries={name: summary})
+        page.open(query(run=name, tensor=name)).find(".chart[aria-label^='Range over'] path")
+        page.find(".chart").send_keys(Keys.HOME)
+        page.find(".readout", "about 9 of the values, 100%")
+        assert not re.search("NaN|Infinity|undefined", page.find("main").get_attribute("innerHTML"))
+    page.find(".chart[aria-label^='Range per']").send_keys(Keys.HOME)
+    page.find(".readout", "no finite value")
 
 
 def test_the_options_are_the_daemons_and_reach_the_solve(page, daemon, model):
