@@ -186,6 +186,7 @@ def test_ten_thousand_rows_by_keyboard_alone(page, daemon):
 
 def test_an_empty_daemon_shows_how_to_start_and_then_follows_the_run(page, daemon):
     page.open().find("pre", "calibrant observe")
+    assert not page.all(".runs")[0].is_displayed()
     summary = {"min": 0, "max": 1, "count": 9, "nan": 3, "pos_inf": 2}
     daemon.rpc("observe", run="r", step=1200, writer="a", seq=1, summaries={"x": summary})
     page.find(".runs a", "r").send_keys("")
