@@ -147,6 +147,20 @@ def test_connections(capped):
 
 
 @pytest.mark.own_store
+def test_http_connections(new_daemon):
+    daemon = new_daemon("--auth-timeout", "60s").start()
+    links = [daemon.http() for _ in range(257)]
+    for link in links[:256]:
+        link.request("GET", "/healthz")
+        assert link.getresponse().read() == b"ok\n"
+    with pytest.raises(ConnectionError):
+        links[256].request("GET", "/healthz")
+        links[256].getresponse()
+    assert daemon.rpc("ping")
+    for link in links:
+        link.close()
+
+
 def test_transfers(daemon):
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(daemon.connect()) for _ in range(33)]
