@@ -7,6 +7,7 @@
 
 #include "proto/limits.h"
 #include "proto/read.h"
+#include "proto/target.h"
 
 struct sections {
     msgpack_object_array inputs, outputs, ops;
@@ -292,10 +293,42 @@ static int describe_tensors(const struct sections *in, struct cal_graph *graph,
     return 0;
 }
 
-/* Keeps numbers and lists of numbers. No rule reads an attribute of another type. */
-static int read_attributes(msgpack_object_map attrs, struct cal_arena *arena, struct cal_op *op,
+/* All of ONNX's attributes for an op whose types depend on them, as a misspelt one would pass for
+ * its default; NULL for any other op. */
+static const char *known_attributes(struct cal_text kind)
+{
+    static const char *const lists[][2] = {
+        {"Gemm", "alpha beta transA transB broadcast"},
+        {"Transpose", "perm"},
+        {"Clip", "min max consumed_inputs"},
+        {"Concat", "axis"},
+        {"Split", "axis split num_outputs"},
+    };
+    for (size_t i = 0; i < CAL_COUNT(lists); i++)
+        if (cal_text_is(kind, lists[i][0]))
+            return lists[i][1];
+    return NULL;
+}
+
+static int check_attribute(const msgpack_object_kv *given, const char *known, bool numeric,
                            struct cal_error *err)
 {
+    struct cal_word name = {known, 0};
+    if (cal_read_word(&given->key, &name, err))
+        return CAL_FAIL_AT(err, CAL_EINVALID, "attrs");
+    if (numeric || given->val.type == MSGPACK_OBJECT_NIL)
+        return 0;
+    cal_read_mismatch(&given->val, "a number or a list of numbers", err);
+    return CAL_FAIL_AT(err, CAL_EINVALID, "attrs: %.*s", (int)given->key.via.str.size,
+                       given->key.via.str.ptr);
+}
+
+/* Keeps numbers and lists of numbers. No rule reads an attribute of another type. */
+static int read_attributes(const struct op_fields *in, struct cal_arena *arena, struct cal_op *op,
+                           struct cal_error *err)
+{
+    msgpack_object_map attrs = in->attrs;
+    const char *known = attrs.size ? known_attributes(in->kind) : NULL;
     struct cal_attribute *attributes = CAL_NEW(arena, struct cal_attribute, attrs.size);
     if (!attributes)
         return CAL_FAIL_NOMEM(err);
@@ -318,6 +351,8 @@ static int read_attributes(msgpack_object_map attrs, struct cal_arena *arena, st
             else
                 numeric = !cal_read_real(&items[k], &numbers[k], NULL);
         }
+        if (known && (rc = check_attribute(&attrs.ptr[i], known, numeric, err)))
+            return rc;
         attribute->numbers = numbers;
         op->n_attributes += numeric;
     }
@@ -349,7 +384,7 @@ static int read_op(const struct op_fields *in, struct cal_graph *graph, struct c
         if ((rc = find_operand(graph, &in->inputs.ptr[i], &graph->uses[op->first_use + i].tensor,
                                err)))
             return CAL_FAIL_AT(err, rc, "input %" PRIu32, i);
-    return rc ? rc : read_attributes(in->attrs, &graph->arena, op, err);
+    return rc ? rc : read_attributes(in, &graph->arena, op, err);
 }
 
 static int read_ops(msgpack_object_array ops, struct cal_graph *graph, struct cal_error *err)

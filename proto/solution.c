@@ -1,6 +1,7 @@
 #include "proto/solution.h"
 
 #include "proto/pack.h"
+#include "solver/base/array.h"
 #include "solver/solve/explain.h"
 #include "solver/solve/rescale.h"
 #include "solver/types/type.h"
@@ -97,6 +98,12 @@ static void pack_type_fields(struct writer *w, struct cal_record *record,
     cal_pack_double(cal_record_key(record, "snr_db"), cal_tenths(snr_db));
 }
 
+static void pack_count(struct cal_record *record, const char *key, uint64_t count)
+{
+    if (count)
+        cal_pack_int(cal_record_key(record, key), (int64_t)CAL_MIN(count, INT64_MAX));
+}
+
 static struct cal_record open_tensor(struct writer *w, uint32_t t)
 {
     const struct cal_facts *facts = &w->solver->facts[t];
@@ -107,6 +114,10 @@ static struct cal_record open_tensor(struct writer *w, uint32_t t)
     else
         pack_float_fields(&record);
     pack_range(cal_record_key(&record, "range"), facts->range);
+    struct cal_nonfinite odd = cal_count_nonfinite(w->solver, t);
+    pack_count(&record, "nan", odd.nan);
+    pack_count(&record, "pos_inf", odd.pos_inf);
+    pack_count(&record, "neg_inf", odd.neg_inf);
     if (cal_is_absorbed(w->solver, t))
         cal_pack_bool(cal_record_key(&record, "fused"), true);
     if (facts->barred)

@@ -327,6 +327,7 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
         {"bias", read_storage, &out->bias, CAL_OPTIONAL},
         {"floor_db", cal_read_floor, &out->floor_db, CAL_OPTIONAL},
         {"requantize", cal_read_bool, &out->requantizes, CAL_OPTIONAL},
+        {"one_width", cal_read_bool, &out->one_width, CAL_OPTIONAL},
         {"integer_only", cal_read_bool, &out->integer_only, CAL_OPTIONAL},
         {"rules", cal_read_array, &rules, CAL_OPTIONAL},
     };

@@ -112,6 +112,30 @@ static int print_list(msgpack_object_array entries, const char *title, const cha
     return cal_table_finish(&table, err);
 }
 
+static int print_nonfinite(msgpack_object_map tensors, struct cal_error *err)
+{
+    static const char *const keys[] = {"nan", "pos_inf", "neg_inf"};
+    struct cal_table table;
+    bool any = false;
+    for (uint32_t i = 0; i < tensors.size; i++) {
+        const msgpack_object *counts[3];
+        for (int k = 0; k < 3; k++)
+            counts[k] = cal_map_find(&tensors.ptr[i].val, keys[k]);
+        if (!counts[0] && !counts[1] && !counts[2])
+            continue;
+        if (!any)
+            cal_table_init(&table, "TENSOR NAN +INF -INF");
+        any = true;
+        cal_table_value(&table, &tensors.ptr[i].key);
+        for (int k = 0; k < 3; k++)
+            cal_table_value(&table, counts[k]);
+    }
+    if (!any)
+        return 0;
+    puts("\nValues that are not finite, which the ranges leave out:");
+    return cal_table_finish(&table, err);
+}
+
 static int print_steps(const msgpack_object *solution, struct cal_error *err)
 {
     struct cal_span steps;
@@ -141,6 +165,8 @@ int cal_print_solution(const msgpack_object *solution, bool ranked, struct cal_e
     if (!rc)
         rc = print_list(cal_array_at(solution, "float_ops"), "Ops left in float", "OP KIND REASON",
                         (const char *[]){"op", "kind", "reason"}, err);
+    if (!rc)
+        rc = print_nonfinite(cal_map_at(solution, "tensors"), err);
     return rc ? rc : print_steps(solution, err);
 }
 

@@ -6,6 +6,7 @@
 struct survey {
     uint32_t first;
     uint32_t pinned, stored, schemed, ranged; /* a member with each kind of given fact */
+    uint32_t sized;                           /* one whose op sets its width */
     uint32_t clash[2];                        /* two whose given facts differ */
     const struct cal_choice *pin;
     const struct cal_choice *offer; /* the widest pin across a cut edge */
@@ -32,8 +33,11 @@ static void survey_member(const struct cal_solver *s, struct survey *survey, uin
 {
     uint32_t t = cal_anchor_tensor(s, a);
     const struct cal_choice *pin = cal_tensor_pin(s, t);
+    if (cal_width_setter(s, a) != CAL_NO_ID)
+        survey->sized = a;
     if (!cal_bears_overrides(s, a)) {
-        if (pin && pin->type.kind == CAL_TYPE_PER_LAYER &&
+        /* A width that was only for its producer's sake goes no further. */
+        if (pin && !s->anchors[t].bits && pin->type.kind == CAL_TYPE_PER_LAYER &&
             (!survey->offer || width_of(pin) > width_of(survey->offer)))
             survey->offer = pin;
         return;
@@ -184,7 +188,8 @@ static void solve_pinned(struct cal_solver *s, const struct survey *survey)
 /* Taking the type from across a cut edge saves requantizing there. */
 static bool take_offer(struct cal_solver *s, const struct survey *survey)
 {
-    if (!survey->offer || find_objector(survey, survey->offer) != CAL_NO_ID ||
+    if (!survey->offer || survey->sized != CAL_NO_ID ||
+        find_objector(survey, survey->offer) != CAL_NO_ID ||
         find_clipped(s, survey->first, survey->offer) != CAL_NO_ID)
         return false;
     assign(s, survey->first, survey->offer);
@@ -237,6 +242,20 @@ static uint32_t find_demanded(const struct cal_solver *s, uint32_t first)
     return CAL_NO_ID;
 }
 
+/* What rules a candidate out whatever the data, or NULL. */
+static const char *why_unfit(struct cal_solver *s, const struct survey *survey,
+                             const struct cal_candidate *candidate)
+{
+    if (candidate->scheme == CAL_SUB_CHANNEL)
+        return "it is for weights";
+    if (survey->sized == CAL_NO_ID || survey->wish.storage ||
+        s->anchors[survey->sized].bits == candidate->storage.bits)
+        return NULL;
+    return CAL_SAY(s, "%s runs on %d bits, for the sake of another operand or result",
+                   cal_op_label(s, cal_width_setter(s, survey->sized)),
+                   s->anchors[survey->sized].bits);
+}
+
 static void solve_free(struct cal_solver *s, const struct survey *survey)
 {
     struct cal_candidate candidates[CAL_MAX_CANDIDATES];
@@ -244,11 +263,11 @@ static void solve_free(struct cal_solver *s, const struct survey *survey)
     uint32_t first = survey->first, victim = CAL_NO_ID;
     const char *notes = NULL;
     for (size_t c = 0; c < n; c++) {
-        const char *why = candidates[c].scheme == CAL_SUB_CHANNEL ? "it is for weights" : NULL;
-        struct cal_draft *draft = candidates[c].scheme == CAL_PER_LAYER
+        const char *why = why_unfit(s, survey, &candidates[c]);
+        struct cal_draft *draft = why ? NULL
+                                  : candidates[c].scheme == CAL_PER_LAYER
                                       ? fit_per_layer(s, survey, &candidates[c])
-                                  : why ? NULL
-                                        : cal_fit_per_axis(s, first, &candidates[c], &why);
+                                      : cal_fit_per_axis(s, first, &candidates[c], &why);
         if (!draft && !why)
             return;
         if (draft) {
@@ -281,7 +300,8 @@ static void solve_free(struct cal_solver *s, const struct survey *survey)
 static void solve_cluster(struct cal_solver *s, uint32_t first)
 {
     struct survey survey = {
-        first, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, {CAL_NO_ID, CAL_NO_ID}, .pin = NULL};
+        first,      CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, {CAL_NO_ID, CAL_NO_ID},
+        .pin = NULL};
     CAL_EACH_MEMBER (s, first, a)
         survey_member(s, &survey, a);
     uint32_t objector = survey.pin ? find_objector(&survey, survey.pin) : CAL_NO_ID;

@@ -95,18 +95,43 @@ static int observed_axis(const struct cal_solver *s, uint32_t anchor)
     return sliced ? (int)facts->summary->slices->slicing.axis : CAL_UNKNOWN;
 }
 
+/* The override that names an axis for a member, or NULL. */
+static const struct cal_override *axis_wish(const struct cal_solver *s, uint32_t anchor, int *axis)
+{
+    const struct cal_facts *facts = &s->facts[cal_anchor_tensor(s, anchor)];
+    const struct cal_override *scheme = cal_wish_of(facts).scheme;
+    if (!scheme || !scheme->has_axis)
+        return NULL;
+    *axis = scheme->axis < 0 && facts->rank >= 0 ? scheme->axis + facts->rank : scheme->axis;
+    return scheme;
+}
+
+/* Gives false if the ties put a member's scales on another axis than its override names. */
+static bool meets_axis_wishes(struct cal_solver *s, uint32_t first, uint32_t seed)
+{
+    CAL_EACH_MEMBER (s, first, a) {
+        int axis = 0;
+        if (!cal_bears_overrides(s, a) || !axis_wish(s, a, &axis) || axis == s->anchors[a].axis)
+            continue;
+        cal_fault(
+            s, cal_anchor_tensor(s, a),
+            CAL_SAY(s,
+                    "an override puts its scales on axis %d, and its tie through %s to \"%s\" "
+                    "on axis %d; change an override, or leave one op in float",
+                    axis, cal_tie_chain(s, a, seed),
+                    cal_graph_name(s->graph, cal_anchor_tensor(s, seed)), s->anchors[a].axis));
+        return false;
+    }
+    return true;
+}
+
 /* The member whose axis the others follow: one that names it, or else one that has slices. */
 static uint32_t find_seed(struct cal_solver *s, uint32_t first, int *axis)
 {
     uint32_t seed = CAL_NO_ID;
     CAL_EACH_MEMBER (s, first, a) {
-        const struct cal_facts *facts = &s->facts[cal_anchor_tensor(s, a)];
-        const struct cal_override *scheme = cal_wish_of(facts).scheme;
-        if (scheme && scheme->has_axis) {
-            *axis =
-                scheme->axis < 0 && facts->rank >= 0 ? scheme->axis + facts->rank : scheme->axis;
+        if (axis_wish(s, a, axis))
             return a;
-        }
         if (seed == CAL_NO_ID && (*axis = observed_axis(s, a)) != CAL_UNKNOWN)
             seed = a;
     }
@@ -130,7 +155,8 @@ struct cal_draft *cal_fit_per_axis(struct cal_solver *s, uint32_t first,
     struct cal_grid grid = cal_candidate_grid(candidate, s->facts[t].expressed);
     struct cal_range *ranges = CAL_NEW(&s->arena, struct cal_range, n);
     struct cal_draft *draft = cal_draft_new(s, grid.storage, grid.expressed, CAL_PER_AXIS, n);
-    if (!ranges || !draft || !cal_spread_axis(s, seed, axis, n))
+    if (!ranges || !draft || !cal_spread_axis(s, seed, axis, n) ||
+        !meets_axis_wishes(s, first, seed))
         return NULL;
     CAL_EACH_MEMBER (s, first, a) {
         uint32_t member = cal_anchor_tensor(s, a);

@@ -93,9 +93,26 @@ static bool measure_bias(struct cal_solver *s, struct product *p)
     return true;
 }
 
+/* Bounds on the weights that go into one sum. */
+struct row {
+    double depth, peak;
+    double total; /* of their magnitudes */
+};
+
+/* The greatest total of the rows that share one of the weight's scales, or infinity if unknown. */
+static double row_total(const struct product *p, const double *sums, size_t n, size_t scale)
+{
+    if (sums && p->weight->kind == CAL_TYPE_PER_AXIS)
+        return n == p->weight->n ? sums[scale] : INFINITY;
+    double most = sums ? 0 : INFINITY;
+    for (size_t i = 0; sums && i < n; i++)
+        most = isnan(sums[i]) ? INFINITY : CAL_MAX(most, sums[i]);
+    return most;
+}
+
 /* `scale` if one channel's bias and sums fit with it, or else a larger one with which they do. */
 static double safe_scale(const struct cal_solver *s, const struct product *p, double scale,
-                         double peak, double bias_peak, double depth)
+                         struct row row, double bias_peak)
 {
     const struct cal_type *input = &p->input->type;
     double span = (double)(input->storage.max - input->storage.min);
@@ -105,13 +122,13 @@ static double safe_scale(const struct cal_solver *s, const struct product *p, do
     scale = CAL_MAX(scale, bias / ((double)most * MARGIN));
     if (p->bias_tensor != CAL_NO_ID)
         scale = CAL_MAX(scale, 2 * FLT_MIN / input->scales[0]);
-    if (bias / scale + span * depth * rint(peak / scale) <= room)
+    if (bias / scale + span * row.depth * rint(row.peak / scale) <= room)
         return scale;
     /* Rounding adds at most half a step to a weight, and at most doubles it. */
-    double products = span * depth * peak;
-    if (span * depth < room)
-        return CAL_MAX(scale, (bias + products) / (room - span * depth / 2));
-    return CAL_MAX(scale, (bias + 2 * products) / room);
+    double products = span * row.total, least = (bias + 2 * products) / room;
+    if (span * row.depth < room)
+        least = CAL_MIN(least, (bias + products) / (room - span * row.depth / 2));
+    return CAL_MAX(scale, least);
 }
 
 /* Gives false if no scale that the weight may take is safe. */
@@ -123,14 +140,23 @@ static bool make_room(struct cal_solver *s, uint32_t op, const struct product *p
 
     struct cal_grid grid = {.expressed = type->expressed,
                             .power_of_two = weight && weight->power_of_two};
-    double depth = depth_of(s, p, cal_channel_axis(s, use));
-    size_t n_raised = 0;
+    int axis = cal_channel_axis(s, use);
+    double depth = depth_of(s, p, axis);
+    const double *sums = NULL;
+    size_t n_raised = 0, n_sums = 0;
     for (size_t i = 0; i < type->n; i++) {
         double peak = weight_peak(s, p, i);
         double scale = type->scales[i], bias = p->bias_peaks[i];
         if (weight && peak == 0 && bias > 0)
             scale = CAL_MIN(scale, bias / p->input->type.scales[0] / DEAD_CHANNEL_STEPS);
-        double safe = safe_scale(s, p, scale, peak, bias, depth);
+        struct row row = {depth, peak, depth * peak};
+        double safe = safe_scale(s, p, scale, row, bias);
+        /* Only now is a pass over the values worth its time. */
+        if (safe > scale) {
+            sums = sums ? sums : cal_channel_sums(s, p->weight_tensor, axis, &n_sums);
+            row.total = fmin(row.total, row_total(p, sums, n_sums, i));
+            safe = safe_scale(s, p, scale, row, bias);
+        }
         if (safe == type->scales[i])
             continue;
         if (!weight)
@@ -148,6 +174,14 @@ static bool make_room(struct cal_solver *s, uint32_t op, const struct product *p
         cal_use_anchor(s, use)->snr_db = (float)cal_predict_db(s, p->weight_tensor, type);
     }
     return true;
+}
+
+static bool has_scheme(const struct cal_type *bias, const struct cal_override *wish)
+{
+    if (bias->kind != CAL_TYPE_PER_AXIS)
+        return wish->scheme == CAL_PER_LAYER;
+    return wish->scheme == CAL_PER_AXIS &&
+           (!wish->has_axis || wish->axis == -1 || wish->axis == bias->axis);
 }
 
 static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p)
@@ -180,14 +214,14 @@ static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p
     choice->range = facts->range;
     struct cal_wish wish = cal_wish_of(facts);
     if ((wish.storage && !cal_storage_equal(*wish.storage, s->target->bias)) ||
-        (wish.scheme &&
-         wish.scheme->scheme !=
-             (choice->type.kind == CAL_TYPE_PER_AXIS ? CAL_PER_AXIS : CAL_PER_LAYER)))
-        cal_fault(s, p->bias_tensor,
-                  CAL_SAY(s,
-                          "an override sets its storage or scheme, and as the bias of %s it must "
-                          "be i%d with the scheme of the weight; narrow the override",
-                          cal_op_label(s, op), s->target->bias.bits));
+        (wish.scheme && !has_scheme(&choice->type, wish.scheme)))
+        cal_fault(
+            s, p->bias_tensor,
+            CAL_SAY(
+                s,
+                "an override sets its storage or scheme, and as the bias of %s it must "
+                "be i%d with the scheme of the weight, along its last axis; narrow the override",
+                cal_op_label(s, op), s->target->bias.bits));
     struct cal_anchor *anchor = cal_use_anchor(s, cal_op_bias(s, op));
     anchor->choice = choice;
     anchor->snr_db = (float)cal_predict_db(s, p->bias_tensor, &choice->type);

@@ -128,6 +128,11 @@ void cal_pin_result(struct cal_solver *s, uint32_t op)
         struct cal_choice *choice = fixed_choice(s, op, &candidates[c]);
         if (!choice || (facts->pin && !cal_type_equal(&facts->pin->type, &choice->type)))
             continue;
+        if (s->anchors[t].bits && s->anchors[t].bits != choice->type.storage.bits) {
+            notes = cal_note_loss(s, notes, &candidates[c],
+                                  CAL_SAY(s, "its operand has %d bits", s->anchors[t].bits));
+            continue;
+        }
         choice->notes = notes;
         double db = cal_predict_db(s, t, &choice->type);
         if (wish.storage || db >= s->target->floor_db) {

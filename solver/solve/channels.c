@@ -116,6 +116,23 @@ const struct cal_summary *cal_tensor_slices(struct cal_solver *s, uint32_t tenso
     return merge_factor(facts->sliced, wanted) == 1 ? facts->sliced : NULL;
 }
 
+const double *cal_channel_sums(struct cal_solver *s, uint32_t tensor, int axis, size_t *n)
+{
+    const struct cal_facts *view = &s->facts[tensor];
+    const struct cal_graph_tensor *source = &s->graph->tensors[view->source];
+    if (!source->n_values)
+        return NULL;
+    axis = cal_source_cutting(view, (struct cal_cutting){.axis = axis}).axis;
+    *n = axis == CAL_UNKNOWN ? 1 : (size_t)source->shape[axis];
+    size_t stride = 1;
+    for (int i = axis + 1; i < source->rank; i++)
+        stride *= (size_t)source->shape[i];
+    double *sums = CAL_NEW(&s->arena, double, *n);
+    for (size_t i = 0; sums && i < source->n_values; i++)
+        sums[i / stride % *n] += fabsf(source->values[i]);
+    return sums;
+}
+
 size_t cal_slice_pair(const struct cal_summary *slices, struct cal_cutting cutting, size_t slice)
 {
     struct cal_slicing slicing = slices->slices->slicing;

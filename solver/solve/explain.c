@@ -72,10 +72,6 @@ static void tell_observations(const struct cal_observed *observed, struct cal_bu
         cal_buffer_printf(out, " from step %" PRId64 " to %" PRId64 "%s", observed->steps.first,
                           observed->steps.last,
                           observed->widened ? ", as the last steps held too little" : "");
-    if (summary->nan || summary->pos_inf || summary->neg_inf)
-        cal_buffer_printf(out,
-                          "; %" PRIu64 " NaN, %" PRIu64 " +inf and %" PRIu64 " -inf are left out",
-                          summary->nan, summary->pos_inf, summary->neg_inf);
     cal_buffer_append(out, ".", 2);
 }
 
@@ -89,6 +85,10 @@ static void tell_data(struct cal_solver *s, uint32_t t, struct cal_buffer *out)
     SENTENCE(out, "Its range is [%g, %g]: %s", facts->range.min, facts->range.max, origin_of(s, t));
     if (facts->observed && facts->observed->summary.batches)
         tell_observations(facts->observed, out);
+    struct cal_nonfinite odd = cal_count_nonfinite(s, t);
+    if (odd.nan || odd.pos_inf || odd.neg_inf)
+        SENTENCE(out, "Its %" PRIu64 " NaN, %" PRIu64 " +inf and %" PRIu64 " -inf are left out",
+                 odd.nan, odd.pos_inf, odd.neg_inf);
     if (facts->fused) {
         uint32_t use = s->graph->readers[s->graph->tensors[t].first_reader];
         SENTENCE(out, "That range is cut to what its only reader, %s, lets through",

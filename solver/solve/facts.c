@@ -14,6 +14,22 @@ static void read_values(const struct cal_graph_tensor *tensor, struct cal_facts 
     }
 }
 
+struct cal_nonfinite cal_count_nonfinite(const struct cal_solver *s, uint32_t tensor)
+{
+    const struct cal_observed *observed = s->facts[tensor].observed;
+    if (observed)
+        return (struct cal_nonfinite){observed->summary.nan, observed->summary.pos_inf,
+                                      observed->summary.neg_inf};
+    const struct cal_graph_tensor *given = &s->graph->tensors[tensor];
+    struct cal_nonfinite counts = {0, 0, 0};
+    for (size_t i = 0; i < given->n_values; i++) {
+        counts.nan += isnan(given->values[i]) != 0;
+        counts.pos_inf += given->values[i] == INFINITY;
+        counts.neg_inf += given->values[i] == -INFINITY;
+    }
+    return counts;
+}
+
 static void read_tensor(struct cal_solver *s, uint32_t t, bool inputs_are_listed)
 {
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
@@ -179,6 +195,13 @@ static void derive_results(struct cal_solver *s, uint32_t op)
         range = cal_range_hull(range, operand->range);
         summary = n++ ? NULL : operand->summary;
     }
+    /* Before opset 11, Pad has its constant as an attribute. */
+    float filler = (float)cal_op_number(node, "value", 0);
+    if (filler != 0 && effect == CAL_EFFECT_MOVES) {
+        known &= isfinite(filler) != 0;
+        range = cal_range_hull(range, (struct cal_range){filler, filler});
+        summary = NULL;
+    }
     for (uint32_t i = 0; i < node->n_outputs; i++) {
         uint32_t t = cal_op_result(s, op, i);
         if (t == CAL_NO_ID)
@@ -295,7 +318,7 @@ static const char *why_incomplete(struct cal_solver *s, const struct cal_summary
     return NULL;
 }
 
-static const char *why_no_data(const struct cal_solver *s, uint32_t t)
+static const char *why_no_data(struct cal_solver *s, uint32_t t)
 {
     const struct cal_facts *facts = &s->facts[t];
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
@@ -306,8 +329,9 @@ static const char *why_no_data(const struct cal_solver *s, uint32_t t)
         return "only empty tensors were observed";
     if (facts->observed)
         return "never observed in the chosen steps";
-    return s->problem->window ? "never observed"
-                              : "never observed, and the graph gives no range or values";
+    if (s->problem->window)
+        return CAL_SAY(s, "never observed%s", cal_accent_hint(cal_names_text(&s->graph->names, t)));
+    return "never observed, and the graph gives no range or values";
 }
 
 bool cal_require_data(struct cal_solver *s, uint32_t tensor)

@@ -115,6 +115,7 @@ static size_t float_ops(struct cal_solver *s, const char *glob, bool by_kind)
         if ((named && matches(glob, cal_graph_op_name(s->graph, op).bytes)) ||
             (by_kind && matches(glob, cal_graph_kind(s->graph, op)))) {
             s->plans[op].barred = "an override leaves it in float";
+            s->plans[op].overridden = true;
             n++;
         }
     }
@@ -149,10 +150,11 @@ static int apply(struct cal_solver *s, const struct cal_override *o, uint64_t *t
         }
     }
     if (!n && !s->arena.failed)
-        return CAL_FAIL(err, CAL_EINVALID, "override for \"%s\": it matches no %s", glob,
+        return CAL_FAIL(err, CAL_EINVALID, "override for \"%s\": it matches no %s%s", glob,
                         o->op.size    ? "op"
                         : o->in_float ? "float tensor and no op"
-                                      : "float tensor");
+                                      : "float tensor",
+                        cal_accent_hint(pattern));
     return 0;
 }
 
@@ -207,8 +209,8 @@ static int find_other(const struct cal_solver *s, const struct cal_override *o,
     *other = cal_names_find(&s->graph->names, name);
     if (*other == CAL_NO_ID || !s->facts[*other].expressed)
         return CAL_FAIL(err, CAL_EINVALID,
-                        "override for \"%.*s\": there is no float tensor \"%.*s\"",
-                        CAL_TEXT_ARG(o->match), CAL_TEXT_ARG(name));
+                        "override for \"%.*s\": there is no float tensor \"%.*s\"%s",
+                        CAL_TEXT_ARG(o->match), CAL_TEXT_ARG(name), cal_accent_hint(name));
     return 0;
 }
 

@@ -1,6 +1,7 @@
 /* placement.c: decides which ops run on quantized values, and so which anchors need a type.
  * A pass forward finds the tensors that come quantized, and one backward those that are wanted so.
  */
+#include "solver/solve/explain.h"
 #include "solver/solve/steps.h"
 
 /* How the ops that read a tensor take it. */
@@ -93,6 +94,28 @@ static bool is_supplied(const struct cal_solver *s, uint32_t op)
     return any;
 }
 
+/* For an integer-only target, only an override can have left a tensor in float. */
+static bool is_excused(const struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    bool excused = s->plans[op].overridden;
+    for (uint32_t i = 0; i < node->n_inputs + node->n_outputs; i++) {
+        uint32_t t = i < node->n_inputs ? cal_graph_input(s->graph, op, i)
+                                        : node->outputs[i - node->n_inputs];
+        excused |= t != CAL_NO_ID && s->facts[t].barred;
+    }
+    return excused;
+}
+
+static void refuse_float(struct cal_solver *s, uint32_t op)
+{
+    cal_refuse(s, s->graph->ops[op].outputs[0],
+               CAL_SAY(s,
+                       "%s cannot be quantized, as %s. The target is integer-only: give it a rule "
+                       "for the op, or leave the op in float by an override",
+                       cal_op_label(s, op), cal_float_reason(&s->plans[op])));
+}
+
 static void supply(struct cal_solver *s, uint32_t op)
 {
     struct cal_plan *plan = &s->plans[op];
@@ -172,6 +195,9 @@ void cal_place_ops(struct cal_solver *s)
         supply(s, graph->order[i]);
     for (uint32_t i = graph->n_ops; i-- > 0;)
         place_op(s, graph->order[i]);
+    for (uint32_t op = 0; s->target->integer_only && op < graph->n_ops; op++)
+        if (s->plans[op].state == CAL_OP_FLOAT && !is_excused(s, op))
+            refuse_float(s, op);
     for (uint32_t t = 0; t < graph->n_tensors; t++)
         place_tensor(s, t);
 }

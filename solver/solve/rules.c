@@ -29,6 +29,23 @@ static struct cal_plan plan_for(struct cal_solver *s, struct cal_text kind)
                             : "the target has no rule for it"};
 }
 
+/* A misspelt op in a table would leave the rule of its base in force, with no sign of it. */
+int cal_check_spellings(const struct cal_solver *s, struct cal_error *err)
+{
+    const struct cal_target own = {.rules = s->target->rules, .n_rules = s->target->n_rules};
+    for (uint32_t k = 0; k < s->graph->kinds.n; k++) {
+        struct cal_text kind = cal_names_text(&s->graph->kinds, k);
+        if (!cal_target_rule(s->target->base, kind) || cal_target_rule(&own, kind))
+            continue;
+        struct cal_text near = cal_target_spelling(&own, kind);
+        if (near.size && cal_names_find(&s->graph->kinds, near) == CAL_NO_ID)
+            return CAL_FAIL(err, CAL_EINVALID,
+                            "target: it has a rule for \"%.*s\", and the graph spells that op %s",
+                            CAL_TEXT_ARG(near), kind.bytes);
+    }
+    return 0;
+}
+
 void cal_find_rules(struct cal_solver *s)
 {
     const struct cal_graph *graph = s->graph;

@@ -43,6 +43,15 @@ void cal_bar_op(struct cal_solver *s, uint32_t op, const char *why)
     bar(s, &s->plans[op].barred, s->graph->ops[op].outputs[0], why);
 }
 
+const char *cal_accent_hint(struct cal_text name)
+{
+    for (size_t i = 0; i < name.size; i++)
+        if (name.bytes[i] & 0x80)
+            return " (names that look alike may have their accents in another Unicode form, NFC or "
+                   "NFD)";
+    return "";
+}
+
 const char *cal_op_label(struct cal_solver *s, uint32_t op)
 {
     return CAL_SAY(s, "%s \"%.*s\"", cal_graph_kind(s->graph, op),
@@ -84,7 +93,7 @@ static void start_round(struct cal_solver *s)
     for (uint32_t t = 0; t < s->graph->n_tensors; t++)
         s->facts[t].fault = s->facts[t].refusal;
     for (uint32_t a = 0; a < s->n_anchors; a++)
-        s->anchors[a] = (struct cal_anchor){.cut = s->anchors[a].cut};
+        s->anchors[a] = (struct cal_anchor){.cut = s->anchors[a].cut, .bits = s->anchors[a].bits};
 }
 
 static int report_faults(const struct cal_solver *s, struct cal_error *err)
@@ -128,7 +137,9 @@ int cal_solver_prepare(struct cal_solver *solver, const struct cal_problem *prob
     solver->samples = CAL_NEW(&solver->arena, struct cal_sample, solver->n_anchors);
     run(solver, cal_find_rules);
     run(solver, cal_read_tensors);
-    int rc = solver->arena.failed ? 0 : cal_apply_overrides(solver, err);
+    int rc = cal_check_spellings(solver, err);
+    if (!rc && !solver->arena.failed)
+        rc = cal_apply_overrides(solver, err);
     if (!rc)
         run(solver, cal_derive_facts);
     return solver->arena.failed ? CAL_FAIL_NOMEM(err) : rc;
@@ -146,6 +157,8 @@ int cal_solve(struct cal_solver *solver, const struct cal_problem *problem, stru
         run(solver, cal_place_ops);
         run(solver, cal_form_clusters);
         run(solver, cal_solve_activations);
+        if (!solver->unsettled)
+            run(solver, cal_match_widths);
         if (!solver->unsettled)
             run(solver, cal_solve_weights);
     } while (solver->unsettled && !solver->arena.failed);

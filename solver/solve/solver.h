@@ -5,6 +5,7 @@
  *   placement.c    which ops run on quantized values, and so which anchors need a type
  *   clusters.c     groups the anchors that must share a type
  *   activations.c  gives each cluster the first candidate that serves all of its members
+ *   widths.c       requantizes around an op whose operands and results differ in width
  *   weights.c      gives each use of a weight a type, and bias.c the bias beside it
  *
  * A step that finds no type sends tensors or ops to float, or cuts an edge so that it is
@@ -92,6 +93,7 @@ struct cal_plan {
     const struct cal_rule *rule; /* or NULL */
     const char *barred;          /* why it must stay in float, or NULL */
     enum cal_op_state state;
+    bool overridden; /* an override leaves it in float */
 };
 
 /* Anchors are numbered: first the tensors, then the uses. */
@@ -101,6 +103,7 @@ struct cal_anchor {
     uint32_t next;                   /* in the cluster, or CAL_NO_ID */
     float snr_db;
     int16_t axis; /* of the channels, in a cluster that has a scale for each */
+    uint8_t bits; /* the width at which its op runs, once it was found to have another */
     bool live;    /* it needs a type */
     bool cut;     /* a use that does not share its tensor's type */
 };
@@ -178,6 +181,13 @@ bool cal_is_absorbed(const struct cal_solver *solver, uint32_t tensor);
 
 /* Whether the op's data operands and results share a type in this round. */
 bool cal_op_ties(const struct cal_solver *s, uint32_t op);
+
+struct cal_nonfinite {
+    uint64_t nan, pos_inf, neg_inf;
+};
+
+/* The values of a tensor that its range leaves out. */
+struct cal_nonfinite cal_count_nonfinite(const struct cal_solver *s, uint32_t tensor);
 
 /* A ratio in dB as it is shown. */
 static inline double cal_tenths(double db)

@@ -7,6 +7,7 @@
 #include "solver/solve/solver.h"
 
 /* The steps, in order. */
+int cal_check_spellings(const struct cal_solver *s, struct cal_error *err);
 void cal_find_rules(struct cal_solver *s);
 void cal_read_tensors(struct cal_solver *s);
 int cal_apply_overrides(struct cal_solver *s, struct cal_error *err);
@@ -16,6 +17,7 @@ void cal_find_decisive(struct cal_solver *s);
 void cal_place_ops(struct cal_solver *s);
 void cal_form_clusters(struct cal_solver *s);
 void cal_solve_activations(struct cal_solver *s);
+void cal_match_widths(struct cal_solver *s);
 void cal_solve_weights(struct cal_solver *s);
 
 /* solver.c: verdicts. Each keeps the first reason that it is given. */
@@ -29,6 +31,9 @@ void cal_bar_op(struct cal_solver *s, uint32_t op, const char *why);
 /* A fault fails the solve if it is found in the last round, and a refusal in any case. */
 void cal_fault(struct cal_solver *s, uint32_t tensor, const char *why);
 void cal_refuse(struct cal_solver *s, uint32_t tensor, const char *why);
+
+/* To follow a message that a name was not found; "" unless it is more than ASCII. */
+const char *cal_accent_hint(struct cal_text name);
 
 /* Such as `Conv "stem"`. */
 const char *cal_op_label(struct cal_solver *s, uint32_t op);
@@ -128,6 +133,10 @@ struct cal_cutting cal_source_cutting(const struct cal_facts *view, struct cal_c
 /* Which of a type's pairs serves a slice. */
 size_t cal_slice_pair(const struct cal_summary *slices, struct cal_cutting cutting, size_t slice);
 
+/* For each index of an axis, the sum of the magnitudes of a constant's values; NULL unless the
+ * graph has them. All values make one sum if the axis is CAL_UNKNOWN. */
+const double *cal_channel_sums(struct cal_solver *s, uint32_t tensor, int axis, size_t *n);
+
 /* The size of an axis by the graph or else by the statistics, or CAL_UNKNOWN. */
 int64_t cal_tensor_channels(struct cal_solver *s, uint32_t tensor, int axis);
 
@@ -189,6 +198,11 @@ struct cal_harm cal_find_harm(struct cal_solver *s, uint32_t anchor);
 
 /* Says how far the assigned type leaves a member under the floor, and which other is the cause. */
 const char *cal_describe_harm(struct cal_solver *s, uint32_t first, uint32_t victim);
+
+/* widths.c */
+
+/* The quantized op that gave an anchor its `bits`, or CAL_NO_ID. */
+uint32_t cal_width_setter(const struct cal_solver *s, uint32_t anchor);
 
 /* bias.c */
 

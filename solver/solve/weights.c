@@ -156,9 +156,16 @@ static struct cal_draft *choose(struct cal_solver *s, uint32_t t, int axis)
         if (slices && !matches_shape(s, t, cutting, slices->slices->slicing))
             return NULL;
         struct cal_draft *draft = fit(s, t, &candidates[c], cutting, slices);
-        if (draft)
-            draft->choice.notes = notes;
-        return draft;
+        if (!draft)
+            return NULL;
+        draft->choice.notes = notes;
+        bool may_widen = candidates[c].storage.bits < candidates[n - 1].storage.bits;
+        double db = may_widen ? cal_predict_db(s, t, &draft->choice.type) : INFINITY;
+        if (db >= s->target->floor_db)
+            return draft;
+        notes = cal_note_loss(s, notes, &candidates[c],
+                              CAL_SAY(s, "it leaves %.1f dB, under the floor of %g", cal_tenths(db),
+                                      s->target->floor_db));
     }
     if (cal_is_demanded(&s->facts[t]))
         cal_fault(s, t, CAL_SAY(s, "its override fails: %s", notes ? notes : ""));

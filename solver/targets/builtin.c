@@ -102,6 +102,7 @@ static const struct cal_rule fixed_point_rules[] = {
     {"Softmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
     {"Sigmoid LpNormalization", UNARY, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
     {"LogSoftmax", UNARY, LOGITS},
+    {"ArgMax ArgMin", UNARY, INTEGER},
 };
 
 /* A convolution fuses only if its result is quantized; a matrix product may give floats. Any other
@@ -174,7 +175,7 @@ static const struct cal_candidate int4_weights[] = {
 
 static const struct cal_target targets[] = {
     {"int8", {LIST(litert_activations)}, {LIST(int8_weights)}, USUAL,
-     .rules = LIST(litert_rules), .base = &cal_float_target},
+     .rules = LIST(litert_rules), .base = &cal_float_target, .one_width = true},
     {"int16x8", {&litert_activations[1], 1}, {LIST(int8_weights)}, USUAL, .base = &targets[0]},
     {"onnxruntime", {LIST(unsigned_activations)}, {LIST(int8_weights)}, USUAL,
      .rules = LIST(onnxruntime_rules), .base = &cal_float_target},

@@ -39,17 +39,24 @@ const struct cal_rule *cal_target_rule(const struct cal_target *target, struct c
     return find_rule(target, &op, cal_text_equal);
 }
 
-/* Equal but for case, spaces and punctuation. */
-static bool looks_like(struct cal_text known, struct cal_text given)
+/* The next letter or digit from `*at` on, in lower case; 0 at the end. */
+static int next_letter(struct cal_text text, size_t *at)
 {
-    size_t n = 0;
-    for (size_t i = 0; i < given.size; i++) {
-        if (strchr(" \t._-", given.bytes[i]))
-            continue;
-        if (n == known.size || (given.bytes[i] | 0x20) != (known.bytes[n++] | 0x20))
+    while (*at < text.size && strchr(" \t._-", text.bytes[*at]))
+        ++*at;
+    return *at < text.size ? text.bytes[(*at)++] | 0x20 : 0;
+}
+
+/* Equal but for case, spaces and punctuation. */
+static bool looks_like(struct cal_text a, struct cal_text b)
+{
+    size_t i = 0, k = 0;
+    for (int letter = 1; letter;) {
+        letter = next_letter(a, &i);
+        if (letter != next_letter(b, &k))
             return false;
     }
-    return n == known.size;
+    return true;
 }
 
 struct cal_text cal_target_spelling(const struct cal_target *target, struct cal_text op)

@@ -107,6 +107,7 @@ struct cal_target {
     size_t n_rules;
     const struct cal_target *base; /* has the rules for other ops; or NULL */
     bool requantizes;              /* an operand may take another type than its tensor has */
+    bool one_width;                /* an op's activations all have the same number of bits */
     bool integer_only;             /* a solve fails rather than fall back to float */
 };
 

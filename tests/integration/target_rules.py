@@ -12,7 +12,12 @@ MOVES = {"Reshape", "Transpose", "MaxPool", "Flatten"}
 LITERT_TIES = MOVES | {"Concat", "Min", "Max", "Equal"}
 LITERT_FIXED = {"Sigmoid": (1 / 256, -128), "Softmax": (1 / 256, -128), "Tanh": (1 / 128, 0)}
 TARGETS = {
-    "int8": {"storage": {"i8", "i16"}, "ties": LITERT_TIES, "fixed": LITERT_FIXED},
+    "int8": {
+        "storage": {"i8", "i16"},
+        "ties": LITERT_TIES,
+        "fixed": LITERT_FIXED,
+        "one_width": True,
+    },
     "int16x8": {"storage": {"i16"}, "ties": LITERT_TIES, "fixed": LITERT_FIXED},
     "fixed-point": {
         "storage": {"i8", "i16"},
@@ -46,7 +51,7 @@ class Checker:
         self.target = TARGETS[self.name]
         self.uses = {(use["output"], use["input"]): use for use in solution["uses"]}
         self.in_float = {op["output"] for op in solution["float_ops"]}
-        self.forced = {o["match"]: o["type"] for o in graph["overrides"]}
+        self.forced = {o["match"]: o["type"] for o in graph["overrides"] if "match" in o}
         self.values = {
             name: np.reshape(tensor["values"], tensor["shape"])
             for name, tensor in graph["tensors"].items()
@@ -109,6 +114,10 @@ class Checker:
         if kind != "Equal" and kind not in self.target.get("float_results", ()):
             types.append(result["type"])
         assert None not in types
+        if self.target.get("one_width"):
+            n_data = 1 if kind in CHANNELS else len(op["inputs"])
+            ports = [self.operand(op, i) for i in range(n_data)] + [result] * (kind != "Equal")
+            assert len({entry["storage"] for entry in ports}) == 1
         if kind in self.target.get("ties", ()):
             assert len(set(types)) == 1
         if kind in self.target.get("fixed", ()):

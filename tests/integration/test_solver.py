@@ -54,6 +54,9 @@ def test_random_graphs_obey_their_target_in_any_order(client, target):
     solved = 0
     for seed in SEEDS:
         graph = random_graph(seed)
+        if target == "fixed-point":
+            lacking = {op["op"] for op in graph["ops"]} & {"Frob", "LayerNormalization"}
+            graph["overrides"] += [{"op": kind, "type": "float"} for kind in sorted(lacking)]
         answer = solve(client, graph, target=target, method="minmax")
         assert solve(client, shuffled(graph, seed), target=target, method="minmax") == answer, seed
         if isinstance(answer, dict):
@@ -115,6 +118,12 @@ def test_the_table_ranks_by_damage(calibrant):
     assert [row[:2] for row in rows[1:3]] == [["b", "26.0"], ["a", "54.2"]]
 
 
+def test_the_table_counts_values_that_are_not_finite(calibrant):
+    graph = {"tensors": {"a": {"values": [1, "nan", "nan", "-inf"]}, "b": {"values": [1]}}}
+    assert calibrant(graph, "solve").splitlines()[-1].split() == ["a", "2", "-", "1"]
+    assert "not finite" not in calibrant(TIE, "solve")
+
+
 def test_options_reach_the_solver(calibrant):
     assert "<i16:" in calibrant(TIE, "solve", "--floor-db", "30")
     pins = [{"match": n, "type": f"!quant.uniform<i8:f32, 0.{i + 1}>"} for i, n in enumerate("ab")]
@@ -138,6 +147,12 @@ def test_files_as_editors_save_them(calibrant, encoding):
     else:
         assert "UTF-8" in calibrant(saved(graph), "solve", status=3)
         assert "target.json" in calibrant(graph, "solve", target=saved(target), status=3)
+
+
+def test_accents_in_another_form_are_named_as_a_cause(calibrant):
+    graph = {"tensors": {"entr\u00e9e": {"range": [0, 1]}}}
+    overrides = [{"match": "entre\u0301e", "type": "float"}]
+    assert "NFC or NFD" in calibrant(graph, "solve", overrides=overrides, status=3)
 
 
 def test_a_misspelt_key_is_named(calibrant):

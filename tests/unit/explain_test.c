@@ -37,7 +37,8 @@ TEST(a_range_far_from_zero_is_said_to_be_widened)
     OBSERVE("x", 1000, 1020, NAN);
     const char *text = explain(NULL, "{'tensor': 'x', 'method': 'minmax'}");
     assert_contains(text, "widened from 1000 to hold zero");
-    assert_contains(text, "2 finite values of it, in 1 batch; 1 NaN");
+    assert_contains(text, "2 finite values of it, in 1 batch.");
+    assert_contains(text, "Its 1 NaN, ");
 }
 
 TEST(earlier_candidates_are_said_to_have_lost)

@@ -45,7 +45,7 @@ TEST(what_onnx_models_hold_is_accepted)
     assert_int_equal(
         check("{'inputs': ['x'], 'outputs': ['y'],"
               " 'tensors': {'x': {'shape': ['batch', null, -1, 3]}, 'six': {'values': 6}},"
-              " 'ops': [{'op': 'Clip', 'name': '', 'inputs': ['x', '', 'six'],"
+              " 'ops': [{'op': 'Resize', 'name': '', 'inputs': ['x', '', 'six'],"
               "          'outputs': ['y', ''], 'attrs': {'mode': 'nearest', 'axes': [0, 1]}}]}"),
         0);
 }

@@ -92,6 +92,15 @@ TEST(unknown_targets_and_methods_are_named)
     assert_refused(NULL, "{}", CAL_EINVALID, "nothing to solve");
 }
 
+TEST(a_solution_counts_the_values_that_are_not_finite)
+{
+    OBSERVE("x", 1, NAN, NAN, INFINITY);
+    solve(NULL);
+    assert_near(number_at(tensor("x"), "nan", 0), 2);
+    assert_near(number_at(tensor("x"), "pos_inf", 0), 1);
+    assert_null(cal_map_find(tensor("x"), "neg_inf"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -104,6 +113,7 @@ int main(void)
         SOLVE_TEST(a_missing_shard_is_an_error),
         SOLVE_TEST(the_answer_says_which_tensors_reached_back),
         SOLVE_TEST(unknown_targets_and_methods_are_named),
+        SOLVE_TEST(a_solution_counts_the_values_that_are_not_finite),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -170,6 +170,7 @@ TEST(a_bad_table_is_refused_with_its_place_and_cause)
         {FOR("{'activation': []}"), "unknown key \"activation\""},
         {FOR("{'weights': [{'storage': 'i4', 'scheme': 'sub-channel'}]}"), "0: a block_size"},
         {FOR("{'weights': [{'storage': 'i8<1:9>'}]}"), "both sides of 0"},
+        {FOR("{'base': 'int8', 'rules': [{'ops': ['mat_mul']}]}"), "spells that op MatMul"},
         {RULE("'tide': true"), "rule 0: unknown key \"tide\""},
         {RULE("'inputs': ['bias']"), "a bias must come third"},
         {RULE("'placement': 'often'"), "placement: \"often\" is not one of: always"},
@@ -179,6 +180,37 @@ TEST(a_bad_table_is_refused_with_its_place_and_cause)
     };
     for (size_t i = 0; i < CAL_COUNT(cases); i++)
         assert_refused(cnn, cases[i][0], CAL_EINVALID, cases[i][1]);
+}
+
+TEST(a_weight_under_the_floor_moves_to_a_wider_candidate)
+{
+    observe_blocks(16);
+    solve_with(product, "{'target': 'int4-weights', 'floor_db': 35}");
+    assert_string_equal(text_at(tensor("w"), "storage"), "i8");
+    solve_with(product, "{'target': 'int4-weights', 'floor_db': 35,"
+                        " 'overrides': [{'match': 'w', 'type': '!quant.any<i4:f32>'}]}");
+    assert_string_equal(text_at(tensor("w"), "storage"), "i4");
+}
+
+TEST(an_integer_only_target_runs_an_op_in_float_only_by_an_override)
+{
+#define ONE_OP(op)                                                                  \
+    "{'inputs': ['x'], 'tensors': {'x': {'range': [0, 1]}, 'y': {'range': [0, 2]}," \
+    " 'w': {'shape': [1, 1], 'values': [1]}}, 'ops': [{'name': 'it', 'outputs': ['y'], " op "}]}"
+    static const char *const cases[][2] = {
+        {ONE_OP("'op': 'Frob', 'inputs': ['x']"), "the target has no rule for it"},
+        {ONE_OP("'op': 'Erf', 'inputs': ['x']"), "the target runs it in float"},
+        {ONE_OP("'op': 'Div', 'inputs': ['x', 'x']"), "its divisor could round to 0"},
+        {ONE_OP("'op': 'Gemm', 'inputs': ['x', 'w', 'x']"), "its bias is not a constant"},
+        {ONE_OP("'op': 'Gemm', 'inputs': ['x', 'w'], 'attrs': {'alpha': 2}"), "alpha to be 1"},
+    };
+    for (size_t i = 0; i < CAL_COUNT(cases); i++) {
+        assert_refused(cases[i][0], FOR("'fixed-point'"), CAL_EUNSOLVABLE, cases[i][1]);
+        solve_with(cases[i][0], FOR("'fixed-point', 'overrides': [{'op': 'it', 'type': null}]"));
+        assert_non_null(op_entry("float_ops", "it", -1));
+        solve_with(cases[i][0], FOR("'fixed-point', 'overrides': [{'match': 'y', 'type': null}]"));
+        assert_non_null(op_entry("float_ops", "it", -1));
+    }
 }
 
 int main(void)
@@ -197,6 +229,8 @@ int main(void)
         SOLVE_TEST(a_table_may_change_a_built_in_target),
         SOLVE_TEST(a_table_may_stand_alone),
         SOLVE_TEST(a_bad_table_is_refused_with_its_place_and_cause),
+        SOLVE_TEST(a_weight_under_the_floor_moves_to_a_wider_candidate),
+        SOLVE_TEST(an_integer_only_target_runs_an_op_in_float_only_by_an_override),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -228,6 +228,24 @@ TEST(a_misspelt_op_is_pointed_out)
     assert_contains(text_at(op_entry("float_ops", "y", -1), "reason"), "a misspelt MaxPool?");
 }
 
+TEST(a_tie_never_drops_the_axis_of_an_override)
+{
+    observe_rows("a", FLOATS(1, 2, 3, 4), 2, 2, 0);
+    observe_rows("b", FLOATS(1, 2, 3, 4), 2, 2, 1);
+    assert_refused("{'inputs': ['a', 'b'],"
+                   " 'ops': [{'op': 'Max', 'inputs': ['a', 'b'], 'outputs': ['y']}]}",
+                   "{'overrides': [{'match': 'a', 'scheme': 'per-axis', 'axis': 0},"
+                   " {'match': 'b', 'scheme': 'per-axis', 'axis': 1}]}",
+                   CAL_EUNSOLVABLE, "on axis 1, and its tie through Max \"y\" to \"a\" on axis 0");
+}
+
+TEST(an_unobserved_pad_holds_the_value_of_its_attribute)
+{
+    solve("{'tensors': {'x': {'range': [0, 1.55]}},"
+          " 'ops': [{'op': 'Pad', 'inputs': ['x'], 'outputs': ['y'], 'attrs': {'value': -1}}]}");
+    assert_qparams("y", 0.01, -28);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -252,6 +270,8 @@ int main(void)
         SOLVE_TEST(integer_tensors_are_left_alone),
         SOLVE_TEST(a_concat_that_does_not_tie_wipes_out_no_part_either),
         SOLVE_TEST(a_misspelt_op_is_pointed_out),
+        SOLVE_TEST(a_tie_never_drops_the_axis_of_an_override),
+        SOLVE_TEST(an_unobserved_pad_holds_the_value_of_its_attribute),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -177,6 +177,37 @@ TEST(a_graph_that_lists_no_inputs_still_has_its_weights)
     assert_type("b", "!quant.uniform<i32:f32:0, {1.000000e-04,2.000000e-04}>");
 }
 
+TEST(known_values_need_only_the_room_that_they_take)
+{
+    /* Row 0 sums to 258 steps of 255 each, which fits 18 bits; 8 times its peak would not. */
+    static const char graph[] =
+        GEMM("'range': [0, 2.55]",
+             "'shape': [2, 8], 'values': [1.27, -1.27, 0.01, 0.01, 0, 0, 0.01, 0.01,"
+             " 1.27, 1.27, 1.27, 1.27, -1.27, -1.27, -1.27, -1.27]",
+             "'values': [1, 1]");
+    solve_with(graph, "{'target': {'base': 'int8',"
+                      " 'activations': [{'storage': 'i8', 'accumulator_bits': 18}]}}");
+    assert_near(scale("w", 0), 0.01);
+    double sum = rint(1 / scale("b", 1)) + 255 * 8 * rint(1.27 / scale("w", 1));
+    assert_true(sum < 0x1p17 && sum > 0.98 * 0x1p17);
+}
+
+TEST(an_attribute_that_sets_the_axis_is_never_passed_over)
+{
+#define GEMM_WITH(attrs) SQUARE("[2, 2]", "'op': 'Gemm', 'inputs': ['x', 'w'], 'attrs': " attrs)
+    assert_refused(GEMM_WITH("{'transb': 1}"), "{}", CAL_EINVALID, "\"transb\" is not one of");
+    assert_refused(GEMM_WITH("{'transB': '1'}"), "{}", CAL_EINVALID, "attrs: transB: ");
+    solve(GEMM_WITH("{'transB': true, 'transA': null}"));
+    assert_contains(text_at(tensor("w"), "type"), BY_ROW);
+}
+
+TEST(a_bias_refuses_an_axis_that_it_lacks)
+{
+    assert_refused(SQUARE("[2, 2]", "'op': 'Gemm', 'inputs': ['x', 'w', 'b']"),
+                   "{'overrides': [{'match': 'b', 'scheme': 'per-axis', 'axis': 1}]}",
+                   CAL_EUNSOLVABLE, "along its last axis");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -197,6 +228,9 @@ int main(void)
         SOLVE_TEST(the_groups_of_a_transposed_convolution_repeat_its_scales),
         SOLVE_TEST(a_scaled_gemm_stays_in_float),
         SOLVE_TEST(a_graph_that_lists_no_inputs_still_has_its_weights),
+        SOLVE_TEST(known_values_need_only_the_room_that_they_take),
+        SOLVE_TEST(an_attribute_that_sets_the_axis_is_never_passed_over),
+        SOLVE_TEST(a_bias_refuses_an_axis_that_it_lacks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
