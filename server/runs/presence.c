@@ -24,7 +24,7 @@ static bool is_live(struct cal_sighting sighting, int64_t now)
 
 void cal_presence_note(struct cal_presence *presence, struct cal_text writer, int64_t now)
 {
-    int64_t hash = XXH32(writer.bytes, writer.size, 0);
+    int64_t hash = (uint32_t)XXH3_64bits(writer.bytes, writer.size);
     size_t at = 0;
     while (at < presence->n && presence->items[at].writer != hash)
         at++;
