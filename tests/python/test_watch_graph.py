@@ -114,15 +114,17 @@ def test_a_model_that_draws_numbers_leaves_the_random_state(daemon):
         assert torch.equal(model(x), expected)
 
 
-def test_a_model_that_cannot_be_exported_is_observed_by_module(daemon):
+def test_a_model_that_cannot_be_exported_is_observed_by_module(client):
     class Branching(nn.Module):
         def forward(self, x):
             return x * 2 if x.numpy().sum() > 0 else x
 
+    op = {"op": "Conv", "inputs": ["x", "w"], "outputs": ["y"]}
+    client.run("default").set_graph({"inputs": ["x", "w"], "ops": [op]})  # of an earlier job
     with pytest.warns(WatchWarning, match="observed by module"):
         watcher = watch(model := Branching(), torch.ones(2))
     with watcher:
         model(torch.ones(2))
-        assert watcher.run.stats()["tensors"]["output"]["max"] == 2
+        assert watcher.solve()["tensors"]["output"]["range"] == [2, 2]
         with pytest.raises(calibrant.InvalidError, match="no ONNX model"):
             watcher.export("m.onnx")

@@ -40,7 +40,7 @@ class Client:
 
     def run(self, name: str, *, attempt: str | None = None, rank: int = 0, ranks: int = 0) -> "Run":
         """Opens a run. The ranks of a job share an `attempt`, which supersedes earlier ones."""
-        run = Run(self, name, _native.Run(self._handle, name, attempt, rank, ranks))
+        run = Run(self, name, rank, _native.Run(self._handle, name, attempt, rank, ranks))
         self._runs.add(run)
         _writers.register(run, self.address, name)
         return run
@@ -65,9 +65,10 @@ class Client:
 class Run:
     """A named set of summaries. Observing never waits for the network; queries flush first."""
 
-    def __init__(self, client: Client, name: str, handle: _native.Run) -> None:
+    def __init__(self, client: Client, name: str, rank: int, handle: _native.Run) -> None:
         self.client = client
         self.name = name
+        self.rank = rank
         self._handle = handle
 
     def observe(
@@ -168,6 +169,8 @@ def connect(
     """
     given = address or os.environ.get("CALIBRANT_ADDR")
     address = given or _local.start_or_join()
+    if not given and not tls_ca:
+        tls = tls or "off"  # CALIBRANT_TLS_CA is for the cluster's daemon.
     wait_ms, answer_ms = (round(1000 * seconds) or 1 for seconds in (timeout_s, answer_timeout_s))
     token_path, ca_path = (path and os.fspath(path) for path in (token_file, tls_ca))
     handle = _native.Client(address, wait_ms, answer_ms, token, token_path, ca_path, tls)

@@ -86,6 +86,7 @@ class Watcher:
         self._is_busy = self._is_closed = self._has_trained = self._optimizer_stepped = False
         self._is_graph_sent = self._on_host = False
         self._caller = threading.current_thread()
+        self._graph_lock = threading.Lock()
         self._warned: list[str] = []
         if ranks.in_group():
             self._open()
@@ -98,15 +99,18 @@ class Watcher:
     def _open(self) -> Outbox:
         """Late, so that `watch` may come before the process group."""
         if self._outbox is None:
-            self._outbox = Outbox(self._open_run())
-            if isinstance(self._sampler, GraphSampler):
-                threading.Thread(target=self._offer_graph, daemon=True).start()
+            self._outbox = Outbox(run := self._open_run())
+            # Each rank sends a graph, but one is enough to remove that of an earlier job.
+            self._is_graph_sent = isinstance(self._sampler, ModuleSampler) and run.rank > 0
+            threading.Thread(target=self._offer_graph, daemon=True).start()
         return self._outbox
 
     def _send_graph(self) -> None:
-        if not self._is_graph_sent and isinstance(self._sampler, GraphSampler):
-            self.client.call("graph", run=self.name, graph=self._sampler.export.graph)
-            self._is_graph_sent = True
+        with self._graph_lock:
+            if not self._is_graph_sent:
+                graph = isinstance(self._sampler, GraphSampler) and self._sampler.export.graph
+                self.client.call("graph", run=self.name, graph=graph)
+                self._is_graph_sent = True
 
     def _offer_graph(self) -> None:
         """From a thread, since the job must not wait for a daemon that is away."""
@@ -120,7 +124,9 @@ class Watcher:
 
     @property
     def run(self) -> Run:
-        return self._open().run
+        outbox = self._open()
+        self._send_graph()  # first, so that it does not replace one that the caller sets
+        return outbox.run
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
