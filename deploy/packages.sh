@@ -7,6 +7,7 @@ packages_of() {
     build) echo gcc libc6-dev make cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
         libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev libssl-dev \
         libmicrohttpd-dev libsystemd-dev libpq-dev ;;
+    python) echo python3-dev python3-pip ;;
     demo) echo dataset-fashion-mnist ;;
     test) echo prometheus \
         g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \

@@ -22,14 +22,14 @@ sys.path[:0] = [str(BUILD / "python"), str(ROOT / "client" / "python" / "example
 
 seconds: dict[str, float] = {}
 
-# In a process of its own, since a first export is much slower than a second.
+# The model that `watch` exports. In a process of its own, as a first export is the slowest.
 PLAIN_EXPORT = """
-import sys, time, torch
+import sys, time, torch, calibrant.onnx
 model = torch.load(sys.argv[1], weights_only=False).eval()
 torch.optim.AdamW(model.parameters())
 start = time.process_time()
-shapes = ({0: torch.export.Dim.AUTO},)
-torch.onnx.export(model, (torch.ones(2, 1, 28, 28),), sys.argv[1] + ".onnx", dynamic_shapes=shapes)
+options = {"dynamic_shapes": (dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO),), "optimize": False}
+torch.onnx.export(model, (torch.ones(2, 1, 28, 28),), sys.argv[1] + ".onnx", **options)
 print(time.process_time() - start)
 """
 
@@ -44,7 +44,8 @@ def timed(name: str) -> Iterator[None]:
 def report_cost(folder: Path, plain: torch.nn.Module, n_steps: int) -> None:
     torch.save(plain, folder / "plain.pt")
     command = [sys.executable, "-c", PLAIN_EXPORT, str(folder / "plain.pt")]
-    export = float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+    env = os.environ | {"PYTHONPATH": str(BUILD / "python")}
+    export = float(subprocess.check_output(command, env=env, stderr=subprocess.DEVNULL).split()[-1])
     print(f"\nwatch on {n_steps} steps of two ranks (seconds)\n")
     print("| Part | Unwatched | Watched | Cost |\n|---|---|---|---|")
     training = seconds["watched"] + seconds["flush"]

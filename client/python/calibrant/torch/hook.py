@@ -17,7 +17,10 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Listener(Protocol):
-    def __call__(self, call: Call, *, training: bool, compiled: bool) -> None: ...
+    def passes_over(self) -> bool:
+        """Counts a training call and returns True, if there is nothing else to do for it."""
+
+    def on_call(self, call: Call, *, training: bool, compiled: bool) -> None: ...
 
 
 _listeners: dict[int, Listener] = {}
@@ -46,10 +49,23 @@ def _decode(value: Any, tensors: Iterator[Tensor]) -> Any:
     return next(tensors) if value is ... else value
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _tell(listener: Listener, call: Call, training: bool, compiled: bool) -> None:
+    listener.on_call(call, training=training, compiled=compiled)
+
+
+def _interested(key: int, training: bool) -> Listener | None:
+    listener = _listeners.get(key)
+    # Checkpointing calls the model again within the backward pass.
+    if listener is None or torch._C._current_graph_task_id() != -1 or torch._C._is_tracing():
+        return None
+    return None if training and listener.passes_over() else listener
+
+
 @torch.library.custom_op("calibrant::enter", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def _enter(key: int, training: bool, layout: str, tensors: list[Tensor]) -> None:
-    if listener := _listeners.get(key):
-        listener(_decode(_parse(layout), iter(tensors)), training=training, compiled=True)
+    if listener := _interested(key, training):
+        _tell(listener, _decode(_parse(layout), iter(tensors)), training, compiled=True)
 
 
 _enter.register_fake(lambda *_: None)
@@ -73,14 +89,14 @@ class _Hook:
             tensors: list[Tensor] = []
             layout = _encode((args, kwargs), tensors)
             _enter(self.key, training, layout, tensors)
-        elif (listener := _listeners.get(self.key)) and not torch._C._is_tracing():
-            listener((args, kwargs), training=training, compiled=False)
+        elif listener := _interested(self.key, training):
+            _tell(listener, (args, kwargs), training, compiled=False)
 
 
 def attach(model: nn.Module, listener: Listener) -> Callable[[], None]:
     """Tells `listener` of each call of `model`, until the result is called."""
     key = next(_keys)
-    _listeners[key] = torch.compiler.disable(listener)  # type: ignore[no-untyped-call]
+    _listeners[key] = listener
     handle = model.register_forward_pre_hook(_Hook(key), prepend=True, with_kwargs=True)
     # Code that was compiled before would not notice the hook.
     torch._dynamo.reset_code_caches()

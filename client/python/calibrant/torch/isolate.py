@@ -32,7 +32,8 @@ def devices_of(model: nn.Module) -> set[torch.device]:
 @contextmanager
 def unseen() -> Iterator[None]:
     """Hides operations from autograd, and from modes that count or replay the job's own."""
-    with torch.no_grad(), _disable_current_modes():
+    hidden = _disable_current_modes() if torch._C._len_torch_dispatch_stack() else nullcontext()
+    with torch.no_grad(), hidden:
         yield
 
 

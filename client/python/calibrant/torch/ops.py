@@ -52,6 +52,15 @@ def _conv_transpose(x: Tensor, w: Tensor, b: Tensor | None = None, **attributes:
     return torch.convolution(x, w, b, strides, pads, dilations, True, extra, get("group", 1))
 
 
+def _max_pool(x: Tensor, kernel_shape: list[int], **attributes: Any) -> Tensor:
+    n, get = x.ndim - 2, attributes.get
+    pool: Callable[..., Tensor] = getattr(functional, f"max_pool{n}d")
+    # On a CPU, this layout is several times as fast even with the copies.
+    x = x.contiguous(memory_format=torch.channels_last) if n == 2 and x.is_cpu else x
+    settings = get("strides", 1), get("pads", [0] * n)[:n], get("dilations", 1)
+    return pool(x, kernel_shape, *settings, ceil_mode=bool(get("ceil_mode"))).contiguous()
+
+
 def _gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **attributes: Any) -> Tensor:
     get = attributes.get
     a, b = a.T if get("transA") else a, b.T if get("transB") else b
@@ -141,6 +150,7 @@ OPS: dict[str, Callable[..., Tensor]] = {
     "Flatten": _flatten,
     "Identity": lambda x: x,
     "IsNaN": torch.isnan,
+    "MaxPool": _max_pool,
     "Neg": torch.neg,
     "Not": torch.logical_not,
     "Reciprocal": torch.reciprocal,

@@ -142,7 +142,7 @@ class Program:
 
     def _by_op(self, name: str) -> Hashable:
         node = self._graphs.folded.get(name) or self._graphs.unfolded.get(name)
-        if node is None or kind_of(node) not in OPS:
+        if node is None or kind_of(node) not in OPS or name != node.output[0]:
             raise _UnavailableError
         operands = [self._operand(operand, name) for operand in node.input]
         return self._add(name, partial(OPS[node.op_type], **attributes_of(node)), *operands)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves
 
 from calibrant.torch import isolate, reduce, schedule
 
@@ -37,15 +37,18 @@ def is_plain(value: Any) -> bool:
 
 class Recent:
     def __init__(self) -> None:
-        self._kept: deque[tuple[Any, int]] = deque(maxlen=schedule.ENOUGH)
+        self._kept: deque[tuple[list[Any], TreeSpec, int]] = deque(maxlen=schedule.ENOUGH)
 
     def put(self, value: Any) -> None:
-        size = sum(leaf.nbytes for leaf in tree_leaves(value) if isinstance(leaf, Tensor))
-        while self._kept and size + sum(other for _, other in self._kept) > _MAX_BYTES:
+        leaves, structure = tree_flatten(value)
+        size = sum(leaf.nbytes for leaf in leaves if isinstance(leaf, Tensor))
+        while self._kept and size + sum(other for *_, other in self._kept) > _MAX_BYTES:
             self._kept.popleft()
         with isolate.unseen():
-            self._kept.append((tree_map_only(Tensor, _Copy, value), size))
+            copies = [_Copy(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        self._kept.append((copies, structure, size))
 
     def take(self) -> Iterator[Any]:
         while self._kept:
-            yield tree_map_only(_Copy, _Copy.restored, self._kept.popleft()[0])
+            copies, structure, _ = self._kept.popleft()
+            yield structure.unflatten(c.restored() if isinstance(c, _Copy) else c for c in copies)

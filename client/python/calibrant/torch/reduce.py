@@ -200,6 +200,10 @@ class Outbox:
         else:
             self._pending.append((name, started, step, weight))
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._pending)
+
     def drain(self, wait: bool) -> None:
         while self._pending and (wait or self._pending[0][1].is_ready()):
             name, reduction, step, weight = self._pending.popleft()

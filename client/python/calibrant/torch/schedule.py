@@ -4,7 +4,7 @@
 ENOUGH = 8
 # A sample costs about half a step on a CPU. On an accelerator, which waits for each of its many
 # small kernels to be launched, it costs several.
-_HOST_GAP, _ACCELERATOR_GAP = 256, 2048
+_HOST_GAP, _ACCELERATOR_GAP = 512, 2048
 
 
 def _one_in(gap: int, step: int) -> bool:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from multiprocessing.util import Finalize
 from typing import TYPE_CHECKING, Any, Self
 
-import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -83,6 +82,7 @@ class Watcher:
         self._outbox: Outbox | None = None
         self._pid, self._lock = os.getpid(), threading.RLock()
         self._n_calls = self._n_sampled = self._n_other_passes = self._n_pauses = 0
+        self._quiet_until = 0
         self._is_busy = self._is_closed = self._has_trained = self._optimizer_stepped = False
         self._is_graph_sent = self._on_host = False
         self._caller = threading.current_thread()
@@ -90,7 +90,7 @@ class Watcher:
         self._warned: list[str] = []
         if ranks.in_group():
             self._open()
-        self._detach = hook.attach(model, self._on_call)
+        self._detach = hook.attach(model, self)
         self._optimizer_hook = register_optimizer_step_post_hook(self._on_optimizer_step)
         _writers.register(self, client.address, name)
         # Unlike atexit, this also runs in a rank that multiprocessing forked.
@@ -143,9 +143,20 @@ class Watcher:
     def _on_optimizer_step(self, *_: object) -> None:
         self._optimizer_stepped = True
 
-    def _on_call(self, call: hook.Call, *, training: bool, compiled: bool) -> None:
-        # Checkpointing calls the model again within the backward pass.
-        if torch._C._current_graph_task_id() != -1 or os.getpid() != self._pid:
+    def passes_over(self) -> bool:
+        if self.step >= self._quiet_until:
+            return False
+        self.step += 1
+        return True
+
+    def _next_busy_step(self) -> int:
+        n = self.step - self._first_step
+        while not (self._is_step_due(n) or schedule.is_dense(n)):
+            n += 1
+        return n + self._first_step
+
+    def on_call(self, call: hook.Call, *, training: bool, compiled: bool) -> None:
+        if os.getpid() != self._pid:
             return
         with self._lock:
             if self._is_busy:
@@ -155,6 +166,8 @@ class Watcher:
             is_step = training or (self._optimizer_stepped and not self._has_trained)
             self._has_trained |= training
             self._optimizer_stepped = False
+            if not self._n_calls:
+                self._on_host = all(d.type == "cpu" for d in isolate.devices_of(self.model))
             self._n_calls += 1
             self._caller = threading.current_thread()
             self._is_busy = True
@@ -166,20 +179,29 @@ class Watcher:
             finally:
                 self._is_busy = False
                 self.step += is_step
+            if training:
+                self._quiet_until = 0 if outbox.is_waiting else self._next_busy_step()
+
+    def _is_sampled(self, n: int) -> bool:
+        return n % self._every == 0 if self._every else schedule.is_sparse(n, self._on_host)
+
+    def _is_step_due(self, n: int) -> bool:
+        if (
+            not self._every
+            and isinstance(self._sampler, ModuleSampler)
+            and self._sampler.is_sharded
+        ):
+            return n < schedule.ENOUGH or schedule.is_dense(n, ranks.size())
+        return self._is_sampled(n)
 
     def _is_due(self, is_step: bool) -> bool:
         n = self.step - self._first_step
-        if not is_step:
-            if not n and self._every is None:
-                return True  # calibration after training, in which every batch counts
-            n, self._n_other_passes = self._n_other_passes, self._n_other_passes + 1
-        if self._every is not None:
-            return n % self._every == 0
-        if is_step and isinstance(self._sampler, ModuleSampler) and self._sampler.is_sharded:
-            return n < schedule.ENOUGH or schedule.is_dense(n, ranks.size())
-        if n < schedule.ENOUGH:
-            self._on_host = all(device.type == "cpu" for device in isolate.devices_of(self.model))
-        return schedule.is_sparse(n, self._on_host)
+        if is_step:
+            return self._is_step_due(n)
+        if not n and not self._every:
+            return True  # calibration after training, in which every batch counts
+        self._n_other_passes += 1
+        return self._is_sampled(self._n_other_passes - 1)
 
     def _consider(self, outbox: Outbox, call: hook.Call, is_step: bool, compiled: bool) -> None:
         sampler, model = self._sampler, self.model
