@@ -12,7 +12,7 @@ packages_of() {
     test) echo prometheus \
         g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
         mlir-22-tools libmlir-22-dev qemu-user ;;
-    postgres) echo postgresql ;;
+    postgres) echo postgresql libnss-wrapper ;;
     failover) echo postgresql patroni etcd-server python3-etcd iproute2 nftables ;;
     deploy) echo prometheus systemd ;;
     image) echo debootstrap ;;

@@ -114,8 +114,9 @@ no_sanitizer_reports() {
 
 sanitized_integration_tests() {
     # The first three run programs of their own, without sanitizers, and the comparisons
-    # spend their time in MLIR and ONNX Runtime.
-    integration_tests --ignore=tests/integration/test_{demo,deploy,install,mlir,onnx_values}.py
+    # spend their time in MLIR and ONNX Runtime. The long run only measures a size.
+    integration_tests --ignore=tests/integration/test_{demo,deploy,install,mlir,onnx_values}.py \
+        --deselect tests/integration/test_storage.py::test_the_file_levels_off_in_a_long_run
 }
 
 stage_asan() {

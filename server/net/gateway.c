@@ -303,7 +303,8 @@ static bool start_jobs(struct cal_gateway *gateway)
 
 void cal_gateway_advance(struct cal_gateway *gateway)
 {
-    gateway->session.budget = &gateway->service->budget;
+    if (!gateway->session.budget) /* only once, since the writing thread reads it */
+        gateway->session.budget = &gateway->service->budget;
     if (gateway->n_running == 0 && grant_is_stale(gateway))
         find_grant(gateway);
     do

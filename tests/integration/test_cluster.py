@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from job import Job, everything
 from load import Load, batch
-from postgres import Postgres, until
+from postgres import Postgres, program, until
 from wire import RpcError
 
 pytestmark = pytest.mark.own_store
@@ -39,6 +39,11 @@ def listed(nodes):
 def observe(node, *batches):
     with node.connect() as client:
         return client.pipeline("observe", batches)
+
+
+def freeze(node):
+    node.process.send_signal(signal.SIGSTOP)
+    os.waitpid(node.process.pid, os.WUNTRACED)
 
 
 def test_kills_of_any_node_and_of_the_database_change_no_byte(
@@ -121,7 +126,7 @@ def test_clients_pass_over_nodes_that_are_dead_frozen_or_cut_off(
     with Job(build_dir, listed([cut_off, dead, frozen]).address, 1) as job:
         job.advance(5)
         until(lambda: sound.rpc("runs")["runs"])
-        frozen.process.send_signal(signal.SIGSTOP)
+        freeze(frozen)
         try:
             dead.start()
             job.advance(5)
@@ -130,6 +135,50 @@ def test_clients_pass_over_nodes_that_are_dead_frozen_or_cut_off(
         finally:
             frozen.process.send_signal(signal.SIGCONT)
     assert sound.rpc("stats", run="job")["tensors"]["activation"]["batches"] == 10
+
+
+def test_a_node_that_freezes_with_a_lock_holds_the_run_up_only_for_a_while(new_nodes, postgres):
+    url = postgres.new_url()
+    [frozen], [sound] = new_nodes(url, 1, "--db-timeout", "2s"), new_nodes(url, 1)
+    observe(frozen, batch(0, 1))
+    command = [program("psql"), "-XAtq", url]
+    holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with holder, frozen.connect() as client:
+        lock = "BEGIN; SELECT kind FROM calibrant_records WHERE kind = 2 FOR UPDATE;"
+        print(lock, file=holder.stdin, flush=True)
+        assert holder.stdout.readline() == "2\n"
+        client.send("observe", **batch(0, 2))
+        until(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        freeze(frozen)
+        try:
+            holder.communicate()
+            assert observe(sound, batch(0, 2)) == ["stored"]
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        with pytest.raises(RpcError, match="not acknowledged"):
+            client.result()
+    assert sound.rpc("stats", run="job")["tensors"]["t0"]["batches"] == 2
+
+
+def test_a_name_may_stand_for_several_nodes(nodes, calibrant, tmp_path):
+    """nss_wrapper gives the command a hosts file of its own."""
+    port = nodes[0].address.split(":")[1]
+    observe(nodes[0], batch(0, 1))
+    (tmp_path / "hosts").write_text("".join(f"127.0.1.{n} nodes.test\n" for n in (1, 2, 3)))
+    env = os.environ | {
+        "LD_PRELOAD": "libnss_wrapper.so",
+        "NSS_WRAPPER_HOSTS": str(tmp_path / "hosts"),
+        "NSS_WRAPPER_DISABLE_DEEPBIND": "1",
+        "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0",
+        "TSAN_OPTIONS": "report_mutex_bugs=0",  # nss_wrapper unlocks what it has not locked
+    }
+    for number, node in enumerate(nodes, 1):
+        node.stop()
+        node.address = f"127.0.1.{number}:{port}"
+        node.start()
+        listing = calibrant(SimpleNamespace(address=f"nodes.test:{port}"), "runs", env=env)
+        assert b"job" in listing.stdout
+        node.stop()
 
 
 def test_a_run_moves_from_sqlite_to_postgresql_and_back(daemon, nodes, build_dir, calibrant):
