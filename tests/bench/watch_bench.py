@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -41,6 +42,10 @@ def timed(name: str) -> Iterator[None]:
     seconds[name] = seconds.get(name, 0) + time.process_time() - start
 
 
+def note_time(times: list[float], *_: object) -> None:
+    times.append(time.thread_time())
+
+
 def report_cost(folder: Path, plain: torch.nn.Module, n_steps: int) -> None:
     torch.save(plain, folder / "plain.pt")
     command = [sys.executable, "-c", PLAIN_EXPORT, str(folder / "plain.pt")]
@@ -57,6 +62,7 @@ def report_cost(folder: Path, plain: torch.nn.Module, n_steps: int) -> None:
     ):
         cost = 100 * (with_watch - without) / (seconds["plain"] + export)
         print(f"| {part} | {without:.2f} | {with_watch:.2f} | {cost:+.2f}% |")
+    print(f"\nWithin the hook: {seconds['hook']:.2f}. The last flush: {seconds['flush']:.2f}.")
 
 
 def rank_main(folder: Path, epochs: float | None) -> None:
@@ -76,13 +82,24 @@ def rank_main(folder: Path, epochs: float | None) -> None:
         for name, twin in (("plain", plain), ("watched", model))
     ]
     for _, steps in twins:  # The first DDP model pays for both.
+        torch.manual_seed(0)
         next(steps)
+    # The watcher's hook is the model's only one, so these two enclose it.
+    starts: list[float] = []
+    ends: list[float] = []
+    for twin, first, last in (model, starts, ends), (plain, [], []):
+        twin.register_forward_pre_hook(partial(note_time, first), prepend=True)
+        twin.register_forward_pre_hook(partial(note_time, last))
     loss: object = True
     while loss is not None:
         twins.reverse()
+        random_state = torch.get_rng_state()
         for name, steps in twins:
+            torch.set_rng_state(random_state)  # so that both compute the very same numbers
             with timed(name):
                 loss = next(steps, None)
+    seconds["hook"] = sum(ends) - sum(starts)
+    assert all(map(torch.equal, model.parameters(), plain.parameters()))
     with timed("flush"):
         watcher.flush()
     dist.barrier()

@@ -89,7 +89,7 @@ def with_scratch_state(model: nn.Module) -> Iterator[None]:
             state.update(originals)
 
 
-class _RefuseCollectives(TorchDispatchMode):
+class _RefuseCollectives(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if "c10d" in op.namespace:
             raise RuntimeError("the model talks to other ranks, so give watch every= or shards=")
