@@ -146,7 +146,6 @@ def test_connections(capped):
         assert daemon.rpc("ping")
 
 
-@pytest.mark.own_store
 def test_http_connections(new_daemon):
     daemon = new_daemon("--auth-timeout", "60s").start()
     links = [daemon.http() for _ in range(257)]
@@ -161,6 +160,7 @@ def test_http_connections(new_daemon):
         link.close()
 
 
+@pytest.mark.own_store
 def test_transfers(daemon):
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(daemon.connect()) for _ in range(33)]
