@@ -9,6 +9,7 @@ from pathlib import Path
 
 import calibrant
 import pytest
+from keys import make_certificate, secret, token_lines
 
 
 @pytest.fixture
@@ -36,6 +37,27 @@ def test_processes_that_come_at_once_start_one_daemon(local, tmp_path):
     assert len(local(*[job] * 6)) == 1
     assert (tmp_path / "calibrant" / "calibrant.db").exists()
     assert calibrant.connect().run("r").stats()["tensors"]["x"]["batches"] == 6
+
+
+def test_variables_for_a_cluster_do_not_shut_out_the_local_daemon(local, tmp_path, monkeypatch):
+    monkeypatch.setenv("CALIBRANT_TLS", "on")
+    monkeypatch.setenv("CALIBRANT_TLS_CA", str(make_certificate(tmp_path, "cluster")[0]))
+    monkeypatch.setenv("CALIBRANT_TOKEN_FILE", str(tmp_path / "absent"))
+    job = [sys.executable, "-c", "import calibrant; calibrant.connect().run('r').add('x', (0, 1))"]
+    assert len(local(job)) == 1
+    assert calibrant.connect().run("r").stats()["tensors"]["x"]["batches"] == 1
+    with pytest.raises(calibrant.UnauthenticatedError, match="TLS"):
+        calibrant.connect(tls="on").runs()
+
+
+def test_a_local_daemon_may_have_tls_and_tokens(local, tmp_path, monkeypatch):
+    certificate, key = make_certificate(tmp_path, "own")
+    (tmp_path / "tokens").write_text(token_lines())
+    variables = {"TLS_CERT": certificate, "TLS_KEY": key, "TLS_CA": certificate}
+    for name, value in (variables | {"TOKENS": tmp_path / "tokens"}).items():
+        monkeypatch.setenv(f"CALIBRANT_{name}", str(value))
+    monkeypatch.setenv("CALIBRANT_TOKEN", secret("both"))
+    assert len(local([sys.executable, "-c", "import calibrant; calibrant.connect().runs()"])) == 1
 
 
 def test_a_daemon_that_was_started_by_hand_is_joined(daemon, local, monkeypatch):

@@ -1,6 +1,7 @@
 """The daemon of a user who has set no address. It outlives the job, so its runs can be solved."""
 
 import fcntl
+import json
 import os
 import re
 import socket
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from calibrant.errors import InvalidError, UnavailableError
 
@@ -24,6 +26,14 @@ _SIZES = [
 ]
 
 _started: list[subprocess.Popen[bytes]] = []
+
+
+class Local(NamedTuple):
+    """Where a daemon listens, and what it does without."""
+
+    address: str
+    lacks_tls: bool = False
+    lacks_tokens: bool = False
 
 
 def refuse_several_hosts(evidence: str) -> InvalidError:
@@ -64,12 +74,15 @@ def _is_served(database: Path) -> bool:
     return False
 
 
-def _logged_address(log: Path) -> str | None:
-    found = re.search(r"^listening on (\S+)\n", log.read_text(errors="replace"), re.MULTILINE)
-    return found[1] if found else None
+def _logged_daemon(log: Path) -> Local | None:
+    found = re.search(r'\{.*"event":"started".*\}\n', log.read_text(errors="replace"))
+    if not found:
+        return None
+    event = json.loads(found[0])
+    return Local(event["listen"], event["tls"] == "off", event["tokens"] == "0")
 
 
-def _start(database: Path, listen: str, log: Path) -> str:
+def _start(database: Path, listen: str, log: Path) -> Local:
     program = Path(__file__).parent / "bin" / "calibrantd"
     http = os.environ.get("CALIBRANT_HTTP") or _DEFAULT_HTTP
     with log.open("wb") as output:
@@ -83,21 +96,21 @@ def _start(database: Path, listen: str, log: Path) -> str:
         )
     _started.append(process)
     deadline = time.monotonic() + _START_TIMEOUT_S
-    while not (address := _logged_address(log)):
+    while not (daemon := _logged_daemon(log)):
         if process.poll() is not None or time.monotonic() > deadline:
             process.kill()
             said = log.read_text(errors="replace").strip()
             raise UnavailableError(f"the local daemon did not start: {said}")
         time.sleep(0.005)
     print(
-        f"calibrant: started a daemon at {address} on {database} (process {process.pid})",
+        f"calibrant: started a daemon at {daemon.address} on {database} (process {process.pid})",
         file=sys.stderr,
     )
-    return address
+    return daemon
 
 
-def start_or_join() -> str:
-    """Gives the address. Of processes that come at once, one starts it and the rest join."""
+def start_or_join() -> Local:
+    """Of processes that come at once, one starts it and the rest join."""
     _check_one_host()
     chosen = os.environ.get("CALIBRANT_DB")
     if chosen and "://" in chosen:
@@ -108,13 +121,14 @@ def start_or_join() -> str:
     home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
     database = Path(chosen or Path(home, "calibrant", "calibrant.db")).resolve()
     listen = os.environ.get("CALIBRANT_LISTEN") or _DEFAULT_ADDRESS
+    by_hand = Local(listen, lacks_tls=not os.environ.get("CALIBRANT_TLS"))
     log = Path(f"{database}-log")
     database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with log.open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if _is_served(database):
-            address = _logged_address(log)
-            return address if address and _answers(address) else listen
+            daemon = _logged_daemon(log)
+            return daemon if daemon and _answers(daemon.address) else by_hand
         if not chosen and _answers(listen):
-            return listen
+            return by_hand
         return _start(database, listen, log)

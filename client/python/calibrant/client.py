@@ -168,9 +168,12 @@ def connect(
     unreachable daemon. The last four stand in for CALIBRANT_TOKEN and the variables like it.
     """
     given = address or os.environ.get("CALIBRANT_ADDR")
-    address = given or _local.start_or_join()
-    if not given and not tls_ca:
-        tls = tls or "off"  # CALIBRANT_TLS_CA is for the cluster's daemon.
+    address, lacks_tls, lacks_tokens = _local.Local(given) if given else _local.start_or_join()
+    # The shell's variables are then meant for another daemon.
+    if lacks_tls and not (tls or tls_ca):
+        tls = "off"
+    if lacks_tokens and not (token or token_file):
+        token = ""
     wait_ms, answer_ms = (round(1000 * seconds) or 1 for seconds in (timeout_s, answer_timeout_s))
     token_path, ca_path = (path and os.fspath(path) for path in (token_file, tls_ca))
     handle = _native.Client(address, wait_ms, answer_ms, token, token_path, ca_path, tls)
