@@ -3,6 +3,7 @@
 #include "client/lib/client.h"
 #include "proto/json.h"
 #include "proto/rpc.h"
+#include "solver/base/array.h"
 
 enum { MOST_TRIES = 3 };
 
@@ -42,7 +43,11 @@ static int call_once(struct cal_client *client, const char *method, const struct
 /* A call that fails may have taken effect, and these would then count twice or be refused. */
 static bool may_repeat(const char *method)
 {
-    return strcmp(method, "observe") && strcmp(method, "delete") && strcmp(method, "import");
+    static const char *const once[] = {"observe", "delete", "import", "save", "delete_solution"};
+    for (size_t i = 0; i < CAL_COUNT(once); i++)
+        if (strcmp(method, once[i]) == 0)
+            return false;
+    return true;
 }
 
 int cal_call(struct cal_client *client, const char *method, const struct cal_buffer *params,
@@ -51,6 +56,11 @@ int cal_call(struct cal_client *client, const char *method, const struct cal_buf
     for (int tries = 1;; tries++) {
         bool has_spares = false;
         int rc = call_once(client, method, params, answer, &has_spares, err);
+        /* The token file may hold a newer secret than that connection showed. */
+        if (rc == CAL_EUNAUTHENTICATED && answer->value && client->dial.token_file) {
+            cal_answer_fini(answer);
+            rc = call_once(client, method, params, answer, &has_spares, err);
+        }
         if (!cal_code_is_passing(rc) || !has_spares)
             return rc;
         client->turn++;

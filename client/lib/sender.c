@@ -210,8 +210,14 @@ static int reconnect(struct cal_sender *sender, int64_t next_ms, struct cal_erro
 
 static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
 {
-    sender->turn += cal_link_is_open(&sender->link) && cal_code_is_passing(trouble->code);
+    bool was_open = cal_link_is_open(&sender->link);
+    sender->turn += was_open && cal_code_is_passing(trouble->code);
     cal_link_close(&sender->link);
+    /* The token file may hold a newer secret than this connection showed, so no flush fails yet. */
+    if (was_open && sender->retry_ms == 0 && cal_code_is_access(trouble->code)) {
+        sender->retry_ms = FIRST_RETRY_MS;
+        return;
+    }
     pthread_mutex_lock(&sender->run->lock);
     sender->run->outbox.trouble = *trouble;
     pthread_mutex_unlock(&sender->run->lock);
