@@ -11,6 +11,9 @@
 
 enum { CAL_LARGE_BYTES = 256 << 10 };
 
+/* While memory is scarce, a client that sits on some must move so many bytes in so much time. */
+enum { CAL_PROGRESS_BYTES = 64 << 10, CAL_STALL_MS = 5000 };
+
 struct cal_budget {
     size_t limit;
     _Atomic size_t used;

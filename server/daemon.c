@@ -38,7 +38,7 @@ struct daemon {
     uv_signal_t signals[CAL_COUNT(signal_numbers)];
     uv_timer_t tick;
     uv_work_t closing_http;
-    uint64_t drain_end_ms;
+    uint64_t drain_end_ms, drain_tick_ms;
     uv_timer_t watch_timer;
     struct cal_watch watch;
     const char *watched[3];
@@ -83,7 +83,12 @@ static void finish(uv_work_t *work, int status)
 
 static void finish_if_drained(struct daemon *daemon)
 {
-    bool overdue = uv_now(&daemon->loop) >= daemon->drain_end_ms;
+    /* The time that our own work takes is not the clients'. */
+    uint64_t now_ms = uv_now(&daemon->loop);
+    if (daemon->service.workers && cal_workers_are_busy(daemon->service.workers))
+        daemon->drain_end_ms += now_ms - daemon->drain_tick_ms;
+    daemon->drain_tick_ms = now_ms;
+    bool overdue = now_ms >= daemon->drain_end_ms;
     if (overdue)
         cal_connections_close(&daemon->connections);
     if (daemon->connections.list ||
@@ -115,7 +120,8 @@ static void drain(struct daemon *daemon)
 {
     daemon->service.draining = true;
     uv_close((uv_handle_t *)&daemon->watch_timer, NULL);
-    daemon->drain_end_ms = uv_now(&daemon->loop) + DRAIN_MS;
+    daemon->drain_tick_ms = uv_now(&daemon->loop);
+    daemon->drain_end_ms = daemon->drain_tick_ms + DRAIN_MS;
     if (daemon->accepting.loop)
         uv_close((uv_handle_t *)&daemon->accepting, NULL);
     cal_listener_close(&daemon->rpc_listener);

@@ -39,8 +39,10 @@ static int set_json(struct cal_response *response, int code, struct cal_text pac
     *response = (struct cal_response){status_of(code), "application/json", {0}};
     msgpack_unpacked value;
     int rc = cal_unpack(packed.size ? packed : cal_text_of("\xC0"), &value, err);
-    if (!rc && !(rc = cal_json_write(&value.data, &response->body, err)))
-        cal_buffer_puts(&response->body, "\n");
+    /* Each of our answers has a JSON form, so the client is not at fault. */
+    if (!rc && cal_json_write(&value.data, &response->body, NULL))
+        rc = CAL_FAIL_NOMEM(err);
+    cal_buffer_puts(&response->body, "\n");
     msgpack_unpacked_destroy(&value);
     return rc;
 }

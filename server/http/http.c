@@ -22,9 +22,10 @@ struct server {
 /* One connection. */
 struct visit {
     int fd;
-    uint64_t waiting_since_ns; /* for a whole request; 0 while one is being answered */
-    struct cal_buffer body;
-    size_t held; /* of the budget, for the response */
+    uint64_t waiting_since_ns;    /* for a whole request; 0 while one is being answered */
+    _Atomic uint64_t progress_ns; /* when it last took a block of its response, or 0 */
+    struct cal_buffer body;       /* of the request, and then of the response */
+    size_t held;                  /* of the budget, for the response */
     struct visit *prev, *next;
 };
 
@@ -78,9 +79,19 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
     *request = NULL;
     if (!visit)
         return;
+    visit->progress_ns = 0;
     cal_buffer_fini(&visit->body);
     cal_budget_hold(&http->service->budget, &visit->held, 0);
     set_waiting(http, visit, uv_hrtime());
+}
+
+static ssize_t give_block(void *context, uint64_t offset, char *room, size_t size)
+{
+    struct visit *visit = context;
+    size = CAL_MIN(size, visit->body.size - (size_t)offset);
+    memcpy(room, visit->body.bytes + offset, size);
+    visit->progress_ns = uv_hrtime();
+    return (ssize_t)size;
 }
 
 static enum MHD_Result respond(struct MHD_Connection *connection, struct cal_response *response)
@@ -93,15 +104,16 @@ static enum MHD_Result respond(struct MHD_Connection *connection, struct cal_res
         {"Cross-Origin-Resource-Policy", "same-origin"},
         {"X-Content-Type-Options", "nosniff"},
     };
-    struct cal_buffer *body = &response->body;
+    struct visit *visit = visit_of(connection);
+    struct cal_buffer *body = &visit->body;
+    cal_buffer_fini(body);
+    *body = response->body;
     struct MHD_Response *reply =
-        body->failed
-            ? NULL
-            : MHD_create_response_from_buffer(body->size, body->bytes, MHD_RESPMEM_MUST_FREE);
-    if (!reply) {
-        cal_buffer_fini(body);
+        body->failed ? NULL
+                     : MHD_create_response_from_callback(body->size, CAL_PROGRESS_BYTES, give_block,
+                                                         visit, NULL);
+    if (!reply)
         return MHD_NO;
-    }
     bool done = MHD_add_response_header(reply, "Content-Type", response->type);
     for (size_t i = 0; i < CAL_COUNT(headers) && done; i++)
         done = MHD_add_response_header(reply, headers[i][0], headers[i][1]);
@@ -219,13 +231,22 @@ static void stop_server(struct server **link)
     free(server);
 }
 
+static bool is_older(uint64_t since_ns, int64_t ms)
+{
+    return since_ns && (int64_t)((uv_hrtime() - since_ns) / 1000000) > ms;
+}
+
+/* The library's own timeout lets a client go on for ever at a trickle. */
 void cal_http_tick(struct cal_http *http)
 {
     pthread_mutex_lock(&http->lock);
-    uint64_t now_ns = uv_hrtime(), most_ms = (uint64_t)http->service->settings->auth_timeout_ms;
-    for (const struct visit *visit = http->visits; visit; visit = visit->next)
-        if (visit->waiting_since_ns && (now_ns - visit->waiting_since_ns) / 1000000 > most_ms)
+    bool is_tight = cal_budget_is_tight(&http->service->budget);
+    for (const struct visit *visit = http->visits; visit; visit = visit->next) {
+        bool stalled = is_tight && is_older(visit->progress_ns, CAL_STALL_MS);
+        cal_metric_add(CAL_METRIC_REFUSED_TIMEOUT, stalled);
+        if (stalled || is_older(visit->waiting_since_ns, http->service->settings->auth_timeout_ms))
             shutdown(visit->fd, SHUT_RDWR);
+    }
     pthread_mutex_unlock(&http->lock);
     /* A retired server may still have accepted one last connection, so it gets a tick's grace. */
     for (struct server **link = &http->servers->next; *link;) {

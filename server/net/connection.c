@@ -14,9 +14,7 @@
 
 enum {
     KEEPALIVE_SECONDS = 60,
-    STALL_MS = 5000,           /* for a client that was refused, or that sits on scarce memory */
-    PROGRESS_BYTES = 64 << 10, /* less than this, short of a whole message, is only a trickle */
-    TURN_BYTES = 1 << 20,      /* the most that is sent before other connections get their turn */
+    TURN_BYTES = 1 << 20, /* the most that is sent before other connections get their turn */
 };
 
 /* The stages of a connection. Without TLS it starts open. */
@@ -67,7 +65,7 @@ static void stop(struct cal_connection *connection)
 
 static void note_progress(struct cal_connection *connection, size_t size)
 {
-    if ((connection->trickled += size) < PROGRESS_BYTES)
+    if ((connection->trickled += size) < CAL_PROGRESS_BYTES)
         return;
     connection->trickled = 0;
     connection->progress_ms = uv_now(connection->all->loop);
@@ -88,7 +86,7 @@ static void receive(struct cal_connection *connection)
         connection->discarded_input |= size > 0;
     } else if (size > 0) {
         /* A message has its time from its first byte. */
-        note_progress(connection, gateway->held ? (size_t)size : PROGRESS_BYTES);
+        note_progress(connection, gateway->held ? (size_t)size : CAL_PROGRESS_BYTES);
         cal_buffer_append(&gateway->input, room, (size_t)size);
         cal_metric_add(CAL_METRIC_RECEIVED, size);
     }
@@ -110,7 +108,7 @@ static bool send_output(struct cal_connection *connection, size_t *allowance)
     *allowance -= (size_t)size;
     cal_gateway_sent(&connection->gateway, (size_t)size);
     cal_metric_add(CAL_METRIC_SENT, size);
-    note_progress(connection, (size_t)size == bytes.size ? PROGRESS_BYTES : (size_t)size);
+    note_progress(connection, (size_t)size == bytes.size ? CAL_PROGRESS_BYTES : (size_t)size);
     return (size_t)size == bytes.size;
 }
 
@@ -159,7 +157,7 @@ static void advance(struct cal_connection *connection)
 static void on_changed(struct cal_gateway *gateway)
 {
     struct cal_connection *connection = (struct cal_connection *)gateway;
-    note_progress(connection, PROGRESS_BYTES);
+    note_progress(connection, CAL_PROGRESS_BYTES);
     advance(connection);
     free_if_done(connection);
 }
@@ -273,10 +271,11 @@ static int check_time(const struct cal_connection *connection, struct cal_error 
         (int64_t)(now_ms - connection->opened_ms) > settings->auth_timeout_ms)
         return CAL_FAIL(err, CAL_EUNAVAILABLE, "no valid token was shown within %" PRId64 " ms",
                         settings->auth_timeout_ms);
-    if (still_ms > STALL_MS && (connection->stage == SHUT || connection->spare ||
-                                (gateway->held && cal_budget_is_tight(&gateway->service->budget))))
+    if (still_ms > CAL_STALL_MS &&
+        (connection->stage == SHUT || connection->spare ||
+         (gateway->held && cal_budget_is_tight(&gateway->service->budget))))
         return CAL_FAIL(err, CAL_EUNAVAILABLE,
-                        "the connection stalled for %d ms while memory was scarce", STALL_MS);
+                        "the connection stalled for %d ms while memory was scarce", CAL_STALL_MS);
     if (still_ms > settings->idle_timeout_ms)
         return CAL_FAIL(err, CAL_EUNAVAILABLE,
                         "the connection was idle for over %" PRId64 " ms; connect again",

@@ -221,7 +221,11 @@ static void parse_input(struct cal_gateway *gateway)
 static void find_grant(struct cal_gateway *gateway)
 {
     gateway->edition = gateway->service->tokens.edition + 1;
+    struct cal_grant before = gateway->grant;
     cal_tokens_find(&gateway->service->tokens, gateway->secret, &gateway->grant);
+    /* Only its first chunk shows which run a transfer is of. */
+    if (strcmp(before.prefix, gateway->grant.prefix) != 0)
+        cal_transfer_end(&gateway->session.transfer);
 }
 
 static bool grant_is_stale(const struct cal_gateway *gateway)

@@ -29,7 +29,7 @@ struct cal_workers {
     struct queue writes, queries, solves, finished, committed;
     struct cal_job *to_acknowledge; /* the loop's own */
     uv_async_t wake;
-    _Atomic int64_t n_solves; /* that run or wait */
+    _Atomic int64_t n_jobs, n_solves; /* that run or wait */
     _Atomic bool shedding;
     const struct cal_settings *settings;
     size_t n_threads;
@@ -108,6 +108,7 @@ static void acknowledge_some(struct cal_workers *workers)
         struct cal_job *job = workers->to_acknowledge;
         DL_DELETE(workers->to_acknowledge, job);
         n_owners += !job->next || job->next->owner != job->owner;
+        workers->n_jobs--;
         job->finish(job);
     }
     if (workers->to_acknowledge)
@@ -119,6 +120,7 @@ static void finish_jobs(uv_async_t *wake)
     struct cal_workers *workers = wake->data;
     for (struct cal_job *job = queue_take(&workers->finished, ANY_JOBS), *next; job; job = next) {
         next = job->next;
+        workers->n_jobs--;
         job->finish(job);
     }
     acknowledge_some(workers);
@@ -184,10 +186,16 @@ static void submit_solve(struct cal_workers *workers, struct cal_job *job)
 
 void cal_workers_submit(struct cal_workers *workers, struct cal_job *job)
 {
+    workers->n_jobs++;
     if (job->handler->traits & CAL_SLOW)
         submit_solve(workers, job);
     else
         queue_add(job->handler->query ? &workers->queries : &workers->writes, alone(job));
+}
+
+bool cal_workers_are_busy(const struct cal_workers *workers)
+{
+    return workers->n_jobs > 0;
 }
 
 void cal_workers_shed_solves(struct cal_workers *workers)

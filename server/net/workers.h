@@ -21,6 +21,9 @@ void cal_workers_close(struct cal_workers *workers);
 /* From now on, solves that have not begun are refused. */
 void cal_workers_shed_solves(struct cal_workers *workers);
 
+/* Whether a job has been submitted and has not yet finished. */
+bool cal_workers_are_busy(const struct cal_workers *workers);
+
 /* Any thread may call it. Jobs that only write finish in the order in which they came. */
 void cal_workers_submit(struct cal_workers *workers, struct cal_job *job);
 

@@ -28,12 +28,21 @@ void cal_writer_fini(struct cal_writer *writer)
     cal_ledger_fini(&writer->ledger);
 }
 
+/* A commit of nothing but names and refusals passes on a full disk too. */
+static bool stored_any(const struct cal_job *jobs)
+{
+    while (jobs && (jobs->error.code || (jobs->handler->traits & CAL_NO_RUN)))
+        jobs = jobs->next;
+    return jobs != NULL;
+}
+
 void cal_writer_commit(struct cal_writer *writer, struct cal_job *jobs)
 {
     struct cal_error error;
     int rc = cal_group_write(&writer->ledger, jobs, time(NULL), &error);
     cal_metric_add(rc ? CAL_METRIC_COMMIT_FAILURES : CAL_METRIC_COMMITS, 1);
-    cal_metric_set(CAL_METRIC_WRITES_FAILING, rc != 0);
+    if (rc || stored_any(jobs))
+        cal_metric_set(CAL_METRIC_WRITES_FAILING, rc != 0);
     if (rc)
         cal_log(CAL_ERROR, "cannot commit", "error", error.message, NULL);
 }

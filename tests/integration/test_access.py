@@ -113,6 +113,18 @@ def test_a_prefix_bounds_what_a_token_sees_and_writes(guarded):
     assert guarded.rpc("stats", run="other")["tensors"]["x"]["max"] == 1
 
 
+def test_a_transfer_does_not_go_on_under_a_narrower_prefix(guarded):
+    column = struct.pack("<f", 1) * 1_000_000
+    summary = {"min": 1, "max": 1, "slices": {"axis": 0, "min": column, "max": column}}
+    with guarded.connect() as client:
+        client.rpc("observe", run="other", summaries={"x": summary})
+        chunk = client.rpc("export", run="other")
+        assert len(chunk["data"]) < chunk["size"]
+        client.rpc("auth", token=secret("team"))
+        refusal = client.refusal("export", run="team/a", offset=len(chunk["data"]))
+        assert refusal.startswith("sequence")
+
+
 def test_one_token_cannot_use_up_the_numbers_of_another(guarded):
     for name in ("writer", "both"):
         batches = [{"run": name, "writer": "w", "seq": seq} for seq in (1, 2, 2)]

@@ -112,6 +112,20 @@ def test_a_silent_reader_holds_up_nobody(capped):
     wait_until(lambda: daemon.metric("memory_used_bytes") == 0)
 
 
+def test_a_stalled_http_reader_gives_its_memory_back(new_daemon):
+    daemon = new_daemon("--memory-budget", "16MiB").start()
+    fill(daemon, 1_000_000)
+    host, port = daemon.http_address.split(":")
+    with socket.socket() as stalled:
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        stalled.connect((host, int(port)))
+        stalled.sendall(b"GET /api/stats?run=wide&detail=true HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        assert daemon.metric("memory_used_bytes") > 8 * MIB
+        wait_until(lambda: stalled.recv(16) and daemon.metric("memory_used_bytes") == 0)
+    assert daemon.metric('refusals_total{reason="timeout"}') > 0
+
+
 def test_an_answer_past_the_budget_is_an_error(capped):
     daemon = capped()
     for n_channels in (700_000, 700_001):
@@ -194,12 +208,12 @@ def test_an_idle_connection_is_closed_and_the_library_goes_on(capped, build_dir)
     assert daemon.rpc("stats", run="job")["tensors"]["activation"]["batches"] == 2
 
 
-def start_solves(daemon, stack, n):
+def start_solves(daemon, stack, n, n_tensors=400):
     """Has `n` long solves, all different, reach the daemon at one moment."""
     bins = {"first": 3000, "counts": b"\x01" + bytes(range(1, 251)) * 4}
     ends = struct.unpack("<2f", struct.pack("<2I", 3000 << 18, 3999 << 18))
     summary = {"min": ends[0], "max": ends[1], "count": 125500, "histogram": {"positive": bins}}
-    daemon.rpc("observe", run="r", summaries={f"t{i}": summary for i in range(400)})
+    daemon.rpc("observe", run="r", summaries={f"t{i}": summary for i in range(n_tensors)})
     clients = [stack.enter_context(daemon.connect()) for _ in range(n)]
     assert all(client.rpc("ping") for client in clients)
     daemon.process.send_signal(signal.SIGSTOP)
@@ -227,6 +241,21 @@ def test_sigterm_finishes_the_running_solve_and_refuses_the_queued(new_daemon):
         daemon.process.terminate()
         refusals = {client.next_refusal() for client in clients}
     assert refusals == {"", "unavailable: the daemon is stopping"}
+    assert daemon.stop() == 0
+
+
+def test_sigterm_answers_a_solve_that_outlasts_the_clients_time(daemon):
+    with contextlib.ExitStack() as stack:
+        (client,) = start_solves(daemon, stack, 1, n_tensors=4000)
+        idle = stack.enter_context(daemon.connect())
+        assert idle.rpc("ping")
+        wait_until(lambda: daemon.metric("solves_total") == 1)
+        daemon.process.terminate()
+        assert idle.socket.recv(1) == b""
+        daemon.process.send_signal(signal.SIGSTOP)
+        time.sleep(5.1)
+        daemon.process.send_signal(signal.SIGCONT)
+        assert len(client.result()["tensors"]) == 4000
     assert daemon.stop() == 0
 
 

@@ -203,9 +203,13 @@ def test_a_full_disk_refuses_writes_keeps_reads_and_heals(daemon, client):
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (1, unlimited[1]))
     assert client.pipeline("observe", [batch("r", 2)]) == ["unavailable"]
     assert client.rpc("stats", run="r")["tensors"]["x0"]["batches"] == 1
+    client.rpc("declare", first=0, names=["x"])
+    assert client.refusal("observe", run="r", writer="new", seq=2).startswith("sequence")
+    assert daemon.metric("writes_failing") == 1
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, unlimited)
     statuses = client.pipeline("observe", [batch("r", seq) for seq in (3, 2, 3)])
     assert statuses == ["sequence", "stored", "stored"]
+    assert daemon.metric("writes_failing") == 0
     assert client.rpc("stats", run="r")["tensors"]["x0"]["batches"] == 3
 
 
