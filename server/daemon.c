@@ -78,7 +78,7 @@ static void finish(uv_work_t *work, int status)
     if (daemon->service.workers)
         cal_workers_close(daemon->service.workers);
     for (size_t i = 0; i < CAL_COUNT(daemon->signals); i++)
-        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+        uv_unref((uv_handle_t *)&daemon->signals[i]);
 }
 
 static void finish_if_drained(struct daemon *daemon)
@@ -283,11 +283,11 @@ static int start(struct daemon *daemon, struct cal_error *err)
 
 int cal_daemon_run(const struct cal_settings *settings, struct cal_error *err)
 {
-    struct daemon *daemon = calloc(1, sizeof *daemon);
-    if (!daemon || uv_loop_init(&daemon->loop) != 0) {
-        free(daemon);
+    /* The loop catches signals until the process ends, so that a second one cannot kill it. */
+    static struct daemon only;
+    struct daemon *daemon = &only;
+    if (uv_loop_init(&daemon->loop) != 0)
         return CAL_FAIL_NOMEM(err);
-    }
     daemon->loop.data = daemon;
     daemon->service.settings = settings;
     daemon->service.tokens = CAL_TOKENS_INIT;
@@ -305,11 +305,9 @@ int cal_daemon_run(const struct cal_settings *settings, struct cal_error *err)
     if (rc)
         drain(daemon);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&daemon->loop);
     cal_listener_close(&daemon->http_listener);
     cal_certificate_fini(&daemon->certificate);
     cal_tokens_fini(&daemon->service.tokens);
-    free(daemon);
     if (!rc)
         cal_log(CAL_INFO, "stopped", NULL);
     return rc;

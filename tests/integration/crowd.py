@@ -7,7 +7,7 @@ import select
 import time
 
 import msgpack
-from wire import Connection
+from wire import Connection, wait_until
 
 TENSORS = 100
 RANKS = 100  # connections to a run
@@ -50,7 +50,7 @@ def write_at_once(daemon, n, seconds):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     rng = random.Random(1)
     writers = {w.client.socket.fileno(): w for w in (Writer(daemon, i, rng) for i in range(n))}
-    assert daemon.metric("connections") == n
+    wait_until(lambda: daemon.metric("connections") == n)
     times, pipe = multiprocessing.Pipe(duplex=False)
     daemon.rpc("observe", run="run0", step=1, ranges={"first": [0, 1]})
     with select.epoll() as ready:

@@ -259,6 +259,13 @@ def test_sigterm_answers_a_solve_that_outlasts_the_clients_time(daemon):
     assert daemon.stop() == 0
 
 
+def test_further_signals_do_not_spoil_a_stop(daemon):
+    while daemon.process.poll() is None:
+        daemon.process.terminate()
+        time.sleep(0.0001)
+    assert daemon.stop() == 0
+
+
 def test_sigterm_acknowledges_exactly_what_it_stores(daemon):
     with daemon.connect() as client, daemon.connect():
 
