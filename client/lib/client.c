@@ -3,7 +3,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { DEFAULT_TIMEOUT_MS = 10000, DEFAULT_ANSWER_TIMEOUT_MS = 600000, RETRY_MS = 50 };
+enum {
+    DEFAULT_TIMEOUT_MS = 10000,
+    DEFAULT_OUTAGE_MS = 120000,
+    DEFAULT_ANSWER_TIMEOUT_MS = 600000,
+    RETRY_MS = 50
+};
 
 int cal_client_open(const struct cal_client_options *options, struct cal_client **out,
                     struct cal_error *err)
@@ -20,6 +25,8 @@ int cal_client_open(const struct cal_client_options *options, struct cal_client 
     *out = client;
     client->turn = (unsigned)getpid();
     client->timeout_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_TIMEOUT_MS;
+    /* Long enough for a restart or a database's failover, which would cost a job its last steps. */
+    client->outage_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_OUTAGE_MS;
     client->answer_timeout_ms =
         given.answer_timeout_ms ? given.answer_timeout_ms : DEFAULT_ANSWER_TIMEOUT_MS;
     return 0;

@@ -15,6 +15,7 @@ struct cal_query_link {
 struct cal_client {
     struct cal_dial dial;
     int timeout_ms, answer_timeout_ms;
+    int outage_ms; /* in place of `timeout_ms`, for a flush to a daemon that has been there */
     _Atomic unsigned turn; /* picks the node for queries */
     /* Taken and put back without a lock, which a fork could leave held. */
     _Atomic(struct cal_query_link *) idle;

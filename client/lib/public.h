@@ -12,7 +12,9 @@ struct cal_run;
 struct cal_client_options {
     /* HOST:PORT, or several with commas; NULL for CALIBRANT_ADDR, or else 127.0.0.1:7341. */
     const char *address;
-    int timeout_ms; /* how long a call that waits bears an unreachable daemon; 0 for 10,000 */
+    /* How long a call that waits bears an unreachable daemon. With 0 that is 10 s, and 120 s for
+     * flushing a run that the daemon has answered before. */
+    int timeout_ms;
     int answer_timeout_ms; /* how long a query waits for its answer; 0 for 600,000 */
 
     /* For each of these, NULL stands for the variable named. */

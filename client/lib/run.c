@@ -70,7 +70,8 @@ static bool await_answers(struct cal_run *run)
         cal_sender_wake(outbox->sender);
     while (outbox->settled < wanted) {
         uint64_t before = n_answered(outbox);
-        int64_t deadline_ms = cal_now_ms() + run->client->timeout_ms;
+        int64_t deadline_ms =
+            cal_now_ms() + (before ? run->client->outage_ms : run->client->timeout_ms);
         struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
         while (outbox->settled < wanted && n_answered(outbox) == before)
             if (cal_code_is_access(outbox->trouble.code) ||

@@ -1,10 +1,13 @@
 """An acknowledged batch is never lost or counted twice, whatever happens to the daemon."""
 
 import random
+import threading
 import time
 
+import pytest
 from job import Job, everything
 from load import batch, kill_under_load
+from wire import wait_until
 
 RANKS = 4
 
@@ -51,6 +54,19 @@ def test_what_merged_while_the_daemon_was_away_equals_an_unbroken_run(new_daemon
             job.advance(500, 500)
     assert everything(daemon) == everything(reference)
     assert daemon.rpc("runs")["runs"][0]["batches"] < 2 * 1024
+
+
+@pytest.mark.own_store
+def test_a_job_that_ends_during_an_outage_outwaits_it(daemon, build_dir):
+    with Job(build_dir, daemon.address, 1) as job:
+        job.advance(1)
+        wait_until(lambda: daemon.rpc("runs")["runs"])
+        daemon.stop()
+        job.advance(4)
+        restart = threading.Timer(11, daemon.start)  # past the wait for a daemon never seen
+        restart.start()
+    restart.join()
+    assert daemon.rpc("stats", run="job")["steps"] == [0, 4]
 
 
 def test_a_writer_goes_on_when_the_database_is_replaced(new_daemon, build_dir):

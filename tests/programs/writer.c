@@ -72,9 +72,8 @@ int main(int argc, char **argv)
     const struct cal_run_options options = {"first", (int)job.rank, (int)job.n_ranks};
     struct cal_client *client = NULL;
     struct cal_error err;
-    int failed =
-        cal_client_open(&(struct cal_client_options){.timeout_ms = 60000}, &client, &err) ||
-        cal_run_open(client, argv[1], &options, &job.run, &err) || work(&job, &err);
+    int failed = cal_client_open(NULL, &client, &err) ||
+                 cal_run_open(client, argv[1], &options, &job.run, &err) || work(&job, &err);
     if (failed)
         fprintf(stderr, "%s\n", err.message);
     failed |= cal_run_close(job.run, NULL) != 0;

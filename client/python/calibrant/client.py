@@ -155,7 +155,7 @@ class Run:
 def connect(
     address: str | None = None,
     *,
-    timeout_s: float = 10,
+    timeout_s: float | None = None,
     answer_timeout_s: float = 600,
     token: str | None = None,
     token_file: str | os.PathLike[str] | None = None,
@@ -165,7 +165,8 @@ def connect(
     """A client of the daemon at `address` or CALIBRANT_ADDR, or else of a local one.
 
     The local daemon is started if need be. `timeout_s` is how long a call that waits bears an
-    unreachable daemon. The last four stand in for CALIBRANT_TOKEN and the variables like it.
+    unreachable daemon: by default 10 s, and 120 s for flushing a run that it has answered before.
+    The last four stand in for CALIBRANT_TOKEN and the variables like it.
     """
     given = address or os.environ.get("CALIBRANT_ADDR")
     address, lacks_tls, lacks_tokens = _local.Local(given) if given else _local.start_or_join()
@@ -174,7 +175,10 @@ def connect(
         tls = "off"
     if lacks_tokens and not (token or token_file):
         token = ""
-    wait_ms, answer_ms = (round(1000 * seconds) or 1 for seconds in (timeout_s, answer_timeout_s))
+    wait_ms, answer_ms = (
+        0 if seconds is None else round(1000 * seconds) or 1
+        for seconds in (timeout_s, answer_timeout_s)
+    )
     token_path, ca_path = (path and os.fspath(path) for path in (token_file, tls_ca))
     handle = _native.Client(address, wait_ms, answer_ms, token, token_path, ca_path, tls)
     return Client(address, handle, is_local=not given)
