@@ -72,10 +72,12 @@ sources() {
     find solver proto server client tests deploy -type f -name "$1" | sort
 }
 
-# Lints what this machine's build compiles, which leaves out other processors' kernels.
+# Lints what this machine's build compiles, which leaves out other processors' kernels, but not what
+# the build generates.
 tidy() {
     prepare release && cmake --build "$build" --target cal_header >/dev/null || return
     sed -n 's/^ *"file": "\(.*\.c\)",\?$/\1/p' "$build/compile_commands.json" | sort -u |
+        grep -vF "$build/" |
         xargs -d '\n' -P "$jobs" -n 4 clang-tidy --quiet -p "$build" 2>&1 |
         { grep -v 'warnings\? generated\.$' || true; }
 }
