@@ -24,16 +24,22 @@ static int check(struct cal_pglink *link, bool passed, struct cal_error *err)
     return passed ? 0 : fail_with(PQerrorMessage(link->connection), CAL_EUNAVAILABLE, err);
 }
 
+/* A slip in a URL puts all or part of the password in another field, which messages quote. */
+static bool may_hold_password(const char *key, const char *value)
+{
+    if (!strcmp(key, "port"))
+        return value[strspn(value, "0123456789,")];
+    if (!strcmp(key, "host") || !strcmp(key, "dbname"))
+        return strchr(value, '@') || strcasestr(value, "password=");
+    return !strcmp(key, "user") && strcasestr(value, "password=");
+}
+
 int cal_pglink_check_url(const char *url, struct cal_error *err)
 {
     PQconninfoOption *options = PQconninfoParse(url, NULL);
     bool is_sound = options;
-    /* A bare @ or / in a password puts the rest of it in one of these, which messages quote. */
-    for (const PQconninfoOption *option = options; option && option->keyword; option++) {
-        const char *key = option->keyword;
-        if (!strcmp(key, "host") || !strcmp(key, "port") || !strcmp(key, "dbname"))
-            is_sound &= !option->val || !strchr(option->val, '@');
-    }
+    for (const PQconninfoOption *option = options; option && option->keyword; option++)
+        is_sound &= !option->val || !may_hold_password(option->keyword, option->val);
     PQconninfoFree(options);
     if (!is_sound)
         return CAL_FAIL(err, CAL_EINVALID,

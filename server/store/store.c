@@ -15,12 +15,24 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+/* Taken for a file, a mistyped URL or a list of settings would get its password into the log, or
+ * the cluster's data onto one node's disk. */
+static bool is_meant_for_a_server(const char *location)
+{
+    if (strstr(location, "://") || strcasestr(location, "password="))
+        return true;
+    if (location[0] == '/' || location[0] == '.')
+        return false;
+    const char *colon = strchr(location, ':');
+    return (colon && (strchr(colon, '@') || starts_with(location, "postgres"))) ||
+           strcasestr(location, "host=") || strcasestr(location, "dbname=");
+}
+
 int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
                    struct cal_store **out, struct cal_error *err)
 {
     bool is_url = starts_with(location, "postgresql://") || starts_with(location, "postgres://");
-    /* Taken for a file, a mistyped URL would get its password into the log. */
-    if (!is_url && (strstr(location, "://") || strstr(location, "password=")))
+    if (!is_url && is_meant_for_a_server(location))
         return CAL_FAIL(err, CAL_EINVALID, "--db is neither a file nor a postgresql:// URL");
     const struct cal_backend *backend = is_url ? &cal_postgres_backend : &cal_sqlite_backend;
     struct cal_store *store = calloc(1, backend->size);

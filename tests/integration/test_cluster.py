@@ -238,6 +238,28 @@ def test_a_password_reaches_no_log_and_no_process_listing(new_daemon, postgres, 
         assert "sesame" not in refusal(*start, *arguments)
 
 
+@pytest.mark.parametrize(
+    "typo",
+    [
+        "postgresql:/keeper:sesame@127.0.0.1/db",
+        "postgresql:127.0.0.1",
+        "keeper:sesame@127.0.0.1",
+        "postgresql://127.0.0.1:sesame/db",
+        "postgresql://127.0.0.1/db&password=sesame",
+        "postgresql://127.0.0.1?password=sesame@127.0.0.1",
+        "Server=127.0.0.1;Password=sesame",
+        "host=127.0.0.1 dbname=db",
+    ],
+)
+def test_a_mistyped_url_is_neither_quoted_nor_taken_for_a_file(
+    new_daemon, typo, tmp_path, monkeypatch
+):
+    program = new_daemon(database=typo).command[0]
+    monkeypatch.chdir(tmp_path)
+    message = refusal(program, "--listen", "127.0.0.1:0", "--http", "off", "--db", typo)
+    assert "postgresql://" in message and "sesame" not in message
+
+
 @pytest.fixture
 def pair():
     """A primary whose commits wait for its standby."""
