@@ -106,7 +106,7 @@ def rank_main(folder: Path, epochs: float | None) -> None:
     if dist.get_rank() == 0:
         with timed("export"):
             watcher.export(folder / "float")
-        report_cost(folder, plain, watcher.step)
+        report_cost(folder, job.network(), watcher.step)
         calibrant.onnx.quantize(folder / "float", folder / "streamed", run="fashion")
         feeds = [{"input": part.numpy()} for part in images[:2048].split(64)]
         calibrant.onnx.quantize(folder / "float", folder / "afterwards", data=feeds)

@@ -238,3 +238,13 @@ def test_fake_quantization_by_module(daemon):
     assert model(x).item() == pytest.approx(1.28508)
     with pytest.raises(calibrant.InvalidError, match="no input, output or weight"):
         fake_quantize(nn.ReLU(), solution)
+
+
+def test_ranks_without_a_process_group_need_an_attempt(client, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    with pytest.raises(calibrant.InvalidError, match="same attempt="), watch(model := nn.ReLU()):
+        model(torch.ones(1))
+    with watch(model, attempt="a"):
+        model(torch.ones(1))
+    assert [(run["attempt"], run["ranks"]) for run in client.runs()] == [("a", 2)]
