@@ -66,8 +66,13 @@ static void tell_type(struct cal_solver *s, const struct cal_choice *choice, str
 static void tell_observations(const struct cal_observed *observed, struct cal_buffer *out)
 {
     const struct cal_summary *summary = &observed->summary;
-    cal_buffer_printf(out, "The run has %" PRIu64 " finite values of it, in %" PRIu64 " batch%s",
-                      summary->count, summary->batches, summary->batches == 1 ? "" : "es");
+    /* A bare range comes without a count. */
+    if (summary->count == 0 && !cal_range_is_empty(summary->range))
+        cal_buffer_puts(out, "The run has only ranges of it");
+    else
+        cal_buffer_printf(out, "The run has %" PRIu64 " finite values of it", summary->count);
+    cal_buffer_printf(out, ", in %" PRIu64 " batch%s", summary->batches,
+                      summary->batches == 1 ? "" : "es");
     if (!cal_span_is_empty(observed->steps))
         cal_buffer_printf(out, " from step %" PRId64 " to %" PRId64 "%s", observed->steps.first,
                           observed->steps.last,
@@ -120,9 +125,8 @@ static void tell_end(struct cal_solver *s, uint32_t anchor, bool greatest, struc
         SENTENCE(out, "The %s, %g, is that of %s; it is %s", word, end,
                  member_label(s, anchor, member), origin_of(s, t));
     if (greatest ? chosen.max < end : chosen.min > end)
-        SENTENCE(out, "The method %s lowers the noise by clipping the %s to %g",
-                 cal_method_name(s->problem->method.kind), word,
-                 greatest ? chosen.max : chosen.min);
+        SENTENCE(out, "The method %s clips the %s to %g", cal_method_name(s->problem->method.kind),
+                 word, greatest ? chosen.max : chosen.min);
     if (greatest ? end < 0 : end > 0)
         SENTENCE(out,
                  "The range was widened from %g to hold zero, which must be exact for "
