@@ -1,7 +1,9 @@
 // Calls the daemon's JSON API, and keeps the token.
 
-const TOKEN = "calibrant-token";
+// A proxy may serve several daemons from one origin, and none may be sent another's token.
+const TOKEN = `calibrant-token ${new URL(".", location).pathname}`;
 const POLL_MS = 2000;
+const SILENCE_MS = 3000;
 
 export class ApiError extends Error {
   constructor({ code, message, faults }) {
@@ -10,6 +12,8 @@ export class ApiError extends Error {
     this.faults = faults ?? [];
   }
 }
+
+const silence = () => new ApiError({ code: "unavailable", message: "the daemon does not answer" });
 
 export const token = () => sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
 
@@ -25,7 +29,7 @@ export async function request(method, params, signal) {
   const options = { method: "POST", body: JSON.stringify(params), headers, signal };
   const response = await fetch(`api/${method}`, options).catch(() => {
     signal?.throwIfAborted();
-    throw new ApiError({ code: "unavailable", message: "the daemon does not answer" });
+    throw silence();
   });
   if (response.ok) return response;
   // A proxy on the way may answer in its own words.
@@ -40,10 +44,13 @@ export function pollRuns(signal, onRuns, onError) {
   const poll = async () => {
     if (signal.aborted) return;
     if (!document.hidden) {
+      // A request to a frozen or cut-off daemon does not fail; it hangs.
+      const overdue = setTimeout(() => onError(silence()), SILENCE_MS);
       await call("runs", {}, signal).then(
         ({ runs }) => onRuns(runs),
         (error) => signal.aborted || onError(error),
       );
+      clearTimeout(overdue);
     }
     setTimeout(poll, POLL_MS);
   };

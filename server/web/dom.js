@@ -11,10 +11,21 @@ function fill(element, attributes, children) {
 
 const isPresent = (value) => value !== null && value !== undefined && value !== false;
 
+// Joiners stay after another character, since Persian words and emoji need them.
+const UNSEEN = /^[\u200c\u200d]|(?![ \u200c\u200d])[\p{Cc}\p{Cf}\p{Z}]/gu;
+
+/** Spells out what would be invisible, or would reorder the text after it. */
+const visible = (text) => text.replace(UNSEEN, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
+
+/** A name with the spaces marked that a browser would drop, so that two names never look alike. */
+export const spaced = (name) => name.replace(/^ +| {2,}| $/g, (run) => "␣".repeat(run.length));
+
 /** Replaces an element's children. Lists may nest, and null and false are left out. */
 export function put(element, ...children) {
   const all = document.createDocumentFragment();
-  for (const child of children.flat(Infinity)) if (isPresent(child)) all.append(child);
+  for (const child of children.flat(Infinity).filter(isPresent)) {
+    all.append(typeof child === "string" ? visible(child) : child);
+  }
   element.replaceChildren(all);
   return element;
 }
@@ -30,6 +41,8 @@ export function h(selector, ...children) {
 export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
+
+export const nameOf = (name) => h("span.name", spaced(name));
 
 export const heading = (...children) => h("h1", { tabindex: -1 }, children);
 
@@ -65,8 +78,8 @@ export function shortList(selector, items, render, shown = 12) {
       list.children[n].querySelector("a")?.focus();
     };
     const more = h("button", { type: "button", onclick }, `${items.length - n} more`);
-    const visible = items.slice(0, n).map((item) => h("li", render(item)));
-    return put(list, visible, items.length > n && h("li", more));
+    const first = items.slice(0, n).map((item) => h("li", render(item)));
+    return put(list, first, items.length > n && h("li", more));
   };
   return show(shown);
 }

@@ -1,6 +1,6 @@
 // Why a tensor has its type, and the tensors around it.
 
-import { card, h, shortList } from "./dom.js";
+import { card, h, nameOf, shortList } from "./dom.js";
 import { tensorLink } from "./route.js";
 
 /** Sets MLIR's types apart from the words around them. */
@@ -25,7 +25,7 @@ function linked(sentence, names, route) {
     const name = sentence.slice(open + 1, close);
     parts.push(
       sentence.slice(done, open),
-      name === route.tensor ? h("span.name", name) : tensorLink(route, name),
+      name === route.tensor ? nameOf(name) : tensorLink(route, name),
     );
     done = close + 1;
   }

@@ -4,7 +4,7 @@ import { binsOf, countIn, quantile, totalOf } from "./bins.js";
 import { block, chart, legend, padded, path, realAxis, wholeAxis } from "./chart.js";
 import { card, h, toggle } from "./dom.js";
 import { count, percent, range, roughCount } from "./format.js";
-import { hull, typeRange } from "./types.js";
+import { heldBy, hull, typeRange } from "./types.js";
 
 /** What rounds to a code of the type: half a step more than it holds at each end. */
 function unclipped(entry) {
@@ -14,8 +14,22 @@ function unclipped(entry) {
   return [low - half, high + half];
 }
 
+/** Whether a channel passes its own scale's range, which the widest scale may hide. */
+function clipsAChannel(entry, { slices }) {
+  if (!slices || slices.axis !== entry.axis || slices.min.length !== entry.scales.length) {
+    return false;
+  }
+  return entry.scales.some((scale, i) => {
+    const [low, high] = heldBy(entry, i);
+    // A scale that was rounded to float32 may miss an end by a hair.
+    const slack = scale * 0.51;
+    return slices.min[i] < low - slack || slices.max[i] > high + slack;
+  });
+}
+
 /** About how many values a type clips, and their share. Null if the histogram cannot tell. */
 export function clippedBy(entry, summary) {
+  if (entry.scales.length > 1 && clipsAChannel(entry, summary)) return null;
   const [low, high] = unclipped(entry);
   if (summary.min >= low && summary.max <= high) return { n: 0, share: 0 };
   const bins = binsOf(summary);

@@ -1,7 +1,7 @@
 // Shows the view that the URL names.
 
 import { setToken, token } from "./api.js";
-import { h, heading, put } from "./dom.js";
+import { h, heading, put, spaced } from "./dom.js";
 import { failure } from "./failure.js";
 import { currentRoute, go, redraw, runRoute, urlOf } from "./route.js";
 import { forgetSolution, runView } from "./run.js";
@@ -18,7 +18,7 @@ function showTrail(route) {
   if (route.run) stops.push([route.run, runRoute(route)]);
   if (route.run && route.tensor) stops.push([route.tensor, route]);
   const link = ([name, to], i) =>
-    h("a", { href: urlOf(to), "aria-current": i === stops.length - 1 && "page" }, name);
+    h("a", { href: urlOf(to), "aria-current": i === stops.length - 1 && "page" }, spaced(name));
   put(document.getElementById("trail"), stops.map(link));
   document.title = [
     ...stops

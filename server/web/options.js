@@ -1,6 +1,6 @@
 // The heading of a run or a tensor, with the options of the solve.
 
-import { h, heading } from "./dom.js";
+import { h, heading, nameOf } from "./dom.js";
 import { currentRoute, go, urlOf } from "./route.js";
 
 const TARGETS = ["int8", "int16x8", "onnxruntime", "tensorrt", "fixed-point", "int4-weights"];
@@ -45,6 +45,6 @@ function optionsForm(route, used) {
 }
 
 export function titleBar(route, subtitle, used) {
-  const name = heading(h("span.name", route.tensor ?? route.run));
+  const name = heading(nameOf(route.tensor ?? route.run));
   return h("div.title", h("div", name, h("p.muted", subtitle)), optionsForm(route, used));
 }

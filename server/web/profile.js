@@ -2,7 +2,7 @@
 // the longer a bar, the worse the tensor.
 
 import { block, chart, legend, path, stretches } from "./chart.js";
-import { h, svg } from "./dom.js";
+import { h, nameOf, svg } from "./dom.js";
 import { go, runRoute, urlOf } from "./route.js";
 import { decibels, FAIR_DB, gradeOf, POOR_DB } from "./types.js";
 
@@ -24,7 +24,7 @@ export function profileChart(route, rows, hasGraph) {
         const gap = Math.max(0.5, (right - left - WIDEST_BAR_PX) / 2);
         bars[gradeOf(worst.db)].push(block(left + gap, right - gap, box.top, y(worst.db)));
         const lines = () => [
-          h("span.name", worst.name),
+          nameOf(worst.name),
           worst.where && h("span.muted", worst.where),
           [decibels(worst.db), worst.entry.storage, worst.kind].filter(Boolean).join(" · "),
           items.length > 1 && `the worst of ${items.length} neighbours`,

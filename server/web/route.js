@@ -1,7 +1,7 @@
 // A view's whole state is its URL's query. Names could not go in the path: one may be "..".
 
 import { ApiError } from "./api.js";
-import { h } from "./dom.js";
+import { h, spaced } from "./dom.js";
 
 const SOLVE_KEYS = ["run", "target", "method", "percentile", "from", "to"];
 
@@ -16,7 +16,7 @@ export function urlOf(route) {
 export const runRoute = (route) => Object.fromEntries(SOLVE_KEYS.map((key) => [key, route[key]]));
 
 export function tensorLink(route, tensor) {
-  return h("a.name", { href: urlOf({ ...runRoute(route), tensor }) }, tensor);
+  return h("a.name", { href: urlOf({ ...runRoute(route), tensor }) }, spaced(tensor));
 }
 
 /** Shows the view of the present URL again. With `fresh`, it asks for everything anew. */

@@ -1,7 +1,7 @@
 // The list of runs, kept live.
 
 import { call, pollRuns } from "./api.js";
-import { card, h, heading, put } from "./dom.js";
+import { card, h, heading, put, spaced } from "./dom.js";
 import { ago, count, plural, roughCount } from "./format.js";
 import { redraw, urlOf } from "./route.js";
 
@@ -22,7 +22,7 @@ function welcome() {
     h(
       "div.pair",
       Object.entries(FIRST_STEPS).map(([title, code]) =>
-        card(title, null, h("pre", { tabindex: 0 }, code)),
+        card(title, null, h("pre", { tabindex: 0 }, new Text(code))),
       ),
     ),
     h(
@@ -52,7 +52,7 @@ function cellsOf(run) {
 }
 
 function newRow(name) {
-  const link = h("a.name", { href: urlOf({ run: name }) }, name);
+  const link = h("a.name", { href: urlOf({ run: name }) }, spaced(name));
   const cells = COLUMNS.map((label) => h("td.number", { "data-label": label }));
   return h("tr", h("th", { scope: "row" }, link), cells);
 }

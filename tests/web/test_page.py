@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import urllib.request
 from urllib.parse import urlencode
@@ -59,6 +60,7 @@ def test_a_walk_from_the_runs_to_an_explanation_and_along_a_tie(page, daemon, mo
     assert shown == [line.replace('"', "") for line in explained["explanation"]]
     assert sorted(page.texts(".tied a")) == ["__proto__", "x"]
     assert page.all("main script, main img") == []
+    page.find(".explanation li", "The run has only ranges of it, in")
 
     page.find(".chart[aria-label^='Range over']").send_keys(Keys.END)
     assert page.find(".readout", "step 19").text == "step 19\nall: 0 to 2"
@@ -85,11 +87,39 @@ def test_the_histogram_tells_what_is_clipped(page, daemon, bin_dir, tmp_path):
     assert int(said.replace(",", "")) == pytest.approx(clipped, rel=0.03)
     page.find(".chart").send_keys(Keys.HOME)
     page.find(".readout", "clipped")
+    page.find(".explanation li", "The method percentile clips the maximum to")
 
     Select(page.find("#method")).select_by_visible_text("minmax")
     page.find(".figures", "every value is in range")
     assert page.driver.current_url == page.url + query(run="r", tensor="x", method="minmax")
     assert page.focused.get_attribute("id") == "method"
+
+
+def test_a_channel_that_its_own_scale_clips_is_not_hidden_by_the_widest(page, daemon, model):
+    page.open(query(run=RUN, tensor="w")).find(".figures", "every value is in range")
+    forced = {"match": "w", "type": "!quant.uniform<i8:f32:0, {0.001, 0.0625, 0.0625}>"}
+    daemon.rpc("graph", run=RUN, graph=GRAPH | {"overrides": [forced]})
+    page.open(query(run=RUN, tensor="w")).find(".figures", "Clippedsome")
+
+
+def test_names_that_differ_look_different_and_can_be_clicked(page, daemon):
+    shown = {
+        "a b": "a b",
+        "a  b": "a␣␣b",
+        "a b ": "a b␣",
+        "a\nb": r"a\u{a}b",
+        "a\xa0b": r"a\u{a0}b",
+        "\u202eb a": r"\u{202e}b a",
+        "\u200b": r"\u{200b}",
+        " ": "␣",
+    }
+    daemon.rpc("observe", run=" ", ranges={name: [0, 1] for name in shown})
+    page.open().find(".runs a").click()
+    page.find(NAMES)
+    assert sorted(link.text for link in page.all(NAMES)) == sorted(shown.values())
+    page.find(NAMES, "200b").click()
+    assert page.find(".explanation li").text.startswith(r"\u{200b} is !quant")
+    assert page.texts("#trail a") == ["Runs", "␣", r"\u{200b}"]
 
 
 def test_a_numbered_tensor_is_found_by_its_layer(page, daemon):
@@ -201,8 +231,14 @@ def test_an_empty_daemon_shows_how_to_start_and_then_follows_the_run(page, daemo
     page.find(NAMES, "y")
 
 
-def test_a_stopped_daemon_is_not_shown_as_live(page, daemon, model):
+def test_a_frozen_or_stopped_daemon_is_not_shown_as_live(page, daemon, model):
     page.open()
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        page.find("[role=status]", "Not up to date")
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    page.find("[role=status]", "1 run")
     assert daemon.stop() == 0
     page.find("[role=status]", "Not up to date")
     page.find(".runs a").click()
@@ -245,6 +281,11 @@ class TestTokens:
         page.driver.refresh()
         page.find(".explanation")
         assert page.driver.current_url == page.url + query(run="r", tensor="x")
+        # As if a proxy served another daemon under another path.
+        elsewhere = """history.replaceState(null, "", arguments[0]);
+            return import(`/web/api.js?${arguments[0]}`).then((api) => api.token())"""
+        assert page.driver.execute_script(elsewhere, "/other/") is None
+        assert page.driver.execute_script(elsewhere, "/") == self.SECRET
         page.find("button", "Forget token").click()
         page.find("h1", "needs a token")
         assert page.driver.execute_script("return localStorage.length + sessionStorage.length") == 0
