@@ -1,10 +1,12 @@
 /* `observe`: takes a batch whole or not at all, and once. */
+#include <ctype.h>
 #include <stdio.h>
 
 #include "server/handlers/handlers.h"
 #include "server/runs/attempt.h"
 
 enum { MOST_CONFLICTS = 64 }; /* that a connection remembers; then it refuses every id */
+enum { RANDOM_ID_DIGITS = 32 };
 
 static int acknowledge(struct cal_call *call, const char *status, struct cal_error *err)
 {
@@ -81,12 +83,22 @@ struct writer_key {
     char text[CAL_MAX_TOKEN_NAME_BYTES + CAL_MAX_NAME_BYTES + 2];
 };
 
-/* Each token has writer ids of its own, so that none can use up another's numbers. */
+/* Whether it is as the library makes them: 128 random bits, which no other client can guess. */
+static bool is_random(struct cal_text writer)
+{
+    size_t n = 0;
+    while (n < writer.size && isxdigit((unsigned char)writer.bytes[n]))
+        n++;
+    return n == writer.size && n == RANDOM_ID_DIGITS;
+}
+
+/* Each token has writer ids of its own, so that none can use up another's numbers. A random id
+ * needs no such guard, and its resends must be known also after its token is replaced. */
 static struct writer_key writer_key_of(const struct cal_call *call, struct cal_text writer)
 {
     struct writer_key key;
-    (void)snprintf(key.text, sizeof key.text, "%s/%.*s", call->grant ? call->grant->name : "",
-                   CAL_TEXT_ARG(writer));
+    const char *owner = call->grant && !is_random(writer) ? call->grant->name : "";
+    (void)snprintf(key.text, sizeof key.text, "%s/%.*s", owner, CAL_TEXT_ARG(writer));
     return key;
 }
 

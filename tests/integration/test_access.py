@@ -132,6 +132,13 @@ def test_one_token_cannot_use_up_the_numbers_of_another(guarded):
             assert client.pipeline("observe", batches) == ["stored", "stored", "repeat"]
 
 
+def test_a_resend_counts_once_though_its_token_was_replaced_by_one_of_another_name(guarded):
+    batches = [{"run": "r", "writer": "3f9c07be5d1a4e68b2c0d97a61f4e583", "seq": n} for n in (1, 2)]
+    for name, status in ("writer", "stored"), ("both", "repeat"):
+        with guarded.connect(secret(name)) as client:
+            assert client.pipeline("observe", batches) == [status] * 2
+
+
 def test_a_stranger_gets_a_small_message_and_a_short_time(new_daemon, tmp_path):
     (tmp_path / "tokens").write_text(token_lines())
     daemon = new_daemon("--tokens", tmp_path / "tokens", "--auth-timeout", "1s").start()
