@@ -250,7 +250,7 @@ def test_bad_data_is_named_and_the_old_output_stays(tmp_path, data, message):
 
 def test_a_quantized_model_is_refused(tmp_path):
     with pytest.raises(calibrant.InvalidError, match="already quantized"):
-        Quantized(tmp_path, Quantized(tmp_path, cnn(), images()).path, images())
+        calibrant.onnx.quantize(Quantized(tmp_path, cnn(), images()).path, tmp_path / "q", images())
 
 
 def lookup(table):

@@ -1,6 +1,7 @@
 """From a float model and its statistics to a QDQ model."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -10,8 +11,8 @@ from calibrant.onnx import qdq
 from calibrant.onnx.embeddings import look_up_codes, table_overrides
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import Graph, activations_of, describe
-from calibrant.onnx.matching import match_tensors
-from calibrant.onnx.model import Source
+from calibrant.onnx.matching import match_tensors, weights_differ
+from calibrant.onnx.model import Model, Source
 from calibrant.onnx.session import Data, Providers
 from calibrant.onnx.statistics import needed_activations, observe, opened
 from calibrant.onnx.weights import require_finite, summarize_weights
@@ -20,13 +21,30 @@ from calibrant.solver import SummaryLike
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "MatMulNBits")
 
 
-def _read_run(run: Run, graph: Graph, steps: Any) -> tuple[dict[str, SummaryLike], Any]:
+def _check_output(model: Source, output: Path) -> None:
+    if not output.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {output.parent} to write to")
+    if output.is_dir():
+        raise IsADirectoryError(f"{output} is a folder; name the file to write")
+    if isinstance(model, str | os.PathLike) and output.exists() and output.samefile(model):
+        raise InvalidError(f"{output} is the float model, which would be lost; name another output")
+
+
+def _read_run(
+    run: Run, model: Model, graph: Graph, steps: Any
+) -> tuple[dict[str, SummaryLike], Any]:
     """The run's activations under the graph's names, and their steps. The graph gains overrides."""
     stats = run.query("stats", steps=steps, detail=True, to_solve=True)
     entries = {name: entry for name, entry in stats["tensors"].items() if not entry["weight"]}
     if recorded := stats.get("graph"):
         names = match_tensors(graph, recorded, set(entries))
         graph["overrides"] = recorded.get("overrides")
+        if weight := weights_differ(model, graph, recorded, stats["tensors"]):
+            warnings.warn(
+                f'weight "{weight}" is far from that of run "{run.name}", so the run\'s ranges may '
+                "not fit. Is this the checkpoint that the run ended with?",
+                stacklevel=3,
+            )
     else:
         names = {name: name for name in activations_of(graph) if name in entries}
     return {new: Summary.from_dict(entries[old]) for new, old in names.items()}, stats["steps"]
@@ -64,8 +82,7 @@ def quantize(
         raise InvalidError("steps needs a run")
     if rounding not in ("balanced", "even"):
         raise InvalidError(f'rounding is {rounding!r}; use "balanced" or "even"')
-    if not Path(output).parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {Path(output).parent} to write to")
+    _check_output(model, Path(output))
     loaded = load(model)
     for node in loaded.graph.node:
         if any(part in node.op_type for part in _QUANTIZED_OPS):
@@ -77,7 +94,7 @@ def quantize(
         avx2_safe = base == "onnxruntime"
     if run is not None:
         with opened(run, address) as source:
-            summaries, steps = _read_run(source, graph, steps)
+            summaries, steps = _read_run(source, loaded, graph, steps)
     if embeddings or (embeddings is None and base == "onnxruntime"):
         stored = graph.get("overrides") or []
         given = [*stored, *(options.get("overrides") or ())]
@@ -91,9 +108,12 @@ def quantize(
     except UnsolvableError as error:
         lacking = [f["tensor"] for f in error.faults if f["tensor"] not in (summaries or ())]
         if run is not None and set(lacking) & set(activations_of(graph)):
-            hint = "Is this the model that filled the run, exported in the same way?"
+            hint = "Is this the model that filled the run? `watch` needs its example inputs."
             raise UnsolvableError(f"{error}. {hint}", error.faults) from None
         raise
+    if not solution["uses"] and not any(entry["type"] for entry in solution["tensors"].values()):
+        causes = {f"{op['kind']}: {op['reason']}": 0 for op in solution["float_ops"]}
+        warnings.warn(f"nothing was quantized. {'; '.join([*causes][:5])}", stacklevel=2)
     require_finite(weights, solution)
     balanced = rounding == "balanced"
     qdq.apply(loaded, graph, solution, balanced=balanced, for_onnxruntime=base != "tensorrt")

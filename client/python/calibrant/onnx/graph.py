@@ -8,6 +8,7 @@ from onnx import AttributeProto, TensorProto, helper
 
 from calibrant.onnx.fold import load
 from calibrant.onnx.model import Array, Model, Source, kind_of, reads_of
+from calibrant.onnx.positions import find_positions
 
 Graph = dict[str, Any]
 Layers = dict[str, tuple[onnx.NodeProto, int]]
@@ -18,7 +19,6 @@ FLOATS: dict[int, str] = {
     TensorProto.BFLOAT16: "bf16",
     TensorProto.DOUBLE: "f64",
 }
-PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # Their result holds the values of their first operand, and exporters add and drop them freely.
 VIEWS = {
     "Cast",
@@ -32,7 +32,7 @@ VIEWS = {
     "Unsqueeze",
 }
 MASK = -1e4  # attention masks lie at or below this
-# To the solver, all that it leaves alone is alike: integers, strings, sequences and the rest.
+# To the solver, all that it leaves alone is alike: integers, positions, strings and the rest.
 OTHER = "i64"
 _NUMERIC = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
 
@@ -120,6 +120,9 @@ def describe(model: Model) -> Graph:
     tensors = {name: _describe_value(types.get(name)) for name in inputs + results}
     tensors |= {name: _describe_constant(array) for name, array in model.constants.items()}
     tensors |= {sparse.values.name: {"dtype": OTHER} for sparse in graph.sparse_initializer}
+    floats = {name for name, tensor in tensors.items() if tensor.get("dtype") != OTHER}
+    for name in find_positions(model, floats):
+        tensors[name] = {"dtype": OTHER} | {k: v for k, v in tensors[name].items() if k == "shape"}
     return {
         "inputs": inputs,
         "outputs": [value.name for value in graph.output],

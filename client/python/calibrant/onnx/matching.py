@@ -6,9 +6,14 @@ or mean another tensor, so tensors are matched by how they are computed.
 
 import math
 from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from calibrant.onnx.graph import OTHER, PRODUCTS, VIEWS, Graph
+from calibrant.onnx.graph import OTHER, VIEWS, Graph
+from calibrant.onnx.model import PRODUCTS, Model
+
+# The last tenth of a training job moves a weight's greatest magnitude by much less.
+_FAR = 2
 
 
 class Origin(NamedTuple):
@@ -83,3 +88,33 @@ def match_tensors(graph: Graph, recorded: Graph, observed: set[str]) -> dict[str
     }
     inputs = zip(graph["inputs"], recorded.get("inputs", ()), strict=False)
     return {new: old for new, old in inputs if new not in theirs and old in observed} | names
+
+
+def _weight_peaks(graph: Graph, peak_of: Callable[[str], float]) -> list[tuple[int, float, str]]:
+    tensors = graph.get("tensors", {})
+    names = {n for op in graph.get("ops", ()) if op["op"] in PRODUCTS for n in op["inputs"][1:2]}
+    return sorted(
+        (math.prod(tensors[name].get("shape", ())), peak_of(name), name)
+        for name in names
+        if tensors.get(name, {}).get("weight")
+    )
+
+
+def weights_differ(
+    model: Model, graph: Graph, recorded: Graph, entries: Mapping[str, Any]
+) -> str | None:
+    """A weight that shows the run to be of another checkpoint, or of another job of this model.
+
+    Names and layouts change between exports, so weights are paired by size and magnitude.
+    """
+
+    def recorded_peak(name: str) -> float:
+        ends = (entries.get(name, {}).get(end) for end in ("min", "max"))
+        return max(math.nan if end is None else abs(float(end)) for end in ends)
+
+    ours = _weight_peaks(graph, lambda name: float(abs(model.constants[name]).max(initial=0)))
+    theirs = _weight_peaks(recorded, recorded_peak)
+    if [size for size, *_ in ours] != [size for size, peak, _ in theirs if math.isfinite(peak)]:
+        return None
+    pairs = zip(ours, theirs, strict=False)
+    return next((n for (_, a, n), (_, b, _) in pairs if max(a, b) > _FAR * min(a, b)), None)

@@ -23,6 +23,8 @@ from calibrant.errors import InvalidError
 Array = NDArray[Any]
 Source = onnx.ModelProto | str | os.PathLike[str]
 
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+
 # Shape inference and runtimes read the values of small constants from the graph itself.
 _INLINE_BYTES = 1024
 _ONE_FILE_BYTES = 2**31 - 2**26

@@ -191,3 +191,4 @@ def apply(
     if for_onnxruntime:
         shields.keep_integer(model, graph)
         shields.keep_float(model, float_biased)
+        shields.spell_out_resize_axes(model)

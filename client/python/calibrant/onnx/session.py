@@ -1,5 +1,6 @@
 """Runs a model on ONNX Runtime, and gives its inner tensors."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +18,8 @@ Providers: TypeAlias = Sequence[Any] | None
 
 def each_batch(data: Data, work: str, progress: bool | None) -> Iterator[Any]:
     """With `progress` None, a bar shows if there is a terminal or a notebook."""
+    if isinstance(data, str | os.PathLike):
+        raise InvalidError("the data is a path; give an iterable of batches, or use calibrant-onnx")
     if isinstance(data, Mapping):
         data = [data]
     elif hasattr(data, "get_next"):  # ONNX Runtime's readers, whose length may raise
