@@ -85,6 +85,19 @@ def test_a_compiled_model_gives_what_an_eager_one_does(daemon, when):
     assert (compiled, state) == (eager, eager_state)
 
 
+@pytest.mark.parametrize("cause", ["hooks never ran", "every call was paused"])
+def test_an_idle_job_does_not_get_the_scales_of_the_one_before(daemon, cause):
+    with watch(model := nn.ReLU()):
+        model(torch.ones(1))
+    watcher = watch(model)
+    if "paused" in cause:
+        with watcher.paused():
+            model(torch.ones(1))
+    for finish in watcher.solve, watcher.close:
+        with pytest.raises(calibrant.InvalidError, match=cause):
+            finish()
+
+
 def test_a_run_that_saw_nothing_is_an_error(daemon):
     watcher = watch(model := nn.ReLU())
     model.forward(torch.ones(1))

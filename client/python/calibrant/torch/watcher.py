@@ -84,7 +84,7 @@ class Watcher:
         self._n_calls = self._n_sampled = self._n_other_passes = self._n_pauses = 0
         self._quiet_until = 0
         self._is_busy = self._is_closed = self._has_trained = self._optimizer_stepped = False
-        self._is_graph_sent = self._on_host = False
+        self._is_graph_sent = self._on_host = self._has_job_failed = False
         self._caller = threading.current_thread()
         self._graph_lock = threading.Lock()
         self._warned: list[str] = []
@@ -257,8 +257,26 @@ class Watcher:
                 with self._guard():
                     self._open().drain(wait=True)
 
+    def _require_samples(self) -> None:
+        if not self._n_calls:
+            raise InvalidError(
+                f'run "{self.name}" is empty: the hooks never ran; call the watched model itself, '
+                "not its forward(), a copy or a scripted form"
+            )
+        if not self._n_sampled:
+            cause = self._warned[0] if self._warned else "every call was paused"
+            raise InvalidError(f'run "{self.name}" is empty: {cause}')
+
     def flush(self) -> None:
-        """Catches up, and waits until the daemon has stored it all."""
+        """Catches up, and waits until the daemon has stored it all.
+
+        It is an error if a new job has observed nothing: a query would get an earlier job's data.
+        """
+        self._store()
+        if not self._is_closed and not self._first_step and os.getpid() == self._pid:
+            self._require_samples()
+
+    def _store(self) -> None:
         if self._outbox and not self._is_closed and os.getpid() == self._pid:
             # Another thread must not run the model while the job's own may be running it.
             if self._caller is threading.current_thread() or not self._caller.is_alive():
@@ -278,7 +296,7 @@ class Watcher:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Flushes, and writes the ONNX model whose names the run has, with the current weights."""
         export = self._export()
-        self.flush()
+        self._store()
         export.save(path)
 
     def fake_quantize(self, solution: Solution | None = None) -> nn.Module:
@@ -300,19 +318,14 @@ class Watcher:
         if self._outbox:
             with self._outbox.run:
                 self._send_graph()
-        if not self._n_calls:
-            raise InvalidError(
-                f'run "{self.name}" is empty: the hooks never ran; call the watched model itself, '
-                "not its forward(), a copy or a scripted form"
-            )
-        if self.failures and not self._n_sampled:
-            raise InvalidError(f'run "{self.name}" is empty: {self._warned[0]}')
+        if not self._has_job_failed:
+            self._require_samples()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._n_calls += kind is not None  # The job's own error says more than ours would.
+        self._has_job_failed = kind is not None  # The job's own error says more than ours would.
         self.close()
 
 
