@@ -2,7 +2,7 @@
 FROM debian:12-slim AS build
 WORKDIR /src
 COPY deploy/packages.sh deploy/
-RUN bash -c 'source deploy/packages.sh && need_packages build'
+RUN deploy/packages.sh build
 COPY CMakeLists.txt ./
 COPY solver solver
 COPY proto proto

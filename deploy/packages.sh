@@ -1,5 +1,6 @@
-# shellcheck shell=bash
-# Source this file, then call `need_packages GROUP...` to install what a group lacks.
+#!/usr/bin/env bash
+# Usage: deploy/packages.sh GROUP...
+# Installs the Debian packages that these groups lack. Scripts source it and call `need_packages`.
 
 # Prints a group's Debian packages.
 packages_of() {
@@ -7,7 +8,7 @@ packages_of() {
     build) echo gcc libc6-dev make cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
         libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev libssl-dev \
         libmicrohttpd-dev libsystemd-dev libpq-dev ;;
-    python) echo python3-dev python3-pip ;;
+    python) echo python3-dev python3-venv ;;
     demo) echo dataset-fashion-mnist ;;
     test) echo prometheus \
         g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
@@ -29,13 +30,27 @@ is_installed() {
     dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
 }
 
+are_offered() {
+    local package unknown=()
+    for package in "$@"; do
+        [[ $(apt-cache madison "$package") ]] || unknown+=("$package")
+    done
+    ((${#unknown[@]})) || return 0
+    echo "No source of apt offers ${unknown[*]}. The names are those of Debian 12, which has" >&2
+    echo "some only in its security suite. If that is not in /etc/apt/sources.list, add:" >&2
+    echo "    deb http://deb.debian.org/debian-security bookworm-security main" >&2
+    return 1
+}
+
 # Fails on Debian if packages are missing and it may not install them. Elsewhere it cannot tell
 # what is missing, so it names them all and goes on.
 need_packages() {
     local group package names wanted=() missing=() as_root=()
     for group in "$@"; do
         names=$(packages_of "$group") || return 1
-        for package in $names; do wanted+=("$package"); done
+        for package in $names; do
+            [[ " ${wanted[*]} " == *" $package "* ]] || wanted+=("$package")
+        done
     done
     if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
         echo "This is not Debian. Install your system's equivalents of: ${wanted[*]}" >&2
@@ -47,14 +62,28 @@ need_packages() {
     done
     ((${#missing[@]})) || return 0
 
-    echo "Installing ${missing[*]}" >&2
     ((EUID == 0)) || as_root=(sudo)
-    if { ((EUID == 0)) || command -v sudo >/dev/null; } && "${as_root[@]}" apt-get update -qq &&
-        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    if { ((EUID == 0)) || command -v sudo >/dev/null; } &&
+        echo "Installing ${missing[*]}" >&2 && "${as_root[@]}" apt-get update -qq; then
+        are_offered "${missing[@]}" || return 1
+        if "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
             apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null; then
-        return 0
+            # Only promtool is wanted, but its package also starts a server on every address.
+            if [[ " ${missing[*]} " == *" prometheus "* ]] && command -v systemctl >/dev/null; then
+                "${as_root[@]}" systemctl -q disable --now prometheus || true
+            fi
+            return 0
+        fi
     fi
-    echo "Could not install them. Run this as root, then try again:" >&2
-    echo "    apt-get update && apt-get install ${missing[*]}" >&2
+    echo "Packages are missing and could not be installed. Run this as root, then try again:" >&2
+    echo "    apt-get update && apt-get install --no-install-recommends ${missing[*]}" >&2
     return 1
 }
+
+if [[ ${BASH_SOURCE[0]} == "$0" ]]; then
+    if (($# == 0)); then
+        echo "Usage: $0 GROUP..., such as build or python" >&2
+        exit 2
+    fi
+    need_packages "$@"
+fi
