@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -41,6 +42,14 @@ def test_a_wheel_gives_the_package_and_both_programs(tmp_path):
     assert printed == f"{site}/calibrant/__init__.py !quant.uniform<i8:f32, 1.000000e-02:-128>\n"
     for program in "calibrant", "calibrantd":
         assert wheel.name.split("-")[1] in output_of(prefix / "bin" / program, "--version")
+
+    command = prefix / "bin" / "calibrant-onnx", "--help"
+    assert "quantize" in output_of(*command, env=env)
+    # -S hides the environment's packages, as if the extra had not been asked for.
+    (site / "numpy").symlink_to(Path(np.__file__).parent)
+    bare = subprocess.run([sys.executable, "-S", *command], env=env, capture_output=True, text=True)
+    assert bare.returncode == 1
+    assert re.fullmatch(r"calibrant-onnx: No module named 'onnx'.*\[onnx\]'\n", bare.stderr)
 
 
 def test_the_example_trains_and_makes_an_int8_model(daemon, tmp_path):
