@@ -1,7 +1,7 @@
 /* solver.h: selects a type for every anchor of a graph. An anchor is a tensor or one use of it.
  *
  *   facts.c        what each tensor must hold, from the graph and the statistics
- *   override.c     what the user forces, and masks.c what must stay in float
+ *   override.c     what the user forces, and masks.c and poles.c what must stay in float
  *   placement.c    which ops run on quantized values, and so which anchors need a type
  *   clusters.c     groups the anchors that must share a type
  *   activations.c  gives each cluster the first candidate that serves all of its members
@@ -77,6 +77,7 @@ struct cal_facts {
     bool minus_inf; /* some of its values are */
     bool masked;    /* its lowest values are those of an attention mask */
     bool logits;    /* a softmax reads it, or it masks what one reads */
+    bool near_pole; /* it comes near 0, and reaches a divisor or a logarithm */
     bool decisive;  /* its values become logits or outputs, of which the greatest decide */
     bool supplied;  /* its producer can give it only quantized */
     bool typed;     /* it is itself quantized, and not only where some ops read it */

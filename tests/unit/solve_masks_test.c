@@ -72,10 +72,44 @@ TEST(an_integer_only_target_needs_a_range_for_masked_scores)
     assert_qparams("rows", 0.125, 0);
 }
 
+static void solve_pole(const char *last_op, double least)
+{
+    char graph[1024];
+    (void)snprintf(
+        graph, sizeof graph,
+        "{'inputs': ['a'], 'outputs': ['y'], 'tensors': {'a': {'range': [0, 2]},"
+        " 'square': {'range': [%g, 4]}, 'flat': {}, 'root': {'range': [%g, 2]}, 'y': {'range': "
+        "[-9, 9]}},"
+        " 'ops': [{'op': 'Mul', 'inputs': ['a', 'a'], 'outputs': ['square']},"
+        " {'op': 'Flatten', 'inputs': ['square'], 'outputs': ['flat']},"
+        " {'op': 'Sqrt', 'inputs': ['flat'], 'outputs': ['root']}, {%s, 'outputs': ['y']}]}",
+        least * least, least, last_op);
+    solve_with(graph, "{}");
+}
+
+TEST(what_could_round_to_zero_before_a_pole_stays_in_float)
+{
+    static const char *const poles[] = {"'op': 'Log', 'inputs': ['root']",
+                                        "'op': 'Reciprocal', 'inputs': ['root']",
+                                        "'op': 'Div', 'inputs': ['a', 'root']"};
+    for (size_t i = 0; i < CAL_COUNT(poles); i++) {
+        solve_pole(poles[i], 0.01);
+        assert_type("square", "float");
+        assert_contains(text_at(tensor("square"), "reason"), "divisor or a logarithm");
+        reset(NULL);
+        solve_pole(poles[i], 1);
+        assert_true(scale("square", 0) < 0.02);
+        reset(NULL);
+    }
+    solve_pole("'op': 'Div', 'inputs': ['root', 'a']", 0.01);
+    assert_type("a", "float");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SOLVE_TEST(a_mask_and_the_masked_scores_stay_in_float),
+        SOLVE_TEST(what_could_round_to_zero_before_a_pole_stays_in_float),
         SOLVE_TEST(an_infinite_mask_is_found_behind_a_bare_range),
         SOLVE_TEST(a_mask_chosen_by_where_stays_in_float),
         SOLVE_TEST(low_scores_are_no_mask),
