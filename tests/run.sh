@@ -149,7 +149,7 @@ stage_neon() {
 }
 
 stage_fuzz() {
-    check fuzzers tests/fuzz/run.sh 4
+    check fuzzers env FUZZ_SEED=1 tests/fuzz/run.sh 4
 }
 
 stage_helm() {

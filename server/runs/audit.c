@@ -58,9 +58,11 @@ static int check_head(struct cal_head *head, const msgpack_object *value, struct
                         piece->n_parts <= head->next_index - piece->index,
                     "a piece has impossible steps or parts", err);
     }
+    if (rc || head->attempt_ids.n > 0)
+        return rc;
+    rc = expect(head->n_ranks == 0, "it has ranks without an attempt", err);
     return rc ? rc
-              : expect(head->n_ranks == 0 || head->attempt_ids.n > 0,
-                       "it has ranks without an attempt", err);
+              : expect(!head->attempt && !head->started_ms, "it lists none of its attempts", err);
 }
 
 static int check_page(struct cal_audit *audit, int64_t page, const msgpack_object *value,

@@ -3,7 +3,7 @@
 # Builds the fuzzers with clang under AddressSanitizer and UndefinedBehaviorSanitizer, and runs
 # each NAME_fuzz.c, or all of them, for SECONDS (default 60). What they learn is kept in
 # build-fuzz/corpus for the next run. An input that fails is written to build-fuzz/findings;
-# `build-fuzz/bin/NAME_fuzz FILE` runs it again.
+# `build-fuzz/bin/NAME_fuzz FILE` runs it again. FUZZ_SEED fixes the random choices.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source deploy/packages.sh
@@ -38,6 +38,7 @@ for name in "${names[@]}"; do
     mkdir -p "$build/corpus/$name" "$build/findings"
     log=$build/$name.log
     options=(-max_total_time="$seconds" -timeout=20 -artifact_prefix="$build/findings/$name-")
+    options+=(-seed="${FUZZ_SEED:-0}")
     [[ ! -f tests/fuzz/$name.dict ]] || options+=(-dict="tests/fuzz/$name.dict")
     if "${launcher[@]}" "$build/bin/${name}_fuzz" "${options[@]}" "$build/corpus/$name" \
         "tests/fuzz/seeds/$name" >"$log" 2>&1; then

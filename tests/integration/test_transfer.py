@@ -127,6 +127,7 @@ FORGERIES = [
     (head(tensors=1 << 40), "past its limit"),
     (head(batches=(1 << 63) - 1), "past its limit"),
     (head(ranks=[False]), "ranks without an attempt"),
+    (head(attempt=1), "it lists none of its attempts"),
     (head(next_index=0), "impossible"),
     (head(steps=[0, 1]), "impossible"),
     (head(pieces=[]), "belongs to no piece"),
