@@ -37,8 +37,7 @@ are_offered() {
     done
     ((${#unknown[@]})) || return 0
     echo "No source of apt offers ${unknown[*]}. The names are those of Debian 12, which has" >&2
-    echo "some only in its security suite. If that is not in /etc/apt/sources.list, add:" >&2
-    echo "    deb http://deb.debian.org/debian-security bookworm-security main" >&2
+    echo "some only in its suite bookworm-security. Add that to /etc/apt/sources.list." >&2
     return 1
 }
 

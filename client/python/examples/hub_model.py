@@ -1,7 +1,7 @@
 """Quantizes a pretrained sentence encoder from the Hugging Face hub, and checks the result.
 
     pip install '.[onnx]' huggingface_hub tokenizers
-    python client/examples/hub_model.py
+    python client/python/examples/hub_model.py
 
 The text is that of Python's own help topics. Calibrate on text like your users' instead.
 """
