@@ -104,7 +104,8 @@ static int list_tensors(const struct cal_window *window, struct cal_graph *out,
             names[n++] = cal_names_text(window->names, id);
     if (n == 0)
         return CAL_FAIL(err, CAL_EINVALID, "there is nothing to solve: no graph and no statistics");
-    return cal_graph_add_tensors(out, names, n, err);
+    int rc = cal_graph_add_tensors(out, names, n, err);
+    return rc ? rc : cal_graph_link(out, err);
 }
 
 static int pose(struct job *job, const struct cal_solve_request *request,
