@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/programs/forking.h"
+
 static struct cal_client *client;
 static struct cal_run *run;
 
@@ -29,7 +31,7 @@ int main(void)
         puts(cal_run_flush(run, &err) ? err.message : "ok");
         fflush(stdout);
     }
-    pid_t child = fork();
+    pid_t child = fork_beside(run);
     observe();
     /* At exit(), a leak checker would count what OpenSSL keeps for the parent's threads. */
     if (child == 0)

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/programs/forking.h"
 #include "tests/unit/check.h"
 
 static struct cal_client *client;
@@ -46,7 +47,7 @@ static uint64_t stored_count(const char *name)
 static void in_children(int n, int (*work)(void))
 {
     for (int i = 0; i < n; i++)
-        if (fork() == 0)
+        if (fork_beside(run) == 0)
             exit(work());
     for (int i = 0, status = 1; i < n; i++) {
         assert_true(wait(&status) > 0);
