@@ -64,6 +64,7 @@ static bool await_answers(struct cal_run *run)
 {
     struct cal_outbox *outbox = &run->outbox;
     uint64_t wanted = outbox->wanted = outbox->progress.queued;
+    outbox->n_flushes++;
     if (cal_code_is_access(outbox->trouble.code))
         outbox->trouble.code = 0;
     if (outbox->settled < wanted)

@@ -18,9 +18,10 @@ struct cal_run_tensor {
 struct cal_outbox {
     struct cal_timeline unsent;
     struct cal_progress progress;
-    uint64_t settled; /* the daemon has answered for the first this many queued observations */
-    uint64_t wanted;  /* a flush waits for that to reach this */
-    int64_t due_ms;   /* when the unsent sheets should go; 0 while there are none */
+    uint64_t settled;   /* the daemon has answered for the first this many queued observations */
+    uint64_t wanted;    /* a flush waits for that to reach this */
+    uint64_t n_flushes; /* that have begun */
+    int64_t due_ms;     /* when the unsent sheets should go; 0 while there are none */
     struct cal_error trouble; /* why nothing gets through; code 0 while all is well */
     struct cal_error refusal; /* the first since the last flush, or else the last one told */
     bool refusal_is_news;

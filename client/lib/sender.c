@@ -38,6 +38,7 @@ struct cal_sender {
     struct cal_timeline taken;
     uint64_t n_taken;
     struct cal_backlog backlog;
+    uint64_t n_flushes; /* of the outbox, when the token was last read */
     int retry_ms, patience_ms;
     unsigned turn; /* picks the node */
 
@@ -86,6 +87,8 @@ static int64_t visit_outbox(struct cal_sender *sender)
     }
     if (cal_link_is_open(&sender->link))
         declare_names(sender);
+    else
+        sender->n_flushes = outbox->n_flushes;
     bool may_take = outbox->due_ms && (has_room || !cal_link_is_open(&sender->link));
     int64_t next_ms = outbox->closing ? -1 : may_take ? outbox->due_ms : INT64_MAX;
     pthread_mutex_unlock(&sender->run->lock);
@@ -219,8 +222,14 @@ static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
         return;
     }
     pthread_mutex_lock(&sender->run->lock);
-    sender->run->outbox.trouble = *trouble;
+    /* Nor does one fail for a secret that was read before it began. */
+    bool is_stale =
+        cal_code_is_access(trouble->code) && sender->n_flushes != sender->run->outbox.n_flushes;
+    if (!is_stale)
+        sender->run->outbox.trouble = *trouble;
     pthread_mutex_unlock(&sender->run->lock);
+    if (is_stale)
+        return;
     pthread_cond_broadcast(&sender->run->answered);
     cal_wait((struct cal_until){cal_now_ms() + sender->retry_ms, sender->stop_fd});
     sender->retry_ms = CAL_MIN(2 * sender->retry_ms + FIRST_RETRY_MS, LAST_RETRY_MS);
