@@ -8,6 +8,8 @@ from collections.abc import Callable
 from itertools import repeat
 from pathlib import Path
 
+from goals import Goal, times
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CALIBRANT_BUILD", ROOT / "build"))
 
@@ -44,7 +46,7 @@ def processor() -> str:
 class Table:
     """A Markdown table, printed row by row. Rates are in `unit`, and higher is better."""
 
-    WIDTHS = (16, 36, 28, 9, 9, 7, 12)
+    WIDTHS = (28, 44, 30, 9, 9, 7, 12)
 
     def __init__(self, title: str, unit: str) -> None:
         print(f"\n{title} ({unit}; {processor()})\n")
@@ -57,6 +59,13 @@ class Table:
         ratio = ours / theirs
         goal = "" if target is None else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"
         self._print(work, case, peer, f"{ours:.3g}", f"{theirs:.3g}", f"{ratio:.2f}x", goal)
+
+    def beside(self, goal: Goal, through: str, case: str, ours: float, theirs: float) -> None:
+        """A row that counts towards a goal, taken through "C" or "Python"."""
+        ratio = ours / theirs
+        verdict = goal.record(through, case, ratio)
+        rates = f"{ours:.3g}", f"{theirs:.3g}"
+        self._print(goal.work, f"{case}, {through}", goal.peer, *rates, times(ratio), verdict)
 
     def _print(self, *cells: str) -> None:
         padded = (cell.ljust(width) for cell, width in zip(cells, self.WIDTHS, strict=True))

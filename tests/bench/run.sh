@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up, builds, and prints calibrant's speed beside its peers.
+# Sets up, builds, and prints calibrant's speed beside its peers. It ends with the table of goals.
 #   tests/bench/run.sh [NAME...]    runs NAME_bench.py; with no name, all of them
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -26,7 +26,9 @@ export CALIBRANT_BUILD=$PWD/build/bench
 cmake -S . -B "$CALIBRANT_BUILD" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCALIBRANT_TESTS=ON >/dev/null
 cmake --build "$CALIBRANT_BUILD" >&2
 
-export OMP_NUM_THREADS=1
+export OMP_NUM_THREADS=1 CALIBRANT_RATIOS=$CALIBRANT_BUILD/ratios.jsonl
+: >"$CALIBRANT_RATIOS"
 for benchmark in "${benchmarks[@]}"; do
     python "$benchmark"
 done
+python tests/bench/goals.py
