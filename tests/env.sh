@@ -1,39 +1,61 @@
 # shellcheck shell=bash
-# Source this file, then call `need_python [torch]` to put the tests' Python first on PATH.
+# Source this file from the repository's root, then call `need_python [torch]` or `need_kubernetes`
+# to put those tools first on PATH.
 #
-# The environment is made once, in the user's cache, and follows tests/requirements*.txt. To use
-# one of your own as it is, name its folder in CALIBRANT_TEST_ENV.
+# Each environment is made once, in the user's cache. To use a Python environment of your own as it
+# is, name its folder in CALIBRANT_TEST_ENV.
 
-# PyPI's torch brings gigabytes of CUDA libraries, so conda-forge's CPU build is preferred.
-make_python() {
-    local env=$1 extra=$2 here=${BASH_SOURCE[0]%/*} wanted
-    if [[ ! -e $env/created ]]; then
-        echo "Making a Python environment in $env" >&2
-        rm -rf "$env"
-        if [[ $extra == torch ]] && command -v micromamba >/dev/null; then
-            micromamba create -q -y -p "$env" --override-channels -c conda-forge \
-                python=3.12 pip pytorch-cpu || return 1
-        else
-            python3 -m venv "$env" || return 1
-            [[ -z $extra ]] || "$env/bin/python" -m pip install -q "$extra" || return 1
-        fi
-        touch "$env/created"
-    fi
-    wanted=$(cat "$here/requirements.txt" ${extra:+"$here/requirements-$extra.txt"}) || return 1
-    [[ -e $env/requirements.txt && $(<"$env/requirements.txt") == "$wanted" ]] && return 0
-    "$env/bin/python" -m pip install -q --disable-pip-version-check -r <(echo "$wanted") &&
-        echo "$wanted" >"$env/requirements.txt"
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/calibrant
+
+# make_once MAKER NAME [PACKAGE...]: makes an environment, unless it is there with these packages.
+make_once() (
+    env=$cache/$2
+    mkdir -p "$cache" && exec 9>"$env.lock" && flock 9 || exit
+    [[ -e $env/created && $(<"$env/created") == "${*:3}" ]] && exit
+    echo "Making the environment $env" >&2
+    rm -rf "$env"
+    "$1" "$env" "${@:3}" && echo "${*:3}" >"$env/created"
+)
+
+pip_install() {
+    "$1/bin/python" -m pip install -q --disable-pip-version-check "${@:2}"
 }
 
+from_pypi() {
+    python3 -m venv "$1" && { (($# == 1)) || pip_install "$@"; }
+}
+
+# For what Debian 12 lacks: Kubernetes, and a recent PyTorch without gigabytes of CUDA libraries.
+from_conda_forge() {
+    make_once from_pypi installer 'py-rattler==0.30.*' &&
+        "$cache/installer/bin/python" tests/conda_install.py "$@"
+}
+
+# follow_requirements FOLDER FILE...
+follow_requirements() (
+    exec 9>"$1.lock" && flock 9 && wanted=$(cat "${@:2}") || exit
+    [[ -e $1/requirements.txt && $(<"$1/requirements.txt") == "$wanted" ]] && exit
+    pip_install "$1" -r <(echo "$wanted") && echo "$wanted" >"$1/requirements.txt"
+)
+
 need_python() {
-    local extra=${1:-} env=${CALIBRANT_TEST_ENV:-}
-    if [[ -z $env ]]; then
-        env=${XDG_CACHE_HOME:-$HOME/.cache}/calibrant/python${extra:+-$extra}
-        mkdir -p "${env%/*}" || return 1
-        (flock 9 && make_python "$env" "$extra") 9>"$env.lock" || return 1
-    elif [[ ! -x $env/bin/python ]]; then
+    local env=${CALIBRANT_TEST_ENV:-}
+    if [[ $env && ! -x $env/bin/python ]]; then
         echo "CALIBRANT_TEST_ENV is $env, which has no bin/python" >&2
         return 1
+    elif [[ ! $env && ${1:-} == torch ]]; then
+        env=$cache/python-torch
+        make_once from_conda_forge python-torch python=3.12 pip pytorch-cpu &&
+            follow_requirements "$env" tests/requirements{,-torch}.txt || return
+    elif [[ ! $env ]]; then
+        env=$cache/python
+        make_once from_pypi python && follow_requirements "$env" tests/requirements.txt || return
     fi
     export PATH=$env/bin:$PATH
+}
+
+need_kubernetes() {
+    make_once from_conda_forge kubernetes \
+        kubernetes-helm=4 kubernetes-server=1.34 kubernetes-client=1.34 etcd &&
+        PATH=$cache/kubernetes/bin:$PATH
 }

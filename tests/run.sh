@@ -9,13 +9,12 @@
 #   neon     the kernels' tests for 64-bit Arm, under qemu
 #   web      the daemon's page in Chromium
 #   fuzz     each fuzzer for a few seconds
-#   helm     the Helm chart, on a real Kubernetes API server; needs micromamba
+#   helm     the Helm chart, on a real Kubernetes API server
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 source deploy/packages.sh
 source deploy/build.sh
 source tests/env.sh
-source tests/helm/tools.sh
 
 jobs=$(nproc)
 passed=0
@@ -63,9 +62,15 @@ unit_tests() {
         --output-on-failure --output-junit "$report"
 }
 
+# pytests NAME OPTION...
+pytests() {
+    suite "$1" env CALIBRANT_BUILD="$build" "${launcher[@]}" \
+        python -m pytest -q -p no:cacheprovider --junitxml "$report" "${@:2}"
+}
+
 integration_tests() {
-    suite "integration tests${CALIBRANT_TEST_STORE:+ on $CALIBRANT_TEST_STORE}" env CALIBRANT_BUILD="$build" "${launcher[@]}" python -m pytest -q \
-        -n "$jobs" --dist loadfile -p no:cacheprovider --junitxml "$report" "$@"
+    pytests "integration tests${CALIBRANT_TEST_STORE:+ on $CALIBRANT_TEST_STORE}" \
+        -n "$jobs" --dist loadfile "$@"
 }
 
 sources() {
@@ -104,7 +109,7 @@ stage_release() {
 
 stage_python() {
     check build compile release || return
-    integration_tests tests/python
+    pytests package -n "$jobs" --dist loadfile tests/python
 }
 
 # Reports go to files, since a test may not see how a process that it started has ended.
@@ -140,8 +145,7 @@ stage_tsan() {
 
 stage_web() {
     check build compile release || return
-    suite "browser tests" env CALIBRANT_BUILD="$build" python -m pytest -q -p no:cacheprovider \
-        --junitxml "$report" tests/web
+    pytests "browser tests" tests/web
 }
 
 stage_neon() {
@@ -155,8 +159,7 @@ stage_fuzz() {
 stage_helm() {
     local PATH=$PATH
     check tools need_kubernetes && check build compile release || return
-    suite chart env CALIBRANT_BUILD="$build" PYTHONPATH=tests/integration python -m pytest -q \
-        -p no:cacheprovider --junitxml "$report" tests/helm
+    pytests chart tests/helm
 }
 
 stages=("$@")

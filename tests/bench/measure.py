@@ -3,6 +3,7 @@
 import os
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from itertools import repeat
@@ -12,6 +13,7 @@ from goals import Goal, times
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CALIBRANT_BUILD", ROOT / "build"))
+sys.path.append(str(ROOT / "tests" / "support"))
 
 ROUNDS = 9
 ROUND_SECONDS = 0.003

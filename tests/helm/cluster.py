@@ -8,11 +8,11 @@ import secrets
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import yaml
+from keys import make_certificate
+from places import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy/helm/calibrant"
 
 
@@ -24,16 +24,6 @@ def free_ports(n):
     with contextlib.ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(n)]
         return [one.getsockname()[1] for one in held]
-
-
-def make_certificate(folder, name):
-    """Gives the paths of a self-signed certificate for 127.0.0.1, and of its key."""
-    certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
-    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 2"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:own.example"]
-    command = ["openssl", "req", *options.split(), *names, "-out", certificate, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return certificate, key
 
 
 class Cluster:

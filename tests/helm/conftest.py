@@ -1,11 +1,10 @@
-import os
 import re
 import subprocess
 
 import numpy as np
 import pytest
 import yaml
-from cluster import ROOT, Cluster, Namespace
+from cluster import Cluster, Namespace
 from pod import Container
 
 
@@ -48,11 +47,6 @@ def namespace(cluster):
 def default(cluster):
     """A release with no values, which tests leave as it is."""
     return Namespace(cluster).install()
-
-
-@pytest.fixture(scope="session")
-def bin_dir():
-    return ROOT / os.environ.get("CALIBRANT_BUILD", "build") / "bin"
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 import yaml
-from cluster import CHART, ROOT, RefusedError, objects_of
+from cluster import CHART, RefusedError, objects_of
+from places import ROOT
 
 POSTGRESQL = {"hosts": ["db"], "passwordSecret": {"name": "db"}}
 TRAINING = {"namespaceSelector": {"matchLabels": {"team": "training"}}}

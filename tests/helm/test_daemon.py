@@ -5,7 +5,7 @@ import ssl
 import subprocess
 
 import pytest
-from cluster import make_certificate
+from keys import make_certificate
 from pod import PROBES, Pod
 from postgres import until
 
@@ -68,7 +68,8 @@ def test_settings_and_names_reach_the_daemon(namespace, bin_dir, tmp_path):
 
 
 def test_the_users_own_secrets_are_used(namespace, job, bin_dir, tmp_path):
-    certificate, key = (path.read_text() for path in make_certificate(tmp_path, "own"))
+    files = make_certificate(tmp_path, "own", "IP:127.0.0.1,DNS:own.example")
+    certificate, key = (path.read_text() for path in files)
     namespace.add_secret("own-tls", {"tls.crt": certificate, "tls.key": key, "ca.crt": certificate})
     tokens = {"writer": "w" * 16, "metrics": "m" * 16}
     file = "jobs write {writer}\nprometheus read {metrics}\n".format(**tokens)

@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from cluster import free_ports, make_certificate
+from cluster import free_ports
+from keys import make_certificate
 from pod import PROBES, Pod
 from postgres import AS_OWNER, Postgres, until
 
@@ -23,8 +24,9 @@ class GuardedPostgres(Postgres):
         (self.data / "pg_hba.conf").write_text(rules)
 
     def run_as_owner(self, how, name, *arguments):
-        on_loopback = ["-l", "-h", "127.0.0.1", "-p", str(self.port)] if name == "postgres" else []
-        return super().run_as_owner(how, name, *arguments, *on_loopback)
+        if name == "postgres":
+            arguments += "-l", "--ssl-cert-file=server.pem", "-h", "127.0.0.1", "-p", str(self.port)
+        return super().run_as_owner(how, name, *arguments)
 
     def url(self, user="postgres"):
         return super().url(user).replace("port=5432", f"port={self.port}")

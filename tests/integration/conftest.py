@@ -1,12 +1,10 @@
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from postgres import Postgres
 from wire import Daemon
 
-ROOT = Path(__file__).resolve().parents[2]
 STORE = os.environ.get("CALIBRANT_TEST_STORE", "sqlite")
 
 
@@ -24,16 +22,6 @@ def pytest_collection_modifyitems(items):
 def postgres():
     with Postgres() as server:
         yield server
-
-
-@pytest.fixture(scope="session")
-def build_dir():
-    return ROOT / os.environ.get("CALIBRANT_BUILD", "build")
-
-
-@pytest.fixture(scope="session")
-def bin_dir(build_dir):
-    return build_dir / "bin"
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
+from places import ROOT
 
-DEMO = Path(__file__).parents[2] / "deploy/demo.sh"
+DEMO = ROOT / "deploy/demo.sh"
 
 
 def running_in_group(group):

@@ -3,9 +3,10 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
-DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+from places import ROOT
+
+DEPLOY = ROOT / "deploy"
 
 
 def check(*command, **options):

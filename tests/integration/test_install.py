@@ -4,11 +4,11 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
+from places import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "client/examples/stream.c"
+EXAMPLE = ROOT / "client/examples/stream.c"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 

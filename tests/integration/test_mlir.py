@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from places import ROOT
 from random_types import (
     FLOATS,
     assert_same_bits,
@@ -18,7 +19,7 @@ from random_types import (
 )
 
 LLVM = Path("/usr/lib/llvm-22")
-TABLE = Path(__file__).parents[1] / "data" / "mlir-types.jsonl"
+TABLE = ROOT / "tests/data/mlir-types.jsonl"
 RARE_FLOATS = """tf32 f80 f128 f8E5M2 f8E4M3 f8E4M3FN f8E5M2FNUZ f8E4M3FNUZ f8E4M3B11FNUZ f8E3M4
     f8E8M0FNU f6E2M3FN f6E3M2FN f4E2M1FN""".split()  # noqa: SIM905
 # What MLIR accepts by accident, and calibrant refuses.

@@ -2,25 +2,23 @@
 
 import os
 import sys
-from pathlib import Path
 
 import pytest
+from places import BIN, BUILD
+from wire import Daemon
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / os.environ.get("CALIBRANT_BUILD", "build")
-sys.path[:0] = [str(BUILD / "python"), str(ROOT / "tests" / "integration")]
+sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 os.environ["CALIBRANT_LISTEN"] = os.environ["CALIBRANT_HTTP"] = "127.0.0.1:0"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-import calibrant  # noqa: E402
-from wire import Daemon  # noqa: E402
+import calibrant
 
 
 @pytest.fixture
 def daemon(tmp_path, monkeypatch):
     """A daemon of this test alone, which CALIBRANT_ADDR names."""
-    daemon = Daemon(BUILD / "bin" / "calibrantd", tmp_path / "calibrant.db").start()
+    daemon = Daemon(BIN / "calibrantd", tmp_path / "calibrant.db").start()
     monkeypatch.setenv("CALIBRANT_ADDR", daemon.address)
     yield daemon
     if daemon.process.returncode is None:

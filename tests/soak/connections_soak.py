@@ -1,22 +1,21 @@
 """5,000 connections write at once, while another measures how long `stats` takes."""
 
-import os
 import statistics
 import tempfile
 from pathlib import Path
 
 from caps import memory_of
 from crowd import RANKS, TENSORS, write_at_once
+from places import BIN, BUILD
 from wire import Daemon
 
-BUILD = Path(os.environ["CALIBRANT_BUILD"])
 CONNECTIONS = 5000
 SECONDS = 20
 
 
 def main():
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-        daemon = Daemon(BUILD / "bin" / "calibrantd", Path(folder) / "soak.db").start()
+        daemon = Daemon(BIN / "calibrantd", Path(folder) / "soak.db").start()
         try:
             batches, times = write_at_once(daemon, CONNECTIONS, SECONDS)
             peak = memory_of(daemon, "VmHWM")

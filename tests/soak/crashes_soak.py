@@ -6,12 +6,13 @@ import tempfile
 from pathlib import Path
 
 from load import kill_under_load
+from places import BIN, BUILD
 from wire import Daemon
 
-BUILD, N = Path(os.environ["CALIBRANT_BUILD"]), 1000
+N = 1000
 
 with tempfile.TemporaryDirectory() as folder:
-    daemons = [Daemon(BUILD / "bin/calibrantd", Path(folder) / name) for name in "ab"]
+    daemons = [Daemon(BIN / "calibrantd", Path(folder) / name) for name in "ab"]
     try:
         load = kill_under_load(*(daemon.start(stderr=subprocess.DEVNULL) for daemon in daemons), N)
     finally:

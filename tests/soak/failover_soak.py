@@ -16,10 +16,10 @@ import urllib.request
 from pathlib import Path
 
 from load import Load
+from places import BIN
 from postgres import AS_OWNER, kill_server, owned_folder, program, until
 from wire import Daemon
 
-BUILD = Path(os.environ["CALIBRANT_BUILD"])
 ETCD = "10.77.0.1:2379"
 TIMING = {"ttl": 20, "loop_wait": 2, "retry_timeout": 5}
 ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
@@ -137,7 +137,7 @@ def main(cleanup):
     settled_primary(members)
 
     url = f"postgresql://postgres@{','.join(member.host for member in members)}/postgres"
-    daemons = [Daemon(BUILD / "bin/calibrantd", db) for db in (url, url, url, folder / "single.db")]
+    daemons = [Daemon(BIN / "calibrantd", db) for db in (url, url, url, folder / "single.db")]
     for daemon in daemons:
         cleanup.callback(daemon.start(stderr=subprocess.DEVNULL).stop)
     faults = {

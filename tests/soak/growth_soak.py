@@ -1,18 +1,16 @@
 """Memory and file size over 1,000,000 steps with 200 histogram tensors."""
 
 import contextlib
-import os
 import sqlite3
 import tempfile
 from pathlib import Path
 
 from growth import assert_level, grow
+from places import BIN, BUILD
 from wire import Daemon
 
-BUILD = Path(os.environ["CALIBRANT_BUILD"])
-
 with tempfile.TemporaryDirectory() as folder:
-    daemon = Daemon(BUILD / "bin/calibrantd", Path(folder) / "db", "--writer-expiry", "10s").start()
+    daemon = Daemon(BIN / "calibrantd", Path(folder) / "db", "--writer-expiry", "10s").start()
     footprints, remembered = [], []
     print("| Steps | Writers so far | Remembered | Resident MiB | File MiB | Log MiB |")
     try:

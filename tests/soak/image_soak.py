@@ -10,9 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from places import ROOT
 from wire import Connection
 
-ROOT = Path(__file__).resolve().parents[2]
 ENV = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 
 

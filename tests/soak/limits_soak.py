@@ -2,7 +2,6 @@
 Another connection pings meanwhile, to show how long anyone else is held up."""
 
 import contextlib
-import os
 import struct
 import tempfile
 import threading
@@ -11,9 +10,9 @@ from pathlib import Path
 
 import msgpack
 from caps import cap_memory, check_edge, memory_of, of_batch, of_bytes, of_elements
+from places import BIN, BUILD
 from wire import Daemon
 
-BUILD = Path(os.environ["CALIBRANT_BUILD"])
 CAP = 3 << 30
 MOST_SECONDS = 120
 
@@ -71,7 +70,7 @@ def pinging(daemon):
 
 def attempt(title, check):
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-        daemon = Daemon(BUILD / "bin" / "calibrantd", Path(folder) / "soak.db").start()
+        daemon = Daemon(BIN / "calibrantd", Path(folder) / "soak.db").start()
         try:
             with pinging(cap_memory(daemon, CAP)) as times:
                 start = time.monotonic()

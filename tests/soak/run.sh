@@ -26,7 +26,7 @@ if [[ -z ${CALIBRANT_BUILD:-} ]]; then
     cmake --build "$CALIBRANT_BUILD" >&2
 fi
 
-export CALIBRANT_BUILD PYTHONPATH=$PWD/tests/integration PYTHONDONTWRITEBYTECODE=1
+export CALIBRANT_BUILD PYTHONPATH=$PWD/tests/support PYTHONDONTWRITEBYTECODE=1
 for name in "$@"; do
     python -u "tests/soak/${name}_soak.py"
 done

@@ -1,20 +1,7 @@
-import os
-import sys
-from pathlib import Path
-
 import pytest
 from browser import Page, start_chromium, url_of
-
-ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / os.environ.get("CALIBRANT_BUILD", "build") / "bin"
-sys.path.append(str(ROOT / "tests" / "integration"))
-
-from wire import Daemon  # noqa: E402
-
-
-@pytest.fixture(scope="session")
-def bin_dir():
-    return BIN
+from places import BIN
+from wire import Daemon
 
 
 @pytest.fixture(scope="session")

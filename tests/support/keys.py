@@ -24,18 +24,8 @@ def token_lines(tokens=TOKENS):
 def make_certificate(folder, name, subject="IP:127.0.0.1,DNS:localhost"):
     """Writes a self-signed NAME.pem and NAME.key."""
     certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-        "-nodes",
-        "-days",
-        "2",
-    ]
+    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    command = ["openssl", "req", *options.split()]
     command += ["-subj", f"/CN={name}", "-addext", f"subjectAltName={subject}"]
     subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
     return certificate, key
