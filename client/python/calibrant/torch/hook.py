@@ -8,7 +8,7 @@ import ast
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +16,11 @@ from torch import Tensor, nn
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-class Listener(Protocol):
-    def passes_over(self) -> bool:
-        """Counts a training call and returns True, if there is nothing else to do for it."""
-
-    def on_call(self, call: Call, *, training: bool, compiled: bool) -> None: ...
+class Listener(NamedTuple):
+    # Counts a training call and returns True, if there is nothing else to do for it.
+    passes_over: Callable[[], bool]
+    # Takes any other call, and whether it is in training and in compiled code.
+    on_call: Callable[[Call, bool, bool], None]
 
 
 _listeners: dict[int, Listener] = {}
@@ -51,7 +51,7 @@ def _decode(value: Any, tensors: Iterator[Tensor]) -> Any:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _tell(listener: Listener, call: Call, training: bool, compiled: bool) -> None:
-    listener.on_call(call, training=training, compiled=compiled)
+    listener.on_call(call, training, compiled)
 
 
 def _interested(key: int, training: bool) -> Listener | None:

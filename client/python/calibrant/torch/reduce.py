@@ -5,7 +5,6 @@ sizes do not depend on the values, so the host never waits, and sends back a few
 """
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -15,7 +14,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from calibrant._native import Summary
-from calibrant.client import Run
 
 # A slot is the top 14 bits of a float32, as in docs/summaries.md, or one of the three below.
 _SHIFT, _SIDE, _FINITE = 18, 1 << 13, 255 * 32
@@ -185,26 +183,3 @@ def summarize(tensor: Tensor, **options: Unpack[Options]) -> Summary:
     """The summary of a tensor on any device. Its values stay there."""
     started = start(tensor, options)
     return started if isinstance(started, Summary) else started.wait()
-
-
-class Outbox:
-    """Hands summaries to a run, each when its device has finished it."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self._pending: deque[tuple[str, Reduction, int, bool]] = deque()
-
-    def put(self, name: str, started: Summary | Reduction, step: int, weight: bool) -> None:
-        if isinstance(started, Summary):
-            self.run.add(name, started, step, weight=weight)
-        else:
-            self._pending.append((name, started, step, weight))
-
-    @property
-    def is_waiting(self) -> bool:
-        return bool(self._pending)
-
-    def drain(self, wait: bool) -> None:
-        while self._pending and (wait or self._pending[0][1].is_ready()):
-            name, reduction, step, weight = self._pending.popleft()
-            self.run.add(name, reduction.wait(), step, weight=weight)

@@ -1,8 +1,9 @@
 """The two ways to observe a call: on a model's exported graph, or on its modules."""
 
+import warnings
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from calibrant._native import Summary
-from calibrant.solver import slices
+from calibrant.solver import Graph, slices
 from calibrant.torch import isolate, modules, recent, reduce
+from calibrant.torch.failures import Failures, WatchWarning, first_line
 from calibrant.torch.hook import Call
-from calibrant.torch.reduce import Options, Outbox, Reduction
+from calibrant.torch.outbox import Outbox
+from calibrant.torch.reduce import Options, Reduction
 
 if TYPE_CHECKING:
     from calibrant.torch.export import Export
@@ -28,8 +31,10 @@ def _masked(tensor: Tensor, keep: Tensor | None) -> Options:
 class GraphSampler:
     """Runs the exported graph on a call's inputs, beside the job."""
 
+    is_sharded = False
+
     def __init__(self, export: "Export", target: Any) -> None:
-        self.export = export
+        self.export, self.graph = export, export.graph
         self._slices = slices(export.graph, target=target)
         self._recent = recent.Recent()
         self._weights_step = -1
@@ -53,7 +58,9 @@ class GraphSampler:
             self.export.run(self.export.weights, {}, visit)
             self._weights_step = step
 
-    def sample(self, outbox: Outbox, step: int, call: Call, keep: Tensor | None) -> None:
+    def sample(
+        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, compiled: bool
+    ) -> None:
         self._observe(outbox, step, self.export.inputs_of(call), keep)
         self._observe_weights(outbox, step)
 
@@ -68,15 +75,12 @@ class GraphSampler:
 
 
 class ModuleSampler:
-    """Hooks every module for the length of one call. `guard` keeps failures from the job."""
+    """Hooks every module for the length of one call."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        shards: modules.Shards,
-        guard: Callable[[], AbstractContextManager[None]],
-    ) -> None:
-        self._model, self._shards, self._guard = model, shards, guard
+    graph: Graph | None = None
+
+    def __init__(self, model: nn.Module, shards: modules.Shards, failures: Failures) -> None:
+        self._model, self._shards, self._guard = model, shards, failures.guard
         self._weights_step = -1
         self._recent = recent.Recent()
         self._finish: Callable[[], None] | None = None
@@ -124,24 +128,36 @@ class ModuleSampler:
                         on_first_call(name, module)
 
         visitor = modules.Visitor(self._model, visit, on_first_call)
-        last = self._model.register_forward_hook(lambda *_: self.unhook(), always_call=True)
+        last = self._model.register_forward_hook(lambda *_: self._unhook(), always_call=True)
         self._finish = finish
         return visitor
 
-    def unhook(self) -> None:
+    def _unhook(self) -> None:
         if self._finish:
             self._finish()
 
-    def sample(self, outbox: Outbox, step: int, call: Call, keep: Tensor | None) -> None:
+    def sample(
+        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, compiled: bool
+    ) -> None:
+        if (
+            compiled
+            or modules.has_compiled_parts(self._model)
+            or modules.has_fast_path(self._model)
+        ):
+            self._sample_apart(outbox, step, call, keep, alone=False)
+        else:
+            self._sample_within(outbox, step, call, keep)
+
+    def _sample_within(self, outbox: Outbox, step: int, call: Call, keep: Tensor | None) -> None:
         """Observes the call that is beginning."""
-        self.unhook()
+        self._unhook()
         visitor = self._hook(outbox, step, keep)
         # A new hook misses the call that has begun, unless that is of a wrapper around the root.
         if modules.named_modules(self._model)[""] is self._model:
             visitor.enter("", self._model, *call)
 
-    def sample_apart(
-        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, alone: bool = False
+    def _sample_apart(
+        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, alone: bool
     ) -> None:
         """Observes a call of its own, where hooks would not run or would change the kernels."""
         model = self._model
@@ -153,7 +169,7 @@ class ModuleSampler:
             # The job's autocast may not reach here, and with it the model took narrow floats.
             return x.float().clone() if is_float32 and x.is_floating_point() else x.clone()
 
-        self.unhook()
+        self._unhook()
         with (
             isolate.as_exported(isolate.devices_of(model)),
             isolate.with_scratch_state(model),
@@ -165,7 +181,7 @@ class ModuleSampler:
             try:
                 model(*args, **kwargs)
             finally:
-                self.unhook()
+                self._unhook()
 
     @cached_property
     def is_sharded(self) -> bool:
@@ -179,7 +195,7 @@ class ModuleSampler:
         return True
 
     def catch_up(self, outbox: Outbox, step: int) -> None:
-        self.unhook()
+        self._unhook()
         # One rank's shards alone would hide the whole weights of the last sample.
         if step != self._weights_step and not self.is_sharded:
             self._weights_step = step
@@ -187,4 +203,28 @@ class ModuleSampler:
                 self._observe_weights(outbox, step, name, module)
         with isolate.in_eval_mode(self._model):
             for call, keep in self._recent.take():
-                self.sample_apart(outbox, step, call, keep, alone=True)
+                self._sample_apart(outbox, step, call, keep, alone=True)
+
+
+Sampler = GraphSampler | ModuleSampler
+
+
+def try_export(model: nn.Module, example: Any, options: Mapping[str, Any]) -> "Export | None":
+    """None if the model must be observed by module. Warnings point at the caller of `watch`."""
+    if example is None:
+        return None
+    if modules.is_sharded(model):
+        warnings.warn("a sharded model is observed by module", WatchWarning, stacklevel=3)
+        return None
+    from calibrant.torch.export import Export
+
+    try:
+        export = Export(model, example, options)
+    except Exception as error:
+        message = f"the model cannot be exported, so it is observed by module: {first_line(error)}"
+        warnings.warn(message, WatchWarning, stacklevel=3)
+        return None
+    if names := export.unconfirmed:
+        message = f"{len(names)} tensors could not be matched to the ONNX model, and are left out"
+        warnings.warn(f"{message}: {', '.join(names[:10])}", WatchWarning, stacklevel=3)
+    return export

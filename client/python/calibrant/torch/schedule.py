@@ -31,3 +31,64 @@ def is_sparse(step: int, on_host: bool) -> bool:
     """The first steps, then one for each doubling, then few, until the dense steps are as few."""
     gap = min(_power_of_two_up_to(step), _HOST_GAP if on_host else _ACCELERATOR_GAP)
     return step < ENOUGH or _one_in(max(gap, _dense_gap(step)), step)
+
+
+class Schedule:
+    """Counts a model's steps, and says which calls to sample and whose inputs to keep.
+
+    `on_host` and `shards` are set at the first call, when the model is where it will run. `shards`
+    is the number of ranks that it is split over, or 0 if one rank can run it alone.
+    """
+
+    def __init__(self, first_step: int, every: int | None) -> None:
+        self.step = self.first_step = first_step
+        self.on_host, self.shards = False, 0
+        self._every = every
+        self._n_other_calls = self._quiet_until = 0
+        self._has_trained = self._optimizer_stepped = False
+
+    def on_optimizer_step(self, *_: object) -> None:
+        self._optimizer_stepped = True
+
+    def is_step(self, training: bool) -> bool:
+        """Ask once for each call. A model may also learn, or serve one that does, in eval mode."""
+        is_step = training or (self._optimizer_stepped and not self._has_trained)
+        self._has_trained |= training
+        self._optimizer_stepped = False
+        return is_step
+
+    def wants_sample(self, is_step: bool) -> bool:
+        """Ask once for each call that is not paused."""
+        n = self.step - self.first_step
+        if is_step:
+            return self._wants_step(n)
+        if not n and not self._every:
+            return True  # calibration after training, in which every batch counts
+        self._n_other_calls += 1
+        return self._is_sampled(self._n_other_calls - 1)
+
+    def wants_inputs(self) -> bool:
+        """Whether this step's inputs are kept, to be run when the statistics are wanted."""
+        return not self.shards and is_dense(self.step - self.first_step)
+
+    def look_ahead(self, may_rest: bool) -> None:
+        """Finds the next step with something to do, so that those before it cost a comparison."""
+        n = self.step - self.first_step
+        while may_rest and not (self._wants_step(n) or is_dense(n)):
+            n += 1
+        self._quiet_until = n + self.first_step
+
+    def passes_over(self) -> bool:
+        """Counts a step and returns True, if there is nothing else to do for it."""
+        if self.step >= self._quiet_until:
+            return False
+        self.step += 1
+        return True
+
+    def _is_sampled(self, n: int) -> bool:
+        return n % self._every == 0 if self._every else is_sparse(n, self.on_host)
+
+    def _wants_step(self, n: int) -> bool:
+        if self.shards and not self._every:
+            return n < ENOUGH or is_dense(n, self.shards)
+        return self._is_sampled(n)
