@@ -74,6 +74,19 @@ size_t cal_columns_verify(struct cal_columns *columns)
     return first;
 }
 
+void cal_columns_extend(struct cal_columns *columns, const struct cal_columns *more)
+{
+    size_t at = columns->n, n = more->n;
+    if (n == 0)
+        return;
+    memcpy(columns->batches + at, more->batches, n * sizeof *more->batches);
+    memcpy(columns->count + at, more->count, n * sizeof *more->count);
+    memcpy(columns->min + at, more->min, n * sizeof *more->min);
+    memcpy(columns->max + at, more->max, n * sizeof *more->max);
+    memcpy(columns->ids + at, more->ids, n * sizeof *more->ids);
+    columns->n += n;
+}
+
 /* All the columns lie in one block, which starts at `batches`. */
 static bool grow_columns(struct cal_columns *columns, size_t n)
 {
@@ -85,9 +98,7 @@ static bool grow_columns(struct cal_columns *columns, size_t n)
     float *ends = (void *)(counts + 2 * room);
     uint32_t *ids = (void *)(ends + 2 * room);
     *columns = (struct cal_columns){counts, counts + room, ends, ends + room, ids, 0, room};
-    for (size_t i = 0; i < old.n; i++)
-        cal_columns_append(columns, old.ids[i], (struct cal_range){old.min[i], old.max[i]},
-                           old.batches[i], old.count[i]);
+    cal_columns_extend(columns, &old);
     free(old.batches);
     return true;
 }

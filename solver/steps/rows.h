@@ -49,6 +49,9 @@ static inline void cal_columns_append(struct cal_columns *columns, uint32_t id,
     columns->count[at] = count;
 }
 
+/* Appends all of `more`, and needs room for them. */
+void cal_columns_extend(struct cal_columns *columns, const struct cal_columns *more);
+
 struct cal_rows {
     struct cal_columns columns;
     struct cal_row *items; /* the others, whose summaries it owns */

@@ -1,7 +1,5 @@
 #include "solver/steps/sheet.h"
 
-#include <stdlib.h>
-
 #include "solver/base/array.h"
 #include "solver/summary/count.h"
 #include "solver/summary/range.h"
@@ -9,21 +7,24 @@
 void cal_sheet_fini(struct cal_sheet *sheet)
 {
     cal_rows_fini(&sheet->rows);
-    free(sheet->places);
+    cal_places_fini(&sheet->places);
     *sheet = (struct cal_sheet){.steps = CAL_SPAN_EMPTY};
 }
 
 static void forget_columns(struct cal_sheet *sheet)
 {
-    for (struct cal_columns *columns = &sheet->rows.columns; columns->n > 0;)
-        sheet->places[columns->ids[--columns->n]].column = 0;
+    struct cal_columns *columns = &sheet->rows.columns;
+    for (size_t i = 0; i < columns->n && sheet->columns_placed; i++)
+        cal_places_at(&sheet->places, columns->ids[i])->column = 0;
+    columns->n = 0;
+    sheet->columns_placed = false;
 }
 
 void cal_sheet_clear(struct cal_sheet *sheet)
 {
     forget_columns(sheet);
     for (size_t i = 0; i < sheet->rows.n; i++)
-        sheet->places[sheet->rows.items[i].id].item = 0;
+        cal_places_at(&sheet->places, sheet->rows.items[i].id)->item = 0;
     cal_rows_clear(&sheet->rows);
     sheet->item_bytes = 0;
 }
@@ -31,26 +32,58 @@ void cal_sheet_clear(struct cal_sheet *sheet)
 size_t cal_sheet_bytes(const struct cal_sheet *sheet)
 {
     return sheet->item_bytes + sheet->rows.columns.n * CAL_COLUMN_ENTRY_BYTES +
-           sheet->n_places * sizeof *sheet->places;
+           cal_places_bytes(&sheet->places);
 }
 
-static int reserve_for(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err)
+/* A job observes the same tensors in the same order at every step, so columns seldom need places.
+ */
+enum way { ALIKE, APPENDED, PLACED };
+
+static enum way way_of(const struct cal_sheet *sheet, const struct cal_columns *from)
 {
-    uint32_t highest_id = 0;
-    size_t n_columns = sheet->rows.columns.n + rows->columns.n, n_items = sheet->rows.n;
-    for (size_t i = 0; i < rows->columns.n; i++)
-        highest_id = CAL_MAX(highest_id, rows->columns.ids[i]);
+    const struct cal_columns *into = &sheet->rows.columns;
+    if (from->n == 0 ||
+        (from->n == into->n && memcmp(from->ids, into->ids, from->n * sizeof *from->ids) == 0))
+        return ALIKE;
+    if (sheet->columns_placed || (into->n > 0 && from->ids[0] <= into->ids[into->n - 1]))
+        return PLACED;
+    uint32_t falls = 0;
+    for (size_t i = 1; i < from->n; i++)
+        falls |= from->ids[i] <= from->ids[i - 1];
+    return falls ? PLACED : APPENDED;
+}
+
+static bool place_columns(struct cal_sheet *sheet)
+{
+    const struct cal_columns *columns = &sheet->rows.columns;
+    if (sheet->columns_placed)
+        return true;
+    if (!cal_places_reserve(&sheet->places, columns->ids, columns->n))
+        return false;
+    for (size_t i = 0; i < columns->n; i++)
+        cal_places_at(&sheet->places, columns->ids[i])->column = (uint32_t)i + 1;
+    return sheet->columns_placed = true;
+}
+
+/* Makes all the room that `rows` need, but for their slices and histograms. */
+static int reserve_for(struct cal_sheet *sheet, const struct cal_rows *rows, enum way *way,
+                       struct cal_error *err)
+{
+    struct cal_places *places = &sheet->places;
+    size_t n_fitting = 0;
     for (size_t i = 0; i < rows->n; i++) {
-        highest_id = CAL_MAX(highest_id, rows->items[i].id);
-        ++*(cal_row_fits_columns(&rows->items[i]) ? &n_columns : &n_items);
+        if (!cal_places_reserve(places, &rows->items[i].id, 1))
+            return CAL_FAIL_NOMEM(err);
+        n_fitting += cal_row_fits_columns(&rows->items[i]);
     }
-    size_t had = sheet->n_places;
-    if (!CAL_RESERVE(sheet->places, sheet->n_places, (size_t)highest_id + 1))
+    *way = n_fitting ? PLACED : way_of(sheet, &rows->columns);
+    size_t n_columns = sheet->rows.columns.n + (*way == ALIKE ? 0 : rows->columns.n + n_fitting);
+    if (*way == PLACED &&
+        !(place_columns(sheet) && cal_places_reserve(places, rows->columns.ids, rows->columns.n)))
         return CAL_FAIL_NOMEM(err);
-    if (sheet->n_places > had)
-        memset(sheet->places + had, 0, (sheet->n_places - had) * sizeof *sheet->places);
-    return cal_rows_reserve(&sheet->rows, CAL_MIN(n_columns, sheet->n_places),
-                            CAL_MIN(n_items, sheet->n_places), err);
+    return cal_rows_reserve(&sheet->rows,
+                            *way == PLACED ? CAL_MIN(n_columns, places->n) : n_columns,
+                            CAL_MIN(sheet->rows.n + rows->n - n_fitting, places->n), err);
 }
 
 static inline void merge_entry(struct cal_columns into, size_t at, struct cal_range range,
@@ -63,32 +96,33 @@ static inline void merge_entry(struct cal_columns into, size_t at, struct cal_ra
     into.count[at] = cal_count_sum(into.count[at], count);
 }
 
-static inline void add_entry(struct cal_columns *into, struct cal_place *places, uint32_t id,
+static inline void add_entry(struct cal_columns *into, const struct cal_places *places, uint32_t id,
                              struct cal_range range, uint64_t batches, uint64_t count)
 {
-    if (places[id].column) {
-        merge_entry(*into, places[id].column - 1, range, batches, count);
+    struct cal_place *place = cal_places_at(places, id);
+    if (place->column) {
+        merge_entry(*into, place->column - 1, range, batches, count);
     } else {
         cal_columns_append(into, id, range, batches, count);
-        places[id].column = (uint32_t)into->n;
+        place->column = (uint32_t)into->n;
     }
 }
 
-static void add_columns(struct cal_sheet *sheet, struct cal_columns from)
+static void add_columns(struct cal_sheet *sheet, struct cal_columns from, enum way way)
 {
     struct cal_columns into = sheet->rows.columns;
-    /* A job observes the same tensors in the same order at every step. */
-    if (from.n > 0 && from.n == into.n &&
-        memcmp(from.ids, into.ids, from.n * sizeof *from.ids) == 0) {
+    if (way == ALIKE) {
 #pragma omp simd
         for (size_t i = 0; i < from.n; i++)
             merge_entry(into, i, (struct cal_range){from.min[i], from.max[i]}, from.batches[i],
                         from.count[i]);
-        return;
+    } else if (way == APPENDED) {
+        cal_columns_extend(&into, &from);
+    } else {
+        for (size_t i = 0; i < from.n; i++)
+            add_entry(&into, &sheet->places, from.ids[i],
+                      (struct cal_range){from.min[i], from.max[i]}, from.batches[i], from.count[i]);
     }
-    for (size_t i = 0; i < from.n; i++)
-        add_entry(&into, sheet->places, from.ids[i], (struct cal_range){from.min[i], from.max[i]},
-                  from.batches[i], from.count[i]);
     sheet->rows.columns = into;
 }
 
@@ -96,13 +130,13 @@ static void add_columns(struct cal_sheet *sheet, struct cal_columns from)
 static void append_item(struct cal_sheet *sheet, const struct cal_row *row)
 {
     sheet->rows.items[sheet->rows.n++] = *row;
-    sheet->places[row->id].item = (uint32_t)sheet->rows.n;
+    cal_places_at(&sheet->places, row->id)->item = (uint32_t)sheet->rows.n;
     sheet->item_bytes += cal_row_bytes(row);
 }
 
 static int add_item(struct cal_sheet *sheet, const struct cal_row *row, struct cal_error *err)
 {
-    uint32_t place = sheet->places[row->id].item;
+    uint32_t place = cal_places_at(&sheet->places, row->id)->item;
     if (place)
         return cal_row_merge(&sheet->rows.items[place - 1], row, err);
     struct cal_row copy = *row;
@@ -115,13 +149,14 @@ static int add_item(struct cal_sheet *sheet, const struct cal_row *row, struct c
 
 int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err)
 {
-    int rc = reserve_for(sheet, rows, err);
+    enum way way = PLACED;
+    int rc = reserve_for(sheet, rows, &way, err);
     if (!rc)
-        add_columns(sheet, rows->columns);
+        add_columns(sheet, rows->columns, way);
     for (size_t i = 0; i < rows->n && !rc; i++) {
         const struct cal_row *row = &rows->items[i];
         if (cal_row_fits_columns(row))
-            add_entry(&sheet->rows.columns, sheet->places, row->id, row->summary.range,
+            add_entry(&sheet->rows.columns, &sheet->places, row->id, row->summary.range,
                       row->summary.batches, row->summary.count);
         else
             rc = add_item(sheet, row, err);
@@ -131,21 +166,22 @@ int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct c
 
 int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct cal_error *err)
 {
-    int rc = reserve_for(sheet, &other->rows, err);
+    enum way way = PLACED;
+    int rc = reserve_for(sheet, &other->rows, &way, err);
     if (rc)
         return rc;
     sheet->steps = cal_span_hull(sheet->steps, other->steps);
-    add_columns(sheet, other->rows.columns);
+    add_columns(sheet, other->rows.columns, way);
     forget_columns(other);
     for (; other->rows.n > 0; other->rows.n--) {
         struct cal_row *row = &other->rows.items[other->rows.n - 1];
-        if (!sheet->places[row->id].item)
+        if (!cal_places_at(&sheet->places, row->id)->item)
             append_item(sheet, row);
         else if (!(rc = add_item(sheet, row, err)))
             cal_summary_fini(&row->summary);
         else
             return rc;
-        other->places[row->id].item = 0;
+        cal_places_at(&other->places, row->id)->item = 0;
     }
     return 0;
 }
@@ -153,7 +189,9 @@ int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct ca
 int cal_sheet_flatten(struct cal_sheet *sheet, struct cal_error *err)
 {
     const struct cal_columns *columns = &sheet->rows.columns;
-    int rc = cal_rows_reserve(&sheet->rows, 0, sheet->rows.n + columns->n, err);
+    int rc = cal_places_reserve(&sheet->places, columns->ids, columns->n)
+                 ? cal_rows_reserve(&sheet->rows, 0, sheet->rows.n + columns->n, err)
+                 : CAL_FAIL_NOMEM(err);
     for (size_t i = 0; i < columns->n && !rc; i++) {
         struct cal_row row = cal_columns_row(columns, i);
         rc = add_item(sheet, &row, err);

@@ -2,20 +2,16 @@
 #ifndef CAL_SHEET_H
 #define CAL_SHEET_H
 
+#include "solver/steps/places.h"
 #include "solver/steps/rows.h"
 #include "solver/steps/span.h"
-
-/* Where a tensor stands among the rows: 1 + the index, or 0 for nowhere. */
-struct cal_place {
-    uint32_t column, item;
-};
 
 struct cal_sheet {
     struct cal_span steps;
     struct cal_rows rows; /* a tensor is at most once in the columns, and once among the items */
-    struct cal_place *places; /* by id */
-    size_t n_places;
-    size_t item_bytes; /* when they were first added */
+    struct cal_places places;
+    bool columns_placed; /* until they are, their ids ascend */
+    size_t item_bytes;   /* when they were first added */
 };
 
 void cal_sheet_fini(struct cal_sheet *sheet);

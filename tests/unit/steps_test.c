@@ -1,3 +1,6 @@
+#include <stdlib.h>
+
+#include "solver/base/array.h"
 #include "solver/steps/bucket.h"
 #include "solver/steps/timeline.h"
 #include "tests/unit/check.h"
@@ -21,6 +24,65 @@ TEST(buckets_tile_the_steps_and_only_ever_merge)
             assert_true(cal_span_holds(cal_bucket_of(cal_span_of(step), highest + 1), bucket));
         }
     }
+}
+
+TEST(a_bucket_is_the_widest_that_lies_four_widths_behind)
+{
+    for (int64_t highest = 0; highest < INT64_MAX / 3; highest += 1 + highest / 3) {
+        for (int64_t back = 0; back <= highest; back += 1 + back / 7) {
+            int64_t step = highest - back, width = 1;
+            while (highest / (2 * width) - step / (2 * width) >= 4)
+                width *= 2;
+            struct cal_span bucket = cal_bucket_of(cal_span_of(step), highest);
+            assert_int_equal(bucket.first, step / width * width);
+            assert_int_equal(bucket.last, bucket.first + width - 1);
+        }
+    }
+    assert_int_equal(cal_bucket_of((struct cal_span){7, 8}, 0).last, 15);
+    assert_int_equal(cal_bucket_of((struct cal_span){0, INT64_MAX}, INT64_MAX).last, INT64_MAX);
+}
+
+static void add_ranges(struct cal_sheet *sheet, const uint32_t *ids, size_t n)
+{
+    struct cal_rows rows = {0};
+    assert_int_equal(cal_rows_reserve(&rows, n, 0, NULL), 0);
+    for (size_t i = 0; i < n; i++)
+        cal_columns_append(&rows.columns, ids[i], (struct cal_range){0, (float)ids[i]}, 1, 0);
+    assert_int_equal(cal_sheet_add(sheet, &rows, NULL), 0);
+    cal_rows_fini(&rows);
+}
+
+TEST(a_sheet_holds_each_tensor_once_in_whatever_order_they_come)
+{
+    enum { N_IDS = 6, APART = 100 };
+    struct cal_sheet sheet = {0};
+    srand(1);
+    for (int round = 0; round < 2000; round++, cal_sheet_clear(&sheet)) {
+        uint64_t expected[N_IDS] = {0};
+        for (int batch = 0; batch < 4; batch++) {
+            uint32_t ids[3];
+            size_t n = 1 + (size_t)rand() % CAL_COUNT(ids);
+            for (size_t i = 0; i < n; i++)
+                expected[(ids[i] = (uint32_t)rand() % N_IDS * APART) / APART]++;
+            add_ranges(&sheet, ids, n);
+        }
+        const struct cal_columns *columns = &sheet.rows.columns;
+        for (size_t i = 0; i < columns->n; i++) {
+            assert_int_equal(columns->batches[i], expected[columns->ids[i] / APART]);
+            assert_true(columns->max[i] == (float)columns->ids[i]);
+            expected[columns->ids[i] / APART] = 0;
+        }
+        assert_memory_equal(expected, (uint64_t[N_IDS]){0}, sizeof expected);
+    }
+    cal_sheet_fini(&sheet);
+}
+
+TEST(a_few_tensors_of_a_large_run_make_a_small_sheet)
+{
+    struct cal_sheet sheet = {0};
+    add_ranges(&sheet, (uint32_t[]){100000, 7}, 2);
+    assert_in_range(cal_sheet_bytes(&sheet), 1, 16 << 10);
+    cal_sheet_fini(&sheet);
 }
 
 TEST(a_run_has_few_buckets_however_long_it_is)
@@ -56,6 +118,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(buckets_tile_the_steps_and_only_ever_merge),
+        cmocka_unit_test(a_bucket_is_the_widest_that_lies_four_widths_behind),
+        cmocka_unit_test(a_sheet_holds_each_tensor_once_in_whatever_order_they_come),
+        cmocka_unit_test(a_few_tensors_of_a_large_run_make_a_small_sheet),
         cmocka_unit_test(a_run_has_few_buckets_however_long_it_is),
         cmocka_unit_test(a_timeline_stays_small_and_loses_nothing),
     };
