@@ -20,8 +20,10 @@ static int find_tensor(struct cal_run *run, struct cal_text name, bool weight, u
     if (!CAL_RESERVE(run->tensors, run->tensors_capacity, n + 1))
         return CAL_FAIL_NOMEM(err);
     int rc = cal_names_add(&run->names, name, id, err);
-    if (!rc && *id == n)
+    if (!rc && *id == n) {
         run->tensors[n] = (struct cal_run_tensor){.weight = weight};
+        run->has_weights |= weight;
+    }
     if (!rc && run->tensors[*id].weight != weight)
         rc = CAL_FAIL(err, CAL_EINVALID, "it is %s already", weight ? "an activation" : "a weight");
     return rc;
@@ -49,6 +51,18 @@ static int check_id(const struct cal_run *run, uint32_t id, struct cal_error *er
     return 0;
 }
 
+static int check_ids(const struct cal_run *run, const uint32_t *ids, size_t n, bool *any_weight,
+                     struct cal_error *err)
+{
+    uint32_t any_unknown = 0, n_known = (uint32_t)run->names.n;
+    for (size_t i = 0; i < n; i++)
+        any_unknown |= ids[i] >= n_known;
+    int rc = 0;
+    for (size_t i = 0; i < n && !rc && (any_unknown || run->has_weights); i++)
+        *any_weight |= !(rc = check_id(run, ids[i], err)) && run->tensors[ids[i]].weight;
+    return rc;
+}
+
 static int blame(const struct cal_run *run, uint32_t id, int rc, struct cal_error *err)
 {
     return CAL_FAIL_AT(err, rc, "tensor \"%s\"", cal_names_text(&run->names, id).bytes);
@@ -71,7 +85,7 @@ static int queue(struct cal_run *run, int64_t step, const struct cal_rows *rows,
     bool is_large = bytes_before < PROMPT_BYTES && outbox->unsent.bytes >= PROMPT_BYTES;
     if (is_first || is_large) {
         outbox->due_ms = cal_now_ms() + (is_large ? 0 : LINGER_MS);
-        cal_sender_wake(outbox->sender);
+        cal_sender_remind(outbox->sender);
     }
     return 0;
 }
@@ -94,15 +108,20 @@ static int queue_ranges(struct cal_run *run, const uint32_t *ids, int64_t step,
 {
     struct cal_rows *rows = &run->scratch;
     cal_rows_clear(rows);
-    int rc = cal_rows_reserve(rows, n, n, err);
-    struct cal_columns all = rows->columns;
     bool any_weight = false;
-    for (size_t i = 0; i < n && !rc && !(rc = check_id(run, ids[i], err)); i++) {
-        any_weight |= run->tensors[ids[i]].weight;
-        cal_columns_append(&all, ids[i], ranges[i], 1, 0);
-    }
-    if (rc)
+    int rc = check_ids(run, ids, n, &any_weight, err);
+    if (rc || (rc = cal_rows_reserve(rows, n, any_weight ? n : 0, err)))
         return rc;
+    struct cal_columns all = rows->columns;
+#pragma omp simd
+    for (size_t i = 0; i < n; i++) {
+        all.ids[i] = ids[i];
+        all.min[i] = ranges[i].min;
+        all.max[i] = ranges[i].max;
+        all.batches[i] = 1;
+        all.count[i] = 0;
+    }
+    all.n = n;
     size_t bad = cal_columns_verify(&all);
     if (bad < n) {
         struct cal_range range = ranges[bad];

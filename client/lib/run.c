@@ -68,7 +68,7 @@ static bool await_answers(struct cal_run *run)
     if (cal_code_is_access(outbox->trouble.code))
         outbox->trouble.code = 0;
     if (outbox->settled < wanted)
-        cal_sender_wake(outbox->sender);
+        cal_sender_hurry(outbox->sender);
     while (outbox->settled < wanted) {
         uint64_t before = n_answered(outbox);
         int64_t deadline_ms =

@@ -39,6 +39,7 @@ struct cal_run {
     struct cal_names names;
     struct cal_run_tensor *tensors;
     size_t tensors_capacity;
+    bool has_weights;
     struct cal_rows scratch;
     struct cal_outbox outbox;
     char strings[];

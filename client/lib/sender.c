@@ -23,10 +23,13 @@ enum {
     FIRST_SILENCE_MS = 4000, /* the same where another node could take over; it then doubles */
     FIRST_RETRY_MS = 20,
     LAST_RETRY_MS = 1000,
+    LOAN_MS = 20, /* the longest that a flush works in the thread's place */
 };
 
 /* The request ids, by which the replies are told apart. */
 enum { DECLARE, OBSERVE };
+
+enum state { WORKING, RESTING, LENT };
 
 struct cal_sender {
     struct cal_run *run;
@@ -34,7 +37,12 @@ struct cal_sender {
     int wake_fd, stop_fd;
     struct cal_sender *next_abandoned;
 
-    /* The rest is the thread's alone. */
+    /* Under the lock of the run. */
+    enum state state; /* it rests while it is connected and nothing is under way */
+    int64_t alarm_ms; /* when the thread will look at the outbox by itself */
+
+    /* The rest is the thread's alone, or else the flush's to which it is lent. */
+    struct cal_error fault; /* that a flush met and left to the thread; or code 0 */
     struct cal_timeline taken;
     uint64_t n_taken;
     struct cal_backlog backlog;
@@ -47,9 +55,15 @@ struct cal_sender {
     int64_t heard_ms;
 };
 
-void cal_sender_wake(struct cal_sender *sender)
+static void wake(struct cal_sender *sender)
 {
     eventfd_write(sender->wake_fd, 1);
+}
+
+void cal_sender_remind(struct cal_sender *sender)
+{
+    if (sender->run->outbox.due_ms < sender->alarm_ms)
+        wake(sender);
 }
 
 static void declare_names(struct cal_sender *sender)
@@ -67,32 +81,38 @@ static void declare_names(struct cal_sender *sender)
     }
 }
 
-/* Takes the unsent sheets if they are due. Returns when to look again, or -1 to end. */
+static bool has_room(const struct cal_sender *sender)
+{
+    return cal_link_is_open(&sender->link) && sender->taken.n == 0 &&
+           sender->backlog.bytes < WINDOW_BYTES && sender->backlog.n < WINDOW_BATCHES;
+}
+
+static bool is_idle(const struct cal_sender *sender)
+{
+    return has_room(sender) && sender->backlog.n == 0 && sender->link.output.size == 0 &&
+           !sender->fault.code;
+}
+
+/* With the lock held: takes the unsent sheets if they are due. Gives when to look again. */
 static int64_t visit_outbox(struct cal_sender *sender)
 {
     struct cal_outbox *outbox = &sender->run->outbox;
-    bool has_room = cal_link_is_open(&sender->link) && sender->taken.n == 0 &&
-                    sender->backlog.bytes < WINDOW_BYTES && sender->backlog.n < WINDOW_BATCHES;
-    eventfd_t wakes;
-    eventfd_read(sender->wake_fd, &wakes);
-    pthread_mutex_lock(&sender->run->lock);
-    if (has_room && outbox->due_ms &&
-        (outbox->wanted > sender->n_taken || outbox->due_ms <= cal_now_ms())) {
-        struct cal_timeline emptied = sender->taken;
-        emptied.highest = outbox->unsent.highest;
-        sender->taken = outbox->unsent;
-        sender->n_taken = outbox->progress.queued;
-        outbox->unsent = emptied;
-        outbox->due_ms = 0;
-    }
-    if (cal_link_is_open(&sender->link))
-        declare_names(sender);
-    else
+    if (!cal_link_is_open(&sender->link)) {
         sender->n_flushes = outbox->n_flushes;
-    bool may_take = outbox->due_ms && (has_room || !cal_link_is_open(&sender->link));
-    int64_t next_ms = outbox->closing ? -1 : may_take ? outbox->due_ms : INT64_MAX;
-    pthread_mutex_unlock(&sender->run->lock);
-    return next_ms;
+        return outbox->due_ms ? outbox->due_ms : INT64_MAX;
+    }
+    declare_names(sender);
+    if (!outbox->due_ms || !has_room(sender))
+        return INT64_MAX;
+    if (outbox->wanted <= sender->n_taken && outbox->due_ms > cal_now_ms())
+        return outbox->due_ms;
+    struct cal_timeline emptied = sender->taken;
+    emptied.highest = outbox->unsent.highest;
+    sender->taken = outbox->unsent;
+    sender->n_taken = outbox->progress.queued;
+    outbox->unsent = emptied;
+    outbox->due_ms = 0;
+    return INT64_MAX;
 }
 
 static void send_backlog(struct cal_sender *sender)
@@ -182,7 +202,7 @@ static int take_replies(struct cal_sender *sender, struct cal_error *err)
     return rc;
 }
 
-static int exchange(struct cal_sender *sender, int64_t next_ms, struct cal_error *err)
+static int exchange(struct cal_sender *sender, struct cal_until until, struct cal_error *err)
 {
     int rc = cal_backlog_add(&sender->backlog, &sender->taken, sender->n_taken, err);
     if (rc)
@@ -191,7 +211,7 @@ static int exchange(struct cal_sender *sender, int64_t next_ms, struct cal_error
     send_backlog(sender);
     int silence_ms = sender->link.has_spares ? sender->patience_ms : SILENCE_MS;
     int64_t dead_ms = sender->n_sent ? sender->heard_ms + silence_ms : INT64_MAX;
-    struct cal_until until = {CAL_MIN(next_ms, dead_ms), sender->wake_fd};
+    until.deadline_ms = CAL_MIN(until.deadline_ms, dead_ms);
     if ((rc = cal_link_exchange(&sender->link, until, err)) || (rc = take_replies(sender, err)))
         return rc;
     if (sender->n_sent == 0 || cal_now_ms() < sender->heard_ms + silence_ms)
@@ -200,12 +220,49 @@ static int exchange(struct cal_sender *sender, int64_t next_ms, struct cal_error
     return CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms", silence_ms);
 }
 
-static int reconnect(struct cal_sender *sender, int64_t next_ms, struct cal_error *err)
+static sigset_t block_signals(void)
 {
-    if (next_ms == INT64_MAX && sender->backlog.n == 0 && sender->taken.n == 0) {
-        cal_wait((struct cal_until){INT64_MAX, sender->wake_fd});
-        return 0;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+static void work_on_loan(struct cal_sender *sender)
+{
+    struct cal_until until = {cal_now_ms() + LOAN_MS, -1};
+    struct cal_error error;
+    int rc = 0;
+    do
+        rc = exchange(sender, until, &error);
+    while (!rc && !is_idle(sender) && cal_now_ms() < until.deadline_ms);
+    if (rc)
+        sender->fault = error;
+    pthread_mutex_lock(&sender->run->lock);
+    sender->state = is_idle(sender) && !sender->run->outbox.due_ms ? RESTING : WORKING;
+    if (sender->state == WORKING)
+        wake(sender);
+    pthread_mutex_unlock(&sender->run->lock);
+}
+
+void cal_sender_hurry(struct cal_sender *sender)
+{
+    if (sender->state != RESTING) {
+        wake(sender);
+        return;
     }
+    /* A handler that called exit() during the loan would wait for its own thread. */
+    sigset_t signals = block_signals();
+    sender->state = LENT;
+    (void)visit_outbox(sender);
+    pthread_mutex_unlock(&sender->run->lock);
+    work_on_loan(sender);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    pthread_mutex_lock(&sender->run->lock);
+}
+
+static int reconnect(struct cal_sender *sender, struct cal_error *err)
+{
     sender->n_declared = sender->n_sent = 0;
     struct cal_until until = {cal_now_ms() + CONNECT_MS, sender->stop_fd};
     return cal_dial_open(&sender->run->client->dial, &sender->turn, &sender->link, until, err);
@@ -235,14 +292,46 @@ static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
     sender->retry_ms = CAL_MIN(2 * sender->retry_ms + FIRST_RETRY_MS, LAST_RETRY_MS);
 }
 
+/* Visits the outbox, unless the sender is lent. Gives whether there is work. */
+static bool take_turn(struct cal_sender *sender)
+{
+    if (sender->state == LENT) {
+        sender->alarm_ms = INT64_MAX;
+        return false;
+    }
+    sender->alarm_ms = visit_outbox(sender);
+    sender->state = is_idle(sender) ? RESTING : WORKING;
+    if (cal_link_is_open(&sender->link))
+        return sender->state == WORKING;
+    return sender->run->outbox.due_ms || sender->backlog.n > 0 || sender->taken.n > 0;
+}
+
+static void work(struct cal_sender *sender, struct cal_until until)
+{
+    struct cal_error *fault = &sender->fault;
+    if (fault->code || (cal_link_is_open(&sender->link) ? exchange(sender, until, fault)
+                                                        : reconnect(sender, fault)))
+        back_off(sender, fault);
+    fault->code = 0;
+}
+
 static void *run_thread(void *argument)
 {
     struct cal_sender *sender = argument;
-    struct cal_error error;
-    for (int64_t next_ms; (next_ms = visit_outbox(sender)) >= 0;)
-        if ((cal_link_is_open(&sender->link) ? exchange : reconnect)(sender, next_ms, &error))
-            back_off(sender, &error);
-    return NULL;
+    for (;;) {
+        eventfd_t wakes;
+        eventfd_read(sender->wake_fd, &wakes);
+        pthread_mutex_lock(&sender->run->lock);
+        bool has_work = take_turn(sender), closing = sender->run->outbox.closing;
+        struct cal_until until = {sender->alarm_ms, sender->wake_fd};
+        pthread_mutex_unlock(&sender->run->lock);
+        if (closing)
+            return NULL;
+        if (has_work)
+            work(sender, until);
+        else
+            cal_wait(until);
+    }
 }
 
 static void free_sender(struct cal_sender *sender)
@@ -263,9 +352,7 @@ static int start_thread(struct cal_sender *sender)
     if ((sender->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (sender->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return errno;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = block_signals();
     int status = pthread_create(&sender->thread, NULL, run_thread, sender);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
@@ -297,7 +384,7 @@ void cal_sender_stop(struct cal_sender *sender)
     if (!sender)
         return;
     eventfd_write(sender->stop_fd, 1);
-    cal_sender_wake(sender);
+    wake(sender);
     pthread_join(sender->thread, NULL);
     free_sender(sender);
 }

@@ -1,6 +1,9 @@
 /* sender.h: the thread that takes a run's unsent sheets to the daemon.
  * After any passing fault it connects again and resends all that is unanswered, under the same
- * numbers. It takes sheets only while they get through, so otherwise they go on merging. */
+ * numbers. It takes sheets only while they get through, so otherwise they go on merging.
+ *
+ * A thread that flushes would only sleep while this one works, and waking the two in turn costs
+ * more than a batch does. So while the sender rests, a flush does its work for a moment. */
 #ifndef CAL_SENDER_H
 #define CAL_SENDER_H
 
@@ -10,8 +13,10 @@ struct cal_sender;
 
 int cal_sender_start(struct cal_run *run, struct cal_sender **out, struct cal_error *err);
 
-/* Makes it look at the outbox again. */
-void cal_sender_wake(struct cal_sender *sender);
+/* These two need the lock of the run. Call the first when the outbox has a new due time. The second
+ * has all of it sent now, and may release the lock for some milliseconds. */
+void cal_sender_remind(struct cal_sender *sender);
+void cal_sender_hurry(struct cal_sender *sender);
 
 /* Ends and frees the sender of a closing outbox. Both calls take NULL. */
 void cal_sender_stop(struct cal_sender *sender);
