@@ -126,7 +126,8 @@ static size_t take_message(struct cal_gateway *gateway, size_t at)
     struct cal_buffer *input = &gateway->input, message = {0};
     size_t size = gateway->frame.size, cost = cal_job_cost(&gateway->frame), next = at + size;
     gateway->frame = (struct cal_frame){0};
-    if (at == 0 && size > CAL_LARGE_BYTES && input->size - size < size) {
+    /* A message that fills most of the input keeps that memory, and the rest is copied. */
+    if (at == 0 && size > input->capacity / 3 && input->size - size < size) {
         message = *input;
         *input = (struct cal_buffer){0};
         cal_buffer_append(input, message.bytes + size, message.size - size);

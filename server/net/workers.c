@@ -2,31 +2,25 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
 #include <utlist.h>
 
 #include "server/metrics.h"
+#include "server/net/queue.h"
 #include "server/net/writer.h"
 
 enum { N_READERS = 4, OWNERS_A_TURN = 32 };
-
-struct queue {
-    pthread_mutex_t lock;
-    pthread_cond_t filled;
-    struct cal_job *jobs;
-    bool closed;
-};
+enum { TEND_NS = 1000 * 1000 * 1000, MOST_LINGER_NS = 1000 * 1000 };
 
 struct worker {
     struct cal_workers *all;
-    struct queue *queue;
+    struct cal_queue *queue;
     struct cal_store *store;
     pthread_t thread;
     bool started;
 };
 
 struct cal_workers {
-    struct queue writes, queries, solves, finished, committed;
+    struct cal_queue writes, queries, solves, finished, committed;
     struct cal_job *to_acknowledge; /* the loop's own */
     uv_async_t wake;
     _Atomic int64_t n_jobs, n_solves; /* that run or wait */
@@ -36,65 +30,9 @@ struct cal_workers {
     struct worker threads[]; /* the writer, the readers, and then those that solve */
 };
 
-static void queue_add(struct queue *queue, struct cal_job *jobs)
+static void hand_back(struct cal_workers *workers, struct cal_job *job)
 {
-    pthread_mutex_lock(&queue->lock);
-    DL_CONCAT(queue->jobs, jobs);
-    pthread_mutex_unlock(&queue->lock);
-    pthread_cond_signal(&queue->filled);
-}
-
-static struct cal_job *alone(struct cal_job *job)
-{
-    struct cal_job *list = NULL;
-    DL_APPEND(list, job);
-    return list;
-}
-
-/* Waits a second at most for a job. Gives false once the queue is closed and empty. */
-static bool queue_await(struct queue *queue)
-{
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
-    pthread_mutex_lock(&queue->lock);
-    if (!queue->jobs && !queue->closed)
-        (void)pthread_cond_timedwait(&queue->filled, &queue->lock, &deadline);
-    bool goes_on = queue->jobs || !queue->closed;
-    pthread_mutex_unlock(&queue->lock);
-    return goes_on;
-}
-
-enum amount { FIRST_JOB, ANY_JOBS };
-
-/* Waits for the first job unless the queue is closed, or takes all that there are. */
-static struct cal_job *queue_take(struct queue *queue, enum amount amount)
-{
-    pthread_mutex_lock(&queue->lock);
-    while (amount == FIRST_JOB && !queue->jobs && !queue->closed)
-        pthread_cond_wait(&queue->filled, &queue->lock);
-    struct cal_job *jobs = queue->jobs;
-    if (amount == FIRST_JOB && jobs) {
-        DL_DELETE(queue->jobs, jobs);
-        jobs = alone(jobs);
-    } else {
-        queue->jobs = NULL;
-    }
-    pthread_mutex_unlock(&queue->lock);
-    return jobs;
-}
-
-static void queue_close(struct queue *queue)
-{
-    pthread_mutex_lock(&queue->lock);
-    queue->closed = true;
-    pthread_cond_broadcast(&queue->filled);
-    pthread_mutex_unlock(&queue->lock);
-}
-
-static void hand_back(struct cal_workers *workers, struct cal_job *jobs)
-{
-    queue_add(&workers->finished, jobs);
+    cal_queue_add(&workers->finished, job);
     uv_async_send(&workers->wake);
 }
 
@@ -102,7 +40,7 @@ static void hand_back(struct cal_workers *workers, struct cal_job *jobs)
  * their next requests too, so that a query never waits behind all of them. */
 static void acknowledge_some(struct cal_workers *workers)
 {
-    struct cal_job *committed = queue_take(&workers->committed, ANY_JOBS);
+    struct cal_job *committed = cal_queue_take_all(&workers->committed);
     DL_CONCAT(workers->to_acknowledge, committed);
     for (int n_owners = 0; workers->to_acknowledge && n_owners < OWNERS_A_TURN;) {
         struct cal_job *job = workers->to_acknowledge;
@@ -118,7 +56,7 @@ static void acknowledge_some(struct cal_workers *workers)
 static void finish_jobs(uv_async_t *wake)
 {
     struct cal_workers *workers = wake->data;
-    for (struct cal_job *job = queue_take(&workers->finished, ANY_JOBS), *next; job; job = next) {
+    for (struct cal_job *job = cal_queue_take_all(&workers->finished), *next; job; job = next) {
         next = job->next;
         workers->n_jobs--;
         job->finish(job);
@@ -126,18 +64,30 @@ static void finish_jobs(uv_async_t *wake)
     acknowledge_some(workers);
 }
 
+/* Writers that wait for their answers come back at once. Were the next commit to begin without
+ * them, they would split into groups that each pay for a sync and wait out the others'. So it
+ * lingers for them, but no longer than this commit took. */
+static void commit_and_linger(struct cal_workers *workers, struct cal_writer *writer,
+                              struct cal_job *jobs)
+{
+    uint64_t start_ns = uv_hrtime();
+    cal_writer_commit(writer, jobs);
+    uint64_t linger_ns = CAL_MIN(uv_hrtime() - start_ns, (uint64_t)MOST_LINGER_NS);
+    size_t n_expected = cal_queue_length(&workers->writes);
+    n_expected += cal_queue_add_all(&workers->committed, jobs);
+    uv_async_send(&workers->wake);
+    (void)cal_queue_await(&workers->writes, n_expected, linger_ns);
+}
+
 static void *run_writer(void *argument)
 {
     struct worker *self = argument;
     struct cal_writer writer;
     cal_writer_init(&writer, self->store, self->all->settings);
-    while (queue_await(&self->all->writes)) {
-        struct cal_job *jobs = queue_take(&self->all->writes, ANY_JOBS);
-        if (jobs) {
-            cal_writer_commit(&writer, jobs);
-            queue_add(&self->all->committed, jobs);
-            uv_async_send(&self->all->wake);
-        }
+    while (cal_queue_await(&self->all->writes, 1, TEND_NS)) {
+        struct cal_job *jobs = cal_queue_take_all(&self->all->writes);
+        if (jobs)
+            commit_and_linger(self->all, &writer, jobs);
         cal_writer_tend(&writer);
     }
     cal_writer_fini(&writer);
@@ -153,7 +103,7 @@ static int64_t count_solves(struct cal_workers *workers, int change)
 static void *run_reader(void *argument)
 {
     struct worker *self = argument;
-    for (struct cal_job *job; (job = queue_take(self->queue, FIRST_JOB));) {
+    for (struct cal_job *job; (job = cal_queue_take(self->queue));) {
         bool is_solve = self->queue == &self->all->solves;
         if (is_solve && self->all->shedding)
             job->abandoned = true;
@@ -161,7 +111,7 @@ static void *run_reader(void *argument)
         if (is_solve)
             count_solves(self->all, -1);
         if (!job->error.code && job->handler->write)
-            queue_add(&self->all->writes, job);
+            cal_queue_add(&self->all->writes, job);
         else
             hand_back(self->all, job);
     }
@@ -172,7 +122,7 @@ static void submit_solve(struct cal_workers *workers, struct cal_job *job)
 {
     const struct cal_settings *settings = workers->settings;
     if (count_solves(workers, 1) <= settings->solve_threads + settings->max_queued_solves) {
-        queue_add(&workers->solves, alone(job));
+        cal_queue_add(&workers->solves, job);
         return;
     }
     count_solves(workers, -1);
@@ -181,7 +131,7 @@ static void submit_solve(struct cal_workers *workers, struct cal_job *job)
                   "the daemon is at its limit of %d queued solves; try again, or raise its "
                   "--max-queued-solves",
                   (int)settings->max_queued_solves);
-    hand_back(workers, alone(job));
+    hand_back(workers, job);
 }
 
 void cal_workers_submit(struct cal_workers *workers, struct cal_job *job)
@@ -190,7 +140,7 @@ void cal_workers_submit(struct cal_workers *workers, struct cal_job *job)
     if (job->handler->traits & CAL_SLOW)
         submit_solve(workers, job);
     else
-        queue_add(job->handler->query ? &workers->queries : &workers->writes, alone(job));
+        cal_queue_add(job->handler->query ? &workers->queries : &workers->writes, job);
 }
 
 bool cal_workers_are_busy(const struct cal_workers *workers)
@@ -228,7 +178,7 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     workers->settings = settings;
     workers->n_threads = n_threads;
     workers->writes = workers->queries = workers->solves = workers->finished = workers->committed =
-        (struct queue){.lock = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
+        CAL_QUEUE_EMPTY;
     for (size_t i = 0; i < n_threads; i++) {
         workers->threads[i].all = workers;
         workers->threads[i].queue = i <= N_READERS ? &workers->queries : &workers->solves;
@@ -249,9 +199,9 @@ static void free_workers(uv_handle_t *wake)
 
 void cal_workers_close(struct cal_workers *workers)
 {
-    queue_close(&workers->solves);
-    queue_close(&workers->queries);
-    queue_close(&workers->writes);
+    cal_queue_close(&workers->solves);
+    cal_queue_close(&workers->queries);
+    cal_queue_close(&workers->writes);
     for (size_t i = workers->n_threads; i-- > 0;) {
         if (workers->threads[i].started)
             pthread_join(workers->threads[i].thread, NULL);

@@ -22,11 +22,14 @@ static const char schema_format[] =
     "  checksum INTEGER NOT NULL, value BLOB NOT NULL, PRIMARY KEY (kind, name, number)) STRICT;"
     "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT";
 
-enum { GET, PUT, REMOVE, SCAN_NAME, SCAN_AFTER, N_STATEMENTS };
+enum { BEGIN_READ, BEGIN_WRITE, COMMIT, GET, PUT, REMOVE, SCAN_NAME, SCAN_AFTER, N_STATEMENTS };
 
 #define SELECT "SELECT value, checksum, name, number FROM records WHERE kind = ?1 AND "
 
 static const char *const statement_texts[N_STATEMENTS] = {
+    [BEGIN_READ] = "BEGIN",
+    [BEGIN_WRITE] = "BEGIN IMMEDIATE",
+    [COMMIT] = "COMMIT",
     [GET] = SELECT "name = ?2 AND number = ?3",
     [PUT] = "INSERT INTO records VALUES (?1, ?2, ?3, ?4, ?5) "
             "ON CONFLICT DO UPDATE SET checksum = ?4, value = ?5",
@@ -188,16 +191,6 @@ static void close_file(struct cal_store *store)
         close(self(store)->lock_fd);
 }
 
-static int begin(struct cal_store *store, struct cal_error *err)
-{
-    return run(self(store)->db, store->access == CAL_WRITES ? "BEGIN IMMEDIATE" : "BEGIN", err);
-}
-
-static int commit(struct cal_store *store, struct cal_error *err)
-{
-    return run(self(store)->db, "COMMIT", err);
-}
-
 static void rollback(struct cal_store *store)
 {
     sqlite3 *db = self(store)->db;
@@ -242,6 +235,17 @@ static int execute(sqlite3_stmt *statement, enum cal_kind kind, cal_blob_taker *
     sqlite3_reset(statement);
     sqlite3_clear_bindings(statement);
     return rc;
+}
+
+static int begin(struct cal_store *store, struct cal_error *err)
+{
+    int which = store->access == CAL_WRITES ? BEGIN_WRITE : BEGIN_READ;
+    return execute(self(store)->statements[which], 0, NULL, NULL, err);
+}
+
+static int commit(struct cal_store *store, struct cal_error *err)
+{
+    return execute(self(store)->statements[COMMIT], 0, NULL, NULL, err);
 }
 
 static int get(struct cal_store *store, struct cal_key key, cal_blob_taker *take, void *context,
