@@ -35,6 +35,40 @@ def test_a_solve_is_the_same_with_a_daemon_and_without(client):
     assert run.summaries()["x"].to_dict() == x.to_dict()
 
 
+def ends_of(run):
+    return {name: [t["min"], t["max"], t["batches"]] for name, t in run.stats()["tensors"].items()}
+
+
+@pytest.mark.parametrize("form", [np.float32, np.float16, np.int64, np.asfortranarray, list])
+def test_many_ranges_go_in_one_call(client, form):
+    run, names = client.run("r"), ["x", "y"]
+    run.add_ranges(names, form([[-1, 2], [3, 4]]), step=0)
+    run.add_ranges(iter(names), form([[0, 5], [3, 3]]), step=1)
+    names[1] = "z"
+    run.add_ranges(names, form([[0, 0], [6, 7]]))
+    run.add_ranges([], [])
+    for step in 0, 1:
+        run.add_ranges(["w"], form([[-9 + step, 9 - step]]), step, weight=True)
+    assert ends_of(run) == {"x": [-1, 5, 3], "y": [3, 4, 2], "z": [6, 7, 1], "w": [-8, 8, 1]}
+
+
+@pytest.mark.parametrize(
+    ("names", "ranges", "message"),
+    [
+        (["x", "y"], [[0, 1], [3, 2]], 'tensor "y": min 3 is greater than max 2'),
+        (["x", "y"], [[0, 1], [0, 1e300]], 'tensor "y": range .* is not finite in float32'),
+        (["x", "y"], [0, 1, 2, 3], r"the shape \(4,\); 2 names need \(2, 2\)"),
+        (["x"], [["0", "1"]], "Cannot cast"),
+        ("xy", [[0, 1], [2, 3]], "names is one string"),
+    ],
+)
+def test_bad_ranges_queue_nothing(client, names, ranges, message):
+    run = client.run("r")
+    with pytest.raises((ValueError, TypeError), match=message):
+        run.add_ranges(names, ranges)
+    assert run.progress.queued == 0
+
+
 @pytest.mark.parametrize("values", [W.ravel(), W.ravel().tolist()])
 def test_a_graph_may_hold_its_weights(values):
     graph = GRAPH | {"tensors": {"w": {"shape": np.array(W.shape), "values": values}}}

@@ -29,6 +29,18 @@ def readable(array: Any) -> NDArray[Any]:
     return values.astype(np.float32 if values.dtype.itemsize < 4 else np.float64)
 
 
+def pairs(ranges: Any, n: int) -> NDArray[np.float32]:
+    """`n` rows of min and max, as dense float32."""
+    values = _to_numpy(ranges)
+    if values.dtype != np.float32 or not (values.flags.c_contiguous and values.flags.aligned):
+        # What overflows is refused later, by its tensor's name.
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32, "C", casting="same_kind")
+    if values.shape != (n, 2) and (n or values.size):
+        raise ValueError(f"ranges has the shape {values.shape}; {n} names need ({n}, 2)")
+    return values
+
+
 def kept(array: Any, keep: Any, axis: int | None) -> NDArray[Any]:
     """The entries that a mask over the leading axes keeps, with the other axes in place."""
     values, mask = _to_numpy(array), _to_numpy(keep)

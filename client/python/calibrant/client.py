@@ -1,11 +1,13 @@
 """Clients of the daemon, and the runs that they write."""
 
 import os
+from array import array as packed
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple, Self
 
-from calibrant import _local, _native, _writers
+from calibrant import _arrays, _local, _native, _writers
 from calibrant._native import Summary
 from calibrant.solver import Graph, Solution, SummaryLike
 
@@ -70,6 +72,7 @@ class Run:
         self.name = name
         self.rank = rank
         self._handle = handle
+        self._recent_names: deque[tuple[list[str], bool, bytes]] = deque(maxlen=8)
 
     def observe(
         self,
@@ -97,6 +100,25 @@ class Run:
     ) -> None:
         """Queues a copy of a summary, or a bare `(min, max)`."""
         self._handle.add(self._handle.tensor(name, weight), summary, step)
+
+    def add_ranges(
+        self, names: Iterable[str], ranges: Any, step: int | None = None, *, weight: bool = False
+    ) -> None:
+        """Queues a row of `ranges`, its min and max, for each name: all of them or none."""
+        if isinstance(names, str):
+            raise TypeError("names is one string; give a list of them")
+        listed = names if isinstance(names, list) else list(names)
+        values = _arrays.pairs(ranges, len(listed))
+        self._handle.add_ranges(self._ids_of(listed, weight), values, step)
+
+    def _ids_of(self, names: list[str], weight: bool) -> bytes:
+        # A job gives the same names at each step, and comparing is far quicker than looking up.
+        for known, were_weights, ids in tuple(self._recent_names):
+            if were_weights == weight and known == names:
+                return ids
+        ids = packed("I", [self._handle.tensor(name, weight) for name in names]).tobytes()
+        self._recent_names.appendleft((names.copy(), weight, ids))
+        return ids
 
     def set_graph(self, graph: Graph) -> None:
         """Replaces the run's graph."""

@@ -3,6 +3,7 @@
 
 #include "client/lib/call.h"
 #include "proto/read.h"
+#include "solver/base/array.h"
 
 struct client_object {
     PyObject base;
@@ -201,6 +202,23 @@ static PyObject *run_add(PyObject *self, PyObject *args)
     return run ? cal_py_result(rc, &err) : NULL;
 }
 
+/* Takes the memory of two dense arrays: the ids, and a pair of float32 for each. */
+static PyObject *run_add_ranges(PyObject *self, PyObject *args)
+{
+    Py_buffer ids, ranges;
+    int64_t step;
+    if (!PyArg_ParseTuple(args, "y*y*O&", &ids, &ranges, read_step, &step))
+        return NULL;
+    size_t n =
+        CAL_MIN((size_t)ids.len / sizeof(uint32_t), (size_t)ranges.len / sizeof(struct cal_range));
+    struct cal_run *run = open_run(self);
+    struct cal_error err;
+    int rc = run ? cal_run_add_ranges(run, ids.buf, step, ranges.buf, n, &err) : 0;
+    PyBuffer_Release(&ranges);
+    PyBuffer_Release(&ids);
+    return run ? cal_py_result(rc, &err) : NULL;
+}
+
 static PyObject *run_progress(PyObject *self, PyObject *Py_UNUSED(args))
 {
     struct cal_run *run = open_run(self);
@@ -217,6 +235,7 @@ static PyMethodDef run_methods[] = {
     {"tensor", run_tensor, METH_VARARGS, NULL},
     {"observe", run_observe, METH_VARARGS, NULL},
     {"add", run_add, METH_VARARGS, NULL},
+    {"add_ranges", run_add_ranges, METH_VARARGS, NULL},
     {"progress", run_progress, METH_NOARGS, NULL},
     {"flush", run_flush, METH_NOARGS, NULL},
     {"close", run_close, METH_NOARGS, NULL},
