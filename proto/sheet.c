@@ -117,8 +117,9 @@ static int fill_columns(const struct part *part, struct cal_columns columns, siz
     return 0;
 }
 
-static int read_row(const msgpack_object *value, struct cal_span steps, struct cal_row *row,
-                    uint32_t *at_fault, struct cal_error *err)
+static int read_row(const msgpack_object *value, const struct cal_row_filter *filter,
+                    struct cal_span steps, struct cal_rows *rows, uint32_t *at_fault,
+                    struct cal_error *err)
 {
     if (value->type != MSGPACK_OBJECT_ARRAY || value->via.array.size < 2 ||
         value->via.array.size > 3)
@@ -128,31 +129,25 @@ static int read_row(const msgpack_object *value, struct cal_span steps, struct c
     int rc = cal_read_natural(&items[0], &id, err);
     if (rc || (rc = check_id((uint64_t)id, err)))
         return rc;
+    if (filter->wants && !filter->wants(filter->context, (uint32_t)id))
+        return 0;
+    struct cal_row *row = &rows->items[rows->n];
     *row = (struct cal_row){.id = (uint32_t)id, .weight = value->via.array.size == 3, .step = -1};
     if (row->weight && items[2].type != MSGPACK_OBJECT_NIL)
         rc = cal_read_natural(&items[2], &row->step, err);
     if (!rc && row->weight && !cal_span_holds(steps, cal_span_of(row->step)))
         rc = CAL_FAIL(err, CAL_EINVALID, "the weight's step is not among the batch's steps");
-    if (rc || (rc = cal_read_summary(&items[1], &row->summary, err)))
+    cal_reader *read =
+        filter->skips_histograms ? cal_read_summary_without_histogram : cal_read_summary;
+    if (rc || (rc = read(&items[1], &row->summary, err)))
         *at_fault = row->id;
+    rows->n += !rc;
     return rc;
 }
 
-static bool is_other_row(const msgpack_object *row, uint32_t only)
-{
-    return only != CAL_NO_ID && row->type == MSGPACK_OBJECT_ARRAY && row->via.array.size > 0 &&
-           row->via.array.ptr[0].type == MSGPACK_OBJECT_POSITIVE_INTEGER &&
-           row->via.array.ptr[0].via.u64 != only;
-}
-
-int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct cal_rows *rows,
-                  uint32_t *at_fault, struct cal_error *err)
-{
-    return cal_rows_read_only(value, CAL_NO_ID, steps, rows, at_fault, err);
-}
-
-int cal_rows_read_only(const msgpack_object *value, uint32_t only, struct cal_span *steps,
-                       struct cal_rows *rows, uint32_t *at_fault, struct cal_error *err)
+static int read_rows(const msgpack_object *value, const struct cal_row_filter *filter,
+                     struct cal_span *steps, struct cal_rows *rows, uint32_t *at_fault,
+                     struct cal_error *err)
 {
     static const msgpack_object none = {MSGPACK_OBJECT_ARRAY, {.array = {0, NULL}}};
     static const msgpack_object zero = {MSGPACK_OBJECT_POSITIVE_INTEGER, {.u64 = 0}};
@@ -181,11 +176,19 @@ int cal_rows_read_only(const msgpack_object *value, uint32_t only, struct cal_sp
         return rc;
     rows->columns.n = n;
     rc = check_columns(&rows->columns, at_fault, err);
-    for (uint32_t i = 0; i < part.rows.size && !rc; i++) {
-        if (is_other_row(&part.rows.ptr[i], only))
-            continue;
-        rc = read_row(&part.rows.ptr[i], *steps, &rows->items[rows->n], at_fault, err);
-        rows->n += !rc;
-    }
+    for (uint32_t i = 0; i < part.rows.size && !rc; i++)
+        rc = read_row(&part.rows.ptr[i], filter, *steps, rows, at_fault, err);
     return rc;
+}
+
+int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct cal_rows *rows,
+                  uint32_t *at_fault, struct cal_error *err)
+{
+    return read_rows(value, &(struct cal_row_filter){0}, steps, rows, at_fault, err);
+}
+
+int cal_rows_read_some(const msgpack_object *value, const struct cal_row_filter *filter,
+                       struct cal_rows *rows, struct cal_error *err)
+{
+    return read_rows(value, filter, &(struct cal_span){0}, rows, &(uint32_t){0}, err);
 }

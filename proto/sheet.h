@@ -19,9 +19,15 @@ size_t cal_rows_pack(struct cal_buffer *out, struct cal_span steps, const struct
 int cal_rows_read(const msgpack_object *value, struct cal_span *steps, struct cal_rows *rows,
                   uint32_t *at_fault, struct cal_error *err);
 
-/* The same, but it passes over the summaries of tensors other than `only`, unless that is
- * CAL_NO_ID. The columns are cheap, and stay whole. */
-int cal_rows_read_only(const msgpack_object *value, uint32_t only, struct cal_span *steps,
-                       struct cal_rows *rows, uint32_t *at_fault, struct cal_error *err);
+/* What to leave undecoded. The columns are cheap, and stay whole. */
+struct cal_row_filter {
+    bool (*wants)(void *context, uint32_t id); /* asked of each summary; NULL wants all */
+    void *context;
+    bool skips_histograms;
+};
+
+/* Reads a stored part into empty `rows`. If it fails, some may have been read. */
+int cal_rows_read_some(const msgpack_object *value, const struct cal_row_filter *filter,
+                       struct cal_rows *rows, struct cal_error *err);
 
 #endif

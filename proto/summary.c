@@ -190,7 +190,8 @@ static int read_histogram(const msgpack_object *value, void *out, struct cal_err
     return cal_read_fields(value, fields, CAL_COUNT(fields), err);
 }
 
-static int read_map(const msgpack_object *value, struct cal_summary *summary, struct cal_error *err)
+static int read_map(const msgpack_object *value, bool with_histogram, struct cal_summary *summary,
+                    struct cal_error *err)
 {
     const msgpack_object *min = NULL, *max = NULL, *ignored = NULL;
     const struct cal_field fields[] = {
@@ -203,7 +204,9 @@ static int read_map(const msgpack_object *value, struct cal_summary *summary, st
         {"neg_inf", cal_read_natural, &summary->neg_inf, CAL_OPTIONAL},
         {"whole", cal_read_natural, &summary->whole, CAL_OPTIONAL},
         {"slices", read_slices, &summary->slices, CAL_OPTIONAL},
-        {"histogram", read_histogram, &summary->histogram, CAL_OPTIONAL},
+        with_histogram
+            ? (struct cal_field){"histogram", read_histogram, &summary->histogram, CAL_OPTIONAL}
+            : (struct cal_field){"histogram", cal_read_any, &ignored, CAL_OPTIONAL},
         /* `stats` adds these, and its entries are summaries too. */
         {"weight", cal_read_any, &ignored, CAL_OPTIONAL},
         {"steps", cal_read_any, &ignored, CAL_OPTIONAL},
@@ -220,14 +223,25 @@ static int read_map(const msgpack_object *value, struct cal_summary *summary, st
     return rc ? rc : cal_summary_verify(summary, err);
 }
 
-int cal_read_summary(const msgpack_object *value, void *out, struct cal_error *err)
+static int read_summary(const msgpack_object *value, bool with_histogram,
+                        struct cal_summary *summary, struct cal_error *err)
 {
-    struct cal_summary *summary = out;
     cal_summary_init(summary);
     summary->batches = 1;
-    int rc = value->type == MSGPACK_OBJECT_MAP ? read_map(value, summary, err)
+    int rc = value->type == MSGPACK_OBJECT_MAP ? read_map(value, with_histogram, summary, err)
                                                : cal_read_range(value, &summary->range, err);
     if (rc)
         cal_summary_fini(summary);
     return rc;
+}
+
+int cal_read_summary(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    return read_summary(value, true, out, err);
+}
+
+int cal_read_summary_without_histogram(const msgpack_object *value, void *out,
+                                       struct cal_error *err)
+{
+    return read_summary(value, false, out, err);
 }

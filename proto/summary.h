@@ -16,6 +16,6 @@ void cal_summary_pack_detail(struct cal_record *record, const struct cal_summary
 
 /* Reads [min, max] or a summary's map into a `struct cal_summary`, which then needs
  * `cal_summary_fini` unless the call failed. Parts that contradict each other are refused. */
-cal_reader cal_read_summary;
+cal_reader cal_read_summary, cal_read_summary_without_histogram;
 
 #endif

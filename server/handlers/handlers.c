@@ -9,7 +9,7 @@ const struct cal_handler cal_handlers[] = {
     {"ping", CAL_MAY_CONNECT, cal_query_ping, NULL, CAL_NO_RUN},
     {"runs", CAL_MAY_READ, cal_query_runs, NULL, CAL_NO_RUN},
     {"stats", CAL_MAY_READ, cal_query_stats, NULL, 0},
-    {"history", CAL_MAY_READ, cal_query_history, NULL, CAL_SLOW},
+    {"history", CAL_MAY_READ, cal_query_history, NULL, 0},
     {"solve", CAL_MAY_READ, cal_query_solve, NULL, CAL_SLOW},
     {"explain", CAL_MAY_READ, cal_query_explain, NULL, CAL_SLOW},
     {"save", CAL_MAY_WRITE, cal_query_save, cal_write_save, CAL_SLOW},

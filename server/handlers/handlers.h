@@ -6,11 +6,13 @@
 #include "server/access/grant.h"
 #include "server/handlers/session.h"
 #include "server/runs/ledger.h"
+#include "server/runs/view.h"
 
 struct cal_call {
     const msgpack_object *params;
     struct cal_session *session; /* NULL over HTTP, which only reads */
     const struct cal_grant *grant;
+    bool in_haste; /* a query may give CAL_TAKES_LONG, to be run again where it holds up no other */
     struct cal_buffer result; /* packed; after CAL_EUNSOLVABLE, the faults */
 };
 

@@ -139,7 +139,7 @@ int cal_write_delete(struct cal_ledger *ledger, struct cal_call *call, struct ca
     struct cal_open_run *run = NULL;
     rc = cal_ledger_run(ledger, name, &run, err);
     if (!rc && !run->exists)
-        return CAL_FAIL(err, CAL_ENOTFOUND, "there is no run \"%.*s\"", CAL_TEXT_ARG(name));
+        return cal_fail_no_run(name, err);
     /* Deleting is the way out for a run that is too damaged to load. */
     return rc && rc != CAL_EIO ? rc : cal_ledger_delete(ledger, run, err);
 }

@@ -82,7 +82,7 @@ static int look_up(struct cal_ledger *ledger, const struct saving *saving, bool 
     struct cal_open_run *run = NULL;
     int rc = cal_ledger_run(ledger, saving->run, &run, err);
     if (!rc && !run->exists)
-        rc = CAL_FAIL(err, CAL_ENOTFOUND, "there is no run \"%.*s\"", CAL_TEXT_ARG(saving->run));
+        rc = cal_fail_no_run(saving->run, err);
     if (rc)
         return rc;
     struct cal_buffer label = {0};

@@ -5,7 +5,6 @@
 #include "server/handlers/answers.h"
 #include "server/handlers/handlers.h"
 #include "server/metrics.h"
-#include "server/runs/view.h"
 
 struct question {
     struct cal_solve_request request;
@@ -31,7 +30,9 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
     const struct cal_solve_request *request = &question->request;
     struct cal_view view;
     msgpack_unpacked graph = {0};
-    int rc = cal_view_load(&view, store, request->run, request->steps, CAL_TO_SOLVE, err);
+    const struct cal_view_request wanted = {
+        .run = request->run, .steps = request->steps, .purpose = CAL_TO_SOLVE};
+    int rc = cal_view_load(&view, store, &wanted, err);
     if (!rc && view.graph.size)
         rc = cal_unpack(cal_buffer_text(&view.graph), &graph, err);
     if (!rc) {

@@ -1,9 +1,9 @@
 /* `stats`: each tensor's summary, in the order of the names. */
 #include <stdlib.h>
 
+#include "proto/limits.h"
 #include "proto/summary.h"
 #include "server/handlers/handlers.h"
-#include "server/runs/view.h"
 
 static void pack_tensor(struct cal_buffer *out, const struct cal_observed *tensor, bool detail)
 {
@@ -17,72 +17,81 @@ static void pack_tensor(struct cal_buffer *out, const struct cal_observed *tenso
         cal_summary_pack_detail(&record, &tensor->summary, CAL_ARRAYS);
 }
 
-/* Marks the tensors that are asked for: those in `names`, or all that have data. */
-static int choose(const struct cal_window *window, const msgpack_object *names, bool *chosen,
-                  struct cal_error *err)
+static bool has_data(const struct cal_window *window, uint32_t id)
 {
-    for (size_t id = 0; id < window->names->n && !names; id++)
-        chosen[id] = window->tensors[id].summary.batches > 0;
-    msgpack_object_array list = {0};
-    int rc = names ? cal_read_array(names, &list, err) : 0;
-    for (uint32_t i = 0; i < list.size && !rc; i++) {
-        struct cal_text name;
-        if ((rc = cal_read_name(&list.ptr[i], &name, err)))
-            break;
-        uint32_t id = cal_names_find(window->names, name);
-        if (id == CAL_NO_ID || window->tensors[id].summary.batches == 0)
-            return CAL_FAIL(err, CAL_ENOTFOUND, "there are no statistics of tensor \"%.*s\"",
-                            CAL_TEXT_ARG(name));
-        chosen[id] = true;
-    }
-    return rc ? CAL_FAIL_AT(err, rc, "tensors") : 0;
+    return id != CAL_NO_ID && window->tensors[id].summary.batches > 0;
 }
 
-static int pack_stats(struct cal_buffer *out, const struct cal_view *view,
-                      const msgpack_object *names, bool detail, struct cal_error *err)
+static int check_found(const struct cal_window *window, const struct cal_names *wanted,
+                       struct cal_error *err)
+{
+    for (uint32_t i = 0; i < wanted->n; i++)
+        if (!has_data(window, cal_names_find(window->names, cal_names_text(wanted, i))))
+            return cal_fail_no_tensor(cal_names_text(wanted, i), err);
+    return 0;
+}
+
+static int pack_stats(struct cal_buffer *out, const struct cal_view *view, bool detail,
+                      struct cal_error *err)
 {
     const struct cal_window *window = &view->window;
-    size_t n = window->names->n, n_chosen = 0;
-    bool *chosen = calloc(n + 1, sizeof *chosen);
     uint32_t *order = cal_names_sorted(window->names);
-    int rc = chosen && order ? choose(window, names, chosen, err) : CAL_FAIL_NOMEM(err);
-    for (size_t id = 0; id < n && !rc; id++)
-        n_chosen += chosen[id];
+    if (!order)
+        return CAL_FAIL_NOMEM(err);
+    size_t n = 0;
+    for (size_t i = 0; i < window->names->n; i++)
+        if (has_data(window, order[i]))
+            order[n++] = order[i];
     struct cal_record record = cal_record_open(out);
     cal_pack_span(cal_record_key(&record, "steps"), window->steps);
     if (view->graph.size)
         cal_buffer_append(cal_record_key(&record, "graph"), view->graph.bytes, view->graph.size);
-    cal_pack_map(cal_record_key(&record, "tensors"), n_chosen);
-    for (size_t i = 0; i < n && !rc; i++) {
-        if (chosen[order[i]]) {
-            cal_pack_text(out, cal_names_text(window->names, order[i]));
-            pack_tensor(out, &window->tensors[order[i]], detail);
-        }
+    cal_pack_map(cal_record_key(&record, "tensors"), n);
+    for (size_t i = 0; i < n; i++) {
+        cal_pack_text(out, cal_names_text(window->names, order[i]));
+        pack_tensor(out, &window->tensors[order[i]], detail);
     }
     free(order);
-    free(chosen);
+    return 0;
+}
+
+static int read_names(const msgpack_object *value, void *names, struct cal_error *err)
+{
+    msgpack_object_array list = {0};
+    int rc = cal_read_array(value, &list, err);
+    if (!rc && list.size > CAL_MAX_TENSORS)
+        rc = CAL_FAIL(err, CAL_ELIMIT, "they are past the limit of %d", CAL_MAX_TENSORS);
+    for (uint32_t i = 0; i < list.size && !rc; i++) {
+        struct cal_text name;
+        if (!(rc = cal_read_name(&list.ptr[i], &name, err)))
+            rc = cal_names_add(names, name, &(uint32_t){0}, err);
+    }
     return rc;
 }
 
 int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    struct cal_text run = {0};
-    struct cal_span steps = CAL_SPAN_EMPTY;
-    const msgpack_object *names = NULL;
+    struct cal_view_request request = {.steps = CAL_SPAN_EMPTY, .in_haste = call->in_haste};
+    struct cal_names wanted = {0};
     bool detail = false, to_solve = false;
     const struct cal_field fields[] = {
-        {"run", cal_read_name, &run, CAL_REQUIRED},
-        {"steps", cal_read_span, &steps, CAL_OPTIONAL},
-        {"tensors", cal_read_any, &names, CAL_OPTIONAL},
+        {"run", cal_read_name, &request.run, CAL_REQUIRED},
+        {"steps", cal_read_span, &request.steps, CAL_OPTIONAL},
+        {"tensors", read_names, &wanted, CAL_OPTIONAL},
         {"detail", cal_read_bool, &detail, CAL_OPTIONAL},
         {"to_solve", cal_read_bool, &to_solve, CAL_OPTIONAL},
     };
     int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
-    if (rc)
-        return rc;
-    struct cal_view view;
-    if (!(rc = cal_view_load(&view, store, run, steps, to_solve ? CAL_TO_SOLVE : CAL_TO_LIST, err)))
-        rc = pack_stats(&call->result, &view, names, detail, err);
-    cal_view_fini(&view);
+    if (!rc) {
+        request.purpose = to_solve ? CAL_TO_SOLVE : CAL_TO_LIST;
+        request.tensors = cal_map_find(call->params, "tensors") ? &wanted : NULL;
+        request.skips_histograms = !detail;
+        struct cal_view view;
+        if (!(rc = cal_view_load(&view, store, &request, err)) &&
+            !(rc = check_found(&view.window, &wanted, err)))
+            rc = pack_stats(&call->result, &view, detail, err);
+        cal_view_fini(&view);
+    }
+    cal_names_fini(&wanted);
     return rc;
 }

@@ -8,7 +8,7 @@
 #include "server/net/queue.h"
 #include "server/net/writer.h"
 
-enum { N_READERS = 4, OWNERS_A_TURN = 32 };
+enum { N_READERS = 4, N_LONG_READERS = 2, OWNERS_A_TURN = 32 };
 enum { TEND_NS = 1000 * 1000 * 1000, MOST_LINGER_NS = 1000 * 1000 };
 
 struct worker {
@@ -20,14 +20,14 @@ struct worker {
 };
 
 struct cal_workers {
-    struct cal_queue writes, queries, solves, finished, committed;
+    struct cal_queue writes, queries, long_queries, solves, finished, committed;
     struct cal_job *to_acknowledge; /* the loop's own */
     uv_async_t wake;
     _Atomic int64_t n_jobs, n_solves; /* that run or wait */
     _Atomic bool shedding;
     const struct cal_settings *settings;
     size_t n_threads;
-    struct worker threads[]; /* the writer, the readers, and then those that solve */
+    struct worker threads[]; /* the writer, the readers, the long ones, and then those that solve */
 };
 
 static void hand_back(struct cal_workers *workers, struct cal_job *job)
@@ -107,10 +107,13 @@ static void *run_reader(void *argument)
         bool is_solve = self->queue == &self->all->solves;
         if (is_solve && self->all->shedding)
             job->abandoned = true;
+        job->call.in_haste = self->queue == &self->all->queries;
         cal_job_query(job, self->store);
         if (is_solve)
             count_solves(self->all, -1);
-        if (!job->error.code && job->handler->write)
+        if (job->error.code == CAL_TAKES_LONG)
+            cal_queue_add(&self->all->long_queries, job);
+        else if (!job->error.code && job->handler->write)
             cal_queue_add(&self->all->writes, job);
         else
             hand_back(self->all, job);
@@ -168,7 +171,7 @@ static int start(struct worker *worker, const struct cal_settings *settings, boo
 int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struct cal_workers **out,
                      struct cal_error *err)
 {
-    size_t n_threads = 1 + N_READERS + (size_t)settings->solve_threads;
+    size_t n_threads = 1 + N_READERS + N_LONG_READERS + (size_t)settings->solve_threads;
     struct cal_workers *workers = calloc(1, sizeof *workers + n_threads * sizeof(struct worker));
     if (!workers || uv_async_init(loop, &workers->wake, finish_jobs) != 0) {
         free(workers);
@@ -177,11 +180,13 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     workers->wake.data = workers;
     workers->settings = settings;
     workers->n_threads = n_threads;
-    workers->writes = workers->queries = workers->solves = workers->finished = workers->committed =
-        CAL_QUEUE_EMPTY;
+    workers->writes = workers->queries = workers->long_queries = workers->solves =
+        workers->finished = workers->committed = CAL_QUEUE_EMPTY;
     for (size_t i = 0; i < n_threads; i++) {
         workers->threads[i].all = workers;
-        workers->threads[i].queue = i <= N_READERS ? &workers->queries : &workers->solves;
+        workers->threads[i].queue = i <= N_READERS                    ? &workers->queries
+                                    : i <= N_READERS + N_LONG_READERS ? &workers->long_queries
+                                                                      : &workers->solves;
         int rc = start(&workers->threads[i], settings, i == 0, err);
         if (rc) {
             cal_workers_close(workers);
@@ -200,6 +205,7 @@ static void free_workers(uv_handle_t *wake)
 void cal_workers_close(struct cal_workers *workers)
 {
     cal_queue_close(&workers->solves);
+    cal_queue_close(&workers->long_queries);
     cal_queue_close(&workers->queries);
     cal_queue_close(&workers->writes);
     for (size_t i = workers->n_threads; i-- > 0;) {

@@ -1,6 +1,7 @@
 /* workers.h: the threads that keep the disk and the solver off the event loop.
  * One thread writes: it takes all the jobs that wait, and commits them as one. Several answer
- * quick queries, and others solve, so that no number of solves delays anything else. */
+ * quick queries, others those that read much, and yet others solve, so that no number of long
+ * queries or solves delays anything else. */
 #ifndef CAL_WORKERS_H
 #define CAL_WORKERS_H
 

@@ -79,7 +79,7 @@ int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, stru
         rc = cal_store_scan(store, (struct cal_key_range){.kind = kind, .only = run}, write_record,
                             &at, err);
         if (!rc && at.n_records == 0)
-            rc = CAL_FAIL(err, CAL_ENOTFOUND, "there is no run \"%.*s\"", CAL_TEXT_ARG(run));
+            rc = cal_fail_no_run(run, err);
     }
     cal_store_rollback(store);
     if (rc || (rc = cal_file_put(fd, 0, magic, sizeof magic, err)))

@@ -73,6 +73,17 @@ static int note_first_step(struct cal_stored_run *run, int64_t step, struct cal_
     return cal_pieces_cut(run, step, err);
 }
 
+static int add_late(struct cal_stored_run *run, const struct cal_batch *batch,
+                    struct cal_error *err)
+{
+    struct cal_sheet sheet = {.steps = batch->steps};
+    int rc = cal_sheet_add(&sheet, &batch->rows, err);
+    if (!rc)
+        rc = cal_pieces_add(run, &sheet, true, err);
+    cal_sheet_fini(&sheet);
+    return rc;
+}
+
 int cal_attempt_add(struct cal_open_run *run, const struct cal_batch *batch,
                     enum cal_standing standing, struct cal_error *err)
 {
@@ -81,7 +92,7 @@ int cal_attempt_add(struct cal_open_run *run, const struct cal_batch *batch,
     run->exists = run->changed = true;
     head->batches++;
     if (standing == CAL_EARLIER)
-        return cal_pieces_add(&run->stored, batch->steps, rows, true, err);
+        return add_late(&run->stored, batch, err);
     int rc = standing == CAL_NEW ? start_attempt(run, &batch->source, err) : 0;
     /* A writer without an attempt cannot move the restart, but its first step may be the first. */
     bool of_attempt =

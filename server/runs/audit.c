@@ -76,7 +76,7 @@ static int check_page(struct cal_audit *audit, int64_t page, const msgpack_objec
                   "it has the wrong number of tensors", err);
 }
 
-static int check_rows(const struct cal_audit *audit, const struct cal_piece *piece,
+static int check_rows(struct cal_audit *audit, const struct cal_piece *piece,
                       const msgpack_object *value, struct cal_error *err)
 {
     struct cal_rows rows = {0};
@@ -85,10 +85,16 @@ static int check_rows(const struct cal_audit *audit, const struct cal_piece *pie
     int rc = cal_rows_read(value, &steps, &rows, &at_fault, err);
     if (!rc)
         rc = expect(cal_span_holds(piece->steps, steps), "its steps are not its piece's", err);
+    struct cal_span ids = CAL_SPAN_EMPTY;
     for (size_t i = 0; i < rows.n + rows.columns.n && !rc; i++) {
         uint32_t id = i < rows.n ? rows.items[i].id : rows.columns.ids[i - rows.n];
         rc = expect(id < audit->catalog.names.n, "it has a tensor that the run lacks", err);
+        ids = cal_span_hull(ids, cal_span_of(id));
     }
+    if (!rc && piece->n_parts > 1 && cal_parts_are_ordered(&audit->head, piece))
+        rc = expect(!cal_span_is_empty(ids) && (audit->n_parts == 0 || ids.first > audit->last_id),
+                    "its tensors are out of order", err);
+    audit->last_id = ids.last;
     cal_rows_fini(&rows);
     return rc;
 }

@@ -10,7 +10,7 @@ struct cal_audit {
     struct cal_head head; /* its pieces are ordered by their records */
     struct cal_catalog catalog;
     size_t n_whole_pieces;
-    int64_t n_parts, n_bytes; /* of the next piece, so far */
+    int64_t n_parts, n_bytes, last_id; /* of the next piece, so far */
     bool has_graph;
 };
 

@@ -7,13 +7,18 @@
 #include "server/store/record.h"
 #include "solver/summary/slices.h"
 
-enum { N_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS, NEVER_OBSERVED = -2 };
+enum {
+    N_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS,
+    NEVER_OBSERVED = -2,
+    NAMES_WORTH_A_SEARCH = 8
+};
 
 void cal_catalog_fini(struct cal_catalog *catalog)
 {
     cal_names_fini(&catalog->names);
     free(catalog->forms);
     free(catalog->changes);
+    free(catalog->stored_ids);
     *catalog = (struct cal_catalog){0};
 }
 
@@ -33,21 +38,25 @@ int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t 
     return 0;
 }
 
+static int read_tensor(const msgpack_object_kv *tensor, struct cal_catalog *catalog,
+                       struct cal_error *err)
+{
+    struct cal_text name;
+    uint32_t id = 0;
+    int64_t v[8];
+    int rc = cal_read_name(&tensor->key, &name, err);
+    if (!rc && !(rc = cal_read_ints(&tensor->val, v, CAL_COUNT(v), err)) &&
+        !(rc = cal_catalog_add(catalog, name, &id, err)))
+        catalog->forms[id] = (struct cal_form){v[0], {v[1], v[2], v[3], v[4], v[5]}, v[6], v[7]};
+    return rc;
+}
+
 int cal_read_catalog_page(const msgpack_object *value, void *out, struct cal_error *err)
 {
-    struct cal_catalog *catalog = out;
     msgpack_object_map tensors = {0};
     int rc = cal_read_map(value, &tensors, err);
-    for (uint32_t i = 0; i < tensors.size && !rc; i++) {
-        struct cal_text name;
-        uint32_t id = 0;
-        int64_t v[8];
-        if (!(rc = cal_read_name(&tensors.ptr[i].key, &name, err)) &&
-            !(rc = cal_read_ints(&tensors.ptr[i].val, v, CAL_COUNT(v), err)) &&
-            !(rc = cal_catalog_add(catalog, name, &id, err)))
-            catalog->forms[id] =
-                (struct cal_form){v[0], {v[1], v[2], v[3], v[4], v[5]}, v[6], v[7]};
-    }
+    for (uint32_t i = 0; i < tensors.size && !rc; i++)
+        rc = read_tensor(&tensors.ptr[i], out, err);
     return rc;
 }
 
@@ -59,6 +68,87 @@ int cal_catalog_load(struct cal_catalog *catalog, struct cal_store *store, struc
         rc = cal_stored_load(store, (struct cal_key){CAL_KIND_CATALOG, run, page},
                              cal_read_catalog_page, catalog, err);
     return rc;
+}
+
+struct excerpting {
+    struct cal_catalog *catalog;
+    const struct cal_names *wanted;
+    int64_t page;
+};
+
+/* A search of the bytes is many times quicker than unpacking them. */
+static bool may_hold(struct cal_text page, const struct cal_names *wanted)
+{
+    bool found = !page.bytes || wanted->n > NAMES_WORTH_A_SEARCH;
+    for (uint32_t id = 0; id < wanted->n && !found; id++) {
+        struct cal_text name = cal_names_text(wanted, id);
+        found = memmem(page.bytes, page.size, name.bytes, name.size);
+    }
+    return found;
+}
+
+static int read_wanted(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    const struct excerpting *excerpting = out;
+    struct cal_catalog *catalog = excerpting->catalog;
+    msgpack_object_map tensors = {0};
+    int rc = cal_read_map(value, &tensors, err);
+    for (uint32_t i = 0; i < tensors.size && !rc; i++) {
+        struct cal_text name;
+        if ((rc = cal_read_name(&tensors.ptr[i].key, &name, err)) ||
+            cal_names_find(excerpting->wanted, name) == CAL_NO_ID)
+            continue;
+        if (!CAL_RESERVE(catalog->stored_ids, catalog->stored_ids_capacity, catalog->names.n + 1))
+            return CAL_FAIL_NOMEM(err);
+        catalog->stored_ids[catalog->names.n] = (uint32_t)excerpting->page * CAL_PAGE_TENSORS + i;
+        rc = read_tensor(&tensors.ptr[i], catalog, err);
+    }
+    return rc;
+}
+
+/* Gives 1 to end the scan: all have been found, or a page is missing. */
+static int visit_page(void *context, struct cal_key key, struct cal_text value,
+                      struct cal_error *err)
+{
+    struct excerpting *excerpting = context;
+    if (key.index != excerpting->page)
+        return 1;
+    int rc = may_hold(value, excerpting->wanted)
+                 ? cal_stored_decode(key, value, read_wanted, excerpting, err)
+                 : 0;
+    excerpting->page++;
+    return rc ? rc : excerpting->catalog->names.n == excerpting->wanted->n;
+}
+
+int cal_catalog_load_excerpt(struct cal_catalog *catalog, struct cal_store *store,
+                             struct cal_text run, size_t n_tensors, const struct cal_names *wanted,
+                             struct cal_error *err)
+{
+    catalog->is_excerpt = true;
+    struct excerpting excerpting = {catalog, wanted, 0};
+    const struct cal_key_range pages = {.kind = CAL_KIND_CATALOG, .only = run};
+    int rc = cal_store_scan(store, pages, visit_page, &excerpting, err);
+    if (rc < 0 || catalog->names.n == wanted->n ||
+        (size_t)excerpting.page * CAL_PAGE_TENSORS >= n_tensors)
+        return CAL_MIN(rc, 0);
+    cal_error_set(err, CAL_EIO, "it is missing");
+    return cal_store_fail_damaged((struct cal_key){CAL_KIND_CATALOG, run, excerpting.page}, err);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
+    return (x > y) - (x < y);
+}
+
+uint32_t cal_catalog_id_of(const struct cal_catalog *catalog, uint32_t stored_id)
+{
+    size_t n = catalog->names.n;
+    if (!catalog->is_excerpt || n == 0)
+        return stored_id < n ? stored_id : CAL_NO_ID;
+    const uint32_t *found =
+        bsearch(&stored_id, catalog->stored_ids, n, sizeof stored_id, compare_ids);
+    return found ? (uint32_t)(found - catalog->stored_ids) : CAL_NO_ID;
 }
 
 static void pack_page(struct cal_buffer *out, const struct cal_catalog *catalog, size_t page)
@@ -178,17 +268,22 @@ int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
     rows->columns.n = rows->n = 0;
     for (size_t i = 0; i < all.columns.n; i++) {
         const struct cal_columns *c = &all.columns;
-        all_known &= c->ids[i] < catalog->names.n;
-        if (all_known && !catalog->forms[c->ids[i]].weight)
-            cal_columns_append(&rows->columns, c->ids[i], (struct cal_range){c->min[i], c->max[i]},
+        uint32_t id = cal_catalog_id_of(catalog, c->ids[i]);
+        all_known &= id != CAL_NO_ID;
+        if (id != CAL_NO_ID && !catalog->forms[id].weight)
+            cal_columns_append(&rows->columns, id, (struct cal_range){c->min[i], c->max[i]},
                                c->batches[i], c->count[i]);
     }
     for (size_t i = 0; i < all.n; i++) {
-        all_known &= all.items[i].id < catalog->names.n;
-        if (all_known && fits(&catalog->forms[all.items[i].id], &all.items[i]))
-            rows->items[rows->n++] = all.items[i];
+        struct cal_row *row = &all.items[i];
+        row->id = cal_catalog_id_of(catalog, row->id);
+        all_known &= row->id != CAL_NO_ID;
+        if (row->id != CAL_NO_ID && fits(&catalog->forms[row->id], row))
+            rows->items[rows->n++] = *row;
         else
-            cal_summary_fini(&all.items[i].summary);
+            cal_summary_fini(&row->summary);
     }
-    return all_known ? 0 : CAL_FAIL(err, CAL_EIO, "it has a tensor that the run lacks");
+    if (all_known || catalog->is_excerpt)
+        return 0;
+    return CAL_FAIL(err, CAL_EIO, "it has a tensor that the run lacks");
 }

@@ -28,11 +28,24 @@ struct cal_catalog {
     size_t forms_capacity;
     struct cal_form_change *changes; /* since it was loaded or saved */
     size_t n_changes, changes_capacity;
+
+    /* An excerpt is only for reading. It holds some of the tensors, in order, numbered anew. */
+    bool is_excerpt;
+    uint32_t *stored_ids; /* by id */
+    size_t stored_ids_capacity;
 };
 
 void cal_catalog_fini(struct cal_catalog *catalog);
 int cal_catalog_load(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
                      size_t n_tensors, struct cal_error *err);
+
+/* Loads those of `wanted` that the run has. */
+int cal_catalog_load_excerpt(struct cal_catalog *catalog, struct cal_store *store,
+                             struct cal_text run, size_t n_tensors, const struct cal_names *wanted,
+                             struct cal_error *err);
+
+/* The id of a stored row's tensor, or CAL_NO_ID if the catalog lacks it. */
+uint32_t cal_catalog_id_of(const struct cal_catalog *catalog, uint32_t stored_id);
 
 enum { CAL_PAGE_TENSORS = 256 };
 
@@ -57,7 +70,7 @@ int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, 
 /* Goes back to when the catalog had these numbers of names and changes. */
 void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes);
 
-/* Keeps those of the stored rows that have their tensor's present form. */
+/* Keeps those of the stored rows that have their tensor's present form, under its id. */
 int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
                      struct cal_error *err);
 

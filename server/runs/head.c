@@ -126,8 +126,17 @@ int cal_read_head(const msgpack_object *value, void *out, struct cal_error *err)
         {"ranks", read_ranks, head, CAL_REQUIRED},
         {"pieces", read_pieces, head, CAL_REQUIRED},
         {"next_index", cal_read_natural, &head->next_index, CAL_REQUIRED},
+        {"ordered_from", cal_read_natural, &head->ordered_from, CAL_OPTIONAL},
     };
-    return cal_read_fields(value, fields, CAL_COUNT(fields), err);
+    head->ordered_from = INT64_MAX;
+    int rc = cal_read_fields(value, fields, CAL_COUNT(fields), err);
+    head->ordered_from = CAL_MIN(head->ordered_from, head->next_index);
+    return rc;
+}
+
+int cal_fail_no_run(struct cal_text run, struct cal_error *err)
+{
+    return CAL_FAIL(err, CAL_ENOTFOUND, "there is no run \"%.*s\"", CAL_TEXT_ARG(run));
 }
 
 int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_text run,
@@ -138,9 +147,7 @@ int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_tex
         cal_stored_find(store, (struct cal_key){CAL_KIND_HEAD, run, 0}, cal_read_head, head, err);
     if (rc)
         cal_head_fini(head);
-    if (rc == CAL_ENOTFOUND)
-        return CAL_FAIL(err, rc, "there is no run \"%.*s\"", CAL_TEXT_ARG(run));
-    return rc;
+    return rc == CAL_ENOTFOUND ? cal_fail_no_run(run, err) : rc;
 }
 
 static void pack_lists(struct cal_record *record, const struct cal_head *head)
@@ -186,6 +193,7 @@ int cal_head_save(const struct cal_head *head, struct cal_store *store, struct c
     cal_pack_int(cal_record_key(&record, "started_ms"), head->started_ms);
     cal_pack_span(cal_record_key(&record, "steps"), head->steps);
     cal_pack_int(cal_record_key(&record, "next_index"), head->next_index);
+    cal_pack_int(cal_record_key(&record, "ordered_from"), head->ordered_from);
     cal_presence_pack(cal_record_key(&record, "writers"), &head->writers, head->updated);
     pack_lists(&record, head);
     int rc = cal_store_put(store, (struct cal_key){CAL_KIND_HEAD, run, 0}, &value, err);

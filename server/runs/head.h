@@ -49,6 +49,7 @@ struct cal_head {
     struct cal_piece *pieces;
     size_t n_pieces, pieces_capacity;
     int64_t next_index;
+    int64_t ordered_from; /* the parts before this index hold their tensors in any order */
 };
 
 void cal_head_init(struct cal_head *head);
@@ -57,7 +58,10 @@ void cal_head_fini(struct cal_head *head);
 /* Into an initialized `struct cal_head`. */
 cal_reader cal_read_head;
 
-/* Fails with CAL_ENOTFOUND, and a message for the user, if there is no such run. */
+/* Gives CAL_ENOTFOUND, with a message for the user. */
+int cal_fail_no_run(struct cal_text run, struct cal_error *err);
+
+/* Fails as `cal_fail_no_run` does if there is no such run. */
 int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_text run,
                   struct cal_error *err);
 int cal_head_save(const struct cal_head *head, struct cal_store *store, struct cal_text run,

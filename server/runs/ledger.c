@@ -231,10 +231,8 @@ int cal_ledger_store_waiting(struct cal_open_run *run, struct cal_error *err)
     struct cal_timeline *waiting = &run->waiting;
     waiting->highest = run->stored.head.steps.last;
     int rc = cal_timeline_coarsen(waiting, err);
-    for (size_t i = 0; i < waiting->n && !rc; i++) {
-        const struct cal_sheet *sheet = &waiting->sheets[i];
-        rc = cal_pieces_add(&run->stored, sheet->steps, &sheet->rows, false, err);
-    }
+    for (size_t i = 0; i < waiting->n && !rc; i++)
+        rc = cal_pieces_add(&run->stored, &waiting->sheets[i], false, err);
     cal_timeline_fini(waiting);
     waiting->highest = 0;
     return rc;

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "proto/sheet.h"
-#include "server/store/record.h"
 #include "solver/steps/bucket.h"
 #include "solver/summary/count.h"
 
@@ -49,41 +47,12 @@ size_t cal_pieces_bucket(const struct cal_head *head, size_t first, struct cal_s
     return end;
 }
 
-struct loading {
-    const struct cal_catalog *catalog;
-    struct cal_sheet *sheet;
-    uint32_t only;
-};
-
-static int read_part(const msgpack_object *value, void *out, struct cal_error *err)
+int cal_pieces_load(const struct cal_stored_run *run, size_t first, size_t end,
+                    struct cal_sheet *sheet, struct cal_error *err)
 {
-    const struct loading *loading = out;
-    struct cal_rows rows = {0};
-    struct cal_span steps;
-    uint32_t at_fault = 0;
-    int rc = cal_rows_read_only(value, loading->only, &steps, &rows, &at_fault, err);
-    if (!rc && !(rc = cal_catalog_sift(loading->catalog, &rows, err)))
-        rc = cal_sheet_add(loading->sheet, &rows, err);
-    cal_rows_fini(&rows);
-    return rc;
-}
-
-int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
-                   struct cal_sheet *sheet, struct cal_error *err)
-{
-    return cal_piece_load_only(run, piece, CAL_NO_ID, sheet, err);
-}
-
-int cal_piece_load_only(const struct cal_stored_run *run, const struct cal_piece *piece,
-                        uint32_t only, struct cal_sheet *sheet, struct cal_error *err)
-{
-    struct loading loading = {&run->catalog, sheet, only};
-    sheet->steps = cal_span_hull(sheet->steps, piece->steps);
     int rc = 0;
-    for (int64_t i = 0; i < piece->n_parts && !rc; i++)
-        rc = cal_stored_load(run->store,
-                             (struct cal_key){CAL_KIND_PART, run->name, piece->index + i},
-                             read_part, &loading, err);
+    for (size_t i = first; i < end && !rc; i++)
+        rc = cal_parts_load(run, &run->head.pieces[i], sheet, err);
     return rc;
 }
 
@@ -100,27 +69,18 @@ static void count_non_finite(struct cal_piece *piece, const struct cal_rows *row
     }
 }
 
-int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const struct cal_rows *rows,
-                   bool earlier, struct cal_error *err)
+int cal_pieces_add(struct cal_stored_run *run, const struct cal_sheet *sheet, bool earlier,
+                   struct cal_error *err)
 {
     struct cal_head *head = &run->head;
-    if (cal_rows_is_empty(rows))
+    if (cal_rows_is_empty(&sheet->rows))
         return 0;
     if (!CAL_RESERVE(head->pieces, head->pieces_capacity, head->n_pieces + 1))
         return CAL_FAIL_NOMEM(err);
-    struct cal_piece piece = {.steps = steps, .index = head->next_index, .earlier = earlier};
-    count_non_finite(&piece, rows);
-    struct cal_buffer value = {0};
-    int rc = 0;
-    for (size_t done = 0; (piece.n_parts == 0 || done < rows->n) && !rc; piece.n_parts++) {
-        value.size = 0;
-        done = cal_rows_pack(&value, steps, rows, done);
-        piece.bytes += (int64_t)value.size;
-        struct cal_key key = {CAL_KIND_PART, run->name, head->next_index++};
-        rc = cal_store_put(run->store, key, &value, err);
-    }
-    cal_buffer_fini(&value);
-    head->pieces[head->n_pieces++] = piece;
+    struct cal_piece *piece = &head->pieces[head->n_pieces++];
+    int rc = cal_parts_store(run, sheet, piece, err);
+    piece->earlier = earlier;
+    count_non_finite(piece, &sheet->rows);
     return rc;
 }
 
@@ -145,15 +105,13 @@ static void close_gaps(struct cal_head *head)
 static int fold(struct cal_stored_run *run, size_t first, size_t end, struct cal_error *err)
 {
     struct cal_sheet sheet = {.steps = CAL_SPAN_EMPTY};
-    int rc = 0;
-    for (size_t i = first; i < end && !rc; i++)
-        rc = cal_piece_load(run, &run->head.pieces[i], &sheet, err);
+    int rc = cal_pieces_load(run, first, end, &sheet, err);
     /* A damaged piece stays for queries to report. It must not stop the run's new steps. */
     bool damaged = rc == CAL_EIO;
     for (size_t i = first; i < end && !rc; i++)
         rc = drop(run, &run->head.pieces[i], err);
     if (!rc)
-        rc = cal_pieces_add(run, sheet.steps, &sheet.rows, run->head.pieces[first].earlier, err);
+        rc = cal_pieces_add(run, &sheet, run->head.pieces[first].earlier, err);
     cal_sheet_fini(&sheet);
     return damaged ? 0 : rc;
 }
@@ -212,7 +170,7 @@ static int keep_weights_before(struct cal_stored_run *run, const struct cal_rows
         }
     }
     if (!rc)
-        rc = cal_pieces_add(run, kept.steps, &kept.rows, true, err);
+        rc = cal_pieces_add(run, &kept, true, err);
     cal_sheet_fini(&kept);
     return rc;
 }
@@ -226,7 +184,7 @@ int cal_pieces_cut(struct cal_stored_run *run, int64_t step, struct cal_error *e
         struct cal_piece *piece = &head->pieces[i];
         if (!piece->earlier || piece->steps.last < step)
             continue;
-        rc = piece->steps.first < step ? cal_piece_load(run, piece, &straddling, err) : 0;
+        rc = piece->steps.first < step ? cal_parts_load(run, piece, &straddling, err) : 0;
         /* Damage must not stop a restart, which sends the weights that it trains again. */
         if (!rc || rc == CAL_EIO)
             rc = drop(run, piece, err);

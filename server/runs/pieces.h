@@ -5,16 +5,7 @@
 #ifndef CAL_PIECES_H
 #define CAL_PIECES_H
 
-#include "server/runs/catalog.h"
-#include "server/runs/head.h"
-
-/* A run as one transaction sees it. */
-struct cal_stored_run {
-    struct cal_store *store;
-    struct cal_text name;
-    struct cal_head head;
-    struct cal_catalog catalog;
-};
+#include "server/runs/parts.h"
 
 /* Orders the pieces by bucket, as `cal_bucket_compare` does. */
 void cal_pieces_sort(struct cal_head *head);
@@ -22,16 +13,12 @@ void cal_pieces_sort(struct cal_head *head);
 /* Of sorted pieces: where the bucket of piece `first` ends, and the steps that it holds. */
 size_t cal_pieces_bucket(const struct cal_head *head, size_t first, struct cal_span *steps);
 
-/* Merges a piece's rows and steps into `sheet`. */
-int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
-                   struct cal_sheet *sheet, struct cal_error *err);
+/* Merges the pieces from `first` up to `end` into `sheet`. */
+int cal_pieces_load(const struct cal_stored_run *run, size_t first, size_t end,
+                    struct cal_sheet *sheet, struct cal_error *err);
 
-/* The same, but it may leave out the tensors other than `only`. */
-int cal_piece_load_only(const struct cal_stored_run *run, const struct cal_piece *piece,
-                        uint32_t only, struct cal_sheet *sheet, struct cal_error *err);
-
-int cal_pieces_add(struct cal_stored_run *run, struct cal_span steps, const struct cal_rows *rows,
-                   bool earlier, struct cal_error *err);
+int cal_pieces_add(struct cal_stored_run *run, const struct cal_sheet *sheet, bool earlier,
+                   struct cal_error *err);
 int cal_pieces_fold(struct cal_stored_run *run, struct cal_error *err);
 
 /* Marks every piece as an earlier attempt's, and drops those without steps. If the attempt that

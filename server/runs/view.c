@@ -4,6 +4,9 @@
 
 enum { RANKS_NAMED = 16 };
 
+/* What can be read in haste, and what a name in the catalog counts for. */
+enum { HASTE_BYTES = 4 << 20, NAME_BYTES = 32 };
+
 /* `reached` spans the steps of all ranks. */
 static bool rank_is_missing(const struct cal_rank *rank, struct cal_span reached,
                             struct cal_span steps)
@@ -57,9 +60,7 @@ static int take_bucket(struct cal_view *view, size_t first, size_t end, enum cal
                        struct cal_error *err)
 {
     struct cal_sheet bucket = {.steps = CAL_SPAN_EMPTY};
-    int rc = 0;
-    for (size_t i = first; i < end && !rc; i++)
-        rc = cal_piece_load(&view->run, &view->run.head.pieces[i], &bucket, err);
+    int rc = cal_pieces_load(&view->run, first, end, &bucket, err);
     if (!rc)
         rc = cal_window_take(&view->window, &bucket, reach, err);
     cal_sheet_fini(&bucket);
@@ -73,7 +74,6 @@ static int fill_window(struct cal_view *view, struct cal_span chosen, enum cal_r
     int rc = cal_window_init(&view->window, &view->run.catalog.names, err);
     for (size_t id = 0; id < view->run.catalog.names.n && !rc; id++)
         view->window.tensors[id].weight = view->run.catalog.forms[id].weight;
-    cal_pieces_sort(head);
     for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
         struct cal_span steps;
         end = cal_pieces_bucket(head, first, &steps);
@@ -82,7 +82,7 @@ static int fill_window(struct cal_view *view, struct cal_span chosen, enum cal_r
             (!cal_span_is_empty(steps) && steps.first > chosen.last))
             continue;
         enum cal_reach reach = inside ? CAL_INSIDE : before;
-        if (cal_window_wants(&view->window, reach))
+        if (inside || cal_window_wants(&view->window, reach))
             rc = take_bucket(view, first, end, reach, err);
     }
     return rc;
@@ -102,37 +102,91 @@ static int check_steps(const struct cal_view *view, struct cal_error *err)
     return 0;
 }
 
-static int load(struct cal_view *view, struct cal_span steps, enum cal_purpose purpose,
-                struct cal_error *err)
+static bool takes_long(const struct cal_head *head, const struct cal_names *tensors)
 {
+    size_t n_tensors = tensors ? tensors->n : (size_t)head->n_tensors;
+    int64_t bytes = head->n_tensors * NAME_BYTES;
+    for (size_t i = 0; i < head->n_pieces; i++)
+        bytes += cal_parts_bytes(head, &head->pieces[i], n_tensors);
+    return bytes > HASTE_BYTES;
+}
+
+/* Begins a transaction, and reads all but the statistics. */
+static int open_run(struct cal_view *view, struct cal_store *store,
+                    const struct cal_view_request *request, struct cal_error *err)
+{
+    *view = (struct cal_view){.run = {.store = store,
+                                      .name = request->run,
+                                      .skips_histograms = request->skips_histograms}};
     struct cal_stored_run *run = &view->run;
-    int rc = cal_head_load(&run->head, run->store, run->name, err);
-    if (!rc && purpose == CAL_TO_SOLVE)
-        rc = check_ranks(&run->head, steps, err);
-    if (!rc && purpose == CAL_TO_SOLVE && run->head.has_graph)
-        rc = cal_store_get(run->store, (struct cal_key){CAL_KIND_GRAPH, run->name, 0}, &view->graph,
-                           err);
-    if (rc == CAL_ENOTFOUND && run->head.has_graph)
-        rc = cal_store_fail_damaged((struct cal_key){CAL_KIND_GRAPH, run->name, 0}, err);
-    if (rc || (rc = cal_catalog_load(&run->catalog, run->store, run->name,
-                                     (size_t)run->head.n_tensors, err)))
+    int rc = cal_store_begin(store, err);
+    if (rc || (rc = cal_head_load(&run->head, store, run->name, err)) ||
+        (request->purpose == CAL_TO_SOLVE && (rc = check_ranks(&run->head, request->steps, err))))
         return rc;
-    if (!cal_span_is_empty(steps))
-        return (rc = fill_window(view, steps, CAL_BEFORE, err)) ? rc : check_steps(view, err);
-    if (purpose == CAL_TO_SOLVE)
-        return fill_window(view, recent_steps(&run->head), CAL_BEFORE_WIDENING, err);
+    if (request->in_haste && takes_long(&run->head, request->tensors))
+        return CAL_TAKES_LONG;
+    cal_pieces_sort(&run->head);
+    size_t n_tensors = (size_t)run->head.n_tensors;
+    if (!request->tensors)
+        return cal_catalog_load(&run->catalog, store, run->name, n_tensors, err);
+    return cal_catalog_load_excerpt(&run->catalog, store, run->name, n_tensors, request->tensors,
+                                    err);
+}
+
+static int load_graph(struct cal_view *view, struct cal_error *err)
+{
+    struct cal_key key = {CAL_KIND_GRAPH, view->run.name, 0};
+    int rc = view->run.head.has_graph ? cal_store_get(view->run.store, key, &view->graph, err) : 0;
+    return rc == CAL_ENOTFOUND ? cal_store_fail_damaged(key, err) : rc;
+}
+
+static int load_window(struct cal_view *view, const struct cal_view_request *request,
+                       struct cal_error *err)
+{
+    if (!cal_span_is_empty(request->steps)) {
+        int rc = fill_window(view, request->steps, CAL_BEFORE, err);
+        return rc ? rc : check_steps(view, err);
+    }
+    if (request->purpose == CAL_TO_SOLVE)
+        return fill_window(view, recent_steps(&view->run.head), CAL_BEFORE_WIDENING, err);
     return fill_window(view, (struct cal_span){0, INT64_MAX}, CAL_BEFORE, err);
 }
 
-int cal_view_load(struct cal_view *view, struct cal_store *store, struct cal_text run,
-                  struct cal_span steps, enum cal_purpose purpose, struct cal_error *err)
+int cal_view_load(struct cal_view *view, struct cal_store *store,
+                  const struct cal_view_request *request, struct cal_error *err)
 {
-    *view = (struct cal_view){.run = {.store = store, .name = run}};
-    int rc = cal_store_begin(store, err);
+    int rc = open_run(view, store, request, err);
+    if (!rc && request->purpose == CAL_TO_SOLVE)
+        rc = load_graph(view, err);
     if (!rc)
-        rc = load(view, steps, purpose, err);
+        rc = load_window(view, request, err);
     cal_store_rollback(store);
     return rc;
+}
+
+int cal_view_visit(struct cal_view *view, struct cal_store *store,
+                   const struct cal_view_request *request, cal_bucket_visitor *visit, void *context,
+                   struct cal_error *err)
+{
+    const struct cal_head *head = &view->run.head;
+    int rc = open_run(view, store, request, err);
+    for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
+        struct cal_sheet bucket = {0};
+        end = cal_pieces_bucket(head, first, &bucket.steps);
+        if (cal_head_keeps(head, bucket.steps) &&
+            !(rc = cal_pieces_load(&view->run, first, end, &bucket, err)) &&
+            !(rc = cal_sheet_flatten(&bucket, err)))
+            visit(context, &bucket);
+        cal_sheet_fini(&bucket);
+    }
+    cal_store_rollback(store);
+    return rc;
+}
+
+int cal_fail_no_tensor(struct cal_text tensor, struct cal_error *err)
+{
+    return CAL_FAIL(err, CAL_ENOTFOUND, "there are no statistics of tensor \"%.*s\"",
+                    CAL_TEXT_ARG(tensor));
 }
 
 void cal_view_fini(struct cal_view *view)

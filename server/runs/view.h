@@ -17,9 +17,30 @@ enum cal_purpose {
     CAL_TO_SOLVE /* by default the recent steps; with the graph; fails if a rank is missing */
 };
 
-/* `steps` is empty for the default. `view` needs `cal_view_fini` whatever the result. */
-int cal_view_load(struct cal_view *view, struct cal_store *store, struct cal_text run,
-                  struct cal_span steps, enum cal_purpose purpose, struct cal_error *err);
+struct cal_view_request {
+    struct cal_text run;
+    struct cal_span steps; /* empty for the default */
+    enum cal_purpose purpose;
+    const struct cal_names *tensors; /* only those of them that the run has; NULL for all */
+    bool skips_histograms;
+    bool in_haste; /* gives CAL_TAKES_LONG rather than read for more than a few milliseconds */
+};
+
+enum { CAL_TAKES_LONG = 1 };
+
+/* `view` needs `cal_view_fini` whatever the result. */
+int cal_view_load(struct cal_view *view, struct cal_store *store,
+                  const struct cal_view_request *request, struct cal_error *err);
+
+/* The same, but in place of a window it gives each bucket, flattened and newest first. */
+typedef void cal_bucket_visitor(void *context, const struct cal_sheet *bucket);
+int cal_view_visit(struct cal_view *view, struct cal_store *store,
+                   const struct cal_view_request *request, cal_bucket_visitor *visit, void *context,
+                   struct cal_error *err);
+
 void cal_view_fini(struct cal_view *view);
+
+/* Gives CAL_ENOTFOUND, with a message for the user. */
+int cal_fail_no_tensor(struct cal_text tensor, struct cal_error *err);
 
 #endif

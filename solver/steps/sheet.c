@@ -147,21 +147,36 @@ static int add_item(struct cal_sheet *sheet, const struct cal_row *row, struct c
     return rc;
 }
 
-int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err)
+static int add_rows(struct cal_sheet *sheet, const struct cal_rows *rows, bool takes,
+                    struct cal_error *err)
 {
     enum way way = PLACED;
     int rc = reserve_for(sheet, rows, &way, err);
     if (!rc)
         add_columns(sheet, rows->columns, way);
     for (size_t i = 0; i < rows->n && !rc; i++) {
-        const struct cal_row *row = &rows->items[i];
-        if (cal_row_fits_columns(row))
+        struct cal_row *row = &rows->items[i];
+        if (cal_row_fits_columns(row)) {
             add_entry(&sheet->rows.columns, &sheet->places, row->id, row->summary.range,
                       row->summary.batches, row->summary.count);
-        else
+        } else if (takes && !cal_places_at(&sheet->places, row->id)->item) {
+            append_item(sheet, row);
+            cal_summary_init(&row->summary);
+        } else {
             rc = add_item(sheet, row, err);
+        }
     }
     return rc;
+}
+
+int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err)
+{
+    return add_rows(sheet, rows, false, err);
+}
+
+int cal_sheet_take(struct cal_sheet *sheet, struct cal_rows *rows, struct cal_error *err)
+{
+    return add_rows(sheet, rows, true, err);
 }
 
 int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct cal_error *err)

@@ -25,6 +25,9 @@ size_t cal_sheet_bytes(const struct cal_sheet *sheet);
 /* Merges copies of rows in. It can only fail halfway on rows with slices or histograms. */
 int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err);
 
+/* The same, but it may take over their summaries, and leave them empty. */
+int cal_sheet_take(struct cal_sheet *sheet, struct cal_rows *rows, struct cal_error *err);
+
 /* Moves rows and steps of `other` in. If it fails, each row is in just one of the two. */
 int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct cal_error *err);
 

@@ -5,38 +5,14 @@ import random
 import struct
 import subprocess
 
-import msgpack
 import pytest
-import xxhash
+from archives import CATALOG, GRAPH, HEAD, PART, read_records, settle_sizes, write_records
 from job import Job, everything
 from wire import RpcError
 
-MAGIC = b"calibrant run 1\n"
-END, HEAD, CATALOG, PART, GRAPH = 0, 2, 3, 4, 5
 RELU = {"inputs": ["x"], "outputs": ["y"]} | {
     "ops": [{"op": "Relu", "name": "relu", "inputs": ["x"], "outputs": ["y"]}]
 }
-
-
-def read_records(file):
-    """As docs/storage.md describes the file: [kind, index, value] for each record."""
-    assert file.startswith(MAGIC)
-    at, records = len(MAGIC), []
-    while at < len(file):
-        kind, index, size, _ = struct.unpack_from("<4Q", file, at)
-        at += 32 + size
-        if kind != END:
-            records.append([kind, index, msgpack.unpackb(file[at - size : at])])
-    return records
-
-
-def write_records(records):
-    file = MAGIC
-    for kind, index, value in [*records, (END, len(records), None)]:
-        data = b"" if kind == END else msgpack.packb(value)
-        checksum = xxhash.xxh3_64_intdigest(data, xxhash.xxh3_64_intdigest(b"", index << 8 | kind))
-        file += struct.pack("<4Q", kind, index, len(data), checksum) + data
-    return file
 
 
 @pytest.fixture
@@ -151,7 +127,7 @@ def test_sound_checksums_do_not_get_wrong_contents_in(client, small):
     def rewritten():
         records = read_records(small)
         assert [record[0] for record in records] == [HEAD, CATALOG, PART, GRAPH]
-        records[0][2]["pieces"][0][4] = len(msgpack.packb(records[2][2]))
+        settle_sizes(records)
         return records
 
     for forge, message in FORGERIES:

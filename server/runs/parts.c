@@ -1,0 +1,190 @@
+#include "server/runs/parts.h"
+
+#include <stdlib.h>
+
+#include "proto/sheet.h"
+#include "server/store/record.h"
+
+/* In memory. That is about 200 histograms, which take a tenth of a millisecond to read. */
+enum { PART_BYTES = 1 << 20 };
+
+static int store_part(struct cal_stored_run *run, const struct cal_rows *rows,
+                      struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
+{
+    value->size = 0;
+    cal_rows_pack(value, piece->steps, rows, 0);
+    piece->n_parts++;
+    piece->bytes += (int64_t)value->size;
+    struct cal_key key = {CAL_KIND_PART, run->name, run->head.next_index++};
+    return cal_store_put(run->store, key, value, err);
+}
+
+static bool fits_one_part(const struct cal_rows *rows)
+{
+    size_t bytes = rows->columns.n * CAL_COLUMN_ENTRY_BYTES;
+    for (size_t i = 0; i < rows->n && bytes <= PART_BYTES; i++)
+        bytes += cal_row_bytes(&rows->items[i]);
+    return bytes <= PART_BYTES;
+}
+
+/* Where each id stands among rows that hold it at most once as a column and once as an item. */
+static struct cal_place *places_of(const struct cal_rows *rows, size_t n_tensors)
+{
+    struct cal_place *places = calloc(n_tensors, sizeof *places);
+    for (size_t i = 0; i < rows->columns.n && places; i++)
+        places[rows->columns.ids[i]].column = (uint32_t)i + 1;
+    for (size_t i = 0; i < rows->n && places; i++)
+        places[rows->items[i].id].item = (uint32_t)i + 1;
+    return places;
+}
+
+/* Appends a tensor's rows to `part`, which borrows their summaries. Gives their size. */
+static size_t borrow(const struct cal_rows *rows, struct cal_place place, struct cal_rows *part)
+{
+    size_t bytes = 0;
+    if (place.column) {
+        struct cal_row row = cal_columns_row(&rows->columns, place.column - 1);
+        cal_columns_append(&part->columns, row.id, row.summary.range, row.summary.batches,
+                           row.summary.count);
+        bytes += CAL_COLUMN_ENTRY_BYTES;
+    }
+    if (place.item) {
+        part->items[part->n] = rows->items[place.item - 1];
+        bytes += cal_row_bytes(&part->items[part->n++]);
+    }
+    return bytes;
+}
+
+static int store_in_order(struct cal_stored_run *run, const struct cal_rows *rows,
+                          struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
+{
+    size_t n_tensors = run->catalog.names.n;
+    struct cal_place *places = places_of(rows, n_tensors);
+    if (!places)
+        return CAL_FAIL_NOMEM(err);
+    struct cal_rows part = {0};
+    int rc = cal_rows_reserve(&part, rows->columns.n, rows->n, err);
+    for (size_t id = 0; id < n_tensors && !rc;) {
+        for (size_t bytes = 0; id < n_tensors && bytes < PART_BYTES; id++)
+            bytes += borrow(rows, places[id], &part);
+        if (!cal_rows_is_empty(&part))
+            rc = store_part(run, &part, piece, value, err);
+        part.n = part.columns.n = 0;
+    }
+    cal_rows_fini(&part);
+    free(places);
+    return rc;
+}
+
+int cal_parts_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
+                    struct cal_piece *piece, struct cal_error *err)
+{
+    *piece = (struct cal_piece){.steps = sheet->steps, .index = run->head.next_index};
+    struct cal_buffer value = {0};
+    int rc = fits_one_part(&sheet->rows) ? store_part(run, &sheet->rows, piece, &value, err)
+                                         : store_in_order(run, &sheet->rows, piece, &value, err);
+    cal_buffer_fini(&value);
+    return rc;
+}
+
+struct loading {
+    const struct cal_stored_run *run;
+    const struct cal_piece *piece;
+    struct cal_sheet *sheet;
+    struct cal_span ids; /* that the part spans */
+    int64_t sought;      /* a part that does not span this id is only looked at; -1 for none */
+};
+
+static bool is_wanted(void *context, uint32_t id)
+{
+    struct loading *loading = context;
+    loading->ids = cal_span_hull(loading->ids, cal_span_of(id));
+    return cal_catalog_id_of(&loading->run->catalog, id) != CAL_NO_ID;
+}
+
+static int read_part(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    struct loading *loading = out;
+    const struct cal_catalog *catalog = &loading->run->catalog;
+    const struct cal_row_filter filter = {catalog->is_excerpt ? is_wanted : NULL, loading,
+                                          loading->run->skips_histograms};
+    struct cal_rows rows = {0};
+    loading->ids = CAL_SPAN_EMPTY;
+    int rc = cal_rows_read_some(value, &filter, &rows, err);
+    for (size_t i = 0; i < rows.columns.n && catalog->is_excerpt; i++)
+        loading->ids = cal_span_hull(loading->ids, cal_span_of(rows.columns.ids[i]));
+    bool takes = loading->sought < 0 || cal_span_holds(loading->ids, cal_span_of(loading->sought));
+    if (!rc && takes && !(rc = cal_catalog_sift(catalog, &rows, err)))
+        rc = cal_sheet_take(loading->sheet, &rows, err);
+    cal_rows_fini(&rows);
+    return rc;
+}
+
+static int load_part(struct loading *loading, int64_t part, struct cal_error *err)
+{
+    const struct cal_stored_run *run = loading->run;
+    struct cal_key key = {CAL_KIND_PART, run->name, loading->piece->index + part};
+    return cal_stored_load(run->store, key, read_part, loading, err);
+}
+
+/* The parts that may hold a tensor, and the ids that they can span. */
+struct search {
+    struct cal_span parts, ids;
+};
+
+/* Loads the part that spans the sought id, if there is one, and takes all that lies up to there
+ * off the search. Tensors are mostly alike in size, so the id says where to look first. */
+static int find_part(struct loading *loading, struct search *rest, struct cal_error *err)
+{
+    struct search within = *rest;
+    while (!cal_span_is_empty(within.parts) && loading->sought >= rest->ids.first) {
+        int64_t part = within.parts.first + (loading->sought - within.ids.first) *
+                                                (within.parts.last - within.parts.first + 1) /
+                                                (within.ids.last - within.ids.first + 1);
+        int rc = load_part(loading, part, err);
+        if (rc)
+            return rc;
+        if (loading->sought < loading->ids.first) {
+            within.parts.last = part - 1;
+            within.ids.last = CAL_MIN(within.ids.last, loading->ids.first - 1);
+        } else {
+            rest->parts.first = within.parts.first = part + 1;
+            rest->ids.first = within.ids.first = loading->ids.last + 1;
+        }
+    }
+    return 0;
+}
+
+static bool is_worth_searching(const struct cal_head *head, const struct cal_piece *piece,
+                               size_t n_tensors)
+{
+    return cal_parts_are_ordered(head, piece) && (int64_t)n_tensors < piece->n_parts;
+}
+
+int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+                   struct cal_sheet *sheet, struct cal_error *err)
+{
+    const struct cal_catalog *catalog = &run->catalog;
+    struct loading loading = {.run = run, .piece = piece, .sheet = sheet, .sought = -1};
+    sheet->steps = cal_span_hull(sheet->steps, piece->steps);
+    int rc = 0;
+    if (!catalog->is_excerpt || !is_worth_searching(&run->head, piece, catalog->names.n)) {
+        for (int64_t part = 0; part < piece->n_parts && !rc; part++)
+            rc = load_part(&loading, part, err);
+        return rc;
+    }
+    struct search rest = {{0, piece->n_parts - 1}, {0, run->head.n_tensors - 1}};
+    for (size_t id = 0; id < catalog->names.n && !rc; id++) {
+        loading.sought = catalog->stored_ids[id];
+        rc = find_part(&loading, &rest, err);
+    }
+    return rc;
+}
+
+int64_t cal_parts_bytes(const struct cal_head *head, const struct cal_piece *piece,
+                        size_t n_tensors)
+{
+    if (!is_worth_searching(head, piece, n_tensors))
+        return piece->bytes;
+    return piece->bytes / piece->n_parts * (int64_t)n_tensors;
+}

@@ -1,0 +1,37 @@
+/* parts.h: the records that hold one piece of a run's statistics.
+ * A large piece is cut into parts in the order of its tensors' ids. So a few tensors cost a part or
+ * two of each piece, however many the run has. */
+#ifndef CAL_PARTS_H
+#define CAL_PARTS_H
+
+#include "server/runs/catalog.h"
+#include "server/runs/head.h"
+
+/* A run as one transaction sees it. */
+struct cal_stored_run {
+    struct cal_store *store;
+    struct cal_text name;
+    struct cal_head head;
+    struct cal_catalog catalog;
+    bool skips_histograms; /* when it loads */
+};
+
+/* Stores a sheet at the run's next indices, and notes its records and their size in `piece`. */
+int cal_parts_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
+                    struct cal_piece *piece, struct cal_error *err);
+
+/* Merges a piece's steps into `sheet`, and its rows of the tensors that the catalog holds. */
+int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+                   struct cal_sheet *sheet, struct cal_error *err);
+
+/* About how many bytes it reads to load `n_tensors` of a piece. */
+int64_t cal_parts_bytes(const struct cal_head *head, const struct cal_piece *piece,
+                        size_t n_tensors);
+
+/* Whether each part holds only higher ids than the one before it. */
+static inline bool cal_parts_are_ordered(const struct cal_head *head, const struct cal_piece *piece)
+{
+    return piece->index >= head->ordered_from;
+}
+
+#endif

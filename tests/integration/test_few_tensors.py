@@ -1,0 +1,76 @@
+"""A query of a few tensors reads only some records, and answers as one of the whole run does."""
+
+import random
+import struct
+
+import pytest
+from archives import HEAD, PART, read_records, settle_sizes, write_records
+from wire import RpcError
+
+N_TENSORS, STEPS = 700, 3
+
+
+def sliced(top, n_channels):
+    ends = {"min": bytes(4 * n_channels), "max": struct.pack("<f", top) * n_channels}
+    return {"min": 0, "max": top, "slices": {"axis": 0, **ends}}
+
+
+@pytest.fixture
+def client(client):
+    """Tensors of very unlike sizes, some absent from a step, and in another order at each."""
+    rng = random.Random(1)
+    channels = {f"t{i}": rng.choice([0] * 6 + [1, 9000]) for i in range(N_TENSORS)}
+    channels |= {"t5": 300_000, "t6": 300_000, "t7": 300_000}
+    for step in range(STEPS):
+        names = rng.sample(sorted(channels), N_TENSORS - 100 * step)
+        ranges = {name: [-step, rng.randint(1, 99)] for name in names[::3] + names[1::3]}
+        summaries = {n: sliced(rng.randint(1, 99), channels[n]) for n in names if channels[n]}
+        client.rpc("observe", run="r", step=step, ranges=ranges, summaries=summaries)
+    return client
+
+
+def exported(client):
+    chunks = [client.rpc("export", run="r")]
+    while (offset := sum(len(chunk["data"]) for chunk in chunks)) < chunks[0]["size"]:
+        chunks.append(client.rpc("export", run="r", offset=offset))
+    return read_records(b"".join(chunk["data"] for chunk in chunks))
+
+
+def check_against_the_whole(client, run):
+    rng = random.Random(2)
+    whole = client.rpc("stats", run=run)
+    names = list(whole["tensors"])
+    choices = [rng.sample(names, n) for n in [0, *[1] * 40, *[2, 3, 5] * 10, 50, len(names)]]
+    for chosen in choices:
+        expected = {name: whole["tensors"][name] for name in sorted(chosen)}
+        assert client.rpc("stats", run=run, tensors=chosen * 2) == whole | {"tensors": expected}
+    steps = [client.rpc("stats", run=run, steps=[s, s])["tensors"] for s in range(STEPS)]
+    for name in rng.sample(names, 20):
+        buckets = client.rpc("history", run=run, tensor=name)["buckets"]
+        assert [(b["steps"], b["max"], b["batches"]) for b in reversed(buckets)] == [
+            (t[name]["steps"], t[name]["max"], t[name]["batches"]) for t in steps if name in t
+        ]
+
+
+def test_any_choice_of_tensors_answers_as_the_whole_run(client):
+    assert min(piece[3] for piece in exported(client)[0][2]["pieces"]) > 5
+    check_against_the_whole(client, "r")
+    with pytest.raises(RpcError, match='no statistics of tensor "t"'):
+        client.rpc("stats", run="r", tensors=["t1", "t"])
+
+
+def test_parts_in_no_order_are_read_whole_unless_the_head_claims_an_order(client):
+    records = exported(client)
+    parts = [record for record in records if record[0] == PART]
+    for _, _, index, n_parts, *_ in records[0][2]["pieces"]:
+        own = [part for part in parts if index <= part[1] < index + n_parts]
+        own[0][2], own[-1][2] = own[-1][2], own[0][2]
+    settle_sizes(records)
+    with pytest.raises(RpcError, match="out of order"):
+        client.rpc("import", run="copy", data=write_records(records))
+    assert records[0][0] == HEAD
+    del records[0][2]["ordered_from"]
+    client.rpc("import", run="copy", data=write_records(records))
+    assert client.rpc("stats", run="copy") == client.rpc("stats", run="r")
+    client.rpc("observe", run="copy", step=STEPS - 1, ranges={"new": [0, 1]})
+    check_against_the_whole(client, "copy")
