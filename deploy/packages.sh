@@ -10,9 +10,8 @@ packages_of() {
         libmicrohttpd-dev libsystemd-dev libpq-dev ;;
     python) echo python3-dev python3-venv ;;
     demo) echo dataset-fashion-mnist ;;
-    test) echo prometheus \
-        g++ graphviz libcmocka-dev libhiredis-dev openssl python3-dev python3-venv util-linux \
-        mlir-22-tools libmlir-22-dev qemu-user ;;
+    test) echo curl g++ graphviz jq libcmocka-dev libhiredis-dev openssl prometheus python3-dev \
+        python3-venv util-linux mlir-22-tools libmlir-22-dev qemu-user ;;
     postgres) echo postgresql libnss-wrapper ;;
     failover) echo postgresql patroni etcd-server python3-etcd iproute2 nftables ;;
     deploy) echo prometheus systemd ;;

@@ -3,7 +3,7 @@
 # Installs what is missing and runs the stages named, or all of them:
 #   lint     clang-format, clang-tidy, ruff, mypy, biome and shellcheck
 #   release  unit and integration tests, the demo and installation, on an optimized build
-#   python   the Python package, with PyTorch and ONNX Runtime, on the same build
+#   python   the Python package and the manual's examples, on the same build
 #   asan     unit and integration tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     integration tests under ThreadSanitizer
 #   neon     the kernels' tests for 64-bit Arm, under qemu

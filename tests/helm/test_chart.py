@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 from cluster import CHART, RefusedError, objects_of
+from manual import examples_in
 from places import ROOT
 
 POSTGRESQL = {"hosts": ["db"], "passwordSecret": {"name": "db"}}
@@ -46,6 +47,12 @@ def test_the_chart_lints_and_has_the_daemons_version(default, bin_dir):
     default.helm("lint", "--strict", CHART)
     version = subprocess.check_output([bin_dir / "calibrantd", "--version"], text=True).split()[1]
     assert default.pod["spec"]["containers"][0]["image"] == f"localhost/calibrant:{version}"
+
+
+@pytest.mark.parametrize("example", examples_in("yaml"), ids=str)
+def test_the_manuals_values_are_accepted(default, example):
+    manifest = default.render(yaml.safe_load(example.code), release="manual")
+    default.kubectl("create", "--dry-run=server", "-f-", given=manifest)
 
 
 def test_the_default_is_one_restricted_pod_that_can_call_nobody(default):

@@ -1,4 +1,4 @@
-"""Programs built against the installed library, in each way that the README gives."""
+"""Programs built against the installed library, in each way that docs/library.md gives."""
 
 import os
 import re
