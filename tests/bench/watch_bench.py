@@ -17,7 +17,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from measure import BUILD, ROOT
+from goals import Goal
+from measure import BUILD, ROOT, Table
+from wire import Daemon
 
 sys.path[:0] = [str(BUILD / "python"), str(ROOT / "client" / "python" / "examples")]
 
@@ -52,17 +54,20 @@ def report_cost(folder: Path, plain: torch.nn.Module, n_steps: int) -> None:
     env = os.environ | {"PYTHONPATH": str(BUILD / "python")}
     export = float(subprocess.check_output(command, env=env, stderr=subprocess.DEVNULL).split()[-1])
     print(f"\nwatch on {n_steps} steps of two ranks (seconds)\n")
-    print("| Part | Unwatched | Watched | Cost |\n|---|---|---|---|")
-    training = seconds["watched"] + seconds["flush"]
-    exporting = seconds["watch"] + seconds["export"]
-    for part, without, with_watch in (
-        ("Training", seconds["plain"], training),
-        ("Exporting to ONNX", export, exporting),
-        ("Both", seconds["plain"] + export, training + exporting),
-    ):
-        cost = 100 * (with_watch - without) / (seconds["plain"] + export)
-        print(f"| {part} | {without:.2f} | {with_watch:.2f} | {cost:+.2f}% |")
+    print("| Part | Unwatched | Watched |\n|---|---|---|")
+    training, exporting = (
+        seconds["watched"] + seconds["flush"],
+        seconds["watch"] + seconds["export"],
+    )
+    print(f"| Training | {seconds['plain']:.2f} | {training:.2f} |")
+    print(f"| Exporting to ONNX | {export:.2f} | {exporting:.2f} |")
     print(f"\nWithin the hook: {seconds['hook']:.2f}. The last flush: {seconds['flush']:.2f}.")
+    table = Table("The whole job", "steps a second")
+    for case, watched, unwatched in (
+        ("ends with an ONNX export", training + exporting, seconds["plain"] + export),
+        ("exports nothing", training + seconds["watch"], seconds["plain"]),
+    ):
+        table.beside(Goal.WATCH, "Python", case, n_steps / watched, n_steps / unwatched)
 
 
 def rank_main(folder: Path, epochs: float | None) -> None:
@@ -122,17 +127,14 @@ def rank_main(folder: Path, epochs: float | None) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--db", f"{folder}/db", "--listen", "127.0.0.1:0", "--http", "off"]
-        command = [str(BUILD / "bin" / "calibrantd"), *flags]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as daemon:
-            assert daemon.stdout
-            os.environ["CALIBRANT_ADDR"] = daemon.stdout.readline().split()[-1].decode()
-            torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-            meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-            try:
-                subprocess.run([*torchrun, *meeting, __file__, folder, *sys.argv[1:]], check=True)
-            finally:
-                daemon.terminate()
+        daemon = Daemon(BUILD / "bin" / "calibrantd", Path(folder) / "db")
+        os.environ["CALIBRANT_ADDR"] = daemon.start(stderr=subprocess.DEVNULL).address
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        try:
+            subprocess.run([*torchrun, *meeting, __file__, folder, *sys.argv[1:]], check=True)
+        finally:
+            daemon.stop()
 
 
 if __name__ == "__main__":
