@@ -1,11 +1,12 @@
 #include "proto/json.h"
 
+#include <float.h>
+#include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 
 #include "proto/limits.h"
 #include "proto/pack.h"
-#include "proto/read.h"
 
 static int pack_json(json_t *json, int depth, struct cal_buffer *out, struct cal_error *err)
 {
@@ -66,98 +67,107 @@ int cal_json_read(struct cal_text json, struct cal_buffer *out, struct cal_error
     return rc ? rc : cal_buffer_check(out, err);
 }
 
-static json_t *json_of_real(double real)
-{
-    if (isfinite(real))
-        return json_real(real);
-    return json_string(isnan(real) ? "nan" : real > 0 ? "inf" : "-inf");
-}
-
-static json_t *json_of(const msgpack_object *value);
-
-static json_t *json_of_array(msgpack_object_array array)
-{
-    json_t *json = json_array();
-    for (uint32_t i = 0; i < array.size; i++) {
-        if (json_array_append_new(json, json_of(&array.ptr[i]))) {
-            json_decref(json);
-            return NULL;
-        }
-    }
-    return json;
-}
-
-static json_t *json_of_map(msgpack_object_map map)
-{
-    json_t *json = json_object();
-    for (uint32_t i = 0; i < map.size; i++) {
-        struct cal_text key;
-        if (cal_read_text(&map.ptr[i].key, &key, NULL) ||
-            json_object_setn_new(json, key.bytes, key.size, json_of(&map.ptr[i].val))) {
-            json_decref(json);
-            return NULL;
-        }
-    }
-    return json;
-}
-
-static json_t *json_of(const msgpack_object *value)
-{
-    switch (value->type) {
-    case MSGPACK_OBJECT_NIL:
-        return json_null();
-    case MSGPACK_OBJECT_BOOLEAN:
-        return json_boolean(value->via.boolean);
-    case MSGPACK_OBJECT_POSITIVE_INTEGER:
-        return value->via.u64 <= INT64_MAX ? json_integer(value->via.i64) : NULL;
-    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        return json_integer(value->via.i64);
-    case MSGPACK_OBJECT_FLOAT32:
-    case MSGPACK_OBJECT_FLOAT64:
-        return json_of_real(value->via.f64);
-    case MSGPACK_OBJECT_STR:
-        return json_stringn(value->via.str.size ? value->via.str.ptr : "", value->via.str.size);
-    case MSGPACK_OBJECT_ARRAY:
-        return json_of_array(value->via.array);
-    case MSGPACK_OBJECT_MAP:
-        return json_of_map(value->via.map);
-    default:
-        return NULL;
-    }
-}
-
 static int append(const char *bytes, size_t size, void *out)
 {
     cal_buffer_append(out, bytes, size);
     return 0;
 }
 
-/* The outer levels are written piece by piece: a tree of a whole solution takes gigabytes. */
-static bool write_value(const msgpack_object *value, int levels, struct cal_buffer *out)
+/* Takes over `json`, which may be NULL. */
+static bool dump(json_t *json, size_t flags, struct cal_buffer *out)
 {
-    bool written = true;
-    if (levels && value->type == MSGPACK_OBJECT_MAP) {
-        cal_buffer_puts(out, "{");
-        for (uint32_t i = 0; i < value->via.map.size && written; i++) {
-            const msgpack_object_kv *pair = &value->via.map.ptr[i];
-            cal_buffer_puts(out, i ? ", " : "");
-            written = pair->key.type == MSGPACK_OBJECT_STR && write_value(&pair->key, 0, out);
-            cal_buffer_puts(out, ": ");
-            written = written && write_value(&pair->val, levels - 1, out);
-        }
-        cal_buffer_puts(out, "}");
-        return written;
-    }
-    json_t *json = json_of(value);
-    written = json && !json_dump_callback(json, append, out, JSON_ENCODE_ANY);
+    bool written = json && !json_dump_callback(json, append, out, JSON_ENCODE_ANY | flags);
     json_decref(json);
     return written;
+}
+
+/* jansson's 17 digits make 0.1 read 0.10000000000000001, so fewer come first. */
+static bool write_real(double real, struct cal_buffer *out)
+{
+    if (!isfinite(real))
+        return dump(json_string(isnan(real) ? "nan" : real > 0 ? "inf" : "-inf"), 0, out);
+    char text[32];
+    (void)snprintf(text, sizeof text, "%.*g", DBL_DIG, real);
+    int digits = strtod(text, NULL) == real ? DBL_DIG : DBL_DECIMAL_DIG;
+    return dump(json_real(real), JSON_REAL_PRECISION(digits), out);
+}
+
+/* Nearly all keys and names need no escape, and jansson takes ten times as long to find that. */
+static bool write_string(msgpack_object_str string, struct cal_buffer *out)
+{
+    bool is_plain = true;
+    for (uint32_t i = 0; i < string.size; i++) {
+        unsigned char c = string.ptr[i];
+        is_plain &= (c >= ' ') & (c <= '~') & (c != '"') & (c != '\\');
+    }
+    if (!is_plain)
+        return dump(json_stringn(string.ptr, string.size), 0, out);
+    cal_buffer_puts(out, "\"");
+    cal_buffer_append(out, string.ptr, string.size);
+    cal_buffer_puts(out, "\"");
+    return true;
+}
+
+static bool write_value(const msgpack_object *value, struct cal_buffer *out);
+
+static bool write_array(msgpack_object_array array, struct cal_buffer *out)
+{
+    bool written = true;
+    cal_buffer_puts(out, "[");
+    for (uint32_t i = 0; i < array.size && written; i++) {
+        cal_buffer_append(out, ", ", i ? 2 : 0);
+        written = write_value(&array.ptr[i], out);
+    }
+    cal_buffer_puts(out, "]");
+    return written;
+}
+
+static bool write_map(msgpack_object_map map, struct cal_buffer *out)
+{
+    bool written = true;
+    cal_buffer_puts(out, "{");
+    for (uint32_t i = 0; i < map.size && written; i++) {
+        cal_buffer_append(out, ", ", i ? 2 : 0);
+        written = map.ptr[i].key.type == MSGPACK_OBJECT_STR && write_value(&map.ptr[i].key, out);
+        cal_buffer_puts(out, ": ");
+        written = written && write_value(&map.ptr[i].val, out);
+    }
+    cal_buffer_puts(out, "}");
+    return written;
+}
+
+/* jansson gets only single values: a tree of a whole solution would take gigabytes. */
+static bool write_value(const msgpack_object *value, struct cal_buffer *out)
+{
+    switch (value->type) {
+    case MSGPACK_OBJECT_NIL:
+        cal_buffer_puts(out, "null");
+        return true;
+    case MSGPACK_OBJECT_BOOLEAN:
+        cal_buffer_puts(out, value->via.boolean ? "true" : "false");
+        return true;
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        cal_buffer_printf(out, "%" PRId64, value->via.i64);
+        return value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER || value->via.u64 <= INT64_MAX;
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        return write_real(value->via.f64, out);
+    case MSGPACK_OBJECT_STR:
+        return write_string(value->via.str, out);
+    case MSGPACK_OBJECT_ARRAY:
+        return write_array(value->via.array, out);
+    case MSGPACK_OBJECT_MAP:
+        return write_map(value->via.map, out);
+    default:
+        return false;
+    }
 }
 
 int cal_json_write(const msgpack_object *value, struct cal_buffer *out, struct cal_error *err)
 {
     size_t size = out->size;
-    if (write_value(value, 2, out))
+    if (write_value(value, out))
         return cal_buffer_check(out, err);
     out->size = size;
     return CAL_FAIL(err, CAL_EINVALID, "the value has no JSON form, or memory ran out");

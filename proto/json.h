@@ -11,7 +11,8 @@
 int cal_json_read(struct cal_text json, struct cal_buffer *out, struct cal_error *err);
 
 /* Appends the JSON form of a value. Fails on what JSON lacks: bin, ext and keys of other types
- * than string. */
+ * than string. A real reads back exactly, and has no more digits than it needs if those are at
+ * most 15. */
 int cal_json_write(const msgpack_object *value, struct cal_buffer *out, struct cal_error *err);
 
 #endif

@@ -11,12 +11,23 @@ static bool is_plain(int32_t code)
            category != UTF8PROC_CATEGORY_ZL && category != UTF8PROC_CATEGORY_ZP;
 }
 
+size_t cal_printable_ascii(struct cal_text text)
+{
+    size_t n = 0;
+    while (n < text.size && text.bytes[n] >= ' ' && text.bytes[n] <= '~')
+        n++;
+    return n;
+}
+
 void cal_escape(struct cal_text text, struct cal_buffer *out)
 {
     for (size_t at = 0; at < text.size;) {
         const uint8_t *next = (const uint8_t *)text.bytes + at;
-        int32_t code;
-        utf8proc_ssize_t size = utf8proc_iterate(next, text.size - at, &code);
+        int32_t code = *next;
+        utf8proc_ssize_t size =
+            cal_printable_ascii((struct cal_text){text.bytes + at, text.size - at});
+        if (size == 0)
+            size = utf8proc_iterate(next, text.size - at, &code);
         if (size < 1)
             cal_buffer_printf(out, "\\x%02x", *next);
         else if (is_plain(code))

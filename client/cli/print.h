@@ -10,6 +10,10 @@
 
 void cal_escape(struct cal_text text, struct cal_buffer *out);
 
+/* How many of the first bytes are one column wide and need no escape, which saves looking them up.
+ */
+size_t cal_printable_ascii(struct cal_text text);
+
 /* The text of a string value; empty for any other value and for NULL. */
 struct cal_text cal_text_in(const msgpack_object *value);
 

@@ -10,8 +10,8 @@
 
 static size_t display_width(struct cal_text text)
 {
-    size_t width = 0;
-    for (size_t at = 0; at < text.size;) {
+    size_t width = cal_printable_ascii(text);
+    for (size_t at = width; at < text.size;) {
         int32_t code;
         at += utf8proc_iterate((const uint8_t *)text.bytes + at, text.size - at, &code);
         width += utf8proc_charwidth(code);
@@ -66,7 +66,7 @@ void cal_table_value(struct cal_table *table, const msgpack_object *value)
         cal_table_text(table, cal_text_in(value));
         break;
     case MSGPACK_OBJECT_BOOLEAN:
-        cal_table_printf(table, "%s", value->via.boolean ? "yes" : "no");
+        cal_table_text(table, cal_text_of(value->via.boolean ? "yes" : "no"));
         break;
     case MSGPACK_OBJECT_POSITIVE_INTEGER:
     case MSGPACK_OBJECT_NEGATIVE_INTEGER:
@@ -80,7 +80,7 @@ void cal_table_value(struct cal_table *table, const msgpack_object *value)
         if (value && !cal_read_span(value, &span, NULL))
             cal_table_printf(table, "%" PRId64 ":%" PRId64, span.first, span.last);
         else
-            cal_table_printf(table, "-");
+            cal_table_text(table, cal_text_of("-"));
     }
 }
 
@@ -91,10 +91,12 @@ int cal_table_finish(struct cal_table *table, struct cal_error *err)
     for (size_t i = 0; i < table->n_cells && !rc; i++) {
         struct cal_text cell = cal_text_of(next);
         size_t column = i % table->n_columns;
+        fputs_unlocked(next, stdout);
         if (column + 1 == table->n_columns)
-            puts(next);
+            putchar_unlocked('\n');
         else
-            printf("%s%*s", next, (int)(table->widths[column] - display_width(cell)) + 2, "");
+            for (size_t at = display_width(cell); at < table->widths[column] + 2; at++)
+                putchar_unlocked(' ');
         next += cell.size + 1;
     }
     cal_buffer_fini(&table->cells);

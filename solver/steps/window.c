@@ -56,6 +56,24 @@ bool cal_window_wants(const struct cal_window *window, enum cal_reach reach)
     return false;
 }
 
+/* A tensor's first summary is moved, since a copy would double the memory of a solve. */
+static int take_row(struct cal_observed *tensor, struct cal_row *row, struct cal_span steps,
+                    struct cal_error *err)
+{
+    struct cal_row kept = {row->id, row->weight, tensor->steps.last, tensor->summary};
+    if (tensor->summary.batches == 0) {
+        kept = *row;
+        cal_summary_init(&row->summary);
+    } else {
+        int rc = cal_row_merge(&kept, row, err);
+        if (rc)
+            return rc;
+    }
+    tensor->summary = kept.summary;
+    tensor->steps = row->weight ? cal_span_of(kept.step) : cal_span_hull(tensor->steps, steps);
+    return 0;
+}
+
 int cal_window_take(struct cal_window *window, struct cal_sheet *bucket, enum cal_reach reach,
                     struct cal_error *err)
 {
@@ -63,16 +81,11 @@ int cal_window_take(struct cal_window *window, struct cal_sheet *bucket, enum ca
         window->steps = cal_span_hull(window->steps, bucket->steps);
     int rc = cal_sheet_flatten(bucket, err);
     for (size_t i = 0; i < bucket->rows.n && !rc; i++) {
-        const struct cal_row *row = &bucket->rows.items[i];
+        struct cal_row *row = &bucket->rows.items[i];
         struct cal_observed *tensor = &window->tensors[row->id];
         if (!wants(tensor, reach))
             continue;
-        struct cal_row kept = {row->id, row->weight, tensor->steps.last, tensor->summary};
-        if ((rc = cal_row_merge(&kept, row, err)))
-            return rc;
-        tensor->summary = kept.summary;
-        tensor->steps =
-            row->weight ? cal_span_of(kept.step) : cal_span_hull(tensor->steps, bucket->steps);
+        rc = take_row(tensor, row, bucket->steps, err);
         tensor->widened |= !row->weight && reach != CAL_INSIDE;
     }
     return rc;

@@ -36,7 +36,7 @@ void cal_window_fini(struct cal_window *window);
 /* Whether a bucket at `reach` could add anything. */
 bool cal_window_wants(const struct cal_window *window, enum cal_reach reach);
 
-/* Adds what it wants of a whole bucket, which it flattens. */
+/* Takes what it wants of a whole bucket, which is then only fit to be freed. */
 int cal_window_take(struct cal_window *window, struct cal_sheet *bucket, enum cal_reach reach,
                     struct cal_error *err);
 
