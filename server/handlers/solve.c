@@ -8,7 +8,7 @@
 
 struct question {
     struct cal_solve_request request;
-    bool explains;
+    bool explains, has_graph;
     struct cal_buffer key; /* all that was asked */
 };
 
@@ -20,8 +20,32 @@ static int recall(struct cal_store *store, struct question *question, struct cal
     if (rc)
         return rc;
     *known = cal_answers_recall(cal_buffer_text(&question->key), head.stamp, out, err);
+    question->has_graph = head.has_graph;
     cal_head_fini(&head);
     return *known ? err->code : 0;
+}
+
+/* Without a graph each tensor is solved alone, so to explain one needs no other. Overrides do: each
+ * must match something. */
+static int load_view(struct cal_store *store, const struct question *question,
+                     struct cal_view *view, struct cal_error *err)
+{
+    const struct cal_solve_request *request = &question->request;
+    struct cal_view_request wanted = {
+        .run = request->run, .steps = request->steps, .purpose = CAL_TO_SOLVE};
+    struct cal_names one = {0};
+    if (question->explains && request->tensor.size && !question->has_graph && !request->overrides &&
+        !cal_names_add(&one, request->tensor, &(uint32_t){0}, NULL))
+        wanted.tensors = &one;
+    int rc = cal_view_load(view, store, &wanted, err);
+    if (!rc && wanted.tensors &&
+        (view->graph.size || !cal_window_has(&view->window, request->tensor))) {
+        cal_view_fini(view);
+        wanted.tensors = NULL;
+        rc = cal_view_load(view, store, &wanted, err);
+    }
+    cal_names_fini(&one);
+    return rc;
 }
 
 static int solve(struct cal_store *store, struct question *question, struct cal_buffer *out,
@@ -30,9 +54,7 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
     const struct cal_solve_request *request = &question->request;
     struct cal_view view;
     msgpack_unpacked graph = {0};
-    const struct cal_view_request wanted = {
-        .run = request->run, .steps = request->steps, .purpose = CAL_TO_SOLVE};
-    int rc = cal_view_load(&view, store, &wanted, err);
+    int rc = load_view(store, question, &view, err);
     if (!rc && view.graph.size)
         rc = cal_unpack(cal_buffer_text(&view.graph), &graph, err);
     if (!rc) {

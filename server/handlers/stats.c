@@ -17,16 +17,11 @@ static void pack_tensor(struct cal_buffer *out, const struct cal_observed *tenso
         cal_summary_pack_detail(&record, &tensor->summary, CAL_ARRAYS);
 }
 
-static bool has_data(const struct cal_window *window, uint32_t id)
-{
-    return id != CAL_NO_ID && window->tensors[id].summary.batches > 0;
-}
-
 static int check_found(const struct cal_window *window, const struct cal_names *wanted,
                        struct cal_error *err)
 {
     for (uint32_t i = 0; i < wanted->n; i++)
-        if (!has_data(window, cal_names_find(window->names, cal_names_text(wanted, i))))
+        if (!cal_window_has(window, cal_names_text(wanted, i)))
             return cal_fail_no_tensor(cal_names_text(wanted, i), err);
     return 0;
 }
@@ -40,7 +35,7 @@ static int pack_stats(struct cal_buffer *out, const struct cal_view *view, bool 
         return CAL_FAIL_NOMEM(err);
     size_t n = 0;
     for (size_t i = 0; i < window->names->n; i++)
-        if (has_data(window, order[i]))
+        if (window->tensors[order[i]].summary.batches > 0)
             order[n++] = order[i];
     struct cal_record record = cal_record_open(out);
     cal_pack_span(cal_record_key(&record, "steps"), window->steps);

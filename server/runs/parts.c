@@ -90,32 +90,39 @@ int cal_parts_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
 struct loading {
     const struct cal_stored_run *run;
     const struct cal_piece *piece;
-    struct cal_sheet *sheet;
+    const struct cal_rows_taker *taker;
     struct cal_span ids; /* that the part spans */
     int64_t sought;      /* a part that does not span this id is only looked at; -1 for none */
 };
 
-static bool is_wanted(void *context, uint32_t id)
+static bool is_wanted(const struct cal_rows_taker *taker, uint32_t id)
+{
+    return !taker->wanted || taker->wanted[id];
+}
+
+static bool note_row(void *context, uint32_t stored_id)
 {
     struct loading *loading = context;
-    loading->ids = cal_span_hull(loading->ids, cal_span_of(id));
-    return cal_catalog_id_of(&loading->run->catalog, id) != CAL_NO_ID;
+    const struct cal_catalog *catalog = &loading->run->catalog;
+    loading->ids = cal_span_hull(loading->ids, cal_span_of(stored_id));
+    uint32_t id = cal_catalog_id_of(catalog, stored_id);
+    /* A row that a whole catalog lacks is damage, which sifting reports. */
+    return id == CAL_NO_ID ? !catalog->is_excerpt : is_wanted(loading->taker, id);
 }
 
 static int read_part(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct loading *loading = out;
-    const struct cal_catalog *catalog = &loading->run->catalog;
-    const struct cal_row_filter filter = {catalog->is_excerpt ? is_wanted : NULL, loading,
-                                          loading->run->skips_histograms};
+    const struct cal_row_filter filter = {note_row, loading, loading->run->skips_histograms};
     struct cal_rows rows = {0};
     loading->ids = CAL_SPAN_EMPTY;
     int rc = cal_rows_read_some(value, &filter, &rows, err);
-    for (size_t i = 0; i < rows.columns.n && catalog->is_excerpt; i++)
+    bool searches = loading->sought >= 0;
+    for (size_t i = 0; i < rows.columns.n && searches; i++)
         loading->ids = cal_span_hull(loading->ids, cal_span_of(rows.columns.ids[i]));
-    bool takes = loading->sought < 0 || cal_span_holds(loading->ids, cal_span_of(loading->sought));
-    if (!rc && takes && !(rc = cal_catalog_sift(catalog, &rows, err)))
-        rc = cal_sheet_take(loading->sheet, &rows, err);
+    if (!rc && (!searches || cal_span_holds(loading->ids, cal_span_of(loading->sought))) &&
+        !(rc = cal_catalog_sift(&loading->run->catalog, &rows, err)))
+        rc = loading->taker->take(loading->taker->context, &rows, err);
     cal_rows_fini(&rows);
     return rc;
 }
@@ -158,27 +165,41 @@ static int find_part(struct loading *loading, struct search *rest, struct cal_er
 static bool is_worth_searching(const struct cal_head *head, const struct cal_piece *piece,
                                size_t n_tensors)
 {
-    return cal_parts_are_ordered(head, piece) && (int64_t)n_tensors < piece->n_parts;
+    return cal_parts_are_ordered(head, piece) && (int64_t)n_tensors < piece->n_parts &&
+           (int64_t)n_tensors < head->n_tensors;
 }
 
-int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,
-                   struct cal_sheet *sheet, struct cal_error *err)
+int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *piece,
+                   const struct cal_rows_taker *taker, struct cal_error *err)
 {
     const struct cal_catalog *catalog = &run->catalog;
-    struct loading loading = {.run = run, .piece = piece, .sheet = sheet, .sought = -1};
-    sheet->steps = cal_span_hull(sheet->steps, piece->steps);
+    struct loading loading = {.run = run, .piece = piece, .taker = taker, .sought = -1};
     int rc = 0;
-    if (!catalog->is_excerpt || !is_worth_searching(&run->head, piece, catalog->names.n)) {
+    if (!is_worth_searching(&run->head, piece, taker->n_wanted)) {
         for (int64_t part = 0; part < piece->n_parts && !rc; part++)
             rc = load_part(&loading, part, err);
         return rc;
     }
     struct search rest = {{0, piece->n_parts - 1}, {0, run->head.n_tensors - 1}};
-    for (size_t id = 0; id < catalog->names.n && !rc; id++) {
-        loading.sought = catalog->stored_ids[id];
-        rc = find_part(&loading, &rest, err);
+    for (uint32_t id = 0; id < catalog->names.n && !rc; id++) {
+        loading.sought = catalog->is_excerpt ? catalog->stored_ids[id] : id;
+        if (is_wanted(taker, id))
+            rc = find_part(&loading, &rest, err);
     }
     return rc;
+}
+
+static int add_to_sheet(void *sheet, struct cal_rows *rows, struct cal_error *err)
+{
+    return cal_sheet_take(sheet, rows, err);
+}
+
+int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+                   struct cal_sheet *sheet, struct cal_error *err)
+{
+    sheet->steps = cal_span_hull(sheet->steps, piece->steps);
+    const struct cal_rows_taker all = {add_to_sheet, sheet, NULL, run->catalog.names.n};
+    return cal_parts_read(run, piece, &all, err);
 }
 
 int64_t cal_parts_bytes(const struct cal_head *head, const struct cal_piece *piece,

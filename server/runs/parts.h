@@ -16,9 +16,22 @@ struct cal_stored_run {
     bool skips_histograms; /* when it loads */
 };
 
-/* Stores a sheet at the run's next indices, and notes its records and their size in `piece`. */
+/* Stores a sheet of the catalog's tensors at the run's next indices, and describes it in `piece`.
+ */
 int cal_parts_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
                     struct cal_piece *piece, struct cal_error *err);
+
+/* Takes the rows of some of the catalog's tensors, a part at a time. */
+struct cal_rows_taker {
+    /* May get rows of other tensors too, and may take summaries over. */
+    int (*take)(void *context, struct cal_rows *rows, struct cal_error *err);
+    void *context;
+    const bool *wanted; /* by id; NULL for all */
+    size_t n_wanted;
+};
+
+int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *piece,
+                   const struct cal_rows_taker *taker, struct cal_error *err);
 
 /* Merges a piece's steps into `sheet`, and its rows of the tensors that the catalog holds. */
 int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,

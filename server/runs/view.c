@@ -1,6 +1,7 @@
 #include "server/runs/view.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum { RANKS_NAMED = 16 };
 
@@ -56,35 +57,71 @@ static struct cal_span recent_steps(const struct cal_head *head)
     return cal_window_recent(CAL_MIN(stored.first, reached), reached);
 }
 
-static int take_bucket(struct cal_view *view, size_t first, size_t end, enum cal_reach reach,
-                       struct cal_error *err)
+/* A bucket on its way into the window. Its parts go there one by one, so that it is never whole in
+ * memory beside it. */
+struct filling {
+    struct cal_window *window;
+    struct cal_span steps;
+    enum cal_reach reach;
+    bool *wanted; /* by id */
+};
+
+static int take_row(const struct filling *filling, struct cal_row *row, struct cal_error *err)
 {
-    struct cal_sheet bucket = {.steps = CAL_SPAN_EMPTY};
-    int rc = cal_pieces_load(&view->run, first, end, &bucket, err);
-    if (!rc)
-        rc = cal_window_take(&view->window, &bucket, reach, err);
-    cal_sheet_fini(&bucket);
+    if (!filling->wanted[row->id])
+        return 0;
+    return cal_window_take(filling->window, row, filling->steps, filling->reach, err);
+}
+
+static int take_rows(void *context, struct cal_rows *rows, struct cal_error *err)
+{
+    int rc = 0;
+    for (size_t i = 0; i < rows->columns.n && !rc; i++) {
+        struct cal_row row = cal_columns_row(&rows->columns, i);
+        rc = take_row(context, &row, err);
+    }
+    for (size_t i = 0; i < rows->n && !rc; i++)
+        rc = take_row(context, &rows->items[i], err);
+    return rc;
+}
+
+static int take_bucket(const struct cal_stored_run *run, size_t first, size_t end,
+                       struct filling *filling, struct cal_error *err)
+{
+    struct cal_window *window = filling->window;
+    if (filling->reach == CAL_INSIDE)
+        window->steps = cal_span_hull(window->steps, filling->steps);
+    struct cal_rows_taker taker = {take_rows, filling, filling->wanted, 0};
+    for (uint32_t id = 0; id < window->names->n; id++) {
+        filling->wanted[id] = cal_window_wants(window, id, filling->reach);
+        taker.n_wanted += filling->wanted[id];
+    }
+    int rc = 0;
+    for (size_t i = first; i < end && taker.n_wanted > 0 && !rc; i++)
+        rc = cal_parts_read(run, &run->head.pieces[i], &taker, err);
     return rc;
 }
 
 static int fill_window(struct cal_view *view, struct cal_span chosen, enum cal_reach before,
                        struct cal_error *err)
 {
-    struct cal_head *head = &view->run.head;
-    int rc = cal_window_init(&view->window, &view->run.catalog.names, err);
-    for (size_t id = 0; id < view->run.catalog.names.n && !rc; id++)
-        view->window.tensors[id].weight = view->run.catalog.forms[id].weight;
+    const struct cal_head *head = &view->run.head;
+    const struct cal_catalog *catalog = &view->run.catalog;
+    struct filling filling = {&view->window, .wanted = calloc(catalog->names.n + 1, sizeof(bool))};
+    int rc =
+        filling.wanted ? cal_window_init(&view->window, &catalog->names, err) : CAL_FAIL_NOMEM(err);
+    for (size_t id = 0; id < catalog->names.n && !rc; id++)
+        view->window.tensors[id].weight = catalog->forms[id].weight;
     for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
-        struct cal_span steps;
-        end = cal_pieces_bucket(head, first, &steps);
-        bool inside = cal_span_is_empty(steps) || cal_span_overlaps(steps, chosen);
-        if (!cal_head_keeps(head, steps) ||
-            (!cal_span_is_empty(steps) && steps.first > chosen.last))
-            continue;
-        enum cal_reach reach = inside ? CAL_INSIDE : before;
-        if (inside || cal_window_wants(&view->window, reach))
-            rc = take_bucket(view, first, end, reach, err);
+        end = cal_pieces_bucket(head, first, &filling.steps);
+        bool has_steps = !cal_span_is_empty(filling.steps);
+        filling.reach =
+            !has_steps || cal_span_overlaps(filling.steps, chosen) ? CAL_INSIDE : before;
+        if (cal_head_keeps(head, filling.steps) &&
+            !(has_steps && filling.steps.first > chosen.last))
+            rc = take_bucket(&view->run, first, end, &filling, err);
     }
+    free(filling.wanted);
     return rc;
 }
 

@@ -33,6 +33,12 @@ void cal_window_fini(struct cal_window *window)
     window->tensors = NULL;
 }
 
+bool cal_window_has(const struct cal_window *window, struct cal_text name)
+{
+    uint32_t id = cal_names_find(window->names, name);
+    return id != CAL_NO_ID && window->tensors[id].summary.batches > 0;
+}
+
 static bool has_too_little(const struct cal_summary *summary)
 {
     /* Bare ranges count no values, and batches may be empty: an expert that got no tokens. */
@@ -40,26 +46,19 @@ static bool has_too_little(const struct cal_summary *summary)
     return summary->batches < ENOUGH || few_values || cal_range_is_empty(summary->range);
 }
 
-static bool wants(const struct cal_observed *tensor, enum cal_reach reach)
+bool cal_window_wants(const struct cal_window *window, uint32_t id, enum cal_reach reach)
 {
+    const struct cal_observed *tensor = &window->tensors[id];
     if (tensor->weight)
         return reach == CAL_INSIDE || cal_span_is_empty(tensor->steps);
     return reach == CAL_INSIDE ||
            (reach == CAL_BEFORE_WIDENING && has_too_little(&tensor->summary));
 }
 
-bool cal_window_wants(const struct cal_window *window, enum cal_reach reach)
+int cal_window_take(struct cal_window *window, struct cal_row *row, struct cal_span steps,
+                    enum cal_reach reach, struct cal_error *err)
 {
-    for (size_t id = 0; id < window->names->n; id++)
-        if (wants(&window->tensors[id], reach))
-            return true;
-    return false;
-}
-
-/* A tensor's first summary is moved, since a copy would double the memory of a solve. */
-static int take_row(struct cal_observed *tensor, struct cal_row *row, struct cal_span steps,
-                    struct cal_error *err)
-{
+    struct cal_observed *tensor = &window->tensors[row->id];
     struct cal_row kept = {row->id, row->weight, tensor->steps.last, tensor->summary};
     if (tensor->summary.batches == 0) {
         kept = *row;
@@ -71,22 +70,6 @@ static int take_row(struct cal_observed *tensor, struct cal_row *row, struct cal
     }
     tensor->summary = kept.summary;
     tensor->steps = row->weight ? cal_span_of(kept.step) : cal_span_hull(tensor->steps, steps);
+    tensor->widened |= !row->weight && reach != CAL_INSIDE;
     return 0;
-}
-
-int cal_window_take(struct cal_window *window, struct cal_sheet *bucket, enum cal_reach reach,
-                    struct cal_error *err)
-{
-    if (reach == CAL_INSIDE)
-        window->steps = cal_span_hull(window->steps, bucket->steps);
-    int rc = cal_sheet_flatten(bucket, err);
-    for (size_t i = 0; i < bucket->rows.n && !rc; i++) {
-        struct cal_row *row = &bucket->rows.items[i];
-        struct cal_observed *tensor = &window->tensors[row->id];
-        if (!wants(tensor, reach))
-            continue;
-        rc = take_row(tensor, row, bucket->steps, err);
-        tensor->widened |= !row->weight && reach != CAL_INSIDE;
-    }
-    return rc;
 }

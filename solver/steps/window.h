@@ -3,7 +3,8 @@
 #define CAL_WINDOW_H
 
 #include "solver/base/names.h"
-#include "solver/steps/sheet.h"
+#include "solver/steps/rows.h"
+#include "solver/steps/span.h"
 
 struct cal_observed {
     struct cal_summary summary; /* with no batches if the window holds nothing of this tensor */
@@ -33,11 +34,14 @@ int cal_window_init(struct cal_window *window, const struct cal_names *names,
                     struct cal_error *err);
 void cal_window_fini(struct cal_window *window);
 
-/* Whether a bucket at `reach` could add anything. */
-bool cal_window_wants(const struct cal_window *window, enum cal_reach reach);
+/* Whether it holds anything of a tensor. */
+bool cal_window_has(const struct cal_window *window, struct cal_text name);
 
-/* Takes what it wants of a whole bucket, which is then only fit to be freed. */
-int cal_window_take(struct cal_window *window, struct cal_sheet *bucket, enum cal_reach reach,
-                    struct cal_error *err);
+/* Whether a bucket at `reach` adds to a tensor. Ask before any of the bucket's rows is taken. */
+bool cal_window_wants(const struct cal_window *window, uint32_t id, enum cal_reach reach);
+
+/* Merges a row of the bucket that spans `steps` in. It may take the row's summary over. */
+int cal_window_take(struct cal_window *window, struct cal_row *row, struct cal_span steps,
+                    enum cal_reach reach, struct cal_error *err);
 
 #endif

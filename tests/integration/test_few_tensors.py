@@ -74,3 +74,27 @@ def test_parts_in_no_order_are_read_whole_unless_the_head_claims_an_order(client
     assert client.rpc("stats", run="copy") == client.rpc("stats", run="r")
     client.rpc("observe", run="copy", step=STEPS - 1, ranges={"new": [0, 1]})
     check_against_the_whole(client, "copy")
+
+
+def test_a_window_reaches_back_for_the_few_tensors_that_it_lacks(client):
+    names = client.rpc("stats", run="r")["tensors"].keys()
+    lacking = {"t0", "t6", "t350"}
+    client.rpc("observe", run="r", step=0, weights={"frozen": [-1, 3]})
+    enough = {name: {"min": 0, "max": 1, "batches": 8} for name in names - lacking}
+    client.rpc("observe", run="r", step=100, summaries=enough)
+    before = client.rpc("stats", run="r", steps=[0, 50])["tensors"]
+    window = client.rpc("stats", run="r", to_solve=True)["tensors"]
+    assert (window.pop("frozen")["max"], window.keys()) == (3, names)
+    for name, summary in window.items():
+        assert summary == before[name] if name in lacking else summary["steps"] == [100, 100]
+
+
+def test_without_a_graph_a_tensor_is_explained_as_it_is_solved_among_the_others(client):
+    solved = client.rpc("solve", run="r")["tensors"]
+    for name in "t0", "t6", "t699":
+        explained = client.rpc("explain", run="r", tensor=name)
+        assert explained["type"] == solved[name]["type"]
+        # Overrides need all the tensors.
+        assert explained == client.rpc("explain", run="r", tensor=name, overrides=[])
+    with pytest.raises(RpcError, match='the run has no tensor "t"'):
+        client.rpc("explain", run="r", tensor="t")
