@@ -8,9 +8,9 @@
 
 #include "proto/secret.h"
 #include "server/access/watch.h"
+#include "server/base/log.h"
+#include "server/base/metrics.h"
 #include "server/http/http.h"
-#include "server/log.h"
-#include "server/metrics.h"
 #include "server/net/connection.h"
 #include "server/net/listener.h"
 

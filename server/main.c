@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "server/base/log.h"
 #include "server/daemon.h"
-#include "server/log.h"
 
 enum { EXIT_USAGE = 2 };
 

@@ -96,7 +96,7 @@ stage_lint() {
     check "ruff check" ruff check --no-cache --quiet
     check "ruff format" ruff format --no-cache --quiet --diff
     check mypy mypy --cache-dir "$scratch/mypy"
-    check biome biome ci --error-on-warnings --colors=off
+    check biome env -C server/web biome ci --error-on-warnings --colors=off
     check shellcheck shellcheck -x .ci/run "${scripts[@]}"
 }
 

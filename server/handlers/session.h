@@ -2,7 +2,7 @@
 #ifndef CAL_SESSION_H
 #define CAL_SESSION_H
 
-#include "server/budget.h"
+#include "server/base/budget.h"
 #include "server/runs/ledger.h"
 
 enum cal_transfer_kind {

@@ -2,9 +2,9 @@
 #include "proto/solve.h"
 
 #include "proto/frame.h"
+#include "server/base/metrics.h"
 #include "server/handlers/answers.h"
 #include "server/handlers/handlers.h"
-#include "server/metrics.h"
 
 struct question {
     struct cal_solve_request request;

@@ -5,7 +5,7 @@
 #include "proto/json.h"
 #include "proto/pack.h"
 #include "proto/rpc.h"
-#include "server/metrics.h"
+#include "server/base/metrics.h"
 
 static unsigned status_of(int code)
 {

@@ -5,8 +5,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "server/base/metrics.h"
 #include "server/http/api.h"
-#include "server/metrics.h"
 
 enum { SILENCE_SECONDS = 30, MOST_BODY_BYTES = 64 << 10 };
 

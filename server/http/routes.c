@@ -4,10 +4,11 @@
 
 #include "proto/address.h"
 #include "proto/secret.h"
+#include "server/base/log.h"
+#include "server/base/metrics.h"
+#include "server/handlers/usage.h"
 #include "server/http/api.h"
 #include "server/http/page.h"
-#include "server/log.h"
-#include "server/metrics.h"
 
 #define API_PATH "/api/"
 #define PAGE_PATH "/web/"
@@ -108,6 +109,7 @@ static void serve_metrics(const struct cal_http_request *request, const struct c
     cal_metric_set(CAL_METRIC_MEMORY_USED, (int64_t)request->service->budget.used);
     *response = (struct cal_response){MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", {0}};
     cal_metrics_write(&response->body);
+    cal_usage_write(&response->body);
 }
 
 static void serve_api(const struct cal_http_request *request, const struct cal_grant *grant,

@@ -9,7 +9,7 @@
 
 #include "proto/address.h"
 #include "proto/channel.h"
-#include "server/log.h"
+#include "server/base/log.h"
 #include "server/net/gateway.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "proto/rpc.h"
-#include "server/log.h"
+#include "server/base/log.h"
 
 enum {
     BUSY_BYTES = 32 << 20, /* of jobs or of replies, past which no more input is taken */

@@ -4,7 +4,7 @@
 #ifndef CAL_GATEWAY_H
 #define CAL_GATEWAY_H
 
-#include "server/metrics.h"
+#include "server/base/metrics.h"
 #include "server/net/service.h"
 
 struct cal_gateway {

@@ -4,7 +4,8 @@
 #include <uv.h>
 
 #include "proto/rpc.h"
-#include "server/metrics.h"
+#include "server/base/metrics.h"
+#include "server/handlers/usage.h"
 
 /* What a reply puts around a result, or around its faults, at most. */
 enum { ENVELOPE_BYTES = 4096, ENVELOPE_ELEMENTS = 10 };
@@ -108,5 +109,5 @@ struct cal_text cal_job_faults(const struct cal_job *job)
 void cal_job_count(const struct cal_job *job)
 {
     if (job->handler)
-        cal_metrics_count_request(job->handler, job->error.code, uv_hrtime() - job->arrived_ns);
+        cal_usage_count(job->handler, job->error.code, uv_hrtime() - job->arrived_ns);
 }

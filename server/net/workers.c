@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "server/metrics.h"
+#include "server/base/metrics.h"
 #include "server/net/queue.h"
 #include "server/net/writer.h"
 

@@ -7,8 +7,8 @@
 
 #include <uv.h>
 
+#include "server/base/settings.h"
 #include "server/net/job.h"
-#include "server/settings.h"
 
 struct cal_workers;
 

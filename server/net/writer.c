@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "server/log.h"
-#include "server/metrics.h"
+#include "server/base/log.h"
+#include "server/base/metrics.h"
 #include "server/net/group.h"
 
 enum { PROBE_SECONDS = 2 };

@@ -2,9 +2,9 @@
 #ifndef CAL_NET_WRITER_H
 #define CAL_NET_WRITER_H
 
+#include "server/base/settings.h"
 #include "server/net/job.h"
 #include "server/runs/sweep.h"
-#include "server/settings.h"
 
 struct cal_writer {
     struct cal_ledger ledger;

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "server/log.h"
+#include "server/base/log.h"
 #include "server/runs/tally.h"
 #include "server/store/record.h"
 

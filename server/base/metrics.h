@@ -39,11 +39,10 @@ enum cal_metric {
 void cal_metric_add(enum cal_metric metric, int64_t amount);
 void cal_metric_set(enum cal_metric metric, int64_t value);
 
-struct cal_handler;
-
-/* Counts a request that was answered with `code`. */
-void cal_metrics_count_request(const struct cal_handler *handler, int code, uint64_t took_ns);
-
 void cal_metrics_write(struct cal_buffer *out);
+
+/* Writes the lines that stand before a family of series. */
+void cal_metrics_describe(struct cal_buffer *out, const char *series, const char *type,
+                          const char *help);
 
 #endif

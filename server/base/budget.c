@@ -1,4 +1,4 @@
-#include "server/budget.h"
+#include "server/base/budget.h"
 
 bool cal_budget_is_tight(const struct cal_budget *budget)
 {

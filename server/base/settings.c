@@ -1,4 +1,4 @@
-#include "server/settings.h"
+#include "server/base/settings.h"
 
 #include <ctype.h>
 #include <getopt.h>
