@@ -323,7 +323,17 @@ static int check_attribute(const msgpack_object_kv *given, const char *known, bo
                        given->key.via.str.ptr);
 }
 
-/* Keeps numbers and lists of numbers. No rule reads an attribute of another type. */
+/* ONNX's Python package gives a text as bytes. */
+static struct cal_text text_or_bytes(const msgpack_object *value)
+{
+    if (value->type == MSGPACK_OBJECT_BIN)
+        return (struct cal_text){value->via.bin.ptr, value->via.bin.size};
+    if (value->type == MSGPACK_OBJECT_STR)
+        return (struct cal_text){value->via.str.ptr, value->via.str.size};
+    return (struct cal_text){0};
+}
+
+/* Keeps numbers, lists of numbers and texts. No rule reads an attribute of another type. */
 static int read_attributes(const struct op_fields *in, struct cal_arena *arena, struct cal_op *op,
                            struct cal_error *err)
 {
@@ -354,7 +364,9 @@ static int read_attributes(const struct op_fields *in, struct cal_arena *arena, 
         if (known && (rc = check_attribute(&attrs.ptr[i], known, numeric, err)))
             return rc;
         attribute->numbers = numbers;
-        op->n_attributes += numeric;
+        attribute->n = numeric ? attribute->n : 0;
+        attribute->text = text_or_bytes(value);
+        op->n_attributes += numeric || attribute->text.size;
     }
     return 0;
 }

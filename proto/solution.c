@@ -12,7 +12,7 @@ struct writer {
     struct cal_buffer *out;
     struct cal_buffer text; /* of the type of `spelt`, which the members of a cluster share */
     const struct cal_choice *spelt;
-    bool brief;
+    enum cal_channel_detail detail;
 };
 
 static void pack_range(struct cal_buffer *out, struct cal_range range)
@@ -83,10 +83,15 @@ static void pack_type_fields(struct writer *w, struct cal_record *record,
                              const struct cal_choice *choice, double snr_db)
 {
     const struct cal_type *type = &choice->type;
-    if (w->brief && type->n > 1)
-        cal_pack_int(cal_record_key(record, "n_scales"), (int64_t)type->n);
-    else
+    if (type->n == 1 || w->detail == CAL_CHANNELS_LISTED) {
         pack_scales(w, record, choice);
+    } else if (w->detail == CAL_CHANNELS_COUNTED) {
+        cal_pack_int(cal_record_key(record, "n_scales"), (int64_t)type->n);
+    } else {
+        cal_pack_nil(cal_record_key(record, "type"));
+        cal_pack_nil(cal_record_key(record, "scales"));
+        cal_pack_nil(cal_record_key(record, "zero_points"));
+    }
     cal_pack_string(cal_record_key(record, "scheme"), cal_scheme_name(choice->scheme));
     if (type->kind == CAL_TYPE_PER_AXIS)
         cal_pack_int(cal_record_key(record, "axis"), type->axis);
@@ -239,12 +244,11 @@ static void pack_widened(const struct writer *w)
     }
 }
 
-void cal_solution_pack(const struct cal_solver *solver, enum cal_detail detail,
-                       struct cal_buffer *out)
+void cal_solution_pack(const struct cal_solver *solver, enum cal_channel_detail detail,
+                       bool with_rescales, struct cal_buffer *out)
 {
     const struct cal_problem *problem = solver->problem;
-    struct writer w = {
-        .solver = solver, .graph = solver->graph, .out = out, .brief = detail == CAL_BRIEF};
+    struct writer w = {.solver = solver, .graph = solver->graph, .out = out, .detail = detail};
     struct cal_record record = cal_record_open(out);
     cal_pack_string(cal_record_key(&record, "target"), problem->target->name);
     cal_pack_string(cal_record_key(&record, "method"), cal_method_name(problem->method.kind));
@@ -258,7 +262,7 @@ void cal_solution_pack(const struct cal_solver *solver, enum cal_detail detail,
     pack_uses(&w);
     cal_record_key(&record, "float_ops");
     pack_float_ops(&w);
-    if (detail == CAL_WITH_RESCALES) {
+    if (with_rescales) {
         cal_record_key(&record, "rescales");
         pack_rescales(&w);
     }

@@ -5,14 +5,11 @@
 #include "solver/base/buffer.h"
 #include "solver/solve/solver.h"
 
-enum cal_detail {
-    CAL_BRIEF, /* only counts the scales of a type that has several */
-    CAL_WHOLE,
-    CAL_WITH_RESCALES
-};
+/* What stands for the text, scales and zero points of a type that has several. */
+enum cal_channel_detail { CAL_CHANNELS_LISTED, CAL_CHANNELS_COUNTED, CAL_CHANNELS_NIL };
 
-void cal_solution_pack(const struct cal_solver *solver, enum cal_detail detail,
-                       struct cal_buffer *out);
+void cal_solution_pack(const struct cal_solver *solver, enum cal_channel_detail detail,
+                       bool with_rescales, struct cal_buffer *out);
 
 /* One tensor's entry of a solution, with its name and the reasons for its type. */
 void cal_explanation_pack(struct cal_solver *solver, uint32_t tensor, struct cal_buffer *out);

@@ -28,10 +28,15 @@ struct cal_solve_request {
     const msgpack_object *target, *overrides; /* each may be NULL */
     double floor_db;                          /* NaN for the target's */
     bool requantize, rescales;
+    bool without_channels; /* no key: the caller takes types with several scales from the job */
 };
 
 /* Verifies and reads the keys that docs/solver.md lists, all optional. */
 int cal_solve_request_read(const msgpack_object *params, struct cal_solve_request *out,
+                           struct cal_error *err);
+
+/* The same for a solve in the caller's process, which refuses a run and its steps. */
+int cal_local_request_read(const msgpack_object *params, struct cal_solve_request *out,
                            struct cal_error *err);
 
 /* Verifies all of a graph, so that it can be stored as it was sent. */

@@ -8,3 +8,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set_source_files_properties(
     kernels/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512bw;-mavx512dq;-mavx512vl;-mpopcnt")
 endif()
+
+# Without these the loops of methods/lanes.h stay scalar. They change no result.
+file(GLOB numeric CONFIGURE_DEPENDS methods/*.c solve/*.c)
+set_source_files_properties(${numeric} PROPERTIES COMPILE_OPTIONS
+                                                  "-fno-trapping-math;-fno-math-errno")

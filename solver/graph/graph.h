@@ -24,9 +24,10 @@ struct cal_graph_tensor {
     uint32_t first_reader, n_readers; /* in the graph's `readers` */
 };
 
-/* A numeric attribute: one number or a list. */
+/* One number, a list of numbers, or a text. */
 struct cal_attribute {
     struct cal_text name;
+    struct cal_text text; /* or absent */
     const double *numbers;
     size_t n;
 };
@@ -46,7 +47,8 @@ struct cal_use {
     uint32_t op;
 };
 
-/* A zeroed graph is empty. Its arrays lie in `arena`; names of attributes are borrowed. */
+/* A zeroed graph is empty. Its arrays lie in `arena`; names and texts of attributes are borrowed.
+ */
 struct cal_graph {
     struct cal_arena arena;
     struct cal_names names, kinds;

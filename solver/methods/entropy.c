@@ -29,17 +29,32 @@ static double x_log_x(double x)
     return x > 0 ? x * log(x) : 0;
 }
 
+/* The values in bin `i`. Sets `*run` to the number of bins from there on that hold as many. */
+static double count_in(const struct cal_tail *tail, double width, int i, int *run)
+{
+    double from = i * width, to = (i + 1) * width;
+    size_t row = cal_tail_row(tail, from);
+    if (tail->low[row] <= from && to < tail->high[row]) {
+        *run = CAL_MAX((int)ceil(tail->high[row] / width) - 1 - i, 1);
+        return tail->per_width[row] * width;
+    }
+    *run = 1;
+    double beyond = i ? cal_tail_beyond(tail, from).count : tail->all.count;
+    return CAL_MAX(beyond - cal_tail_beyond(tail, to).count, 0);
+}
+
 static void resample(const struct cal_tail *tail, double width, struct sums *sums)
 {
     sums->n = (int)fmin(ceil(tail->far / width), N_BINS);
-    sums->count[0] = sums->p_log_p[0] = sums->occupied[0] = 0;
-    double beyond = tail->all.count;
-    for (int i = 0; i < sums->n; i++) {
-        double p = fmax(beyond - cal_tail_beyond(tail, (i + 1) * width).count, 0);
-        beyond -= p;
-        sums->count[i + 1] = sums->count[i] + p;
-        sums->p_log_p[i + 1] = sums->p_log_p[i] + x_log_x(p);
-        sums->occupied[i + 1] = sums->occupied[i] + (p > 0);
+    double count = sums->count[0] = 0, p_log_p = sums->p_log_p[0] = 0;
+    int occupied = sums->occupied[0] = 0;
+    for (int i = 0, run = 0; i < sums->n;) {
+        double p = count_in(tail, width, i, &run), term = x_log_x(p);
+        for (int end = CAL_MIN(i + run, sums->n); i < end; i++) {
+            sums->count[i + 1] = count += p;
+            sums->p_log_p[i + 1] = p_log_p += term;
+            sums->occupied[i + 1] = occupied += p > 0;
+        }
     }
 }
 
@@ -95,12 +110,17 @@ static bool try_threshold(struct search *search, int n)
 bool cal_clip_entropy(const struct cal_pool *pool, const struct cal_grid *grid,
                       struct cal_range *out)
 {
+    double peak = fmaxf(-pool->binned.min, pool->binned.max);
+    /* With a code for each bin, the whole range loses nothing. */
+    *out = cal_pool_cut(pool, peak, peak);
+    if (cal_grid_fit(grid, cal_range_hull(*out, pool->kept)).scale <= peak / N_BINS)
+        return true;
     struct search *search = malloc(sizeof *search);
     if (!search)
         return false;
     search->pool = pool;
     search->grid = grid;
-    search->width = (double)fmaxf(-pool->binned.min, pool->binned.max) / N_BINS;
+    search->width = peak / N_BINS;
     search->least = INFINITY;
     search->best = N_BINS;
     for (int sign = 0; sign < CAL_SIGNS; sign++)

@@ -1,7 +1,8 @@
-/* methods.h: chooses the range that tensors with one type will share, and predicts its cost. */
+/* methods.h: chooses the range that tensors with one type will share. */
 #ifndef CAL_METHODS_H
 #define CAL_METHODS_H
 
+#include "solver/base/array.h"
 #include "solver/base/error.h"
 #include "solver/base/text.h"
 #include "solver/methods/grid.h"
@@ -35,29 +36,27 @@ struct cal_sample {
     bool whole; /* no method may clip `range` */
 };
 
+/* Moves both ends into `bounds`, unless either range is empty. */
+static inline struct cal_range cal_range_cut(struct cal_range range, struct cal_range bounds)
+{
+    if (cal_range_is_empty(range) || cal_range_is_empty(bounds))
+        return range;
+    return (struct cal_range){CAL_MIN(CAL_MAX(range.min, bounds.min), bounds.max),
+                              CAL_MIN(CAL_MAX(range.max, bounds.min), bounds.max)};
+}
+
+/* NULL if the sample has none, or no finite values. */
+static inline const struct cal_histogram *cal_sample_histogram(const struct cal_sample *sample)
+{
+    const struct cal_summary *summary = sample->summary;
+    return summary && !cal_range_is_empty(summary->range) ? summary->histogram : NULL;
+}
+
 /* The range for `cal_grid_fit`, from one sample or more, in time linear in their number and
  * whatever their order. Its scale is never coarser than that of their hull. Fails only with
  * CAL_ENOMEM. */
 int cal_method_range(const struct cal_method *method, const struct cal_grid *grid,
                      const struct cal_sample *samples, size_t n, struct cal_range *out,
                      struct cal_error *err);
-
-/* Mean squares of the values, and of their error from rounding and saturation. */
-struct cal_noise {
-    double signal, noise;
-};
-
-struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_storage storage,
-                                   struct cal_qparams qparams);
-
-/* The ratio of values that are held exactly, which would otherwise be infinite. */
-#define CAL_EXACT_DB 200.0
-
-static inline double cal_noise_db(struct cal_noise power)
-{
-    if (power.noise <= 0 || power.signal <= 0)
-        return CAL_EXACT_DB;
-    return fmin(10 * log10(power.signal / power.noise), CAL_EXACT_DB);
-}
 
 #endif

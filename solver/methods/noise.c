@@ -1,64 +1,109 @@
-/* noise.c: the error that a type will cause, integrated in closed form over uniform stretches. */
+/* noise.c: the error is integrated in closed form over uniform stretches. Lengths are in steps. */
+#include "solver/methods/noise.h"
+
 #include "solver/methods/density.h"
-#include "solver/methods/methods.h"
+#include "solver/methods/lanes.h"
 #include "solver/summary/slices.h"
 
-/* Sums over values. All lengths are in steps. */
+struct interval {
+    double least, most;
+};
+
+/* Sums over values. */
 struct tally {
-    double per_unit;    /* steps */
-    double least, most; /* the codes, less the zero point */
-    double min, max;    /* the sample's range */
+    double per_unit;        /* steps */
+    struct interval codes;  /* less the zero point */
+    struct interval values; /* the sample's range */
     double count, signal, noise;
 };
 
-static double nearest_code(const struct tally *tally, double x)
+static inline double clamp(double x, struct interval to)
 {
-    return rint(cal_clamp(x, tally->least, tally->most));
+    return cal_clamp(x, to.least, to.most);
 }
 
-static double mean_square_error(const struct tally *tally, double low, double high)
+static struct interval mirror(struct interval interval)
 {
-    double first = nearest_code(tally, low), last = nearest_code(tally, high);
+    return (struct interval){-interval.most, -interval.least};
+}
+
+static inline double mean_square_error(struct interval codes, double low, double high)
+{
+    double first = rint(clamp(low, codes)), last = rint(clamp(high, codes));
     double from = low - first, to = high - last;
-    if (first == last)
-        return cal_mean_square(from, to);
-    return (last - first + 4 * (to * to * to - from * from * from)) / (12 * (high - low));
+    double across = (last - first + 4 * (to * to * to - from * from * from)) / (12 * (high - low));
+    return first == last ? cal_mean_square(from, to) : across;
 }
 
-static inline void add(struct tally *tally, double low, double high, double count)
+static void add(struct tally *tally, double low, double high, double count)
 {
-    low = cal_clamp(low * tally->per_unit, tally->min, tally->max);
-    high = cal_clamp(high * tally->per_unit, tally->min, tally->max);
+    low = clamp(low * tally->per_unit, tally->values);
+    high = clamp(high * tally->per_unit, tally->values);
     tally->count += count;
     tally->signal += count * cal_mean_square(low, high);
-    tally->noise += count * mean_square_error(tally, low, high);
+    tally->noise += count * mean_square_error(tally->codes, low, high);
 }
 
-static void add_side(struct tally *tally, const struct cal_density *side, double sign)
+/* Adds the first `n` bins of a side, whose magnitudes `tally` takes as its values. */
+CAL_WIDE static void add_bins(struct tally *tally, const struct cal_density *side, uint32_t n)
 {
-    for (uint32_t i = 0; i < side->bins->n; i++) {
-        if (!side->bins->counts[i])
-            continue;
-        struct cal_stretch stretch = cal_density_stretch(side, i);
-        add(tally, sign * stretch.low, sign * stretch.high, stretch.count);
+    const struct interval codes = tally->codes;
+    const double per_unit = tally->per_unit;
+    const struct interval ends = {clamp(side->near * per_unit, tally->values),
+                                  clamp(side->far * per_unit, tally->values)};
+    const uint32_t width = !side->round;
+    for (uint32_t at = 0; at < n; at += CAL_CHUNK) {
+        double count[CAL_CHUNK], signal[CAL_CHUNK], noise[CAL_CHUNK];
+        const uint64_t *counts = side->bins->counts + at;
+        const uint32_t first = side->bins->first + at, size = CAL_MIN(n - at, CAL_CHUNK);
+        for (uint32_t i = 0; i < size; i++) {
+            double low = clamp(cal_bin_edge(first + i) * per_unit, ends);
+            double high = clamp(cal_bin_edge(first + i + width) * per_unit, ends);
+            count[i] = cal_count_to_double(counts[i]);
+            signal[i] = count[i] * cal_mean_square(low, high);
+            noise[i] = count[i] * mean_square_error(codes, low, high);
+        }
+        tally->count += cal_sum(count, size);
+        tally->signal += cal_sum(signal, size);
+        tally->noise += cal_sum(noise, size);
     }
-    add(tally, sign * side->far, sign * side->far, side->at_far);
 }
 
-static void add_histogram(struct tally *tally, const struct cal_summary *summary)
+static void add_side(struct tally *tally, const struct cal_density *side, float limit)
 {
-    const struct cal_histogram *histogram = summary->histogram;
+    const struct cal_bins *bins = side->bins;
+    uint32_t end = CAL_MAX(cal_bin_of(limit), bins->first);
+    if (end < bins->first + bins->n) {
+        add_bins(tally, side, end - bins->first);
+    } else if (bins->n) {
+        struct cal_stretch last = cal_density_stretch(side, bins->n - 1);
+        add_bins(tally, side, bins->n - 1);
+        add(tally, last.low, last.high, last.count);
+        add(tally, side->far, side->far, side->at_far);
+    }
+}
+
+static void add_histogram(struct tally *tally, const struct cal_summary *summary, float limit)
+{
     struct cal_density sides[CAL_SIGNS];
-    cal_density_init(sides, histogram, summary->range);
-    add(tally, 0, 0, (double)histogram->zeros);
-    add_side(tally, &sides[CAL_NEGATIVE], -1);
-    add_side(tally, &sides[CAL_POSITIVE], 1);
-    if (cal_range_is_empty(histogram->unbinned))
-        return;
+    cal_density_init(sides, summary->histogram, summary->range);
+    add(tally, 0, 0, (double)summary->histogram->zeros);
+    for (int sign = 0; sign < CAL_SIGNS; sign++) {
+        /* The negative side comes first, and the second turn undoes the first. */
+        tally->codes = mirror(tally->codes);
+        tally->values = mirror(tally->values);
+        add_side(tally, &sides[sign], limit);
+    }
+}
+
+static void add_unbinned(struct tally *tally, const struct cal_summary *summary)
+{
+    struct cal_range unbinned = summary->histogram->unbinned;
     /* A bare range has no count, so it weighs as much as a batch. */
     double batch = tally->count / fmax((double)summary->batches - 1, 1);
     double rest = rint((double)summary->count - tally->count);
-    add(tally, histogram->unbinned.min, histogram->unbinned.max, rest > 0 ? rest : batch);
+    if (!cal_range_is_empty(unbinned))
+        add(tally, unbinned.min, unbinned.max, rest > 0 ? rest : batch);
 }
 
 static void add_slices(struct tally *tally, const struct cal_summary *summary)
@@ -70,22 +115,69 @@ static void add_slices(struct tally *tally, const struct cal_summary *summary)
     }
 }
 
+static struct tally start(struct cal_range range, struct cal_storage storage,
+                          struct cal_qparams qparams)
+{
+    double per_unit = 1 / qparams.scale;
+    return (struct tally){.per_unit = per_unit,
+                          .codes = {(double)(storage.min - qparams.zero_point),
+                                    (double)(storage.max - qparams.zero_point)},
+                          .values = {range.min * per_unit, range.max * per_unit}};
+}
+
+static struct cal_noise mean_of(const struct tally *tally, double scale)
+{
+    double unit = scale * scale / tally->count;
+    return (struct cal_noise){tally->signal * unit, tally->noise * unit};
+}
+
 struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_storage storage,
                                    struct cal_qparams qparams)
 {
     const struct cal_summary *summary = sample->summary;
-    double per_unit = 1 / qparams.scale;
-    struct tally tally = {.per_unit = per_unit,
-                          .least = (double)(storage.min - qparams.zero_point),
-                          .most = (double)(storage.max - qparams.zero_point),
-                          .min = sample->range.min * per_unit,
-                          .max = sample->range.max * per_unit};
-    if (summary && summary->histogram && !cal_range_is_empty(summary->range))
-        add_histogram(&tally, summary);
+    struct tally tally = start(sample->range, storage, qparams);
+    if (cal_sample_histogram(sample)) {
+        add_histogram(&tally, summary, INFINITY);
+        add_unbinned(&tally, summary);
+    }
     if (tally.count == 0 && summary && summary->slices)
         add_slices(&tally, summary);
     if (tally.count == 0)
         add(&tally, sample->range.min, sample->range.max, 1);
-    double unit = qparams.scale * qparams.scale / tally.count;
-    return (struct cal_noise){tally.signal * unit, tally.noise * unit};
+    return mean_of(&tally, qparams.scale);
+}
+
+struct cal_noise cal_noise_predict_within(const struct cal_sample *sample, float limit,
+                                          struct cal_storage storage, struct cal_qparams qparams)
+{
+    struct tally tally = start(sample->range, storage, qparams);
+    add_histogram(&tally, sample->summary, limit);
+    return mean_of(&tally, qparams.scale);
+}
+
+CAL_WIDE static struct cal_noise sum_pairs(const struct cal_type *type, struct cal_ranges ranges)
+{
+    const double least = (double)type->storage.min, most = (double)type->storage.max;
+    struct cal_noise total = {0, 0};
+    for (size_t at = 0; at < type->n; at += CAL_CHUNK) {
+        double signal[CAL_CHUNK], noise[CAL_CHUNK];
+        const size_t size = CAL_MIN(type->n - at, (size_t)CAL_CHUNK);
+        for (size_t i = 0; i < size; i++) {
+            double scale = type->scales[at + i], per_unit = 1 / scale;
+            double zero = cal_small_to_double(type->zero_points[at + i]);
+            double low = ranges.min[at + i], high = ranges.max[at + i];
+            double error = mean_square_error((struct interval){least - zero, most - zero},
+                                             low * per_unit, high * per_unit);
+            signal[i] = low <= high ? cal_mean_square(low, high) : 0;
+            noise[i] = low <= high ? error * scale * scale : 0;
+        }
+        total.signal += cal_sum(signal, size);
+        total.noise += cal_sum(noise, size);
+    }
+    return total;
+}
+
+struct cal_noise cal_noise_predict_pairs(const struct cal_type *type, struct cal_ranges ranges)
+{
+    return sum_pairs(type, ranges);
 }

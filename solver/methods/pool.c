@@ -2,24 +2,11 @@
 
 #include <stdlib.h>
 
+#include "solver/methods/lanes.h"
 #include "solver/summary/count.h"
 
 /* A smooth density puts up to 1/32 of its values in one bin. */
 #define LUMP_SHARE 0.05
-
-static const struct cal_histogram *histogram_of(const struct cal_sample *sample)
-{
-    const struct cal_summary *summary = sample->summary;
-    return summary && !cal_range_is_empty(summary->range) ? summary->histogram : NULL;
-}
-
-static struct cal_range clamp_range(struct cal_range range, struct cal_range to)
-{
-    if (cal_range_is_empty(range))
-        return range;
-    return (struct cal_range){(float)cal_clamp(range.min, to.min, to.max),
-                              (float)cal_clamp(range.max, to.min, to.max)};
-}
 
 static struct cal_range point(float x)
 {
@@ -28,11 +15,11 @@ static struct cal_range point(float x)
 
 static struct cal_range kept_of(const struct cal_sample *sample)
 {
-    const struct cal_histogram *histogram = histogram_of(sample);
+    const struct cal_histogram *histogram = cal_sample_histogram(sample);
     struct cal_range range = sample->range;
     if (sample->whole || !histogram)
         return range;
-    struct cal_range kept = clamp_range(histogram->unbinned, range);
+    struct cal_range kept = cal_range_cut(histogram->unbinned, range);
     /* Room beyond the data was left for a reason, as under a mask. */
     if (range.min < sample->summary->range.min)
         kept = cal_range_hull(kept, point(range.min));
@@ -48,16 +35,16 @@ void cal_pool_init(struct cal_pool *pool, const struct cal_sample *samples, size
     for (const struct cal_sample *sample = samples; sample < samples + n; sample++) {
         pool->hull = cal_range_hull(pool->hull, sample->range);
         pool->kept = cal_range_hull(pool->kept, kept_of(sample));
-        if (histogram_of(sample))
+        if (cal_sample_histogram(sample))
             pool->binned =
-                cal_range_hull(pool->binned, clamp_range(sample->summary->range, sample->range));
+                cal_range_hull(pool->binned, cal_range_cut(sample->summary->range, sample->range));
     }
 }
 
 void cal_pool_fini(struct cal_pool *pool)
 {
     for (int sign = 0; sign < CAL_SIGNS; sign++)
-        free(pool->tails[sign].knots);
+        free(pool->tails[sign].low);
 }
 
 bool cal_pool_can_clip(const struct cal_pool *pool)
@@ -72,13 +59,17 @@ struct cal_range cal_pool_cut(const struct cal_pool *pool, double below, double 
                               (float)cal_clamp(pool->hull.max, 0 - below, above)};
 }
 
+CAL_WIDE static void add_each(uint64_t *restrict to, const uint64_t *restrict counts, uint32_t n)
+{
+    for (uint32_t i = 0; i < n; i++)
+        to[i] = cal_count_sum(to[i], counts[i]);
+}
+
 /* With no counts in `total`, adding only widens it to have a place for each. */
 static void add_counts(struct cal_bins *total, uint32_t first, const uint64_t *counts, uint32_t n)
 {
     if (total->counts) {
-        uint64_t *to = total->counts + (first - total->first);
-        for (uint32_t i = 0; i < n; i++)
-            to[i] = cal_count_sum(to[i], counts[i]);
+        add_each(total->counts + (first - total->first), counts, n);
         return;
     }
     uint32_t end = total->n ? CAL_MAX(total->first + total->n, first + n) : first + n;
@@ -94,12 +85,15 @@ static void add_at(struct cal_histogram *total, float x, uint64_t count)
         add_counts(x < 0 ? &total->negative : &total->positive, cal_bin_of(x), &count, 1);
 }
 
+/* In halves, which no side has enough bins to overflow, so that the loop vectorizes. */
 static uint64_t sum_of(const struct cal_bins *bins, uint32_t from, uint32_t to)
 {
-    uint64_t sum = 0;
-    for (uint32_t i = from; i < to; i++)
-        sum = cal_count_sum(sum, bins->counts[i]);
-    return sum;
+    uint64_t high = 0, low = 0;
+    for (size_t i = from; i < to; i++) {
+        high += bins->counts[i] >> 32;
+        low += bins->counts[i] & UINT32_MAX;
+    }
+    return high >> 31 ? INT64_MAX : cal_count_sum(high << 32, low);
 }
 
 /* Adds the bins of one sign, whose magnitudes `near` and `far` bound. Either may be negative. */
@@ -120,39 +114,69 @@ static void add_samples(struct cal_histogram *total, const struct cal_sample *sa
 {
     total->zeros = 0;
     for (size_t i = 0; i < n; i++) {
-        const struct cal_histogram *histogram = histogram_of(&samples[i]);
+        const struct cal_histogram *histogram = cal_sample_histogram(&samples[i]);
         struct cal_range range = samples[i].range;
         if (!histogram)
             continue;
-        add_at(total, clamp_range(point(0), range).min, histogram->zeros);
+        add_at(total, cal_range_cut(point(0), range).min, histogram->zeros);
         add_side(total, &histogram->negative, -1, -range.max, -range.min);
         add_side(total, &histogram->positive, 1, range.min, range.max);
     }
 }
 
-static void tie_knots(struct cal_tail *tail, const struct cal_density *side)
+enum { COLUMNS = 7 }; /* of a tail */
+
+/* Leaves each bin's own moments in `sum_from` and `squares_from`. */
+CAL_WIDE static void describe_bins(const struct cal_density *side, struct cal_tail tail)
 {
-    double far = side->far, at_far = side->at_far;
-    struct cal_moments after = {at_far, at_far * far, at_far * far * far};
-    for (uint32_t i = tail->n; i-- > 0;) {
-        struct cal_stretch bin = cal_density_stretch(side, i);
-        double per_width = bin.high > bin.low ? bin.count / (bin.high - bin.low) : 0;
-        tail->knots[i] = (struct cal_knot){bin.low, bin.high, bin.count, per_width, after};
-        after.count += bin.count;
-        after.sum += bin.count * (bin.low + bin.high) * 0.5;
-        after.squares += bin.count * cal_mean_square(bin.low, bin.high);
+    const struct cal_density whole = *side;
+    const uint64_t *counts = side->bins->counts;
+#pragma omp simd
+    for (uint32_t i = 0; i < tail.n; i++) {
+        double low = cal_clamp(cal_bin_edge(tail.first + i), whole.near, whole.far);
+        double high = cal_clamp(cal_bin_edge(tail.first + i + !whole.round), whole.near, whole.far);
+        double count = cal_count_to_double(counts[i]) - (i + 1 == tail.n ? whole.at_far : 0);
+        double per_width = count / (high - low);
+        tail.low[i] = low;
+        tail.high[i] = high;
+        tail.per_width[i] = high > low ? per_width : 0;
+        tail.count[i] = count;
+        tail.sum_from[i] = count * (low + high) * 0.5;
+        tail.squares_from[i] = count * cal_mean_square(low, high);
     }
-    tail->all = after;
+}
+
+static void fill_tail(struct cal_tail *tail, const struct cal_density *side)
+{
+    double **columns[COLUMNS] = {&tail->low,         &tail->high,       &tail->per_width,
+                                 &tail->count,       &tail->count_from, &tail->sum_from,
+                                 &tail->squares_from};
+    for (size_t i = 1; i < COLUMNS; i++)
+        *columns[i] = tail->low + i * (tail->n + 1);
+    describe_bins(side, *tail);
+    double far = side->far, at_far = side->at_far;
+    struct cal_moments all = {at_far, at_far * far, at_far * far * far};
+    for (size_t i = tail->n;; i--) {
+        tail->count_from[i] = all.count;
+        tail->sum_from[i] = all.sum;
+        tail->squares_from[i] = all.squares;
+        if (i == 0)
+            break;
+        all.count += tail->count[i - 1];
+        all.sum += tail->sum_from[i - 1];
+        all.squares += tail->squares_from[i - 1];
+    }
+    tail->all = all;
     tail->far = tail->n ? far : 0;
 }
 
 static double find_lump(const struct cal_tail *tail, double least_count)
 {
-    if (tail->n && tail->knots[tail->n - 1].after.count > least_count)
+    if (tail->n && cal_tail_pile(tail) > least_count)
         return tail->far;
-    for (uint32_t i = tail->n; i-- > 0;)
-        if (tail->knots[i].count > least_count)
-            return tail->knots[i].high;
+    for (uint32_t i = tail->n; i-- > 0 && tail->all.count - tail->count_from[i + 1] > least_count;)
+        if (tail->count[i] > least_count)
+            return tail->high[i];
     return 0;
 }
 
@@ -165,9 +189,9 @@ bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size
     for (int sign = 0; sign < CAL_SIGNS; sign++) {
         struct cal_tail *tail = &pool->tails[sign];
         *tail = (struct cal_tail){.first = bins[sign]->first, .n = bins[sign]->n};
-        tail->knots = malloc((tail->n + 1) * sizeof *tail->knots);
+        tail->low = malloc((tail->n + (size_t)1) * COLUMNS * sizeof *tail->low);
         bins[sign]->counts = calloc(tail->n + 1, sizeof *bins[sign]->counts);
-        ready = ready && tail->knots && bins[sign]->counts;
+        ready = ready && tail->low && bins[sign]->counts;
     }
     if (ready) {
         struct cal_density sides[CAL_SIGNS];
@@ -175,7 +199,7 @@ bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size
         cal_density_init(sides, &total, pool->binned);
         double count = 0;
         for (int sign = 0; sign < CAL_SIGNS; sign++) {
-            tie_knots(&pool->tails[sign], &sides[sign]);
+            fill_tail(&pool->tails[sign], &sides[sign]);
             count += pool->tails[sign].all.count;
         }
         pool->zeros = (double)total.zeros;

@@ -11,18 +11,15 @@ struct cal_moments {
     double count, sum, squares;
 };
 
-struct cal_knot {
-    double low, high, count, per_width; /* a bin's stretch; `per_width` is 0 for a point */
-    struct cal_moments after;           /* of all greater magnitudes */
-};
-
 /* The magnitudes of one sign. */
 struct cal_tail {
-    struct cal_knot *knots; /* one for each bin from `first` */
-    uint32_t first, n;
-    double far; /* the greatest, or 0 */
-    double
-        lump; /* the greatest that lies in a point or bin with a good share of the values, or 0 */
+    uint32_t first, n; /* bins */
+    /* Columns in one allocation, from `low` on: each bin's stretch, and the moments of it and all
+     * greater magnitudes. Those have one more row, for the pile at `far`. */
+    double *low, *high, *count, *per_width; /* 0 for a point */
+    double *count_from, *sum_from, *squares_from;
+    double far;  /* the greatest, or 0 */
+    double lump; /* the greatest in a point or bin with a good share of the values, or 0 */
     struct cal_moments all;
 };
 
@@ -48,18 +45,30 @@ bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size
 /* The hull, cut to the magnitudes `below` under 0 and `above` over it. */
 struct cal_range cal_pool_cut(const struct cal_pool *pool, double below, double above);
 
+/* The row of the bin that holds `x`, or else of the nearest. The tail has one or more. */
+static inline size_t cal_tail_row(const struct cal_tail *tail, double x)
+{
+    uint32_t bin = CAL_MAX(cal_bin_of((float)x), tail->first);
+    return CAL_MIN(bin - tail->first, tail->n - 1);
+}
+
 /* The magnitudes greater than `x`, which is not negative. */
 static inline struct cal_moments cal_tail_beyond(const struct cal_tail *tail, double x)
 {
     if (x >= tail->far)
         return (struct cal_moments){0, 0, 0};
-    uint32_t bin = CAL_MAX(cal_bin_of((float)x), tail->first);
-    const struct cal_knot *knot = &tail->knots[CAL_MIN(bin - tail->first, tail->n - 1)];
-    double from = cal_clamp(x, knot->low, knot->high);
-    double part = x < knot->low ? knot->count : (knot->high - from) * knot->per_width;
-    return (struct cal_moments){knot->after.count + part,
-                                knot->after.sum + part * (from + knot->high) * 0.5,
-                                knot->after.squares + part * cal_mean_square(from, knot->high)};
+    size_t i = cal_tail_row(tail, x);
+    double high = tail->high[i], from = cal_clamp(x, tail->low[i], high);
+    double part = x < tail->low[i] ? tail->count[i] : (high - from) * tail->per_width[i];
+    return (struct cal_moments){tail->count_from[i + 1] + part,
+                                tail->sum_from[i + 1] + part * (from + high) * 0.5,
+                                tail->squares_from[i + 1] + part * cal_mean_square(from, high)};
+}
+
+/* How many magnitudes are exactly `far`. */
+static inline double cal_tail_pile(const struct cal_tail *tail)
+{
+    return tail->count_from[tail->n];
 }
 
 /* The squared error from moving magnitudes to `x`. */

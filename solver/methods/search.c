@@ -8,6 +8,7 @@
 #include <float.h>
 
 #include "solver/methods/clip.h"
+#include "solver/methods/lanes.h"
 
 enum {
     /* Codes on each side of 0 whose error is integrated exactly, without and with lumps. Further
@@ -35,6 +36,7 @@ struct search {
     double n_steps;          /* from the least code to the greatest */
     double fixed[CAL_SIGNS]; /* the steps on each side of 0, if the grid is symmetric */
     double coarsest;         /* the scale of min/max */
+    double last_share;       /* the steps under 0 in the latest trial */
 };
 
 struct trial {
@@ -73,7 +75,7 @@ static double saving(const struct search *search, int sign, double step, double 
 static double side_error(const struct cal_tail *tail, double step, double steps)
 {
     double exact_codes = cal_clamp(tail->lump / step + 2, SMOOTH_CODES, LUMPY_CODES);
-    int exact = (int)fmin(fmin(steps, exact_codes), tail->far / step + 1);
+    int exact = (int)CAL_MIN(CAL_MIN(steps, exact_codes), tail->far / step + 1);
     double saved = 0;
     for (int code = 0; code < exact; code++)
         saved += excess(tail, (code + 0.5) * step);
@@ -82,7 +84,7 @@ static double side_error(const struct cal_tail *tail, double step, double steps)
     struct cal_moments clipped = cal_tail_beyond(tail, steps * step);
     double smooth = outer.count - clipped.count;
     if (smooth > 0 && tail->far <= steps * step) {
-        double pile = tail->knots[tail->n - 1].after.count;
+        double pile = cal_tail_pile(tail);
         double off = tail->far - step * rint(tail->far / step);
         smooth -= pile;
         error += pile * off * off;
@@ -105,37 +107,39 @@ static void price(const struct search *search, struct trial *trial)
 }
 
 /* Sets the best zero point for the trial's step. Gives false if none holds what is kept. */
-static bool share_steps(const struct search *search, struct trial *trial)
+static bool share_steps(struct search *search, struct trial *trial)
 {
     const double *kept = search->caution.kept;
     double step = trial->step, total = search->n_steps;
     double least = ceil(kept[CAL_NEGATIVE] / step), above = ceil(kept[CAL_POSITIVE] / step);
     if (search->grid->symmetric) {
         memcpy(trial->steps, search->fixed, sizeof trial->steps);
-        return fmax(least, above) <= fmin(search->fixed[0], search->fixed[1]);
+        return CAL_MAX(least, above) <= CAL_MIN(search->fixed[0], search->fixed[1]);
     }
     if (least + above > total)
         return false;
     double most =
         cal_clamp(ceil(search->pool->tails[CAL_NEGATIVE].far / step), least, total - above);
-    while (least < most) {
-        double below = floor((least + most) / 2);
-        if (saving(search, CAL_NEGATIVE, step, below) >
-            saving(search, CAL_POSITIVE, step, total - below - 1))
-            least = below + 1;
-        else
-            most = below;
+    /* Trials are near each other, so the last share and its neighbour mostly settle it. */
+    double guess = search->last_share;
+    for (int probe = 0; least < most; probe++) {
+        double below = probe < 3 ? cal_clamp(guess, least, most - 1) : floor((least + most) / 2);
+        bool wants_more = saving(search, CAL_NEGATIVE, step, below) >
+                          saving(search, CAL_POSITIVE, step, total - below - 1);
+        least = wants_more ? below + 1 : least;
+        most = wants_more ? most : below;
+        guess = below;
     }
+    search->last_share = least;
     trial->steps[CAL_NEGATIVE] = least;
     trial->steps[CAL_POSITIVE] = total - least;
     return true;
 }
 
-static struct trial try_step(const struct search *search, double step)
+CAL_WIDE static struct trial try_step(struct search *search, double step)
 {
     const struct cal_grid *grid = search->grid;
-    bool rounds = grid->power_of_two || grid->expressed == CAL_FLOAT_F16 ||
-                  grid->expressed == CAL_FLOAT_BF16 || step < FLT_MIN;
+    bool rounds = cal_grid_is_coarse(grid) || step < FLT_MIN;
     struct trial trial = {
         .step = rounds ? cal_grid_scale(grid, step) : step, .cost = INFINITY, .clipping = INFINITY};
     if (trial.step <= search->coarsest && share_steps(search, &trial))
@@ -162,7 +166,7 @@ static void note_valley(struct trial valleys[VALLEYS], struct trial trial)
 
 /* Scans the steps `span / n`, for each n with `bits` bits after its first. Whole numbers are among
  * them, so a pile of values at `span` is tried on a code. */
-static void scan(const struct search *search, double span, int bits, struct trial valleys[VALLEYS])
+static void scan(struct search *search, double span, int bits, struct trial valleys[VALLEYS])
 {
     struct trial last = try_step(search, search->coarsest);
     double n = span / search->coarsest, least = last.cost;
@@ -184,9 +188,11 @@ static void scan(const struct search *search, double span, int bits, struct tria
         note_valley(valleys, last);
 }
 
-static struct trial refine(const struct search *search, struct trial best, double reach)
+/* Without lumps the cost falls no faster than the square of the step, so a valley that is too far
+ * above `bar` is left as it is. */
+static struct trial refine(struct search *search, struct trial best, double reach, double bar)
 {
-    for (int i = 0; i < HALVINGS; i++) {
+    for (int i = 0; i < HALVINGS && best.cost * (1 - 2.5 * reach) < bar; i++) {
         double step = best.step;
         reach /= 2;
         best = better(best, try_step(search, step * (1 - reach)));
@@ -196,7 +202,8 @@ static struct trial refine(const struct search *search, struct trial best, doubl
     return best;
 }
 
-static struct trial find_best(const struct search *search)
+/* Of the trials that cost `bar` or more, any may be given. */
+static struct trial find_best(struct search *search, double bar)
 {
     const struct cal_pool *pool = search->pool;
     struct trial valleys[VALLEYS];
@@ -212,7 +219,8 @@ static struct trial find_best(const struct search *search)
     scan(search, fmaxf(-pool->binned.min, pool->binned.max), bits, valleys);
     struct trial best = valleys[0];
     for (int i = 0; i < VALLEYS && isfinite(valleys[i].cost); i++)
-        best = better(best, refine(search, valleys[i], ldexp(1, -bits)));
+        best = better(best, refine(search, valleys[i], ldexp(1, -bits),
+                                   lump_code > 0 ? INFINITY : fmin(bar, best.cost)));
     return best;
 }
 
@@ -224,15 +232,16 @@ static struct cal_range search_range(const struct cal_pool *pool, const struct c
     double above = (double)(grid->storage.max - whole.zero_point);
     caution.kept[CAL_NEGATIVE] = fmax(caution.kept[CAL_NEGATIVE], -pool->kept.min);
     caution.kept[CAL_POSITIVE] = fmax(caution.kept[CAL_POSITIVE], pool->kept.max);
-    struct search search = {pool, grid, caution, below + above, {below, above}, whole.scale};
+    struct search search = {pool, grid, caution, below + above, {below, above}, whole.scale, below};
     if (below < 0 || above < 0)
         return pool->hull;
     struct trial minmax = {.step = whole.scale, .steps = {below, above}};
     price(&search, &minmax);
-    struct trial best = find_best(&search);
+    double bar = minmax.cost / pow(10, caution.least_gain_db / 10);
+    struct trial best = find_best(&search, bar);
     /* Costs are differences of sums of squares, and have the rounding error of those. */
     double doubt = 1e-13 * (pool->tails[0].all.squares + pool->tails[1].all.squares);
-    if ((best.cost + doubt) * pow(10, caution.least_gain_db / 10) >= minmax.cost)
+    if (best.cost + doubt >= bar)
         return pool->hull;
     if (grid->symmetric) {
         double reach = best.step * fmax(fmin(below, above), 1);

@@ -1,5 +1,6 @@
 /* activations.c: gives each cluster a type. */
 #include "solver/solve/steps.h"
+#include "solver/summary/histogram.h"
 #include "solver/types/type.h"
 
 /* What the members of a cluster ask for. Anchors are CAL_NO_ID where no member does. */
@@ -81,7 +82,6 @@ static struct cal_sample sample_of(const struct cal_solver *s, uint32_t t)
     const struct cal_facts *facts = &s->facts[t];
     bool given = facts->constant || facts->origin == CAL_ORIGIN_GRAPH ||
                  facts->origin == CAL_ORIGIN_OVERRIDE;
-
     return (struct cal_sample){
         .range = facts->range,
         .summary = facts->summary,
@@ -100,11 +100,48 @@ static bool gather_samples(struct cal_solver *s, struct survey *survey)
         } else if (is_dictated(survey)
                        ? cal_has_forced_range(s, a)
                        : !cal_is_redundant(s, a) || (sample.whole && !s->facts[t].fused)) {
-
             s->samples[survey->n_samples++] = sample;
         }
     }
     return complete;
+}
+
+static bool same_bins(const struct cal_bins *a, const struct cal_bins *b)
+{
+    return a->first == b->first && a->n == b->n &&
+           (!a->n || memcmp(a->counts, b->counts, a->n * sizeof *a->counts) == 0);
+}
+
+static bool same_range(struct cal_range a, struct cal_range b)
+{
+    return a.min == b.min && a.max == b.max;
+}
+
+/* Whether two tensors are known to fare alike in any type with one scale, as those on both sides of
+ * a Reshape do. */
+static bool hold_same_values(const struct cal_facts *a, const struct cal_facts *b)
+{
+    const struct cal_histogram *left = a->summary ? a->summary->histogram : NULL;
+    const struct cal_histogram *right = b->summary ? b->summary->histogram : NULL;
+    return left && right && same_range(a->range, b->range) &&
+           same_range(a->summary->range, b->summary->range) &&
+           a->probabilities == b->probabilities && cal_range_is_empty(left->unbinned) &&
+           cal_range_is_empty(right->unbinned) && left->zeros == right->zeros &&
+           same_bins(&left->negative, &right->negative) &&
+           same_bins(&left->positive, &right->positive);
+}
+
+/* Looks among the cluster's first few members for one that was predicted already. */
+static float predict_member(struct cal_solver *s, uint32_t first, uint32_t member)
+{
+    enum { TRIES = 8 };
+    uint32_t t = cal_anchor_tensor(s, member);
+    const struct cal_type *type = &s->anchors[member].choice->type;
+    for (uint32_t a = first, i = 0; type->n == 1 && a != member && i < TRIES;
+         a = s->anchors[a].next, i++)
+        if (hold_same_values(&s->facts[cal_anchor_tensor(s, a)], &s->facts[t]))
+            return s->anchors[a].snr_db;
+    return (float)cal_predict_db(s, t, type);
 }
 
 static void assign(struct cal_solver *s, uint32_t first, const struct cal_choice *choice)
@@ -120,7 +157,7 @@ static void assign(struct cal_solver *s, uint32_t first, const struct cal_choice
             turned->type.axis = anchor->axis;
         }
         anchor->choice = turned ? turned : choice;
-        anchor->snr_db = (float)cal_predict_db(s, cal_anchor_tensor(s, a), &anchor->choice->type);
+        anchor->snr_db = predict_member(s, first, a);
     }
 }
 
@@ -220,15 +257,15 @@ static struct cal_draft *fit_per_layer(struct cal_solver *s, const struct survey
 {
     enum cal_float expressed = s->facts[cal_anchor_tensor(s, survey->first)].expressed;
     struct cal_grid grid = cal_candidate_grid(candidate, expressed);
-    struct cal_draft *draft = cal_draft_new(s, grid.storage, expressed, CAL_PER_LAYER, 1);
-    if (!draft || cal_method_range(&s->problem->method, &grid, s->samples, survey->n_samples,
-                                   &draft->choice.range, NULL)) {
+    struct cal_range range;
+    if (cal_method_range(&s->problem->method, &grid, s->samples, survey->n_samples, &range, NULL)) {
         s->arena.failed = true;
         return NULL;
     }
-    struct cal_qparams qparams = cal_grid_fit(&grid, draft->choice.range);
-    draft->scales[0] = qparams.scale;
-    draft->zero_points[0] = qparams.zero_point;
+    struct cal_draft *draft =
+        cal_draft_fit(s, &grid, CAL_PER_LAYER, (struct cal_ranges){&range.min, &range.max}, 1);
+    if (draft)
+        draft->choice.range = range;
     return draft;
 }
 

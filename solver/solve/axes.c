@@ -152,12 +152,10 @@ struct cal_draft *cal_fit_per_axis(struct cal_solver *s, uint32_t first,
         return NULL;
     }
     size_t n = own->slices->slicing.n_channels;
-    struct cal_grid grid = cal_candidate_grid(candidate, s->facts[t].expressed);
-    struct cal_range *ranges = CAL_NEW(&s->arena, struct cal_range, n);
-    struct cal_draft *draft = cal_draft_new(s, grid.storage, grid.expressed, CAL_PER_AXIS, n);
-    if (!ranges || !draft || !cal_spread_axis(s, seed, axis, n) ||
-        !meets_axis_wishes(s, first, seed))
+    float *min = CAL_NEW(&s->arena, float, n), *max = CAL_NEW(&s->arena, float, n);
+    if (!min || !max || !cal_spread_axis(s, seed, axis, n) || !meets_axis_wishes(s, first, seed))
         return NULL;
+    struct cal_range hull = {0, 0};
     CAL_EACH_MEMBER (s, first, a) {
         uint32_t member = cal_anchor_tensor(s, a);
         struct cal_range all = s->facts[member].range;
@@ -166,16 +164,20 @@ struct cal_draft *cal_fit_per_axis(struct cal_solver *s, uint32_t first,
         const struct cal_summary *slices =
             cal_tensor_slices(s, member, (struct cal_cutting){.axis = s->anchors[a].axis});
         bool usable = slices && slices->slices->slicing.n_channels == n;
-        for (size_t i = 0; i < n; i++)
-            ranges[i] = cal_range_hull(
-                ranges[i], usable ? cal_range_cut(cal_summary_slice(slices, i), all) : all);
-        draft->choice.range = cal_range_hull(draft->choice.range, all);
+        for (size_t i = 0; i < n; i++) {
+            struct cal_range range =
+                usable ? cal_range_cut(cal_summary_slice(slices, i), all) : all;
+            min[i] = CAL_MIN(min[i], range.min);
+            max[i] = CAL_MAX(max[i], range.max);
+        }
+        hull = cal_range_hull(hull, all);
     }
-    for (size_t i = 0; i < n; i++) {
-        struct cal_qparams qparams = cal_grid_fit(&grid, ranges[i]);
-        draft->scales[i] = qparams.scale;
-        draft->zero_points[i] = qparams.zero_point;
+    struct cal_grid grid = cal_candidate_grid(candidate, s->facts[t].expressed);
+    struct cal_draft *draft =
+        cal_draft_fit(s, &grid, CAL_PER_AXIS, (struct cal_ranges){min, max}, n);
+    if (draft) {
+        draft->choice.range = hull;
+        draft->choice.type.axis = axis;
     }
-    draft->choice.type.axis = axis;
     return draft;
 }

@@ -5,6 +5,7 @@
 #include <float.h>
 #include <inttypes.h>
 
+#include "solver/methods/lanes.h"
 #include "solver/solve/steps.h"
 #include "solver/summary/slices.h"
 #include "solver/types/type.h"
@@ -25,12 +26,13 @@ struct product {
     size_t n_biases;                     /* a multiple of the weight's scales */
     int bias_axis;
     const struct cal_choice *pin; /* of the bias, or NULL */
-    double *bias_peaks;           /* the greatest magnitude under each of the weight's scales */
+    struct cal_ranges weights;    /* under each of its scales */
 };
 
-static double peak_of(struct cal_range range)
+/* 0 for an empty range. */
+static inline double peak_of(struct cal_range range)
 {
-    return cal_range_is_empty(range) ? 0 : CAL_MAX(-range.min, range.max);
+    return CAL_MAX(CAL_MAX(-range.min, range.max), 0);
 }
 
 static const struct cal_summary *channels_of(struct cal_solver *s, uint32_t t, int axis)
@@ -38,13 +40,18 @@ static const struct cal_summary *channels_of(struct cal_solver *s, uint32_t t, i
     return cal_tensor_slices(s, t, (struct cal_cutting){.axis = axis});
 }
 
-static double weight_peak(struct cal_solver *s, const struct product *p, size_t channel)
+/* Gives false without memory. */
+static bool find_weights(struct cal_solver *s, struct product *p)
 {
-    const struct cal_summary *slices = p->weight->kind == CAL_TYPE_PER_AXIS
-                                           ? channels_of(s, p->weight_tensor, p->weight->axis)
-                                           : NULL;
-    bool usable = slices && slices->slices->slicing.n_channels == p->weight->n;
-    return peak_of(usable ? cal_summary_slice(slices, channel) : s->facts[p->weight_tensor].range);
+    struct cal_cutting cutting = {.axis = p->weight->kind == CAL_TYPE_PER_AXIS ? p->weight->axis
+                                                                               : CAL_UNKNOWN};
+    p->weights = cal_pair_ranges(s, p->weight_tensor, cutting, p->weight->n);
+    return p->weights.min;
+}
+
+static inline double weight_peak(const struct product *p, size_t channel)
+{
+    return peak_of((struct cal_range){p->weights.min[channel], p->weights.max[channel]});
 }
 
 /* A bound on the products in one sum. */
@@ -63,13 +70,12 @@ static double depth_of(struct cal_solver *s, const struct product *p, int axis)
 }
 
 /* Gives false if the bias is at fault. */
-static bool measure_bias(struct cal_solver *s, struct product *p)
+static bool count_biases(struct cal_solver *s, struct product *p)
 {
     uint32_t t = p->bias_tensor;
     size_t n = p->weight->n;
-    p->bias_peaks = CAL_NEW(&s->arena, double, n);
-    if (!p->bias_peaks || t == CAL_NO_ID)
-        return p->bias_peaks;
+    if (t == CAL_NO_ID)
+        return true;
     p->bias_axis = CAL_MAX(s->facts[t].rank - 1, 0);
     const struct cal_summary *slices = n > 1 ? channels_of(s, t, p->bias_axis) : NULL;
     int64_t size =
@@ -82,15 +88,21 @@ static bool measure_bias(struct cal_solver *s, struct product *p)
                     p->n_biases, cal_graph_name(s->graph, p->weight_tensor), n, p->weight->axis));
         return false;
     }
-    /* The groups of a transposed convolution repeat the weight's channels. */
-    for (size_t i = 0; i < p->n_biases; i++) {
-        bool known = s->facts[t].origin != CAL_ORIGIN_PIN;
-        double peak = peak_of(slices  ? cal_summary_slice(slices, i)
-                              : known ? s->facts[t].range
-                                      : CAL_RANGE_EMPTY);
-        p->bias_peaks[i % n] = CAL_MAX(p->bias_peaks[i % n], peak);
-    }
     return true;
+}
+
+/* The greatest magnitude under one of the weight's scales. */
+static double bias_peak(struct cal_solver *s, const struct product *p, size_t channel)
+{
+    uint32_t t = p->bias_tensor;
+    if (t == CAL_NO_ID || s->facts[t].origin == CAL_ORIGIN_PIN)
+        return 0;
+    const struct cal_summary *slices = p->weight->n > 1 ? channels_of(s, t, p->bias_axis) : NULL;
+    double peak = slices ? 0 : peak_of(s->facts[t].range);
+    /* The groups of a transposed convolution repeat the weight's channels. */
+    for (size_t i = channel; slices && i < p->n_biases; i += p->weight->n)
+        peak = fmax(peak, peak_of(cal_summary_slice(slices, i)));
+    return peak;
 }
 
 /* Bounds on the weights that go into one sum. */
@@ -112,12 +124,12 @@ static double row_total(const struct product *p, const double *sums, size_t n, s
 
 /* `scale` if one channel's bias and sums fit with it, or else a larger one with which they do. */
 static double safe_scale(const struct cal_solver *s, const struct product *p, double scale,
-                         struct row row, double bias_peak)
+                         struct row row, double peak_of_bias)
 {
     const struct cal_type *input = &p->input->type;
     double span = (double)(input->storage.max - input->storage.min);
     double room = ldexp(MARGIN, (p->input->accumulator_bits ? p->input->accumulator_bits : 64) - 1);
-    double bias = bias_peak / input->scales[0];
+    double bias = peak_of_bias / input->scales[0];
     int64_t most = p->pin ? p->pin->type.storage.max : s->target->bias.max;
     scale = CAL_MAX(scale, bias / ((double)most * MARGIN));
     if (p->bias_tensor != CAL_NO_ID)
@@ -131,22 +143,42 @@ static double safe_scale(const struct cal_solver *s, const struct product *p, do
     return CAL_MAX(scale, least);
 }
 
+/* Whether the worst of each part would fit, were they all in one channel, and none is dead. */
+CAL_WIDE static bool has_room_to_spare(const struct cal_solver *s, const struct product *p,
+                                       double depth)
+{
+    const double *scales = p->weight->scales;
+    const double steps = (double)(p->weight->storage.max - p->weight->storage.min);
+    int unusual = 0;
+    const float *min = p->weights.min, *max = p->weights.max;
+    const size_t n = p->weight->n;
+    for (size_t i = 0; i < n; i++) {
+        float peak = CAL_MAX(-min[i], max[i]);
+        unusual |= (peak <= 0) | (peak > steps * scales[i]);
+    }
+    double least = cal_least_positive(scales, n);
+    struct row row = {depth, steps * least, INFINITY};
+    double bias = p->bias_tensor == CAL_NO_ID ? 0 : peak_of(s->facts[p->bias_tensor].range);
+    return !unusual && safe_scale(s, p, least, row, bias) == least;
+}
+
 /* Gives false if no scale that the weight may take is safe. */
 static bool make_room(struct cal_solver *s, uint32_t op, const struct product *p,
                       struct cal_draft *weight)
 {
     const struct cal_type *type = p->weight;
     uint32_t use = s->graph->ops[op].first_use + 1;
-
     struct cal_grid grid = {.expressed = type->expressed,
                             .power_of_two = weight && weight->power_of_two};
     int axis = cal_channel_axis(s, use);
     double depth = depth_of(s, p, axis);
+    if (has_room_to_spare(s, p, depth))
+        return true;
     const double *sums = NULL;
     size_t n_raised = 0, n_sums = 0;
     for (size_t i = 0; i < type->n; i++) {
-        double peak = weight_peak(s, p, i);
-        double scale = type->scales[i], bias = p->bias_peaks[i];
+        double peak = weight_peak(p, i);
+        double scale = type->scales[i], bias = bias_peak(s, p, i);
         if (weight && peak == 0 && bias > 0)
             scale = CAL_MIN(scale, bias / p->input->type.scales[0] / DEAD_CHANNEL_STEPS);
         struct row row = {depth, peak, depth * peak};
@@ -184,6 +216,26 @@ static bool has_scheme(const struct cal_type *bias, const struct cal_override *w
            (!wish->has_axis || wish->axis == -1 || wish->axis == bias->axis);
 }
 
+/* Fills in the product of the input's scale and each of the weight's. Gives false if one lies
+ * outside `allowed`. */
+CAL_WIDE static bool multiply_scales(const struct product *p, struct cal_range allowed,
+                                     double *scales)
+{
+    const double *weights = p->weight->scales;
+    const float input = (float)p->input->type.scales[0];
+    const size_t n = p->weight->n;
+    int outside = 0;
+    for (size_t i = 0; i < n; i++) {
+        float scale = input * (float)weights[i];
+        outside |= (scale < allowed.min) | (scale > allowed.max);
+        scales[i] = scale;
+    }
+    cal_short_decimals(scales, n);
+    for (size_t i = n; i < p->n_biases; i++)
+        scales[i] = scales[i - n];
+    return !outside;
+}
+
 static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p)
 {
     if (p->bias_tensor == CAL_NO_ID)
@@ -194,16 +246,12 @@ static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p
     if (!draft)
         return;
     bool f16 = facts->expressed == CAL_FLOAT_F16;
-    for (size_t i = 0; i < p->n_biases; i++) {
-        float scale = (float)p->input->type.scales[0] * (float)p->weight->scales[i % p->weight->n];
-        if (scale > 0x1p126F) {
-            cal_bar_op(s, op, "the scale of its bias is past the range of float32");
-            return;
-        }
+    struct cal_range allowed = {f16 ? 0x1p-14F : 0, f16 ? 0x1p15F : 0x1p126F};
+    if (!multiply_scales(p, allowed, draft->scales)) {
         /* A bias whose scale f16 cannot hold stays in float, for the runtime to convert. */
-        if (f16 && (scale < 0x1p-14F || scale > 0x1p15F))
-            return;
-        draft->scales[i] = cal_short_decimal(scale);
+        if (!f16)
+            cal_bar_op(s, op, "the scale of its bias is past the range of float32");
+        return;
     }
     struct cal_choice *choice = &draft->choice;
     if (p->weight->kind == CAL_TYPE_PER_AXIS) {
@@ -244,7 +292,7 @@ static const char *meet_pin(struct cal_solver *s, uint32_t op, const struct prod
     double input = p->input->type.scales[0];
     for (size_t i = 0; weight && i < p->weight->n; i++) {
         struct cal_grid grid = {.expressed = pin->expressed, .power_of_two = weight->power_of_two};
-        double least = weight_peak(s, p, i) > 0 ? weight->scales[i] : 0;
+        double least = weight_peak(p, i) > 0 ? weight->scales[i] : 0;
         weight->scales[i] = cal_grid_scale(&grid, pin->scales[i % pin->n] / input);
         if (weight->scales[i] < least * MARGIN && make_room(s, op, p, NULL))
             return CAL_SAY(s, "%s would need the weight scale %g, and its weights need at least %g",
@@ -313,7 +361,7 @@ void cal_solve_bias(struct cal_solver *s, uint32_t op, struct cal_draft *weight)
     /* Sums over blocks of several scales are made in float, and the bias is added there. */
     if (!has_one_scale(s, first) || (!constant && !has_one_scale(s, first + 1)) ||
         p.weight->kind == CAL_TYPE_SUB_CHANNEL || (!constant && bias == CAL_NO_ID) ||
-        !measure_bias(s, &p))
+        !count_biases(s, &p) || !find_weights(s, &p))
         return;
     if (p.pin)
         use_pin(s, op, &p, weight);

@@ -67,9 +67,12 @@ const char *cal_note_loss(struct cal_solver *s, const char *notes,
 const char *cal_under_floor(struct cal_solver *s, uint32_t tensor, double db, double step)
 {
     struct cal_range range = s->facts[tensor].range;
-    return CAL_SAY(s, "a step of %.4g leaves \"%s\", in [%g, %g], %.1f dB, under the floor of %g",
-                   step, cal_graph_name(s->graph, tensor), range.min, range.max, cal_tenths(db),
-                   s->target->floor_db);
+    float limit = cal_outlier_limit_of(&s->facts[tensor]);
+    const char *outliers =
+        isinf(limit) ? "" : CAL_SAY(s, " but within %.3g of 0 without its outliers", limit);
+    return CAL_SAY(s, "a step of %.4g leaves \"%s\", in [%g, %g]%s, %.1f dB, under the floor of %g",
+                   step, cal_graph_name(s->graph, tensor), range.min, range.max, outliers,
+                   cal_tenths(db), s->target->floor_db);
 }
 
 /* The type that the kernel gives in a candidate's storage, or NULL. */
@@ -84,10 +87,11 @@ static struct cal_choice *fixed_choice(struct cal_solver *s, uint32_t op,
     enum cal_float expressed = s->facts[s->graph->ops[op].outputs[0]].expressed;
     struct cal_draft *draft =
         f < CAL_RULE_FIXED ? cal_draft_new(s, storage, expressed, CAL_EXPLICIT_SCALE, 1) : NULL;
-    if (!draft)
+    int64_t *zero_point = draft ? cal_draft_zero_points(s, draft) : NULL;
+    if (!zero_point)
         return NULL;
     draft->scales[0] = fixed[f].qparams.scale;
-    draft->zero_points[0] = fixed[f].qparams.zero_point;
+    *zero_point = fixed[f].qparams.zero_point;
     draft->choice.salience = CAL_SALIENCE_REQUIRED;
     draft->choice.range = cal_type_reach(&draft->choice.type);
     draft->choice.accumulator_bits = candidate->accumulator_bits;

@@ -1,4 +1,5 @@
 /* channels.c: the ranges of a tensor's channels and blocks, from its values or its statistics. */
+#include "solver/methods/lanes.h"
 #include "solver/solve/steps.h"
 #include "solver/summary/slices.h"
 
@@ -133,10 +134,44 @@ const double *cal_channel_sums(struct cal_solver *s, uint32_t tensor, int axis, 
     return sums;
 }
 
-size_t cal_slice_pair(const struct cal_summary *slices, struct cal_cutting cutting, size_t slice)
+CAL_WIDE static bool has_unseen(const struct cal_slices *slices, size_t n)
 {
-    struct cal_slicing slicing = slices->slices->slicing;
-    if (!cutting.block_size || cutting.axis < cutting.block_axis)
-        return slice;
-    return slice % slicing.n_blocks * slicing.n_channels + slice / slicing.n_blocks;
+    int any = 0;
+    for (size_t i = 0; i < n; i++)
+        any |= slices->min[i] > slices->max[i];
+    return any;
+}
+
+size_t cal_first_empty_slice(const struct cal_summary *summary)
+{
+    size_t n = cal_slicing_count(cal_summary_slicing(summary)), i = 0;
+    bool any = has_unseen(summary->slices, n);
+    while (any && i < n && !cal_range_is_empty(cal_summary_slice(summary, i)))
+        i++;
+    return any ? i : n;
+}
+
+struct cal_ranges cal_pair_ranges(struct cal_solver *s, uint32_t tensor, struct cal_cutting cutting,
+                                  size_t n)
+{
+    const struct cal_summary *slices = cal_tensor_slices(s, tensor, cutting);
+    if (slices && cal_slicing_count(slices->slices->slicing) != n)
+        slices = NULL;
+    bool blocks_first = slices && cutting.block_size && cutting.block_axis < cutting.axis;
+    /* The solver's own slices last only until the tensor is cut otherwise. */
+    if (slices && slices == s->facts[tensor].summary && !blocks_first &&
+        cal_range_is_empty(slices->slices->unsliced))
+        return (struct cal_ranges){slices->slices->min, slices->slices->max};
+    float *min = CAL_NEW(&s->arena, float, n), *max = CAL_NEW(&s->arena, float, n);
+    if (!min || !max)
+        return (struct cal_ranges){0};
+    struct cal_slicing slicing = slices ? slices->slices->slicing : (struct cal_slicing){0};
+    for (size_t i = 0; i < n; i++) {
+        struct cal_range range = slices ? cal_summary_slice(slices, i) : s->facts[tensor].range;
+        size_t pair =
+            blocks_first ? i % slicing.n_blocks * slicing.n_channels + i / slicing.n_blocks : i;
+        min[pair] = range.min;
+        max[pair] = range.max;
+    }
+    return (struct cal_ranges){min, max};
 }

@@ -1,18 +1,28 @@
 /* choice.c: makes selected types, and predicts what a tensor loses in one. */
+#include "solver/methods/noise.h"
+#include "solver/methods/outliers.h"
 #include "solver/solve/steps.h"
 #include "solver/summary/slices.h"
 #include "solver/types/type.h"
+
+static const int64_t *zeros(struct cal_solver *s, size_t n)
+{
+    if (n > s->n_zeros || !s->zeros) {
+        s->n_zeros = CAL_MAX(n, 2 * s->n_zeros);
+        s->zeros = CAL_NEW(&s->arena, int64_t, s->n_zeros);
+    }
+    return s->zeros;
+}
 
 struct cal_draft *cal_draft_new(struct cal_solver *s, struct cal_storage storage,
                                 enum cal_float expressed, enum cal_scheme scheme, size_t n)
 {
     struct cal_draft *draft = CAL_NEW(&s->arena, struct cal_draft, 1);
     double *scales = CAL_NEW(&s->arena, double, n);
-    int64_t *zero_points = CAL_NEW(&s->arena, int64_t, n);
+    const int64_t *zero_points = zeros(s, n);
     if (!draft || !scales || !zero_points)
         return NULL;
     draft->scales = scales;
-    draft->zero_points = zero_points;
     draft->choice.scheme = scheme;
     draft->choice.type = (struct cal_type){
         .kind = scheme == CAL_PER_AXIS      ? CAL_TYPE_PER_AXIS
@@ -24,6 +34,26 @@ struct cal_draft *cal_draft_new(struct cal_solver *s, struct cal_storage storage
         .scales = scales,
         .zero_points = zero_points,
     };
+    return draft;
+}
+
+int64_t *cal_draft_zero_points(struct cal_solver *s, struct cal_draft *draft)
+{
+    int64_t *own = CAL_NEW(&s->arena, int64_t, draft->choice.type.n);
+    draft->choice.type.zero_points = own;
+    return own;
+}
+
+struct cal_draft *cal_draft_fit(struct cal_solver *s, const struct cal_grid *grid,
+                                enum cal_scheme scheme, struct cal_ranges ranges, size_t n)
+{
+    struct cal_draft *draft = cal_draft_new(s, grid->storage, grid->expressed, scheme, n);
+    int64_t *zero_points = NULL;
+    if (!draft ||
+        (!cal_grid_is_fixed_point(grid) && !(zero_points = cal_draft_zero_points(s, draft))))
+        return NULL;
+    cal_grid_fit_each(grid, ranges, n, draft->scales, zero_points);
+    draft->power_of_two = grid->power_of_two;
     return draft;
 }
 
@@ -66,7 +96,8 @@ static bool transpose_blocks(struct cal_solver *s, struct cal_draft *draft,
     int rank = from->rank;
     int64_t *shape = CAL_NEW(&s->arena, int64_t, rank);
     struct cal_block *blocks = CAL_NEW(&s->arena, struct cal_block, from->n_blocks);
-    if (!shape || !blocks)
+    int64_t *zero_points = cal_draft_zero_points(s, draft);
+    if (!shape || !blocks || !zero_points)
         return false;
     size_t strides[CAL_MAX_RANK], n_blocks = 0;
     for (size_t i = (size_t)rank, stride = 1; i-- > 0; stride *= (size_t)from->shape[i])
@@ -81,11 +112,10 @@ static bool transpose_blocks(struct cal_solver *s, struct cal_draft *draft,
         for (size_t i = (size_t)rank, rest = to; i-- > 0; rest /= (size_t)shape[i])
             at += rest % (size_t)shape[i] * strides[perm[i]];
         draft->scales[to] = from->scales[at];
-        draft->zero_points[to] = from->zero_points[at];
+        zero_points[to] = from->zero_points[at];
     }
     struct cal_type *type = &draft->choice.type;
     type->scales = draft->scales;
-    type->zero_points = draft->zero_points;
     type->shape = shape;
     type->blocks = blocks;
     type->n_blocks = n_blocks;
@@ -120,24 +150,30 @@ static struct cal_cutting cutting_of(const struct cal_type *type)
     return (struct cal_cutting){type->blocks[channels].axis, block.axis, block.size};
 }
 
+static double predict_one_pair(const struct cal_facts *facts, const struct cal_type *type)
+{
+    struct cal_sample sample = {facts->range, facts->summary, false};
+    struct cal_qparams qparams = {type->scales[0], type->zero_points[0]};
+    if (cal_range_is_empty(sample.range))
+        return CAL_EXACT_DB;
+    double db = cal_noise_db(cal_noise_predict(&sample, type->storage, qparams));
+    float limit = cal_outlier_limit_of(facts);
+    if (isinf(limit))
+        return db;
+    return fmin(db, cal_noise_db(cal_noise_predict_within(&sample, limit, type->storage, qparams)));
+}
+
+float cal_outlier_limit_of(const struct cal_facts *facts)
+{
+    if (facts->probabilities)
+        return INFINITY;
+    return cal_outliers_limit(&(struct cal_sample){facts->range, facts->summary, false});
+}
+
 double cal_predict_db(struct cal_solver *s, uint32_t tensor, const struct cal_type *type)
 {
-    const struct cal_facts *facts = &s->facts[tensor];
-    struct cal_cutting cutting = cutting_of(type);
-    const struct cal_summary *slices = cal_tensor_slices(s, tensor, cutting);
-    if (slices && cal_slicing_count(slices->slices->slicing) != type->n)
-        slices = NULL;
-    struct cal_noise total = {0, 0};
-    for (size_t i = 0; i < type->n; i++) {
-        struct cal_sample sample = {.range = slices ? cal_summary_slice(slices, i) : facts->range,
-                                    .summary = type->n == 1 ? facts->summary : NULL};
-        if (cal_range_is_empty(sample.range))
-            continue;
-        size_t pair = slices ? cal_slice_pair(slices, cutting, i) : i;
-        struct cal_qparams qparams = {type->scales[pair], type->zero_points[pair]};
-        struct cal_noise power = cal_noise_predict(&sample, type->storage, qparams);
-        total.signal += power.signal;
-        total.noise += power.noise;
-    }
-    return cal_noise_db(total);
+    if (type->n == 1)
+        return predict_one_pair(&s->facts[tensor], type);
+    struct cal_ranges ranges = cal_pair_ranges(s, tensor, cutting_of(type), type->n);
+    return ranges.min ? cal_noise_db(cal_noise_predict_pairs(type, ranges)) : CAL_EXACT_DB;
 }

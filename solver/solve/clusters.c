@@ -42,8 +42,7 @@ bool cal_is_redundant(const struct cal_solver *s, uint32_t anchor)
             return true;
     }
     return s->facts[anchor].origin == CAL_ORIGIN_DERIVED && cal_is_tied_result(s, anchor) &&
-           s->plans[tensor->producer].rule->tied &&
-           cal_op_number(&s->graph->ops[tensor->producer], "value", 0) == 0;
+           s->plans[tensor->producer].rule->tied && !s->facts[anchor].exceeds_operands;
 }
 
 bool cal_bears_overrides(const struct cal_solver *s, uint32_t anchor)

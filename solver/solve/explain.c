@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "solver/methods/noise.h"
 #include "solver/solve/steps.h"
 #include "solver/types/type.h"
 
@@ -94,6 +95,11 @@ static void tell_data(struct cal_solver *s, uint32_t t, struct cal_buffer *out)
     if (odd.nan || odd.pos_inf || odd.neg_inf)
         SENTENCE(out, "Its %" PRIu64 " NaN, %" PRIu64 " +inf and %" PRIu64 " -inf are left out",
                  odd.nan, odd.pos_inf, odd.neg_inf);
+    float limit = cal_outlier_limit_of(facts);
+    if (isfinite(limit))
+        SENTENCE(out,
+                 "But for a few outliers it lies within %.3g of 0, and a type must serve that too",
+                 limit);
     if (facts->fused) {
         uint32_t use = s->graph->readers[s->graph->tensors[t].first_reader];
         SENTENCE(out, "That range is cut to what its only reader, %s, lets through",

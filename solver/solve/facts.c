@@ -165,17 +165,48 @@ static void inherit(struct cal_solver *s, uint32_t op)
     view->pin = from->pin ? cal_choice_transpose(s, from->pin, perm, view->rank) : NULL;
 }
 
-struct cal_range cal_range_cut(struct cal_range range, struct cal_range bounds)
-{
-    if (cal_range_is_empty(range) || cal_range_is_empty(bounds))
-        return range;
-    return (struct cal_range){fminf(fmaxf(range.min, bounds.min), bounds.max),
-                              fminf(fmaxf(range.max, bounds.min), bounds.max)};
-}
-
 static bool is_unobserved(const struct cal_solver *s, uint32_t t)
 {
     return !s->facts[t].origin && !s->facts[t].summary && !s->graph->tensors[t].values;
+}
+
+/* Batch and channels are taken to stay as they are, unless the shapes say otherwise. */
+static int count_resized_axes(const struct cal_solver *s, uint32_t op)
+{
+    uint32_t in = cal_graph_input(s->graph, op, 0), out = s->graph->ops[op].outputs[0];
+    int rank = in == CAL_NO_ID ? CAL_UNKNOWN : CAL_MAX(s->facts[in].rank, s->facts[out].rank);
+    int n = rank == CAL_UNKNOWN ? 2 : 0;
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t before = cal_tensor_size(s, in, axis), after = cal_tensor_size(s, out, axis);
+        bool known = before != CAL_UNKNOWN && after != CAL_UNKNOWN;
+        n += axis >= CAL_MIN(2, rank - 2) || (known && before != after);
+    }
+    return n;
+}
+
+/* Some weights of a cubic are negative. Along one axis their magnitudes sum to 1 + |a| / 2. */
+static struct cal_range overshoot(const struct cal_solver *s, uint32_t op, struct cal_range range)
+{
+    double a = cal_op_number(&s->graph->ops[op], "cubic_coeff_a", -0.75);
+    double gain = pow(1 + fabs(a) / 2, count_resized_axes(s, op));
+    double past = (gain - 1) * ((double)range.max - range.min) / 2;
+    return (struct cal_range){(float)(range.min - past), (float)(range.max + past)};
+}
+
+/* Widens the range of an op's operands by what the op itself adds. Gives false if that is nothing.
+ */
+static bool add_own_values(const struct cal_solver *s, uint32_t op, struct cal_range *range)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    const struct cal_traits *traits = s->plans[op].traits;
+    const struct cal_attribute *mode = traits->interpolates ? cal_op_attribute(node, "mode") : NULL;
+    bool cubic = mode && !cal_text_is(mode->text, "nearest") && !cal_text_is(mode->text, "linear");
+    if (cubic)
+        *range = overshoot(s, op, *range);
+    float filler = traits->filler ? (float)cal_op_number(node, traits->filler, 0) : 0;
+    if (filler != 0)
+        *range = cal_range_hull(*range, (struct cal_range){filler, filler});
+    return cubic || filler != 0;
 }
 
 /* An unobserved result that only repeats the op's operands has their range. */
@@ -195,21 +226,18 @@ static void derive_results(struct cal_solver *s, uint32_t op)
         range = cal_range_hull(range, operand->range);
         summary = n++ ? NULL : operand->summary;
     }
-    /* Before opset 11, Pad has its constant as an attribute. */
-    float filler = (float)cal_op_number(node, "value", 0);
-    if (filler != 0 && effect == CAL_EFFECT_MOVES) {
-        known &= isfinite(filler) != 0;
-        range = cal_range_hull(range, (struct cal_range){filler, filler});
-        summary = NULL;
-    }
+    bool exceeds = known && !cal_range_is_empty(range) && effect == CAL_EFFECT_MOVES &&
+                   add_own_values(s, op, &range);
+    known &= isfinite(range.min) && isfinite(range.max);
     for (uint32_t i = 0; i < node->n_outputs; i++) {
         uint32_t t = cal_op_result(s, op, i);
         if (t == CAL_NO_ID)
             continue;
         struct cal_facts *facts = &s->facts[t];
-        if (known && !cal_range_is_empty(range) && is_unobserved(s, t)) {
+        if (known && is_unobserved(s, t)) {
             facts->range = range;
-            facts->summary = summary;
+            facts->summary = exceeds ? NULL : summary;
+            facts->exceeds_operands = exceeds;
             facts->origin = CAL_ORIGIN_DERIVED;
         }
         if (facts->origin != CAL_ORIGIN_OVERRIDE)
@@ -242,6 +270,19 @@ static void track_parts(struct cal_solver *s, uint32_t op)
             (*faintest == CAL_NO_ID || peak_of(s, part) < peak_of(s, *faintest)))
             *faintest = part;
     }
+}
+
+static void find_probabilities(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    bool given = s->plans[op].traits->gives_probabilities;
+    for (uint32_t i = 0; i < node->n_inputs; i++) {
+        uint32_t t = cal_graph_input(s->graph, op, i);
+        given |= t != CAL_NO_ID && s->facts[t].probabilities;
+    }
+    /* Dropout scales them up a little in training. */
+    struct cal_facts *facts = &s->facts[node->outputs[0]];
+    facts->probabilities = given && !(facts->range.min < 0) && !(facts->range.max > 2);
 }
 
 /* A runtime merges a Relu or a Clip into the op before it, so nothing stores what is cut off. */
@@ -290,8 +331,10 @@ void cal_derive_facts(struct cal_solver *s)
         } else if (s->plans[op].rule) {
             derive_results(s, op);
             track_parts(s, op);
-            cal_pin_result(s, op);
         }
+        find_probabilities(s, op);
+        if (s->plans[op].state != CAL_OP_VIEW && s->plans[op].rule)
+            cal_pin_result(s, op);
         for (uint32_t k = 0; k < graph->ops[op].n_outputs; k++)
             if (graph->ops[op].outputs[k] != CAL_NO_ID)
                 fall_back_on_pin(&s->facts[graph->ops[op].outputs[k]]);
@@ -309,13 +352,12 @@ static const char *why_incomplete(struct cal_solver *s, const struct cal_summary
                        " values were observed; let every rank send its shard",
                        seen, summary->whole);
     struct cal_slicing slicing = cal_summary_slicing(summary);
-    for (size_t i = 0; i < cal_slicing_count(slicing); i++)
-        if (cal_range_is_empty(cal_summary_slice(summary, i)))
-            return CAL_SAY(s,
-                           "channel %zu of %" PRIu32
-                           " has no finite values, or the shard that holds it is missing",
-                           i / slicing.n_blocks, slicing.n_channels);
-    return NULL;
+    size_t empty = cal_first_empty_slice(summary);
+    if (empty == cal_slicing_count(slicing))
+        return NULL;
+    return CAL_SAY(
+        s, "channel %zu of %" PRIu32 " has no finite values, or the shard that holds it is missing",
+        empty / slicing.n_blocks, slicing.n_channels);
 }
 
 static const char *why_no_data(struct cal_solver *s, uint32_t t)

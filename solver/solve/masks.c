@@ -14,7 +14,9 @@ static bool is_surely_masked(const struct cal_facts *facts)
 
 static bool looks_masked(const struct cal_facts *facts)
 {
-    return facts->range.min <= LIKELY_MASK && facts->range.min <= -4 * fabsf(facts->range.max);
+    /* An exporter may have folded a bias of any size into a constant mask. */
+    return facts->range.min <= LIKELY_MASK &&
+           (facts->constant || facts->range.min <= -4 * fabsf(facts->range.max));
 }
 
 /* A low range counts only if it came from an operand, and not out of a sum of products. */
@@ -24,7 +26,7 @@ static void carry_forward(struct cal_solver *s, uint32_t op)
     const struct cal_rule *rule = s->plans[op].rule;
     bool stops = rule && (rule->reads_logits || rule->inputs[1] == CAL_OPERAND_WEIGHT ||
                           rule->effect == CAL_EFFECT_RECTIFIES);
-    bool masked = !rule, surely = false;
+    bool masked = false, surely = false;
     for (uint32_t i = 0; i < node->n_inputs && !stops; i++) {
         uint32_t t = cal_graph_input(s->graph, op, i);
         masked |= t != CAL_NO_ID && s->facts[t].masked;
@@ -36,7 +38,8 @@ static void carry_forward(struct cal_solver *s, uint32_t op)
         struct cal_facts *facts = &s->facts[node->outputs[i]];
         /* A bare range cannot show an infinity. */
         facts->minus_inf |= surely && !(facts->observed && facts->observed->summary.count);
-        facts->masked = is_surely_masked(facts) || (masked && looks_masked(facts));
+        facts->masked = is_surely_masked(facts) || (masked && facts->range.min <= LIKELY_MASK) ||
+                        (!rule && looks_masked(facts));
     }
 }
 

@@ -52,8 +52,10 @@ void cal_find_rules(struct cal_solver *s)
     struct cal_plan *by_kind = CAL_NEW(&s->arena, struct cal_plan, graph->kinds.n);
     if (!by_kind)
         return;
-    for (uint32_t kind = 0; kind < graph->kinds.n; kind++)
+    for (uint32_t kind = 0; kind < graph->kinds.n; kind++) {
         by_kind[kind] = plan_for(s, cal_names_text(&graph->kinds, kind));
+        by_kind[kind].traits = cal_traits_of(cal_names_text(&graph->kinds, kind));
+    }
     for (uint32_t op = 0; op < graph->n_ops; op++) {
         s->plans[op] = by_kind[graph->ops[op].kind];
         if (!s->plans[op].barred)

@@ -19,6 +19,7 @@
 #include "solver/solve/override.h"
 #include "solver/steps/window.h"
 #include "solver/targets/target.h"
+#include "solver/targets/traits.h"
 
 struct cal_problem {
     const struct cal_graph *graph;
@@ -73,14 +74,16 @@ struct cal_facts {
     struct cal_summary *sliced; /* the latest slices of its `values`, or NULL */
 
     bool constant, checked;
-    bool fused;     /* its only reader cuts it, so it takes that op's result type */
-    bool minus_inf; /* some of its values are */
-    bool masked;    /* its lowest values are those of an attention mask */
-    bool logits;    /* a softmax reads it, or it masks what one reads */
-    bool near_pole; /* it comes near 0, and reaches a divisor or a logarithm */
-    bool decisive;  /* its values become logits or outputs, of which the greatest decide */
-    bool supplied;  /* its producer can give it only quantized */
-    bool typed;     /* it is itself quantized, and not only where some ops read it */
+    bool fused;            /* its only reader cuts it, so it takes that op's result type */
+    bool minus_inf;        /* some of its values are */
+    bool masked;           /* its lowest values are those of an attention mask */
+    bool logits;           /* a softmax reads it, or it masks what one reads */
+    bool near_pole;        /* it comes near 0, and reaches a divisor or a logarithm */
+    bool decisive;         /* its values become logits or outputs, of which the greatest decide */
+    bool probabilities;    /* it holds those, of which all but a few may well round to 0 */
+    bool exceeds_operands; /* its derived range is wider than theirs */
+    bool supplied;         /* its producer can give it only quantized */
+    bool typed;            /* it is itself quantized, and not only where some ops read it */
 };
 
 enum cal_op_state {
@@ -92,7 +95,8 @@ enum cal_op_state {
 
 struct cal_plan {
     const struct cal_rule *rule; /* or NULL */
-    const char *barred;          /* why it must stay in float, or NULL */
+    const struct cal_traits *traits;
+    const char *barred; /* why it must stay in float, or NULL */
     enum cal_op_state state;
     bool overridden; /* an override leaves it in float */
 };
@@ -135,6 +139,8 @@ struct cal_solver {
     uint32_t n_anchors;
     struct cal_sample *samples; /* room for those of one cluster */
     struct cal_walk walk;
+    const int64_t *zeros; /* the zero points of all types that have no others */
+    size_t n_zeros;
     bool unsettled; /* this round changed what an earlier step relied on */
 };
 

@@ -61,9 +61,6 @@ struct cal_range cal_op_bounds(const struct cal_solver *s, uint32_t op);
 /* Faults the tensor, and gives false, if it lacks the data for a type. */
 bool cal_require_data(struct cal_solver *s, uint32_t tensor);
 
-/* Moves both ends into `bounds`, unless either range is empty. */
-struct cal_range cal_range_cut(struct cal_range range, struct cal_range bounds);
-
 /* override.c */
 
 /* What overrides ask of a type that is still to be solved; each may be NULL. */
@@ -101,12 +98,19 @@ void cal_pin_result(struct cal_solver *s, uint32_t op);
 struct cal_draft {
     struct cal_choice choice;
     double *scales;
-    int64_t *zero_points;
     bool power_of_two; /* its scales must stay so */
 };
 
+/* Its zero points are 0. Like the next two, it gives NULL without memory. */
 struct cal_draft *cal_draft_new(struct cal_solver *s, struct cal_storage storage,
                                 enum cal_float expressed, enum cal_scheme scheme, size_t n);
+
+/* Gives a draft zero points of its own, to be filled in. */
+int64_t *cal_draft_zero_points(struct cal_solver *s, struct cal_draft *draft);
+
+/* A draft with a pair for each of `n` ranges. */
+struct cal_draft *cal_draft_fit(struct cal_solver *s, const struct cal_grid *grid,
+                                enum cal_scheme scheme, struct cal_ranges ranges, size_t n);
 
 /* The same type for a tensor whose axis i was `perm[i]`. */
 const struct cal_choice *cal_choice_transpose(struct cal_solver *s, const struct cal_choice *choice,
@@ -118,8 +122,12 @@ const char *cal_type_label(struct cal_solver *s, const struct cal_type *type);
 /* The least range that holds all values of a type. */
 struct cal_range cal_type_reach(const struct cal_type *type);
 
-/* The predicted signal-to-noise ratio of a tensor in a type. */
+/* The predicted signal-to-noise ratio of a tensor in a type, or that of its values without their
+ * outliers if it is lower. */
 double cal_predict_db(struct cal_solver *s, uint32_t tensor, const struct cal_type *type);
+
+/* The magnitude that a tensor's values stay under but for its outliers, or infinity. */
+float cal_outlier_limit_of(const struct cal_facts *facts);
 
 /* channels.c */
 
@@ -131,8 +139,13 @@ const struct cal_summary *cal_tensor_slices(struct cal_solver *s, uint32_t tenso
 /* The same slices in the axes of a view's source. */
 struct cal_cutting cal_source_cutting(const struct cal_facts *view, struct cal_cutting cutting);
 
-/* Which of a type's pairs serves a slice. */
-size_t cal_slice_pair(const struct cal_summary *slices, struct cal_cutting cutting, size_t slice);
+/* The number of slices if none is empty. */
+size_t cal_first_empty_slice(const struct cal_summary *summary);
+
+/* The range under each of a type's `n` pairs: that of its slice, or that of the tensor if there are
+ * no such slices. Its columns are NULL without memory. */
+struct cal_ranges cal_pair_ranges(struct cal_solver *s, uint32_t tensor, struct cal_cutting cutting,
+                                  size_t n);
 
 /* For each index of an axis, the sum of the magnitudes of a constant's values; NULL unless the
  * graph has them. All values make one sum if the axis is CAL_UNKNOWN. */

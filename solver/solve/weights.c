@@ -1,6 +1,7 @@
 /* weights.c: gives each use of a weight a type, and then each constant that of its uses. */
 #include <inttypes.h>
 
+#include "solver/methods/lanes.h"
 #include "solver/solve/steps.h"
 #include "solver/summary/slices.h"
 #include "solver/types/type.h"
@@ -29,9 +30,22 @@ static struct cal_cutting cutting_for(const struct cal_candidate *candidate, int
     return (struct cal_cutting){axis, axis == 0, candidate->block_size};
 }
 
-static bool is_dead(struct cal_range range)
+static inline bool is_dead(struct cal_ranges ranges, size_t i)
 {
-    return range.min == 0 && range.max == 0;
+    return (ranges.min[i] == 0) & (ranges.max[i] == 0);
+}
+
+/* Any scale holds a channel of zeros. A neighbour's keeps the op's rescale in a usual range. */
+CAL_WIDE static void rescale_dead_channels(struct cal_ranges ranges, size_t n, double *scales)
+{
+    int any = 0;
+    for (size_t i = 0; i < n; i++)
+        any |= is_dead(ranges, i);
+    double least = INFINITY;
+    for (size_t i = 0; any && i < n; i++)
+        least = is_dead(ranges, i) ? least : CAL_MIN(least, scales[i]);
+    for (size_t i = 0; isfinite(least) && i < n; i++)
+        scales[i] = is_dead(ranges, i) ? least : scales[i];
 }
 
 static bool describe_blocks(struct cal_solver *s, uint32_t t, struct cal_cutting cutting,
@@ -61,32 +75,24 @@ static struct cal_draft *fit(struct cal_solver *s, uint32_t t,
 {
     const struct cal_facts *facts = &s->facts[t];
     size_t n = slices ? cal_slicing_count(slices->slices->slicing) : 1;
+    size_t empty = slices ? cal_first_empty_slice(slices) : n;
+    if (empty < n) {
+        cal_fault(s, facts->source, CAL_SAY(s, "slice %zu has no finite values", empty));
+        return NULL;
+    }
     struct cal_grid grid = cal_candidate_grid(candidate, facts->expressed);
-    struct cal_draft *draft = cal_draft_new(s, grid.storage, grid.expressed, candidate->scheme, n);
+    struct cal_ranges ranges = cal_pair_ranges(s, t, cutting, n);
+    struct cal_draft *draft =
+        ranges.min ? cal_draft_fit(s, &grid, candidate->scheme, ranges, n) : NULL;
     if (!draft || (slices && cutting.block_size &&
                    !describe_blocks(s, t, cutting, slices->slices->slicing, &draft->choice.type)))
         return NULL;
     draft->choice.type.axis = candidate->scheme == CAL_PER_AXIS ? cutting.axis : 0;
     draft->choice.range = facts->range;
-    draft->power_of_two = grid.power_of_two;
-    double least = INFINITY;
-    for (size_t i = 0; i < n; i++) {
-        struct cal_range range = slices ? cal_summary_slice(slices, i) : facts->range;
-        if (cal_range_is_empty(range)) {
-            cal_fault(s, facts->source, CAL_SAY(s, "slice %zu has no finite values", i));
-            return NULL;
-        }
-        struct cal_qparams qparams = cal_grid_fit(&grid, range);
-        size_t pair = slices ? cal_slice_pair(slices, cutting, i) : 0;
-        /* MLIR rounds the scales of blocks to the expressed type. */
-        draft->scales[pair] = cutting.block_size ? (float)qparams.scale : qparams.scale;
-        draft->zero_points[pair] = qparams.zero_point;
-        least = is_dead(range) ? least : CAL_MIN(least, draft->scales[pair]);
-    }
-    /* Any scale holds a channel of zeros. A neighbour's keeps the op's rescale in a usual range. */
-    for (size_t i = 0; slices && isfinite(least) && i < n; i++)
-        if (is_dead(cal_summary_slice(slices, i)))
-            draft->scales[cal_slice_pair(slices, cutting, i)] = least;
+    /* MLIR rounds the scales of blocks to the expressed type. */
+    for (size_t i = 0; cutting.block_size && i < n; i++)
+        draft->scales[i] = (float)draft->scales[i];
+    rescale_dead_channels(ranges, n, draft->scales);
     return draft;
 }
 

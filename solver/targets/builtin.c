@@ -16,7 +16,7 @@
 #define VARIADIC .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_DATA, CAL_OPERAND_DATA}
 #define SELECTS .inputs = {CAL_OPERAND_OTHER, CAL_OPERAND_DATA, CAL_OPERAND_DATA}
 #define PADS .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_OTHER, CAL_OPERAND_DATA}
-#define DIVIDES .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_DIVISOR}, POLE(SECOND)
+#define DIVIDES .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_DIVISOR}
 #define WEIGHTED .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_WEIGHT, CAL_OPERAND_BIAS}, PRODUCT
 #define FLOAT_BIAS .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_WEIGHT}, FLOAT_RESULT
 #define WEIGHT_ONLY .inputs = {CAL_OPERAND_OTHER, CAL_OPERAND_WEIGHT}, FLOAT_RESULT
@@ -28,7 +28,6 @@
 #define PLACE(name) .placement = CAL_PLACE_##name
 #define EACH .rescale = CAL_RESCALE_EACH
 #define PRODUCT .rescale = CAL_RESCALE_PRODUCT
-#define POLE(name) .pole = CAL_POLE_##name
 #define LOGITS .reads_logits = true
 
 #define CONV_CHANNELS .channels = {0, 0, NULL}
@@ -57,10 +56,8 @@ static const struct cal_rule float_rules[] = {
     {"Min Max", VARIADIC, EFFECT(MOVES), PLACE(NEVER)},
     {"Where", SELECTS, EFFECT(MOVES), PLACE(NEVER)},
     {"Softmax LogSoftmax", UNARY, LOGITS, PLACE(NEVER)},
-    {"Add Sub Mul Sum Pow", VARIADIC, PLACE(NEVER)},
-    {"Div", VARIADIC, POLE(SECOND), PLACE(NEVER)},
-    {"Log Reciprocal", UNARY, POLE(FIRST), PLACE(NEVER)},
-    {"Sqrt Neg Abs", UNARY, POLE(PASSED), PLACE(NEVER)},
+    {"Add Sub Mul Div Sum Pow", VARIADIC, PLACE(NEVER)},
+    {"Log Reciprocal Sqrt Neg Abs", UNARY, PLACE(NEVER)},
     {"LayerNormalization RMSNormalization BatchNormalization InstanceNormalization "
      "GroupNormalization Gelu Erf Exp Sin Cos Sigmoid Tanh Softplus "
      "HardSigmoid HardSwish LeakyRelu PRelu Elu AveragePool GlobalAveragePool ReduceMean "

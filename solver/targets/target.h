@@ -74,14 +74,6 @@ enum cal_rescale {
     CAL_RESCALE_PRODUCT, /* the scales of operands 0 and 1 over the result's */
 };
 
-/* The operand at whose 0 the result is infinite. */
-enum cal_pole {
-    CAL_POLE_NONE,
-    CAL_POLE_FIRST,
-    CAL_POLE_SECOND,
-    CAL_POLE_PASSED, /* none, but a 0 stays a 0 for the next op */
-};
-
 /* Where a weight has its output channels. */
 struct cal_channels {
     int axis;
@@ -98,7 +90,6 @@ struct cal_rule {
     enum cal_effect effect;
     enum cal_placement placement;
     enum cal_rescale rescale;
-    enum cal_pole pole;
     bool reads_logits; /* its operand may carry an attention mask */
     bool tied;         /* its data operands and results share one type */
     bool all_results;  /* not only the first is data */

@@ -3,6 +3,7 @@
 import calibrant
 import numpy as np
 import pytest
+import torch
 
 METHODS = ["auto", "minmax", "mse", "percentile", "entropy"]
 NAN, INF = float("nan"), float("inf")
@@ -147,3 +148,23 @@ def test_auto_clips_neither_outputs_nor_logits_nor_what_becomes_them():
     whole = (summary.max - summary.min) / 31
     assert qparams(solution, "h")[0] == whole and qparams(solution, "logits")[0] == whole
     assert solution["tensors"]["x"]["scales"][0] < 0.9 * whole
+
+
+def test_an_unobserved_cubic_resize_holds_its_overshoot():
+    x = torch.tensor([[0.0, 1, 1, 0]]).expand(4, 4)
+    x = (x == x.T).float()[None, None]
+    y = torch.nn.functional.interpolate(x, size=(7, 7), mode="bicubic", align_corners=True)
+    assert y.max() > 1.44
+
+    def reach(**attrs):
+        graph = {
+            "tensors": {"x": {"range": [0, 1], "shape": [None, 1, 4, 4]}},
+            "ops": [op("Resize", "x", "y", **attrs)],
+        }
+        type_ = calibrant.QuantizedType(calibrant.solve(graph)["tensors"]["y"]["type"])
+        return type_.dequantize(np.array([-128, 127], np.int8)).tolist()
+
+    assert reach(mode="cubic") == pytest.approx([1 - y.max().item(), y.max().item()], abs=0.005)
+    assert reach(mode=b"cubic") == reach(mode="cubic")
+    assert reach(mode="linear") == reach() == pytest.approx([0, 1])
+    assert reach(extrapolation_value=2) == pytest.approx([0, 2])

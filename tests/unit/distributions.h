@@ -6,7 +6,7 @@
 
 #include "check.h"
 #include "solver/methods/density.h"
-#include "solver/methods/methods.h"
+#include "solver/methods/noise.h"
 
 enum shape {
     GAUSSIAN,

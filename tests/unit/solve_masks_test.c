@@ -34,6 +34,21 @@ TEST(a_mask_and_the_masked_scores_stay_in_float)
     }
 }
 
+TEST(a_mask_of_minus_100_is_found_beside_high_scores)
+{
+    OBSERVE("s", -20, 60, 1, 30);
+    OBSERVE("m", 0, 0, 0, -100);
+    OBSERVE("sum", -20, 60, 1, -70);
+    OBSERVE("p", 0, 1, 0, 0);
+    solve(attention);
+    assert_contains(text_at(tensor("m"), "reason"), "attention mask");
+    assert_contains(text_at(tensor("rows"), "reason"), "attention mask");
+    solve("{'inputs': ['s'], 'tensors': {'biased': {'values': [40, 0, -3, -100]}}, 'ops': ["
+          " {'op': 'Add', 'inputs': ['s', 'biased'], 'outputs': ['sum']},"
+          " {'op': 'Softmax', 'inputs': ['sum'], 'outputs': ['p']}]}");
+    assert_contains(text_at(tensor("sum"), "reason"), "attention mask");
+}
+
 TEST(an_infinite_mask_is_found_behind_a_bare_range)
 {
     solve("{'inputs': ['s'], 'tensors': {'s': {'range': [-2, 6]}, 'sum': {'range': [-2, 6]},"
@@ -105,11 +120,21 @@ TEST(what_could_round_to_zero_before_a_pole_stays_in_float)
     assert_type("a", "float");
 }
 
+TEST(a_table_with_a_rule_for_log_keeps_its_pole)
+{
+    solve_with("{'tensors': {'x': {'range': [0.001, 2]}, 'y': {'range': [-7, 1]}},"
+               " 'ops': [{'op': 'Log', 'inputs': ['x'], 'outputs': ['y']}]}",
+               "{'target': {'base': 'int8', 'rules': [{'ops': ['Log']}]}}");
+    assert_contains(text_at(tensor("x"), "reason"), "divisor or a logarithm");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SOLVE_TEST(a_mask_and_the_masked_scores_stay_in_float),
         SOLVE_TEST(what_could_round_to_zero_before_a_pole_stays_in_float),
+        SOLVE_TEST(a_mask_of_minus_100_is_found_beside_high_scores),
+        SOLVE_TEST(a_table_with_a_rule_for_log_keeps_its_pole),
         SOLVE_TEST(an_infinite_mask_is_found_behind_a_bare_range),
         SOLVE_TEST(a_mask_chosen_by_where_stays_in_float),
         SOLVE_TEST(low_scores_are_no_mask),

@@ -6,6 +6,7 @@
 import importlib
 from types import ModuleType
 
+from calibrant._entry import pairs
 from calibrant._native import Summary
 from calibrant._native import version as __version__
 from calibrant.client import Client, Progress, Run, connect
@@ -57,6 +58,7 @@ __all__ = [
     "__version__",
     "connect",
     "explain",
+    "pairs",
     "slices",
     "solve",
 ]

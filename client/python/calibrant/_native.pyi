@@ -82,11 +82,19 @@ class Run:
     def flush(self) -> None: ...
     def close(self) -> None: ...
 
+@final
+class PackedType:
+    @property
+    def scales(self) -> bytes: ...
+    @property
+    def zero_points(self) -> bytes: ...
+
 def solve(
     graph: Mapping[str, Any] | None,
     summaries: dict[str, Any],
     weights: dict[str, Any],
     options: Mapping[str, Any],
+    entry_class: type[dict[str, Any]],
     /,
 ) -> dict[str, Any]: ...
 def type_parse(text: str, /) -> object: ...

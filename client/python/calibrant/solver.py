@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from calibrant import _native
+from calibrant._entry import Entry
 
 Graph: TypeAlias = Mapping[str, Any]
 Solution: TypeAlias = dict[str, Any]
@@ -21,7 +22,7 @@ def solve(
     Without a graph each tensor is solved alone. `options` are those of the `solve` method, such
     as `target` and `method`.
     """
-    return _native.solve(graph, dict(summaries or {}), dict(weights or {}), options)
+    return _native.solve(graph, dict(summaries or {}), dict(weights or {}), options, Entry)
 
 
 def explain(

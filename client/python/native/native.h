@@ -72,6 +72,10 @@ const struct cal_summary *cal_py_summary_of(PyObject *object);
 /* Reads a `Summary`, a range or a summary's dict into a copy, for `cal_summary_fini`. */
 int cal_py_summary_copy(PyObject *object, struct cal_summary *out);
 
+/* A `PackedType` with a copy of a type. */
+struct cal_type;
+PyObject *cal_py_packed_new(const struct cal_type *type);
+
 /* Frees an instance of one of our classes. */
 void cal_py_free(PyObject *object);
 
@@ -82,6 +86,7 @@ PyTypeObject *cal_py_add_class(PyObject *module, PyType_Spec *spec);
 int cal_py_add_summary(PyObject *module);
 int cal_py_add_client(PyObject *module);
 int cal_py_add_solve(PyObject *module);
+int cal_py_add_packed(PyObject *module);
 int cal_py_add_types(PyObject *module);
 
 #endif

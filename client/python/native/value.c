@@ -2,7 +2,7 @@
  */
 #include "client/python/native/native.h"
 
-#include "proto/frame.h"
+#include "proto/limits.h"
 #include "proto/summary.h"
 
 static int pack(PyObject *value, struct cal_buffer *out, int depth);
@@ -90,7 +90,7 @@ static int pack(PyObject *value, struct cal_buffer *out, int depth)
         size_t size = (size_t)PyBytes_Size(value);
         cal_pack_bin(out, size);
         cal_buffer_append(out, PyBytes_AsString(value), size);
-    } else if (PyDict_Check(value)) {
+    } else if (PyDict_CheckExact(value)) {
         return pack_dict(value, out, depth);
     } else if (PyList_Check(value) || PyTuple_Check(value)) {
         return pack_sequence(value, out, depth);
@@ -110,23 +110,49 @@ int cal_py_pack(PyObject *value, struct cal_buffer *out)
     return rc;
 }
 
-static PyObject *unpack_array(msgpack_object_array array)
+/* The keys and words of a message repeat, so the latest short strings are shared. */
+enum { SHARED_STRINGS = 256, MOST_SHARED_BYTES = 64 };
+
+struct strings {
+    struct cal_text texts[SHARED_STRINGS];
+    PyObject *objects[SHARED_STRINGS];
+};
+
+static PyObject *unpack(const msgpack_object *value, struct strings *strings);
+
+static PyObject *unpack_string(struct cal_text text, struct strings *strings)
+{
+    if (text.size == 0 || text.size > MOST_SHARED_BYTES)
+        return PyUnicode_DecodeUTF8(text.bytes, (Py_ssize_t)text.size, "replace");
+    const unsigned char *bytes = (const unsigned char *)text.bytes;
+    size_t slot = (text.size * 31 + bytes[0] * (size_t)7 + bytes[text.size / 2] * (size_t)3 +
+                   bytes[text.size - 1]) %
+                  SHARED_STRINGS;
+    if (!strings->objects[slot] || !cal_text_equal(strings->texts[slot], text)) {
+        Py_XDECREF(strings->objects[slot]);
+        strings->objects[slot] = PyUnicode_DecodeUTF8(text.bytes, (Py_ssize_t)text.size, "replace");
+        strings->texts[slot] = text;
+    }
+    return Py_XNewRef(strings->objects[slot]);
+}
+
+static PyObject *unpack_array(msgpack_object_array array, struct strings *strings)
 {
     PyObject *list = PyList_New(array.size);
     for (uint32_t i = 0; list && i < array.size; i++) {
-        PyObject *item = cal_py_unpack(&array.ptr[i]);
+        PyObject *item = unpack(&array.ptr[i], strings);
         if (!item || PyList_SetItem(list, i, item))
             Py_CLEAR(list);
     }
     return list;
 }
 
-static PyObject *unpack_map(msgpack_object_map map)
+static PyObject *unpack_map(msgpack_object_map map, struct strings *strings)
 {
     PyObject *dict = PyDict_New();
     for (uint32_t i = 0; dict && i < map.size; i++) {
-        PyObject *key = cal_py_unpack(&map.ptr[i].key);
-        PyObject *value = key ? cal_py_unpack(&map.ptr[i].val) : NULL;
+        PyObject *key = unpack(&map.ptr[i].key, strings);
+        PyObject *value = key ? unpack(&map.ptr[i].val, strings) : NULL;
         if (!value || PyDict_SetItem(dict, key, value))
             Py_CLEAR(dict);
         Py_XDECREF(key);
@@ -135,7 +161,7 @@ static PyObject *unpack_map(msgpack_object_map map)
     return dict;
 }
 
-PyObject *cal_py_unpack(const msgpack_object *value)
+static PyObject *unpack(const msgpack_object *value, struct strings *strings)
 {
     switch (value->type) {
     case MSGPACK_OBJECT_NIL:
@@ -150,37 +176,50 @@ PyObject *cal_py_unpack(const msgpack_object *value)
     case MSGPACK_OBJECT_FLOAT64:
         return PyFloat_FromDouble(value->via.f64);
     case MSGPACK_OBJECT_STR:
-        return PyUnicode_DecodeUTF8(value->via.str.ptr, value->via.str.size, "replace");
+        return unpack_string((struct cal_text){value->via.str.ptr, value->via.str.size}, strings);
     case MSGPACK_OBJECT_BIN:
         return PyBytes_FromStringAndSize(value->via.bin.ptr, value->via.bin.size);
     case MSGPACK_OBJECT_ARRAY:
-        return unpack_array(value->via.array);
+        return unpack_array(value->via.array, strings);
     case MSGPACK_OBJECT_MAP:
-        return unpack_map(value->via.map);
+        return unpack_map(value->via.map, strings);
     default:
         return PyErr_Format(PyExc_ValueError, "a msgpack extension has no Python value");
     }
 }
 
+PyObject *cal_py_unpack(const msgpack_object *value)
+{
+    struct strings strings;
+    memset(strings.objects, 0, sizeof strings.objects);
+    PyObject *object = unpack(value, &strings);
+    for (size_t i = 0; i < SHARED_STRINGS; i++)
+        Py_XDECREF(strings.objects[i]);
+    return object;
+}
+
+/* What this process packed needs none of the checks of a message from outside. */
+static int unpack_own(struct cal_text bytes, msgpack_unpacked *out)
+{
+    if (msgpack_unpack_next(out, bytes.bytes, bytes.size, NULL) == MSGPACK_UNPACK_SUCCESS)
+        return 0;
+    PyErr_NoMemory();
+    return -1;
+}
+
 PyObject *cal_py_unpack_bytes(struct cal_text bytes)
 {
     msgpack_unpacked unpacked = {0};
-    struct cal_error err;
-    PyObject *value = cal_unpack_answer(bytes, &unpacked, &err) ? cal_py_raise(&err, NULL)
-                                                                : cal_py_unpack(&unpacked.data);
+    PyObject *value = unpack_own(bytes, &unpacked) ? NULL : cal_py_unpack(&unpacked.data);
     msgpack_unpacked_destroy(&unpacked);
     return value;
 }
 
 int cal_py_message_init(struct cal_py_message *message, PyObject *value)
 {
-    struct cal_error err;
     if (cal_py_pack(value, &message->bytes))
         return -1;
-    if (!cal_unpack(cal_buffer_text(&message->bytes), &message->unpacked, &err))
-        return 0;
-    cal_py_raise(&err, NULL);
-    return -1;
+    return unpack_own(cal_buffer_text(&message->bytes), &message->unpacked);
 }
 
 void cal_py_message_fini(struct cal_py_message *message)

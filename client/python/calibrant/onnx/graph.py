@@ -77,6 +77,9 @@ def _describe_op(node: onnx.NodeProto, tensors: dict[str, Any]) -> dict[str, Any
             a.name: helper.get_attribute_value(a) for a in node.attribute if a.type in _NUMERIC
         },
     }
+    for a in node.attribute:
+        if a.name == "mode" and a.type == AttributeProto.STRING:
+            op["attrs"]["mode"] = a.s.decode(errors="replace")
     return op | {"name": node.name} if node.name else op
 
 

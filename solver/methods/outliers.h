@@ -1,0 +1,12 @@
+/* outliers.h: finds a few values that stand far apart from the rest.
+ * They can hold nearly all of a tensor's power, so its signal-to-noise ratio stays high in a type
+ * that rounds every other value to 0. */
+#ifndef CAL_OUTLIERS_H
+#define CAL_OUTLIERS_H
+
+#include "solver/methods/methods.h"
+
+/* The edge of the bin past the greatest magnitude that is no outlier; infinity without outliers. */
+float cal_outliers_limit(const struct cal_sample *sample);
+
+#endif
