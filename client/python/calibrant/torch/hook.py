@@ -72,6 +72,12 @@ _enter.register_fake(lambda *_: None)
 torch.fx.node.has_side_effect(torch.ops.calibrant.enter.default)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Called rather than traced, since some versions of the compiler take it as always true."""
+    return torch.compiler.is_exporting()
+
+
 class _Hook:
     def __init__(self, key: int = 0) -> None:
         self.key = key
@@ -81,8 +87,7 @@ class _Hook:
         return _Hook, ()
 
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        # Some versions of the compiler trace `is_exporting()` as always true.
-        if not self.key or torch.compiler._is_exporting_flag:
+        if not self.key or _is_exporting():
             return
         training = module.training and torch.is_grad_enabled()
         if torch.compiler.is_dynamo_compiling():
