@@ -68,7 +68,8 @@ need_packages() {
             apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null; then
             # Only promtool is wanted, but its package also starts a server on every address.
             if [[ " ${missing[*]} " == *" prometheus "* ]] && command -v systemctl >/dev/null; then
-                "${as_root[@]}" systemctl -q disable --now prometheus || true
+                "${as_root[@]}" systemctl -q disable prometheus || true
+                [[ ! -d /run/systemd/system ]] || "${as_root[@]}" systemctl stop prometheus || true
             fi
             return 0
         fi

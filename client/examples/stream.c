@@ -1,9 +1,11 @@
-/* Streams one tensor to the daemon and prints its solved type.
+/* Streams one tensor to the daemon as a job of one rank, and prints its solved type.
  *
  *     cc stream.c $(pkg-config --cflags --libs calibrant)
  */
 #include <calibrant.h>
 #include <stdio.h>
+#include <time.h>
+#include <unistd.h>
 
 static int stream_and_solve(struct cal_run *run, struct cal_error *err)
 {
@@ -26,12 +28,17 @@ static int stream_and_solve(struct cal_run *run, struct cal_error *err)
 
 int main(void)
 {
+    /* New at each start, so that a rerun replaces the run's statistics and does not add to them. */
+    char attempt[64];
+    snprintf(attempt, sizeof attempt, "%lld-%d", (long long)time(NULL), (int)getpid());
+    const struct cal_run_options options = {.attempt = attempt, .rank = 0, .n_ranks = 1};
+
     struct cal_error err;
     struct cal_client *client = NULL;
     struct cal_run *run = NULL;
     int rc = cal_client_open(NULL, &client, &err);
     if (!rc)
-        rc = cal_run_open(client, "example", NULL, &run, &err);
+        rc = cal_run_open(client, "example", &options, &run, &err);
     if (!rc)
         rc = stream_and_solve(run, &err);
     if (rc)

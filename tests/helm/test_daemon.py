@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from keys import make_certificate
 from pod import PROBES, Pod
-from postgres import until
+from wire import wait_until
 
 SCRAPED = {"metrics": {"serviceMonitor": True}}
 
@@ -88,7 +88,9 @@ def test_the_users_own_secrets_are_used(namespace, job, bin_dir, tmp_path):
         # Nothing signals the daemon when a kubelet delivers a changed Secret.
         (tmp_path / "new").write_text(file.splitlines()[1])
         (tmp_path / "new").replace(pod.place("/etc/calibrant/tokens/tokens"))
-        until(lambda: "revoked" in job(namespace, pod, "observe", "my-run", "x", "x.npy").stderr)
+        wait_until(
+            lambda: "revoked" in job(namespace, pod, "observe", "my-run", "x", "x.npy").stderr
+        )
 
 
 def test_behind_a_mesh_there_is_no_tls_but_there_are_tokens(namespace, job, bin_dir, tmp_path):

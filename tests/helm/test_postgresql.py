@@ -6,7 +6,8 @@ import pytest
 from cluster import free_ports
 from keys import make_certificate
 from pod import PROBES, Pod
-from postgres import AS_OWNER, Postgres, until
+from postgres import AS_OWNER, Postgres
+from wire import wait_until
 
 USER, PASSWORD = "ml team@site", "p@ss: /$(word)"
 
@@ -60,7 +61,7 @@ def test_replicas_share_runs_and_outlast_the_database(namespace, database, job, 
         job(namespace, one, "observe", "my-run", "x", "x.npy").check_returncode()
         assert "my-run" in job(namespace, other, "runs").stdout
         database.kill()
-        until(lambda: one.probe("readiness") == 503)
+        wait_until(lambda: one.probe("readiness") == 503)
         assert one.probe("liveness") == 200
         database.start()
-        until(lambda: one.probe("readiness") == 200)
+        wait_until(lambda: one.probe("readiness") == 200)

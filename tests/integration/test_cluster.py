@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 from job import Job, everything
 from load import Load, batch
-from postgres import Postgres, program, until
-from wire import RpcError
+from postgres import Postgres, program
+from wire import RpcError, wait_until
 
 pytestmark = pytest.mark.own_store
 
@@ -100,15 +100,15 @@ def test_a_node_without_its_database_says_so_and_recovers(nodes, postgres):
     try:
         assert observe(node, batch(0, 2)) == ["unavailable"]
         assert (node.get("/readyz")[0], node.get("/healthz")[0]) == (503, 200)
-        until(lambda: node.metric("database_up") == 0)
+        wait_until(lambda: node.metric("database_up") == 0)
         for method in "ping", "runs":
             with pytest.raises(RpcError, match="PostgreSQL") as failure:
                 node.rpc(method)
             assert failure.value.code == "unavailable"
     finally:
         postgres.start()
-    until(lambda: observe(node, batch(0, 2)) == ["stored"])
-    until(lambda: node.get("/readyz")[0] == 200 and node.metric("database_up") == 1)
+    wait_until(lambda: observe(node, batch(0, 2)) == ["stored"])
+    wait_until(lambda: node.get("/readyz")[0] == 200 and node.metric("database_up") == 1)
     assert nodes[1].rpc("stats", run="job")["tensors"]["t0"]["batches"] == 2
 
 
@@ -125,13 +125,13 @@ def test_clients_pass_over_nodes_that_are_dead_frozen_or_cut_off(
     dead.kill()
     with Job(build_dir, listed([cut_off, dead, frozen]).address, 1) as job:
         job.advance(5)
-        until(lambda: sound.rpc("runs")["runs"])
+        wait_until(lambda: sound.rpc("runs")["runs"])
         freeze(frozen)
         try:
             dead.start()
             job.advance(5)
             assert b"job" in calibrant(listed([cut_off, frozen, sound]), "runs").stdout
-            until(lambda: sound.rpc("stats", run="job")["steps"] == [0, 9], timeout_s=30)
+            wait_until(lambda: sound.rpc("stats", run="job")["steps"] == [0, 9], timeout_s=30)
         finally:
             frozen.process.send_signal(signal.SIGCONT)
     assert sound.rpc("stats", run="job")["tensors"]["activation"]["batches"] == 10
@@ -148,7 +148,7 @@ def test_a_node_that_freezes_with_a_lock_holds_the_run_up_only_for_a_while(new_n
         print(lock, file=holder.stdin, flush=True)
         assert holder.stdout.readline() == "2\n"
         client.send("observe", **batch(0, 2))
-        until(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        wait_until(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
         freeze(frozen)
         try:
             holder.communicate()
@@ -281,7 +281,7 @@ def test_nothing_is_acknowledged_that_the_standby_lacks(pair, new_nodes):
     # A COMMIT whose wait is cancelled passes with a warning, and its batch is then visible.
     with ThreadPoolExecutor(1) as pool:
         statuses = pool.submit(observe, patient, batch(0, 2))
-        until(lambda: primary.sql(f"SELECT pg_cancel_backend(pid) {WAITING}"))
+        wait_until(lambda: primary.sql(f"SELECT pg_cancel_backend(pid) {WAITING}"))
         assert statuses.result() == ["unavailable"]
     # Its resend finds nothing new to store, and must wait for the standby all the same.
     assert observe(hasty, batch(0, 2)) == ["unavailable"]
@@ -289,7 +289,7 @@ def test_nothing_is_acknowledged_that_the_standby_lacks(pair, new_nodes):
 
     primary.kill()
     standby.start().sql("SET synchronous_commit = local", "SELECT pg_promote()")
-    until(lambda: observe(hasty, batch(0, 2)) == ["stored"])
+    wait_until(lambda: observe(hasty, batch(0, 2)) == ["stored"])
     assert hasty.rpc("stats", run="job")["tensors"]["t0"]["batches"] == 2
 
 
@@ -298,7 +298,7 @@ def test_a_deposed_primary_answers_no_query(pair, new_nodes):
     [stale] = new_nodes(primary.url(), 1, "--db-timeout", "500ms")
     assert observe(stale, batch(0, 1)) == ["stored"]
     assert stale.rpc("stats", run="job")["steps"] == [1, 1]
-    until(lambda: stale.metric("database_replicated") == 1)
+    wait_until(lambda: stale.metric("database_replicated") == 1)
     standby.sql("SELECT pg_promote()")
     [current] = new_nodes(standby.url(), 1)
     assert observe(current, batch(0, 2)) == ["stored"]

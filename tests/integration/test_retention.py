@@ -4,8 +4,7 @@ import time
 
 import pytest
 from job import Job
-from postgres import until
-from wire import RpcError
+from wire import RpcError, wait_until
 
 
 def names(daemon):
@@ -41,7 +40,7 @@ def test_retention_deletes_idle_runs_only_where_it_is_on(new_daemon):
         write(daemon, "idle")
         write(daemon, "live")
     writes = []
-    until(lambda: writes.append(write(pruning, "live")) or names(pruning) == ["live"])
+    wait_until(lambda: writes.append(write(pruning, "live")) or names(pruning) == ["live"])
     assert pruning.rpc("stats", run="live")["tensors"]["x"]["batches"] == 1 + len(writes)
     assert names(keeping) == ["idle", "live"]
 
@@ -60,11 +59,11 @@ def test_a_forgotten_writer_never_counts_twice(new_daemon, build_dir):
     kept = [batch("untimed", 1, None), batch("fast clock", 1, now + 9999)]
     with daemon.connect() as client, Job(build_dir, daemon.address, 1) as job:
         job.advance(5)
-        until(lambda: "job" in names(daemon))
+        wait_until(lambda: "job" in names(daemon))
         time.sleep(1 - time.time() % 1)
         timed = [batch("timed", seq, int(time.time())) for seq in (1, 2)]
         assert client.pipeline("observe", timed + kept) == ["stored"] * 4
-        until(lambda: is_forgotten(timed[0]))
+        wait_until(lambda: is_forgotten(timed[0]))
         assert client.pipeline("observe", timed + kept) == ["limit"] * 2 + ["repeat"] * 2
         fresh = [batch("timed", 3, int(time.time())), batch("new", 1, int(time.time()))]
         assert client.pipeline("observe", fresh) == ["sequence", "stored"]

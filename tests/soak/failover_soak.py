@@ -17,8 +17,8 @@ from pathlib import Path
 
 from load import Load
 from places import BIN
-from postgres import AS_OWNER, kill_server, owned_folder, program, until
-from wire import Daemon
+from postgres import AS_OWNER, kill_server, owned_folder, program
+from wire import Daemon, wait_until
 
 ETCD = "10.77.0.1:2379"
 TIMING = {"ttl": 20, "loop_wait": 2, "retry_timeout": 5}
@@ -43,7 +43,9 @@ class Member:
         self.name, self.host, self.cleanup = f"member{number}", f"10.77.{number}.2", cleanup
         self.data, self.log = folder / self.name, folder / f"{self.name}.log"
         holder = spawn(cleanup, self.log, "unshare", "--net", "sleep", "3600").pid
-        until(lambda: os.readlink(f"/proc/{holder}/ns/net") != os.readlink("/proc/self/ns/net"))
+        wait_until(
+            lambda: os.readlink(f"/proc/{holder}/ns/net") != os.readlink("/proc/self/ns/net")
+        )
         self.inside = ["nsenter", "--net", f"--target={holder}"]
         shell(f"""ip link add {self.name} type veth peer name eth0 netns {holder}
                   ip address add 10.77.{number}.1/24 dev {self.name}; ip link set {self.name} up""")
@@ -121,7 +123,7 @@ def settled_primary(members):
         found = [[m for m in members if m.is_a(role)] for role in ("primary", "sync", "async")]
         return all(len(each) == 1 for each in found) and found[0][0]
 
-    return until(roles, timeout_s=300)
+    return wait_until(roles, timeout_s=300)
 
 
 def main(cleanup):
@@ -156,7 +158,7 @@ def main(cleanup):
             first = len(load.times) - 1
             cause(primary)
             others = [member for member in members if member is not primary]
-            until(lambda others=others: any(m.is_a("primary") for m in others), timeout_s=120)
+            wait_until(lambda others=others: any(m.is_a("primary") for m in others), timeout_s=120)
             load.await_progress(120)
             pause = max(b - a for a, b in itertools.pairwise(sorted(load.times[first:])))
             print(f"| {name} | {pause:.0f} s |")

@@ -6,8 +6,9 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
+
+from wire import wait_until
 
 # PostgreSQL refuses to run as root.
 AS_OWNER = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
@@ -24,14 +25,6 @@ def owned_folder():
     if AS_OWNER:
         os.chown(folder, AS_OWNER["user"], AS_OWNER["group"])
     return folder
-
-
-def until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result
 
 
 def children_of(pid):
@@ -86,7 +79,7 @@ class Postgres:
                 self.process = self.run_as_owner(subprocess.Popen, "postgres", *options)
             return subprocess.run([program("pg_isready"), "-qd", self.url()]).returncode == 0
 
-        until(is_ready)
+        wait_until(is_ready)
         return self
 
     def kill(self):
@@ -103,7 +96,7 @@ class Postgres:
 
     def configure(self, name, value):
         self.sql(f"ALTER SYSTEM SET {name} = '{value}'", "SELECT pg_reload_conf()")
-        until(lambda: self.sql(f"SHOW {name}") == value)
+        wait_until(lambda: self.sql(f"SHOW {name}") == value)
 
     def new_url(self):
         """Of an empty schema."""

@@ -10,11 +10,13 @@ import time
 import msgpack
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
+def wait_until(condition, timeout_s=60):
+    """Gives the condition's first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+    return result
 
 
 class RpcError(Exception):
