@@ -1,8 +1,9 @@
 #include "proto/solve.h"
 
-#include "proto/job.h"
 #include "proto/read.h"
-#include "proto/target.h"
+#include "proto/solving/job.h"
+#include "proto/solving/target.h"
+#include "proto/solving/word.h"
 
 static int read_percentile(const msgpack_object *value, void *out, struct cal_error *err)
 {

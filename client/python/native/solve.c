@@ -2,8 +2,8 @@
 #include "client/python/native/native.h"
 
 #include "proto/frame.h"
-#include "proto/job.h"
-#include "proto/loan.h"
+#include "proto/solving/job.h"
+#include "proto/solving/loan.h"
 #include "solver/summary/slices.h"
 
 /* A solve of about this many values takes a few milliseconds, which is less than it can take to

@@ -2,12 +2,12 @@
 #include <stdlib.h>
 
 #include "proto/frame.h"
-#include "proto/graph.h"
-#include "proto/job.h"
 #include "proto/json.h"
-#include "proto/loan.h"
 #include "proto/public.h"
 #include "proto/read.h"
+#include "proto/solving/graph.h"
+#include "proto/solving/job.h"
+#include "proto/solving/loan.h"
 
 /* A msgpack value with the bytes that it points into. */
 struct document {

@@ -1,9 +1,10 @@
-#include "proto/override.h"
+#include "proto/solving/override.h"
 
 #include <inttypes.h>
 
 #include "proto/read.h"
-#include "proto/target.h"
+#include "proto/solving/usable_type.h"
+#include "proto/solving/word.h"
 
 /* A solution gives a tensor in float a type of nil, so an override may too. */
 static bool has_nil_type(const msgpack_object *map)

@@ -1,11 +1,12 @@
-#include "proto/job.h"
+#include "proto/solving/job.h"
 
-#include "proto/graph.h"
-#include "proto/override.h"
 #include "proto/pack.h"
 #include "proto/read.h"
-#include "proto/solution.h"
-#include "proto/target.h"
+#include "proto/solving/explanation.h"
+#include "proto/solving/graph.h"
+#include "proto/solving/override.h"
+#include "proto/solving/solution.h"
+#include "proto/solving/target.h"
 #include "solver/export/export.h"
 
 void cal_job_fini(struct cal_job *job)

@@ -1,4 +1,4 @@
-#include "proto/loan.h"
+#include "proto/solving/loan.h"
 
 #include <stdlib.h>
 
