@@ -1,61 +1,100 @@
-"""Noise, speed and integer work of four quantized models, beside `quantize_static`'s.
-
-Usage: onnx_bench.py [--keep-peer FOLDER | --choices] [MODEL...]
-"""
+"""Four models as calibrant and its peers quantize them: noise, speed, and the cost of doing it."""
 
 import argparse
 import statistics
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_peer
-from measure import BUILD, processor
+import quantizers
+from measure import processor
+from onnx_inputs import Feeds
 from onnx_kernels import integer_macs
-from onnx_models import MODELS, Feeds
+from onnx_models import MODELS, UNTUNED_MODELS, Model
 from onnx_run import open_session, run_all, snr_db
+from quantizers.by_onnxruntime import prepare
 
-sys.path.insert(0, str(BUILD / "python"))
-import calibrant.onnx
 
-# The first is the peer, as it is safe on AVX2 like our default. The others are for information.
-SETTINGS = {
-    "safe": {"reduce_range": True},
-    "unsafe": {"reduce_range": False},
-    "unsafe, products only": {"reduce_range": False, "ops": ["Conv", "Gemm", "MatMul"]},
-}
+class Setting(NamedTuple):
+    label: str
+    tool: str
+    options: dict[str, Any]
+    usual: bool = True  # or else it runs only on request
 
-CHOICES = {
-    **{method: {"method": method} for method in ("auto", "minmax", "mse", "percentile", "entropy")},
-    "even rounding": {"rounding": "even"},
-    "float embeddings": {"embeddings": False},
-}
+
+def settings_for(model: Model) -> list[Setting]:
+    """What each tool's documentation advises, and what else might serve it better."""
+
+    def static(label: str, usual: bool = True, **options: Any) -> list[Setting]:
+        return [
+            Setting(
+                f"ONNX Runtime, {method}{label}",
+                "onnxruntime",
+                {"method": method, "stride": 4, **options},
+                usual and method != "Entropy",
+            )
+            for method in ("MinMax", "Percentile", "Entropy")
+        ]
+
+    def nncf(label: str, usual: bool = True, **options: Any) -> Setting:
+        return Setting(f"NNCF{label}", "nncf", {"transformer": model.transformer, **options}, usual)
+
+    def aimet(label: str, usual: bool = True, **options: Any) -> list[Setting]:
+        return [
+            Setting(f"AIMET, {scheme}{label}", "aimet", {"scheme": scheme, **options}, usual)
+            for scheme in ("min_max", "tf_enhanced")
+        ]
+
+    common = [
+        Setting("calibrant", "calibrant", {}),
+        *static(""),
+        nncf(""),
+        nncf(", 7 bits", False, avx2_safe=True),
+        nncf(", no bias correction", False, bias_correction=False),
+    ]
+    if not model.transformer:
+        return [
+            *common,
+            *static(", 8 bits", avx2_safe=False),
+            *aimet(""),
+            *aimet(", equalized", False, equalize=True),
+        ]
+    return [
+        *common,
+        Setting("calibrant, floor 28 dB", "calibrant", {"floor_db": 28}),
+        *static(", 8 bits, products only", avx2_safe=False, products_only=True),
+        nncf(", not as a transformer", False, transformer=False),
+        nncf(", smoothing 0.5", False, smoothing=0.5),
+        nncf(", no smoothing", False, smoothing=-1),
+        *aimet("", False),
+        *aimet(", products only", products_only=True),
+    ]
 
 
 @dataclass
 class Result:
-    label: str
+    setting: Setting
     path: Path
     snr_db: float
+    agreement: float
+    macs: int
+    seconds: float = 0
 
 
-def peer_models(name: str, feeds: Feeds, folder: Path) -> Iterator[tuple[str, str, Path]]:
-    prepared = folder / f"{name}.onnx"
-    if not prepared.exists():
-        onnx_peer.prepare(MODELS[name].path(), prepared)
-    for method in onnx_peer.METHODS:
-        ranges = folder / f"{name}.{method}.json"
-        try:
-            for i, (setting, options) in enumerate(SETTINGS.items()):
-                if not (path := folder / f"{name}.{method}.{i}.onnx").exists():
-                    onnx_peer.quantize(prepared, path, feeds, method, 4, ranges, **options)
-                yield setting, method, path
-        except ValueError as error:
-            print(f"{name}: the peer's {method} fails: {error}", file=sys.stderr)
+def make_model(name: str, model: Model, setting: Setting, folder: Path) -> Path:
+    """A peer's model that is already in the folder is not made again."""
+    source, path = model.path(), folder / f"{name}, {setting.label}.onnx"
+    if setting.tool != "calibrant":
+        if path.exists():
+            return path
+        if not (source := folder / f"{name}.onnx").exists():
+            prepare(model.path(), source)
+    feeds = model.feeds("calibration", model.inputs)
+    quantizers.quantize(setting.tool, source, path, feeds, **setting.options)
+    return path
 
 
 def cpu_seconds(paths: list[Path], feeds: Feeds) -> list[float]:
@@ -71,72 +110,77 @@ def cpu_seconds(paths: list[Path], feeds: Feeds) -> list[float]:
     return [statistics.median(own) for own in times]
 
 
-def judge(name: str, ours: Path, folder: Path) -> float:
-    """Prints a model's rows, and gives our noise power over the peer's."""
-    model = MODELS[name]
-    calibration, test = (model.feeds(part, model.inputs) for part in ("calibration", "test"))
-    wanted = run_all(model.path(), test)
-
-    def result(label: str, path: Path) -> Result:
-        return Result(
-            label, path, float(np.nan_to_num(snr_db(wanted, run_all(path, test)), nan=-99))
-        )
-
-    calibrant.onnx.quantize(model.path(), ours, calibration, progress=False)
-    tried: dict[str, list[Result]] = {setting: [] for setting in SETTINGS}
-    for setting, method, path in peer_models(name, calibration, folder):
-        tried[setting].append(result(f"peer, {setting} ({method})", path))
-    rows = [result("calibrant", ours), *(max(t, key=lambda r: r.snr_db) for t in tried.values())]
-    rows.append(Result("float", model.path(), np.inf))
-    seconds = cpu_seconds([row.path for row in rows], test[:9])
-    macs = [integer_macs(row.path, test[0]) for row in rows]
-    for row, time_s, count in zip(rows, seconds, macs, strict=True):
-        size = row.path.stat().st_size
-        cells = (row.label, f"{row.snr_db:.1f}", f"{time_s * 1e3:.1f}", f"{count / 1e9:.3g}")
-        print("|", " | ".join((name, *cells, f"{size / 1e6:.0f}")), "|")
-    noise = 10 ** ((rows[1].snr_db - rows[0].snr_db) / 10)
-    slowness, share = seconds[0] / seconds[1], macs[0] / macs[1]
-    verdict = "met" if noise <= 1 and slowness <= 1.1 and share >= 0.9 else "MISSED"
-    print(
-        f"| {name} | ratio: {verdict} | {noise:.3f} | {slowness:.2f} | {share:.2f} | |", flush=True
-    )
-    return noise
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
 
 
-def weigh_choices(name: str, path: Path) -> None:
-    model = MODELS[name]
-    summaries = calibrant.onnx.calibrate(model.path(), model.feeds("calibration", model.inputs))
+def judge(name: str, model: Model, every: bool, folder: Path) -> list[Result]:
+    """Prints a model's rows."""
     test = model.feeds("test", model.inputs)
-    wanted, cells = run_all(model.path(), test), [name]
-    for options in CHOICES.values():
-        calibrant.onnx.quantize(model.path(), path, summaries=summaries, **options)
-        cells.append(f"{snr_db(wanted, run_all(path, test)):.1f}")
-    print("|", " | ".join(cells), f"| {path.stat().st_size / 1e6:.0f} |", flush=True)
+    wanted, results = run_all(model.path(), test), []
+    for setting in (s for s in settings_for(model) if s.usual or every):
+        try:
+            path = make_model(name, model, setting, folder)
+        except quantizers.QuantizerError as error:
+            if setting.tool == "calibrant":
+                raise
+            print_row(name, setting.label, f"fails: {error}", *[""] * 6)
+            continue
+        got = run_all(path, test)
+        snr = float(np.nan_to_num(snr_db(wanted, got), nan=-99))
+        agreement = statistics.mean(map(model.agreement, wanted, got, test))
+        results.append(Result(setting, path, snr, agreement, integer_macs(path, test[0])))
+    in_float, *times = cpu_seconds([model.path(), *(r.path for r in results)], test[:7])
+    all_macs = max(result.macs for result in results)  # `quantize_static` leaves none in float
+    print_row(name, "float", "", "", f"{in_float * 1e3:.1f}", *[""] * 4)
+    for result, result.seconds in zip(results, times, strict=True):
+        cost = quantizers.cost_of(result.path)
+        print_row(
+            name,
+            result.setting.label,
+            f"{result.snr_db:.1f}",
+            f"{result.agreement:.3f}",
+            f"{result.seconds * 1e3:.1f}",
+            f"{result.macs / all_macs:.0%}",
+            f"{result.path.stat().st_size / 1e6:.0f}",
+            f"{cost.seconds:.1f}",
+            f"{cost.mib:,.0f}",
+        )
+    return results
+
+
+def summarize(judged: dict[str, list[Result]]) -> None:
+    print("\nRatios of calibrant's default to each peer's best setting\n")
+    print("| Peer | Model | Noise power | Time | Integer MACs |\n|---|---|---|---|---|")
+    for tool in ("onnxruntime", "nncf", "aimet"):
+        noises = []
+        for name, (ours, *others) in judged.items():
+            best = max((r for r in others if r.setting.tool == tool), key=lambda r: r.snr_db)
+            noises.append(10 ** ((best.snr_db - ours.snr_db) / 10))
+            ratios = noises[-1], ours.seconds / best.seconds, ours.macs / best.macs
+            print_row(best.setting.label, name, *(f"{ratio:.2f}x" for ratio in ratios))
+        print_row(tool, "geometric mean", f"{statistics.geometric_mean(noises):.2f}x", "", "")
 
 
 def main() -> None:
+    models = MODELS | UNTUNED_MODELS
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"of {', '.join(MODELS)}; default: all")
-    parser.add_argument("--keep-peer", type=Path, help="keep and reuse the peer's models here")
-    parser.add_argument("--choices", action="store_true", help="compare our own options instead")
+    parser.add_argument("models", nargs="*", default=MODELS, help=f"of {', '.join(models)}")
+    parser.add_argument("--keep", type=Path, help="keep and reuse the peers' models here")
+    parser.add_argument("--every-setting", action="store_true", help="add the peers' slow ones")
     args = parser.parse_args()
-    if args.choices:
-        print("| SNR dB |", " | ".join(CHOICES), "| MB with those |")
-        for name in args.models or MODELS:
-            with tempfile.TemporaryDirectory() as scratch:
-                weigh_choices(name, Path(scratch, "ours.onnx"))
-        return
-    print(f"\nQuantized ONNX models (one thread; {processor()})")
-    print("Targets, as ratios to the safe peer: noise power 1, time 1.1, integer work 0.9.\n")
-    print("| Model | Quantizer | SNR dB | ms | Integer GMAC | MB |\n|---|---|---|---|---|---|")
-    ratios = []
-    for name in args.models or MODELS:
+    print(f"\nQuantized ONNX models (one thread; {processor()})\n")
+    print_row(
+        "Model", "Quantizer", "SNR dB", "Agreement", "ms", "Integer MACs", "MB", "To make: s", "MiB"
+    )
+    print_row(*["---"] * 9)
+    judged = {}
+    for name in args.models:
         with tempfile.TemporaryDirectory() as scratch:
-            folder = args.keep_peer or Path(scratch)
+            folder = args.keep or Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
-            ratios.append(judge(name, Path(scratch, "ours.onnx"), folder))
-    mean = statistics.geometric_mean(ratios)
-    print(f"\nNoise power in geometric mean: {mean:.3f} (0.5 {'met' if mean <= 0.5 else 'MISSED'})")
+            judged[name] = judge(name, models[name], args.every_setting, folder)
+    summarize(judged)
 
 
 if __name__ == "__main__":

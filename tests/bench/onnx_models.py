@@ -1,14 +1,9 @@
-"""Four pretrained models as ONNX files, with real photographs and text to feed them.
+"""Pretrained models as ONNX files, and how to feed and judge each."""
 
-No photograph or passage serves both for calibration and for testing.
-"""
-
-import gzip
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.resources import files
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,59 +11,10 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
-from PIL import Image
+from onnx_inputs import TOKENS, Feeds, photographs, tokens
 from safetensors.numpy import load_file
 
-Feeds = list[dict[str, np.ndarray]]
-
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "calibrant" / "models"
-TEXT = Path("/usr/share/debian-reference/debian-reference.en.txt.gz")
-TOKENS = 64
-PHOTOGRAPHS = {
-    "calibration": "astronaut.png coffee.png motorcycle_left.png ihc.png coins.png grass.png "
-    "hubble_deep_field.jpg china.jpg",
-    "test": "chelsea.png rocket.jpg camera.png retina.jpg brick.png flower.jpg",
-}
-
-
-def photographs(part: str, n: int, mean: Any, deviation: Any) -> Feeds:
-    """Random square crops of 224 pixels, half of them mirrored."""
-    folders = (files("skimage") / "data", files("sklearn") / "datasets" / "images")
-    paths = [Path(str(folder / name)) for name in PHOTOGRAPHS[part].split() for folder in folders]
-    images = [Image.open(path).convert("RGB") for path in paths if path.exists()]
-    random, feeds = np.random.default_rng(0), []
-    for i in range(n):
-        image = images[i % len(images)]
-        side = int(min(image.size) * random.uniform(0.5, 1))
-        left, top = (int(random.integers(size - side + 1)) for size in image.size)
-        crop = image.resize((224, 224), box=(left, top, left + side, top + side))
-        pixels = (np.asarray(crop)[:, :: random.choice([1, -1])] / 255 - mean) / deviation
-        feeds.append({"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32, "C")})
-    return feeds
-
-
-def passages(part: str, n: int) -> list[str]:
-    """Paragraphs of prose from the Debian Reference: its first half calibrates, the rest tests."""
-    text = gzip.decompress(TEXT.read_bytes()).decode()
-    paragraphs = [" ".join(block.split()) for block in re.split(r"\n\s*\n", text)]
-    prose = [p for p in paragraphs if len(p) > 150 and re.fullmatch(r"[A-Z][\w\s,.'\"()-]+\.", p)]
-    half = prose[: len(prose) // 2] if part == "calibration" else prose[len(prose) // 2 :]
-    return [half[i] for i in np.random.default_rng(0).permutation(len(half))[:n]]
-
-
-def tokens(repository: str, texts: list[str], pad: bool, names: tuple[str, ...]) -> Feeds:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    tokenizer.enable_truncation(TOKENS)
-    tokenizer.enable_padding(length=TOKENS)
-    if not pad:  # The peer's histograms need one shape, so the next passages fill the row.
-        texts = [" ".join((texts[i:] + texts)[:4]) for i in range(len(texts))]
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return [
-        {name: np.array([getattr(encoding, fields[name])], np.int64) for name in names}
-        for encoding in tokenizer.encode_batch(texts)
-    ]
 
 
 def write_resnet(repository: str, path: Path) -> None:
@@ -110,44 +56,46 @@ def write_resnet(repository: str, path: Path) -> None:
     )
 
 
-def export_logits(
-    kind: str, repository: str, path: Path, name: str, example: Any, **fixed: Any
-) -> None:
+def export(kind: str, name: str, repository: str, path: Path, **fixed: Any) -> None:
+    """The first output of a model of `transformers`, whose only input is `name`."""
     import torch
     import transformers
 
-    class Logits(torch.nn.Module):
+    class FirstOutput(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.model = getattr(transformers, kind).from_pretrained(repository)
 
         def forward(self, x: torch.Tensor) -> Any:
-            return self.model(x, **fixed).logits
+            return self.model(x, **fixed)[0]
 
+    is_text = name == "input_ids"
     torch.onnx.export(
-        Logits().eval(),
-        (torch.from_numpy(example),),
+        FirstOutput().eval(),
+        (torch.zeros(1, TOKENS, dtype=torch.int64) if is_text else torch.zeros(1, 3, 224, 224),),
         path,
         input_names=[name],
-        output_names=["logits"],
-        dynamic_shapes=({1: "tokens"},) if name == "input_ids" else None,
+        output_names=["output"],
+        dynamic_shapes=({1: "tokens"},) if is_text else None,
         external_data=False,
         verbose=False,
     )
 
 
-def write_vit(repository: str, path: Path) -> None:
-    example = np.zeros((1, 3, 224, 224), np.float32)
-    export_logits("AutoModelForImageClassification", repository, path, "pixel_values", example)
-
-
-def write_gpt(repository: str, path: Path) -> None:
-    example = np.zeros((1, TOKENS), np.int64)
-    export_logits("AutoModelForCausalLM", repository, path, "input_ids", example, use_cache=False)
-
-
 def write_published(repository: str, path: Path) -> None:
     path.write_bytes(Path(hf_hub_download(repository, "onnx/model.onnx")).read_bytes())
+
+
+def same_choice(wanted: np.ndarray, got: np.ndarray, _: dict[str, np.ndarray]) -> float:
+    """How often the best class, or the likeliest next token, is the float model's."""
+    return float(np.mean(wanted.argmax(-1) == got.argmax(-1)))
+
+
+def embedding_cosine(wanted: np.ndarray, got: np.ndarray, feed: dict[str, np.ndarray]) -> float:
+    """Between the means of the tokens, without padding."""
+    real = feed["attention_mask"][0] > 0 if "attention_mask" in feed else slice(None)
+    a, b = wanted[0, real].mean(0), got[0, real].mean(0)
+    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
 @dataclass(frozen=True)
@@ -155,34 +103,59 @@ class Model:
     repository: str
     write: Callable[[str, Path], None]
     feeds: Callable[[str, int], Feeds]
-    inputs: int = 32  # for calibration, and as many for the test
+    agreement: Callable[[np.ndarray, np.ndarray, dict[str, np.ndarray]], float]
+    inputs: int = 32  # for calibration, and as many for a test
+    transformer: bool = True
 
     def path(self) -> Path:
         path = CACHE / f"{self.repository.partition('/')[2]}.onnx"
         if not path.exists():
             CACHE.mkdir(parents=True, exist_ok=True)
-            self.write(self.repository, partial := path.with_suffix(".partial.onnx"))
-            partial.rename(path)
+            self.write(self.repository, draft := path.with_suffix(".partial.onnx"))
+            draft.rename(path)
         return path
 
 
 MINILM, GPT = "Xenova/all-MiniLM-L6-v2", "distilbert/distilgpt2"
-BERT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+DISTILBERT = "distilbert/distilbert-base-uncased"
+imagenet = partial(photographs, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+write_classifier = partial(export, "AutoModelForImageClassification", "pixel_values")
+
 MODELS = {
     "resnet18": Model(
-        "timm/resnet18.a1_in1k",
-        write_resnet,
-        lambda part, n: photographs(part, n, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        "timm/resnet18.a1_in1k", write_resnet, imagenet, same_choice, transformer=False
     ),
-    "minilm": Model(
-        MINILM,
-        write_published,
-        lambda part, n: tokens(MINILM, passages(part, n), True, BERT_INPUTS),
-    ),
+    "minilm": Model(MINILM, write_published, partial(tokens, MINILM, True), embedding_cosine),
     "vit": Model(
-        "google/vit-base-patch16-224", write_vit, lambda part, n: photographs(part, n, 0.5, 0.5), 16
+        "google/vit-base-patch16-224",
+        write_classifier,
+        partial(photographs, 0.5, 0.5),
+        same_choice,
+        inputs=16,
     ),
     "distilgpt2": Model(
-        GPT, write_gpt, lambda part, n: tokens(GPT, passages(part, n), False, ("input_ids",))
+        GPT,
+        partial(export, "AutoModelForCausalLM", "input_ids", use_cache=False),
+        partial(tokens, GPT, False),
+        same_choice,
+    ),
+}
+# No default was chosen with these in view.
+UNTUNED_MODELS = {
+    "resnet50": Model(
+        "microsoft/resnet-50", write_classifier, imagenet, same_choice, transformer=False
+    ),
+    "distilbert": Model(
+        DISTILBERT,
+        partial(export, "AutoModel", "input_ids"),
+        partial(tokens, DISTILBERT, False),
+        embedding_cosine,
+    ),
+    "dinov2": Model(
+        "facebook/dinov2-small",
+        partial(export, "AutoModel", "pixel_values"),
+        imagenet,
+        embedding_cosine,
+        inputs=16,
     ),
 }

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 from measure import BUILD, processor
-from onnx_models import MODELS, Feeds
+from onnx_inputs import Feeds
+from onnx_models import MODELS
 from onnx_run import run_all, snr_db
 
 sys.path.insert(0, str(BUILD / "python"))

@@ -1,16 +1,11 @@
 """ONNX Runtime's `quantize_static`, set up as its documentation advises for x86."""
 
-import logging
-from contextlib import redirect_stdout
-from io import StringIO
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.shape_inference import quant_pre_process
-
-METHODS = ("MinMax", "Percentile", "Entropy")
 
 
 class Reader(quantization.CalibrationDataReader):
@@ -29,7 +24,7 @@ class Reader(quantization.CalibrationDataReader):
 
 
 def prepare(source: Path, output: Path) -> None:
-    """Folds BatchNorm and constants. Per-channel scales need opset 13."""
+    """Folds BatchNorm and constants, for every peer. Per-channel scales need opset 13."""
     model = onnx.load(source)
     if next(o.version for o in model.opset_import if not o.domain) < 13:
         model = onnx.version_converter.convert_version(model, 13)
@@ -39,32 +34,25 @@ def prepare(source: Path, output: Path) -> None:
 
 
 def quantize(
-    prepared: Path,
+    model: Path,
     output: Path,
     feeds: list[dict[str, np.ndarray]],
     method: str,
     stride: int | None = None,
-    ranges: Path | None = None,
-    reduce_range: bool = True,
-    ops: list[str] | None = None,
+    avx2_safe: bool = True,
+    products_only: bool = False,
 ) -> None:
-    """With a `stride`, it holds the activations of only so many inputs at once.
-
-    It keeps its calibration in `ranges`, or takes it from there.
-    """
-    logging.disable(logging.WARNING)
-    with redirect_stdout(StringIO()), np.errstate(all="ignore"):
-        quantization.quantize_static(
-            prepared,
-            output,
-            Reader(feeds),
-            quant_format=quantization.QuantFormat.QDQ,
-            op_types_to_quantize=ops,
-            per_channel=True,
-            reduce_range=reduce_range,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-            calibrate_method=getattr(quantization.CalibrationMethod, method),
-            extra_options={"CalibStridedMinMax": stride},
-            calibration_cache_path=ranges,
-        )
+    """With a `stride`, it holds the activations of only so many inputs at once."""
+    quantization.quantize_static(
+        model,
+        output,
+        Reader(feeds),
+        quant_format=quantization.QuantFormat.QDQ,
+        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if products_only else None,
+        per_channel=True,
+        reduce_range=avx2_safe,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+        calibrate_method=getattr(quantization.CalibrationMethod, method),
+        extra_options={"CalibStridedMinMax": stride},
+    )
