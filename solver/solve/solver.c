@@ -152,6 +152,7 @@ int cal_solve(struct cal_solver *solver, const struct cal_problem *problem, stru
         return rc;
     cal_find_masks(solver);
     cal_find_poles(solver);
+    cal_find_attention(solver);
     cal_find_decisive(solver);
     do {
         start_round(solver);

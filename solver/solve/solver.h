@@ -78,6 +78,7 @@ struct cal_facts {
     bool minus_inf;        /* some of its values are */
     bool masked;           /* its lowest values are those of an attention mask */
     bool logits;           /* a softmax reads it, or it masks what one reads */
+    bool attention; /* it is a softmax's result, which the target multiplies only in float */
     bool near_pole;        /* it comes near 0, and reaches a divisor or a logarithm */
     bool decisive;         /* its values become logits or outputs, of which the greatest decide */
     bool probabilities;    /* it holds those, of which all but a few may well round to 0 */

@@ -14,6 +14,7 @@ int cal_apply_overrides(struct cal_solver *s, struct cal_error *err);
 void cal_derive_facts(struct cal_solver *s);
 void cal_find_masks(struct cal_solver *s);
 void cal_find_poles(struct cal_solver *s);
+void cal_find_attention(struct cal_solver *s);
 void cal_find_decisive(struct cal_solver *s);
 void cal_place_ops(struct cal_solver *s);
 void cal_form_clusters(struct cal_solver *s);

@@ -118,7 +118,7 @@ static const struct cal_rule onnxruntime_rules[] = {
     {"Concat", VARIADIC, EFFECT(JOINS), EACH, PLACE(BETWEEN)},
     {"AveragePool GlobalAveragePool", UNARY, EACH, PLACE(BETWEEN)},
     {"Sigmoid LeakyRelu", UNARY, PLACE(BETWEEN)},
-    {"Softmax", UNARY, LOGITS, PLACE(BETWEEN)},
+    {"Softmax", UNARY, LOGITS, PLACE(BETWEEN), .float_attention = true},
     {"Relu", UNARY, EFFECT(RECTIFIES), EACH, PLACE(EARLY)},
     {"Clip", UNARY, EFFECT(CLIPS), EACH, PLACE(EARLY)},
     {"MaxPool Resize Slice", UNARY, TIED(MOVES), PLACE(BETWEEN)},

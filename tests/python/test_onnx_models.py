@@ -39,11 +39,27 @@ def test_a_cnn_runs_in_integers_from_end_to_end(tmp_path):
 def test_a_transformer_has_integer_products_and_a_float_stream(tmp_path, tokens, lengths):
     model, data = transformer(tokens), sentences(lengths)
     quantized = Quantized(tmp_path, model, data)
-    assert not FLOAT_PRODUCTS & set(quantized.kernels)
+    assert sum(quantized.kernels[kind] for kind in FLOAT_PRODUCTS) == 1  # p times v
     assert not any(
         quantized.solution["tensors"][name]["type"] for name in ("x", "stream", "masked")
     )
     assert snr_db(run(model, **data[1]), quantized(**data[1])) > 35
+
+
+@pytest.mark.parametrize(
+    "between", ["Identity(p)", "Cast<to = 1>(p)", "Where(never, zero, p)", "Transpose(p)"]
+)
+def test_attention_over_a_long_row_loses_none_of_its_small_weights(tmp_path, between):
+    model = make(
+        "(float[T, T] s, float[T, 8] v) => (float[T, 8] y)",
+        f"p = Softmax(s) moved = {between} mixed = MatMul(moved, v) y = MatMul(mixed, w)",
+        w=noise(8, 8),
+        never=np.array(False),
+        zero=0,
+    )
+    short, long = ({"s": 2 * noise(n, n), "v": noise(n, 8) + 1} for n in (16, 1000))
+    quantized = Quantized(tmp_path, model, [short])
+    assert snr_db(run(model, **long), quantized(**long)) > 35
 
 
 def test_a_product_stays_integer_before_a_residual_add(tmp_path):

@@ -87,6 +87,19 @@ TEST(an_integer_only_target_needs_a_range_for_masked_scores)
     assert_qparams("rows", 0.125, 0);
 }
 
+TEST(onnxruntime_weighs_values_in_float_unless_the_weights_are_given_a_type)
+{
+    observe_attention(-2, 0);
+    solve_with(attention, "{'target': 'onnxruntime'}");
+    assert_contains(text_at(op_entry("float_ops", "y", -1), "reason"), "softmax's result");
+    assert_type("p", "float");
+    assert_type("v", "float");
+    assert_true(scale("q", 0) < 0.02);
+    solve_with(attention, "{'target': 'onnxruntime',"
+                          " 'overrides': [{'match': 'p', 'type': '!quant.any<u8:f32>'}]}");
+    assert_true(scale("p", 0) < 0.004 && scale("v", 0) < 0.02);
+}
+
 static void solve_pole(const char *last_op, double least)
 {
     char graph[1024];
@@ -137,6 +150,7 @@ int main(void)
         SOLVE_TEST(a_table_with_a_rule_for_log_keeps_its_pole),
         SOLVE_TEST(an_infinite_mask_is_found_behind_a_bare_range),
         SOLVE_TEST(a_mask_chosen_by_where_stays_in_float),
+        SOLVE_TEST(onnxruntime_weighs_values_in_float_unless_the_weights_are_given_a_type),
         SOLVE_TEST(low_scores_are_no_mask),
         SOLVE_TEST(an_integer_only_target_needs_a_range_for_masked_scores),
     };
