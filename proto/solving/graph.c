@@ -180,10 +180,11 @@ static int read_op(const struct op_fields *in, struct cal_graph *graph, struct c
                    struct cal_error *err)
 {
     uint32_t *outputs = CAL_NEW(&graph->arena, uint32_t, in->outputs.size);
-    if (!outputs)
+    char *name = CAL_NEW(&graph->arena, char, in->name.size + 1);
+    if (!outputs || !name)
         return CAL_FAIL_NOMEM(err);
     if (in->name.size)
-        op->name = cal_text_of(cal_arena_printf(&graph->arena, "%.*s", CAL_TEXT_ARG(in->name)));
+        op->name = (struct cal_text){memcpy(name, in->name.bytes, in->name.size), in->name.size};
     op->n_inputs = in->inputs.size;
     op->outputs = outputs;
     op->n_outputs = in->outputs.size;

@@ -25,7 +25,8 @@ int cal_graph_add_tensors(struct cal_graph *graph, struct cal_text *names, size_
     qsort(names, n, sizeof *names, by_bytes);
     for (size_t i = 0; i < n; i++) {
         uint32_t id;
-        if (cal_names_add(&graph->names, names[i], &id, err))
+        if ((i == 0 || !cal_text_equal(names[i], names[i - 1])) &&
+            cal_names_add(&graph->names, names[i], &id, err))
             return CAL_ENOMEM;
     }
     graph->n_tensors = (uint32_t)graph->names.n;

@@ -18,9 +18,12 @@ enum {
     /* Scales in an octave of the scan, as powers of two. */
     SMOOTH_SCAN_BITS = 5,
     LUMPY_SCAN_BITS = 8,
+    LEVEL_STEPS = 128, /* with fewer, a density's slope across a step counts */
     VALLEYS = 3,
     HALVINGS = 6
 };
+
+#define LEVEL_TOLERANCE 0.002 /* of the cost: under 0.01 dB */
 
 /* How much a search distrusts clipping. */
 struct caution {
@@ -37,6 +40,7 @@ struct search {
     double fixed[CAL_SIGNS]; /* the steps on each side of 0, if the grid is symmetric */
     double coarsest;         /* the scale of min/max */
     double last_share;       /* the steps under 0 in the latest trial */
+    bool level; /* the density is so even at the first codes, which then need no care */
 };
 
 struct trial {
@@ -72,9 +76,9 @@ static double saving(const struct search *search, int sign, double step, double 
 }
 
 /* With only the code 0, the error is the sum of squares. Each further code takes its saving off. */
-static double side_error(const struct cal_tail *tail, double step, double steps)
+static double side_error(const struct cal_tail *tail, double step, double steps, bool level)
 {
-    double exact_codes = cal_clamp(tail->lump / step + 2, SMOOTH_CODES, LUMPY_CODES);
+    double exact_codes = level ? 0 : cal_clamp(tail->lump / step + 2, SMOOTH_CODES, LUMPY_CODES);
     int exact = (int)CAL_MIN(CAL_MIN(steps, exact_codes), tail->far / step + 1);
     double saved = 0;
     for (int code = 0; code < exact; code++)
@@ -100,7 +104,7 @@ static void price(const struct search *search, struct trial *trial)
         const struct cal_tail *tail = &search->pool->tails[sign];
         double step = trial->step, steps = trial->steps[sign];
         double extra = surcharge(search, sign, step, steps);
-        trial->cost += side_error(tail, step, steps) + extra;
+        trial->cost += side_error(tail, step, steps, search->level) + extra;
         /* A finer scale may share its codes otherwise, and gain up to a step on one side. */
         trial->clipping += clip_error(tail, (steps + !search->grid->symmetric) * step);
     }
@@ -224,6 +228,20 @@ static struct trial find_best(struct search *search, double bar)
     return best;
 }
 
+/* Also finds whether the density is level: if so at this step, then at any finer one. */
+static void price_minmax(struct search *search, struct trial *minmax)
+{
+    const struct cal_tail *tails = search->pool->tails;
+    struct trial exact = *minmax;
+    price(search, &exact);
+    search->level = true;
+    price(search, minmax);
+    search->level = search->n_steps >= LEVEL_STEPS && tails[0].lump == 0 && tails[1].lump == 0 &&
+                    fabs(minmax->cost - exact.cost) < LEVEL_TOLERANCE * exact.cost;
+    if (!search->level)
+        *minmax = exact;
+}
+
 static struct cal_range search_range(const struct cal_pool *pool, const struct cal_grid *grid,
                                      struct caution caution)
 {
@@ -232,11 +250,12 @@ static struct cal_range search_range(const struct cal_pool *pool, const struct c
     double above = (double)(grid->storage.max - whole.zero_point);
     caution.kept[CAL_NEGATIVE] = fmax(caution.kept[CAL_NEGATIVE], -pool->kept.min);
     caution.kept[CAL_POSITIVE] = fmax(caution.kept[CAL_POSITIVE], pool->kept.max);
-    struct search search = {pool, grid, caution, below + above, {below, above}, whole.scale, below};
+    struct search search = {pool,           grid,        caution, below + above,
+                            {below, above}, whole.scale, below,   false};
     if (below < 0 || above < 0)
         return pool->hull;
     struct trial minmax = {.step = whole.scale, .steps = {below, above}};
-    price(&search, &minmax);
+    price_minmax(&search, &minmax);
     double bar = minmax.cost / pow(10, caution.least_gain_db / 10);
     struct trial best = find_best(&search, bar);
     /* Costs are differences of sums of squares, and have the rounding error of those. */

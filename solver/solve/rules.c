@@ -35,7 +35,7 @@ int cal_check_spellings(const struct cal_solver *s, struct cal_error *err)
     const struct cal_target own = {.rules = s->target->rules, .n_rules = s->target->n_rules};
     for (uint32_t k = 0; k < s->graph->kinds.n; k++) {
         struct cal_text kind = cal_names_text(&s->graph->kinds, k);
-        if (!cal_target_rule(s->target->base, kind) || cal_target_rule(&own, kind))
+        if (cal_target_rule(&own, kind) || !cal_target_rule(s->target->base, kind))
             continue;
         struct cal_text near = cal_target_spelling(&own, kind);
         if (near.size && cal_names_find(&s->graph->kinds, near) == CAL_NO_ID)

@@ -15,6 +15,15 @@ static int pack_new(PyObject *value, struct cal_buffer *out, int depth)
     return rc;
 }
 
+static int pack_int(PyObject *value, struct cal_buffer *out)
+{
+    int64_t number = PyLong_AsLongLong(value);
+    if (number == -1 && PyErr_Occurred())
+        return -1;
+    cal_pack_int(out, number);
+    return 0;
+}
+
 static int pack_sequence(PyObject *sequence, struct cal_buffer *out, int depth)
 {
     Py_ssize_t n = PySequence_Size(sequence);
@@ -49,6 +58,7 @@ static int pack_other(PyObject *value, struct cal_buffer *out, int depth)
     /* Arrays, tensors and their scalars. */
     if (PyObject_HasAttrString(value, "tolist"))
         return pack_new(PyObject_CallMethod(value, "tolist", NULL), out, depth + 1);
+    /* Any mapping; a subclass of dict may store its values otherwise than it gives them. */
     if (PyObject_HasAttrString(value, "keys"))
         return pack_new(PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, value, NULL), out,
                         depth);
@@ -71,7 +81,13 @@ static int pack(PyObject *value, struct cal_buffer *out, int depth)
     }
     if (value == Py_None) {
         cal_pack_nil(out);
-    } else if (PyUnicode_Check(value)) {
+    } else if (PyLong_CheckExact(value)) { /* The limited API tests only an exact type inline. */
+        return pack_int(value, out);
+    } else if (PyList_CheckExact(value)) {
+        return pack_sequence(value, out, depth);
+    } else if (PyDict_CheckExact(value)) {
+        return pack_dict(value, out, depth);
+    } else if (PyUnicode_CheckExact(value) || PyUnicode_Check(value)) {
         Py_ssize_t size = 0;
         const char *bytes = PyUnicode_AsUTF8AndSize(value, &size);
         if (!bytes)
@@ -82,16 +98,11 @@ static int pack(PyObject *value, struct cal_buffer *out, int depth)
     } else if (PyFloat_Check(value)) {
         cal_pack_double(out, PyFloat_AsDouble(value));
     } else if (PyLong_Check(value)) {
-        int64_t number = PyLong_AsLongLong(value);
-        if (number == -1 && PyErr_Occurred())
-            return -1;
-        cal_pack_int(out, number);
+        return pack_int(value, out);
     } else if (PyBytes_Check(value)) {
         size_t size = (size_t)PyBytes_Size(value);
         cal_pack_bin(out, size);
         cal_buffer_append(out, PyBytes_AsString(value), size);
-    } else if (PyDict_CheckExact(value)) {
-        return pack_dict(value, out, depth);
     } else if (PyList_Check(value) || PyTuple_Check(value)) {
         return pack_sequence(value, out, depth);
     } else {
