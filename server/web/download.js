@@ -12,27 +12,39 @@ const FORMATS = [
   ["slices", "Slices", "slices.json"],
 ];
 
-async function save(route, format, ending) {
-  const params = { ...solveParams(route), format };
-  // JSON goes unparsed, so that each scale keeps the digits that the daemon wrote.
-  const content = ending.endsWith("json")
-    ? await (await request("solve", params)).blob()
-    : await call("solve", params);
+function offer(content, stem, ending) {
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
-  const stem = `${route.run.slice(0, 60)}.${route.target ?? "int8"}`;
   h("a", { href, download: `${stem.replace(/[^\p{L}\p{N}.-]+/gu, "_")}.${ending}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
-export function downloads(route) {
+// JSON goes unparsed, so that each scale keeps the digits that the daemon wrote.
+const unparsed = async (method, params) => (await request(method, params)).blob();
+
+/** `contentOf` gives the file of a format. */
+function buttons(formats, run, variant, contentOf) {
   const problem = h("span.bad", { role: "alert" });
+  const stem = `${run.slice(0, 60)}.${variant.slice(0, 60)}`;
   const button = ([format, label, ending]) => {
-    const onclick = () =>
-      save(route, format, ending).then(
-        () => put(problem),
-        (error) => put(problem, error.message),
-      );
+    const onclick = async () => {
+      try {
+        offer(await contentOf(format, ending), stem, ending);
+        put(problem);
+      } catch (error) {
+        put(problem, error.message);
+      }
+    };
     return h("button", { type: "button", "aria-label": `Download ${label}`, onclick }, label);
   };
-  return h("div.tools", h("span.muted", "Download"), h("div.toggle", FORMATS.map(button)), problem);
+  return h("div.tools", h("span.muted", "Download"), h("div.toggle", formats.map(button)), problem);
+}
+
+export function downloads(route) {
+  return buttons(FORMATS, route.run, route.target ?? "int8", (format, ending) =>
+    (ending.endsWith("json") ? unparsed : call)("solve", { ...solveParams(route), format }),
+  );
+}
+
+export function savedDownload({ run, saved }) {
+  return buttons([FORMATS[0]], run, saved, () => unparsed("solution", { run, name: saved }));
 }

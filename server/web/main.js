@@ -6,6 +6,7 @@ import { failure } from "./failure.js";
 import { currentRoute, go, redraw, runRoute, urlOf } from "./route.js";
 import { forgetSolution, runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { savedView } from "./saved.js";
 import { signInView } from "./sign-in.js";
 import { tensorView } from "./tensor.js";
 
@@ -16,7 +17,8 @@ let showing = null;
 function showTrail(route) {
   const stops = [["Runs", {}]];
   if (route.run) stops.push([route.run, runRoute(route)]);
-  if (route.run && route.tensor) stops.push([route.tensor, route]);
+  const last = route.tensor ?? route.saved;
+  if (route.run && last) stops.push([last, route]);
   const link = ([name, to], i) =>
     h("a", { href: urlOf(to), "aria-current": i === stops.length - 1 && "page" }, spaced(name));
   put(document.getElementById("trail"), stops.map(link));
@@ -29,12 +31,17 @@ function showTrail(route) {
   ].join(" · ");
 }
 
+function viewOf({ run, tensor, saved }) {
+  if (!run) return runsView;
+  return tensor ? tensorView : saved ? savedView : runView;
+}
+
 async function build(route, signal) {
   try {
-    return await (!route.run ? runsView : route.tensor ? tensorView : runView)(route, signal);
+    return await viewOf(route)(route, signal);
   } catch (error) {
     if (error.code === "unauthenticated") return signInView(error);
-    return [heading(route.tensor ?? route.run ?? "Runs"), failure(route, error)];
+    return [heading(route.tensor ?? route.saved ?? route.run ?? "Runs"), failure(route, error)];
   }
 }
 

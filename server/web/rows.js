@@ -13,7 +13,7 @@ export function rowsOf(solution, stats) {
   const row = (name, entry) => {
     const summary = summaries.get(name);
     const source = places.get(name)?.op ?? (summary?.weight ? "weight" : "");
-    const kind = entry.op ? `into ${places.get(entry.output)?.op}` : source;
+    const kind = entry.op ? `into ${places.get(entry.output)?.op ?? entry.op}` : source;
     const where = places.get(name)?.where;
     const words = [name, where, kind, entry.op, entry.storage ?? "float", entry.scheme];
     if (summary?.nan) words.push("nan");

@@ -1,16 +1,15 @@
-// A run: its solution, and where that loses the most.
+// A run, solved with the options that the URL gives.
 
 import { call, pollRuns } from "./api.js";
-import { card, figures, h, put, shortList } from "./dom.js";
+import { h, put } from "./dom.js";
 import { downloads } from "./download.js";
 import { failure } from "./failure.js";
-import { count, plural, steps } from "./format.js";
+import { plural, steps } from "./format.js";
 import { titleBar } from "./options.js";
-import { profileChart } from "./profile.js";
-import { redraw, solveParams, stepsOf, tensorLink } from "./route.js";
+import { redraw, solveParams, stepsOf } from "./route.js";
 import { rowsOf } from "./rows.js";
-import { tensorTable } from "./table.js";
-import { decibels, FAIR_DB, gradeOf, POOR_DB } from "./types.js";
+import { savedCard } from "./saved.js";
+import { solutionCards } from "./solution.js";
 
 // Kept so that the way back from a tensor is instant, and leads to the same table.
 let kept = null;
@@ -34,62 +33,6 @@ async function load(route, signal) {
   return kept;
 }
 
-function headline({ run, rows, solution }) {
-  const typed = rows.filter((row) => row.entry.storage).sort((a, b) => a.db - b.db);
-  const under = (db) => typed.filter((row) => row.db < db).length;
-  const distinct = (some) => new Set(some.map((row) => row.name)).size;
-  const storages = [...new Set(typed.map((row) => row.entry.storage))];
-  const flawed = (...keys) =>
-    distinct(rows.filter((row) => keys.some((key) => row.summary?.[key])));
-  const graded = (n, grade) => h(n ? `span.${grade}` : "span", count(n));
-  const kinds = [...new Set(solution.float_ops.map((op) => op.kind))];
-  // The solve may not reach back to the steps that had them.
-  const earlier = run?.nan > 0 && !flawed("nan") && h("span.bad", "but other steps have some");
-  const [worst, median] = [typed[0], typed[typed.length >> 1]];
-  return figures(
-    [
-      "Quantized",
-      [count(distinct(typed)), h("small", ` of ${count(distinct(rows))}`)],
-      storages.sort((a, b) => a.slice(1) - b.slice(1)).join(", "),
-    ],
-    worst && [
-      "Worst SNR",
-      h(`span.${gradeOf(worst.db)}`, decibels(worst.db)),
-      `median ${decibels(median.db)}`,
-    ],
-    [
-      `Under ${FAIR_DB} dB`,
-      graded(under(FAIR_DB), "fair"),
-      `${count(under(POOR_DB))} under ${POOR_DB} dB`,
-    ],
-    [
-      "Ops in float",
-      count(solution.float_ops.length),
-      kinds.length > 2 ? `of ${kinds.length} kinds` : kinds.join(", "),
-    ],
-    [
-      "Tensors with NaN",
-      graded(flawed("nan"), "bad"),
-      earlier || `${count(flawed("pos_inf", "neg_inf"))} with infinity`,
-    ],
-  );
-}
-
-function floatOps(route, ops) {
-  const groups = [...Map.groupBy(ops, (op) => op.kind)].flatMap(([, some]) => [
-    ...Map.groupBy(some, (op) => op.reason).values(),
-  ]);
-  const group = (some) => [
-    h("p", h("strong", `${count(some.length)} × ${some[0].kind}`), `: ${some[0].reason}`),
-    shortList("ul.chips", some, (op) => tensorLink(route, op.output), 6),
-  ];
-  const title = h(
-    "summary",
-    `Why ${plural(ops.length, "op")} ${ops.length > 1 ? "stay" : "stays"} in float`,
-  );
-  return h("details", title, shortList("ul.stack", groups, group));
-}
-
 /** Offers to solve again once the run has changed. A table that moved by itself could not be read. */
 function news(solved, signal) {
   const note = h("span", { role: "status" });
@@ -105,14 +48,15 @@ function news(solved, signal) {
 }
 
 export async function runView(route, signal) {
+  const saved = savedCard(route, signal);
   let loaded;
   try {
     loaded = await load(route, signal);
   } catch (error) {
     if (error.code === "unauthenticated") throw error;
-    return [titleBar(route), failure(route, error)];
+    return [titleBar(route), failure(route, error), await saved];
   }
-  const { run, solution, rows, hasGraph } = loaded;
+  const { run, solution, hasGraph } = loaded;
   const widened = Object.keys(solution.widened).length;
   const subtitle = [
     solution.steps ? `Solved from ${steps(solution.steps)}` : "Solved from all its data",
@@ -120,14 +64,6 @@ export async function runView(route, signal) {
     hasGraph ? "." : ", each tensor alone: the run has no graph.",
     news(run, signal),
   ];
-  const typed = rows.filter((row) => row.entry.storage);
-  const profile = typed.length > 0 && profileChart(route, typed, hasGraph);
-  const floats = solution.float_ops.length > 0 && floatOps(route, solution.float_ops);
-  return [
-    titleBar(route, subtitle, solution.steps),
-    headline(loaded),
-    (profile || floats) &&
-      card("Where quantization will hurt", profile.legend, profile.element, floats),
-    tensorTable(route, rows, downloads(route), signal),
-  ];
+  const extras = { actions: downloads(route), between: await saved };
+  return [titleBar(route, subtitle, solution.steps), solutionCards(route, loaded, extras, signal)];
 }

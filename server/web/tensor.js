@@ -72,7 +72,7 @@ function headline(explained, entry, summary) {
   );
 }
 
-/** It reads all the run's steps, so the rest of the view does not wait for it. */
+/** It reads all the tensor's steps, so the rest of the view does not wait for it. */
 function laterHistory(route, entry, used, signal) {
   const slot = h("div.slot", card("Range over training", null, h("p.muted", "Reading all steps…")));
   call("history", { run: route.run, tensor: route.tensor, histograms: true }, signal).then(
