@@ -10,6 +10,11 @@
 
 enum { SILENCE_SECONDS = 30, MOST_BODY_BYTES = 64 << 10 };
 
+/* The rest of the connections is room for those that have been shut and are still on their way out.
+ */
+enum { MOST_VISITS = CAL_HTTP_CONNECTIONS - 32 };
+_Static_assert((int)CAL_HTTP_CALLS < MOST_VISITS, "a probe must find a visit that can give way");
+
 /* The library takes a certificate only when it starts, so each one gets a server of its own. */
 struct server {
     struct MHD_Daemon *daemon;
@@ -22,8 +27,9 @@ struct server {
 /* One connection. */
 struct visit {
     int fd;
+    bool is_shut;
     uint64_t waiting_since_ns;    /* for a whole request; 0 while one is being answered */
-    _Atomic uint64_t progress_ns; /* when it last took a block of its response, or 0 */
+    _Atomic uint64_t progress_ns; /* when its response last moved; 0 without one */
     struct cal_buffer body;       /* of the request, and then of the response */
     size_t held;                  /* of the budget, for the response */
     struct visit *prev, *next;
@@ -49,6 +55,33 @@ static void set_waiting(struct cal_http *http, struct visit *visit, uint64_t sin
     pthread_mutex_unlock(&http->lock);
 }
 
+/* Needs the lock. */
+static void shut(struct visit *visit)
+{
+    shutdown(visit->fd, SHUT_RDWR);
+    visit->is_shut = true;
+}
+
+/* The longest idle gives way, so that no number of held connections keeps a probe out. */
+static void make_room(struct cal_http *http)
+{
+    struct visit *idlest = NULL;
+    uint64_t earliest_ns = UINT64_MAX;
+    int n_open = 0;
+    for (struct visit *visit = http->visits; visit; visit = visit->next) {
+        uint64_t idle_since_ns = CAL_MAX(visit->waiting_since_ns, visit->progress_ns);
+        n_open += !visit->is_shut;
+        if (!visit->is_shut && idle_since_ns && idle_since_ns < earliest_ns) {
+            idlest = visit;
+            earliest_ns = idle_since_ns;
+        }
+    }
+    if (n_open >= MOST_VISITS && idlest) {
+        cal_metric_add(CAL_METRIC_REFUSED_CONNECTIONS, 1);
+        shut(idlest);
+    }
+}
+
 static void on_connection(void *context, struct MHD_Connection *connection, void **slot,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -60,6 +93,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         visit->fd =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         visit->waiting_since_ns = uv_hrtime();
+        make_room(http);
         DL_APPEND(http->visits, visit);
         server->n_visits++;
     } else if (visit) {
@@ -108,6 +142,7 @@ static enum MHD_Result respond(struct MHD_Connection *connection, struct cal_res
     struct cal_buffer *body = &visit->body;
     cal_buffer_fini(body);
     *body = response->body;
+    visit->progress_ns = uv_hrtime();
     struct MHD_Response *reply =
         body->failed ? NULL
                      : MHD_create_response_from_callback(body->size, CAL_PROGRESS_BYTES, give_block,
@@ -241,11 +276,11 @@ void cal_http_tick(struct cal_http *http)
 {
     pthread_mutex_lock(&http->lock);
     bool is_tight = cal_budget_is_tight(&http->service->budget);
-    for (const struct visit *visit = http->visits; visit; visit = visit->next) {
+    for (struct visit *visit = http->visits; visit; visit = visit->next) {
         bool stalled = is_tight && is_older(visit->progress_ns, CAL_STALL_MS);
         cal_metric_add(CAL_METRIC_REFUSED_TIMEOUT, stalled);
         if (stalled || is_older(visit->waiting_since_ns, http->service->settings->auth_timeout_ms))
-            shutdown(visit->fd, SHUT_RDWR);
+            shut(visit);
     }
     pthread_mutex_unlock(&http->lock);
     /* A retired server may still have accepted one last connection, so it gets a tick's grace. */

@@ -115,7 +115,17 @@ static void serve_metrics(const struct cal_http_request *request, const struct c
 static void serve_api(const struct cal_http_request *request, const struct cal_grant *grant,
                       struct cal_response *response)
 {
-    cal_api_call(request, request->path + strlen(API_PATH), grant, response);
+    static _Atomic int n_calls;
+    if (++n_calls <= CAL_HTTP_CALLS) {
+        cal_api_call(request, request->path + strlen(API_PATH), grant, response);
+    } else {
+        struct cal_error error;
+        cal_error_set(&error, CAL_EUNAVAILABLE,
+                      "the daemon is at its limit of %d calls by HTTP; try again", CAL_HTTP_CALLS);
+        cal_metric_add(CAL_METRIC_REFUSED_CONNECTIONS, 1);
+        cal_response_fail(response, &error);
+    }
+    n_calls--;
 }
 
 static void serve_page(const struct cal_http_request *request, const struct cal_grant *grant,

@@ -6,6 +6,9 @@
 
 #include "server/net/service.h"
 
+/* Calls of the API that may be under way. Their connections cannot give way to a probe. */
+enum { CAL_HTTP_CALLS = 192 };
+
 struct cal_http_request {
     struct cal_service *service;
     struct MHD_Connection *connection; /* NULL for a call that the daemon makes itself */

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from urllib.parse import quote
 
 import pytest
@@ -127,3 +128,32 @@ def test_a_request_that_trickles_in_is_cut_off(new_daemon):
     with socket.create_connection((host, int(port))) as slow, pytest.raises(ConnectionError):
         slow.sendall(b"GET /healthz HTTP/1.1\r\nX: ")
         wait_until(lambda: not slow.send(b"x"))
+
+
+def test_held_connections_give_way_to_the_probes(new_daemon):
+    daemon = new_daemon("--auth-timeout", "10m").start()
+    with ExitStack() as stack:
+        held = [stack.enter_context(closing(daemon.http())) for _ in range(300)]
+        for link in held:
+            link.request("GET", "/healthz")
+            assert link.getresponse().read() == b"ok\n"
+        assert daemon.get("/healthz") == daemon.get("/readyz") == (200, "ok\n")
+        assert held[0].sock.recv(1) == b""
+        held[-1].request("GET", "/api/runs")
+        assert held[-1].getresponse().status == 200
+
+
+@pytest.mark.own_store
+def test_calls_that_wait_leave_room_for_the_probes(new_daemon, postgres):
+    url = postgres.new_url()
+    daemon = new_daemon("--db-timeout", "1m", database=url).start()
+    daemon.rpc("observe", run="r", ranges={"x": [0, 1]})
+    with ExitStack() as stack:
+        with postgres.locking("calibrant_records", url):
+            links = [stack.enter_context(closing(daemon.http())) for _ in range(200)]
+            for link in links:
+                link.request("GET", "/api/solve?run=r")
+            wait_until(lambda: daemon.metric('refusals_total{reason="connections"}') == 8)
+            assert daemon.get("/healthz") == (200, "ok\n")
+        statuses = [link.getresponse().status for link in links]
+    assert sorted(statuses) == [200] * 192 + [503] * 8

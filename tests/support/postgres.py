@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from wire import wait_until
@@ -93,6 +94,17 @@ class Postgres:
         command = [program("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", url or self.url()]
         command += [word for statement in statements for word in ("-c", statement)]
         return subprocess.check_output(command, text=True).strip()
+
+    @contextmanager
+    def locking(self, table, url):
+        """Keeps everyone else from reading a table."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(
+            [program("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", url], **pipes
+        ) as session:
+            print(f"BEGIN; LOCK {table}; SELECT 'locked';", file=session.stdin, flush=True)
+            assert session.stdout.readline() == "locked\n"
+            yield
 
     def configure(self, name, value):
         self.sql(f"ALTER SYSTEM SET {name} = '{value}'", "SELECT pg_reload_conf()")
