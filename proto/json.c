@@ -58,8 +58,11 @@ int cal_json_read(struct cal_text json, struct cal_buffer *out, struct cal_error
         /* UTF-16 shows in the zero bytes between its ASCII characters. */
         bool misencoded = json_error_code(&problem) == json_error_invalid_utf8 ||
                           (json.size && memchr(json.bytes, 0, json.size));
+        const char *cause = json_error_code(&problem) == json_error_null_character
+                                ? "a string may not hold \\u0000"
+                                : problem.text;
         return CAL_FAIL(err, CAL_EINVALID, "line %d, column %d: %s%s", problem.line, problem.column,
-                        problem.text,
+cause,
                         misencoded ? "; the text is not UTF-8, so save it in that encoding" : "");
     }
     int rc = pack_json(root, 0, out, err);
