@@ -1,5 +1,5 @@
 /* `solve`, `explain` and `solution`, through the daemon or from a graph file alone. */
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 
 #include "client/cli/commands.h"
 #include "client/cli/daemon.h"

@@ -2,7 +2,7 @@
 #ifndef CAL_PROTO_JOB_H
 #define CAL_PROTO_JOB_H
 
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 #include "solver/solve/solver.h"
 
 /* A problem with all that it points to. A zeroed one is empty, and it must not be moved. */

@@ -1,7 +1,7 @@
 /* `runs`, `graph` and `delete`: the methods on a run as a whole. */
 #include <time.h>
 
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 #include "server/handlers/handlers.h"
 #include "server/store/record.h"
 #include "solver/summary/count.h"

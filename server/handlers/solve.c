@@ -1,5 +1,5 @@
 /* `solve` and `explain`: hand a run's graph and window to the solver. */
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 
 #include "proto/frame.h"
 #include "server/base/metrics.h"

@@ -6,7 +6,7 @@
 #include "proto/frame.h"
 #include "proto/limits.h"
 #include "proto/sheet.h"
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 
 /* Leaves the run's counters room to go on. */
 #define MOST_COUNTED (INT64_MAX / 2)

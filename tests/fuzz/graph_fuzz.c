@@ -1,7 +1,7 @@
 /* The input is a graph in msgpack, and then perhaps the options of a solve. Any bytes are refused,
  * or give a graph whose solve ends in a well-formed answer or a message. */
 #include "proto/frame.h"
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 #include "tests/fuzz/fuzz.h"
 
 static void solve(const msgpack_object *graph, struct cal_text options)

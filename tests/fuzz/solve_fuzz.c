@@ -5,7 +5,7 @@
 #include "proto/frame.h"
 #include "proto/json.h"
 #include "proto/read.h"
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 
 static void check_types(const msgpack_object *tensors)
 {

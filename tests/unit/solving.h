@@ -7,7 +7,7 @@
 #include "proto/frame.h"
 #include "proto/json.h"
 #include "proto/read.h"
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 #include "tests/unit/check.h"
 
 struct message {

@@ -1,4 +1,4 @@
-#include "proto/solve.h"
+#include "proto/solving/solve.h"
 
 #include "proto/read.h"
 #include "proto/solving/job.h"

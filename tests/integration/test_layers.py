@@ -1,0 +1,40 @@
+"""Includes point one way, as docs/architecture.md says."""
+
+import re
+from graphlib import TopologicalSorter
+
+from places import ROOT
+
+MAY_USE = {
+    "solver": {"solver"},
+    "proto": {"proto", "solver"},
+    "server": {"server", "proto", "solver"},
+    "client": {"client", "proto", "solver"},
+}
+# The kernels work on the ranges and bins of the summaries that call them.
+KERNELS_FILL = ("solver/kernels/kernels.h", "solver/summary/histogram.h")
+
+
+def includes():
+    """Pairs of a file and one that it includes."""
+    for top in MAY_USE:
+        for file in (ROOT / top).rglob("*.[ch]"):
+            for name in re.findall(r'^#include "(.+/.+)"', file.read_text(), re.MULTILINE):
+                yield file.relative_to(ROOT), (ROOT / name).relative_to(ROOT)
+
+
+def test_a_top_folder_uses_only_those_below_it():
+    pairs = list(includes())
+    assert len(pairs) > 500
+    assert [(a, b) for a, b in pairs if b.parts[0] not in MAY_USE[a.parts[0]]] == []
+
+
+def test_no_folders_include_each_other_in_a_circle():
+    folders = TopologicalSorter()
+    for file, included in includes():
+        # The public headers are one header once they are installed.
+        is_shared = included.name == "public.h" or (str(file), str(included)) == KERNELS_FILL
+        if file.parent != included.parent and not is_shared:
+            folders.add(str(file.parent), str(included.parent))
+    order = list(folders.static_order())
+    assert order.index("server/store") < order.index("server/runs") < order.index("server")
