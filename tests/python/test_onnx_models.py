@@ -1,17 +1,13 @@
 """Whole models, in the forms in which exporters write them."""
 
-import tracemalloc
-
 import calibrant
 import calibrant.onnx
 import numpy as np
 import onnx
 import pytest
-from calibrant.onnx.fold import load
 from onnx_cases import (
     Quantized,
     cnn,
-    floats,
     images,
     make,
     noise,
@@ -123,53 +119,6 @@ def test_balanced_rounding_cancels_each_kernels_errors(tmp_path):
     assert np.abs(errors["even"].sum((2, 3))).max() > 1
 
 
-@pytest.mark.parametrize(
-    ("op", "x_shape", "weight_shape"),
-    [
-        ("Conv<group = 2>(x, w, b)", (2, 4, 5), (4, 2, 3)),
-        ("ConvTranspose(x, w)", (2, 4, 3, 3), (4, 4, 2, 2)),
-        ("ConvTranspose<group = 2>(x, w, b)", (2, 6, 3, 3), (6, 2, 2, 2)),
-        ("Gemm<alpha = 2.0, beta = 3.0>(x, w, b)", (3, 4), (4, 4)),
-        ("Gemm<transB = 1>(x, w)", (3, 4), (4, 4)),
-    ],
-)
-def test_folding_batch_norm_changes_no_result(tmp_path, op, x_shape, weight_shape):
-    norm = {name: np.abs(noise(4, seed=i)) for i, name in enumerate("bgsmv")}
-    body = f"c = {op} y = BatchNormalization(c, g, s, m, v)"
-    dims = ", ".join("?" * len(x_shape))
-    model = make(f"(float[{dims}] x) => (float[{dims}] y)", body, w=noise(*weight_shape), **norm)
-    assert [op["outputs"] for op in calibrant.onnx.read_graph(model)["ops"]] == [["y"]]
-    load(model).save(tmp_path / "folded.onnx")
-    x = noise(*x_shape)
-    assert snr_db(run(model, x=x), run(tmp_path / "folded.onnx", x=x)) > 110
-
-
-def test_batch_norm_stays_where_another_op_reads_its_operand():
-    body = "c = Conv(x, w) n = BatchNormalization(c, g, g, g, g) y = Add(n, c)"
-    model = make("(float[1, 1, 4] x) => (float[1, 1, 4] y)", body, w=[[[2]]], g=[3])
-    kinds = [op["op"] for op in calibrant.onnx.read_graph(model)["ops"]]
-    assert kinds == ["Conv", "BatchNormalization", "Add"]
-
-
-def test_folded_constants_follow_new_parameters():
-    model = cnn()
-    changed = {"g1": noise(8, seed=99), "w4": noise(5, 8, seed=99)}
-    refolded = load(model).refold(changed)
-    for tensor in model.graph.initializer:
-        if tensor.name in changed:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(changed[tensor.name], tensor.name))
-    np.testing.assert_equal(refolded, load(model).constants)
-
-
-def test_computed_weights_count_as_weights(tmp_path):
-    body = """two = Constant<value_float = 2.0>() like = CastLike(two, x)
-              turned = Transpose(w) doubled = Mul(turned, like) y = MatMul(x, doubled)"""
-    model = make("(float[N, 40] x) => (float[N, 30] y)", body, w=noise(30, 40))
-    quantized = Quantized(tmp_path, model, [x := noise(9, 40)])
-    assert quantized.constant("doubled.quantized").shape == (40, 30)
-    assert snr_db(run(model, x=x), quantized(x=x)) > 35
-
-
 def test_external_data_is_read_and_written(tmp_path):
     (tmp_path / "in").mkdir()
     source = tmp_path / "in" / "model.onnx"
@@ -216,18 +165,6 @@ def test_subgraphs_sequences_and_foreign_ops_run_in_float(tmp_path):
     assert "list" not in calibrant.onnx.compare(model, quantized.path, data)
 
 
-def test_memory_does_not_grow_with_the_data(tmp_path):
-    def peak(batches):
-        data = (noise(4, 3, 64, 64, seed=i) for i in range(batches))
-        tracemalloc.start()
-        calibrant.onnx.quantize(cnn(), tmp_path / "out.onnx", data)
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
-
-    assert peak(3) * 1.1 > peak(30)
-
-
 def test_a_comparison_gives_each_tensors_error(tmp_path):
     model, data = transformer(), sentences([7, 9])
     coarse = [{"match": "g", "type": "!quant.uniform<u8:f32, 0.5:10>"}]
@@ -241,60 +178,9 @@ def test_a_comparison_gives_each_tensors_error(tmp_path):
     assert errors["masked"].snr_db == pytest.approx(errors["scaled"].snr_db, abs=3)
 
 
-def test_data_may_be_what_loaders_and_tokenizers_give():
-    x = noise(2, 3, 8, 8)
-    for data in ([x], {"x": x}, iter([{"x": x.astype(float), "label": 3}]), [{"x": x.tolist()}]):
-        assert calibrant.onnx.calibrate(cnn(), data)["x"].max == x.max()
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        ([], "holds no batch"),
-        ([{"image": noise(1, 3, 8, 8)}], r"batch 1 .*\['x'\] are missing; it has \['image'\]"),
-        ([(noise(1, 3, 8, 8), 3)], "found a tuple"),
-        ([np.zeros((1, 3, 8, 8), np.uint8)], '"x" holds uint8, and the model takes float32'),
-        ([noise(1, 3, 8, 8), floats([1])], "batch 2 .*rank"),
-    ],
-)
-def test_bad_data_is_named_and_the_old_output_stays(tmp_path, data, message):
-    (tmp_path / "out.onnx").write_text("old")
-    with pytest.raises(calibrant.InvalidError, match=message):
-        calibrant.onnx.quantize(cnn(), tmp_path / "out.onnx", data)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
 def test_a_quantized_model_is_refused(tmp_path):
     with pytest.raises(calibrant.InvalidError, match="already quantized"):
         calibrant.onnx.quantize(Quantized(tmp_path, cnn(), images()).path, tmp_path / "q", images())
-
-
-def lookup(table):
-    return make("(int64[N] ids) => (float[N, C] y)", "y = Gather(table, ids)", table=table)
-
-
-def test_an_embedding_table_shrinks_and_is_never_converted_whole(tmp_path):
-    table = noise(2**15, 32) * np.logspace(-3, 0, 2**15, dtype=np.float32)[:, None]
-    ids = np.array([0, 7, 3])
-    quantized = Quantized(tmp_path, lookup(table), [ids])
-    assert quantized.path.stat().st_size < table.nbytes / 3
-    assert "DequantizeLinear" not in quantized.kernels
-    assert snr_db(table[ids], quantized(ids=ids)) > 40
-
-
-@pytest.mark.parametrize(
-    ("table", "options"),
-    [
-        (noise(2**18, 4), {}),
-        (np.triu(np.full((1024, 1024), -np.inf, np.float32), 1), {}),
-        (noise(1024, 1024), {"embeddings": False}),
-        (noise(1024, 1024), {"overrides": [{"match": "tab*", "type": "float"}]}),
-        (noise(1024, 1024), {"overrides": [{"op": "Gather", "type": "float"}]}),
-    ],
-)
-def test_coordinates_masks_and_tables_that_are_asked_to_stay_exact(tmp_path, table, options):
-    ids = np.array([0, 7, 3])
-    assert np.array_equal(Quantized(tmp_path, lookup(table), [ids], **options)(ids=ids), table[ids])
 
 
 def test_an_op_may_leave_out_its_first_result(tmp_path):

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from calibrant import InvalidError, Run, Solution, Summary, UnsolvableError, solve
+from calibrant import InvalidError, Run, Solution, UnsolvableError, solve
 from calibrant.onnx import qdq
 from calibrant.onnx.embeddings import look_up_codes, table_overrides
 from calibrant.onnx.fold import load
-from calibrant.onnx.graph import Graph, activations_of, describe
-from calibrant.onnx.matching import match_tensors, weights_differ
+from calibrant.onnx.graph import activations_of, describe
 from calibrant.onnx.model import Model, Source
+from calibrant.onnx.runs import read_run
 from calibrant.onnx.session import Data, Providers
-from calibrant.onnx.statistics import needed_activations, observe, opened
+from calibrant.onnx.statistics import needed_activations, observe
 from calibrant.onnx.weights import require_finite, summarize_weights
 from calibrant.solver import SummaryLike
 
@@ -30,24 +30,16 @@ def _check_output(model: Source, output: Path) -> None:
         raise InvalidError(f"{output} is the float model, which would be lost; name another output")
 
 
-def _read_run(
-    run: Run, model: Model, graph: Graph, steps: Any
-) -> tuple[dict[str, SummaryLike], Any]:
-    """The run's activations under the graph's names, and their steps. The graph gains overrides."""
-    stats = run.query("stats", steps=steps, detail=True, to_solve=True)
-    entries = {name: entry for name, entry in stats["tensors"].items() if not entry["weight"]}
-    if recorded := stats.get("graph"):
-        names = match_tensors(graph, recorded, set(entries))
-        graph["overrides"] = recorded.get("overrides")
-        if weight := weights_differ(model, graph, recorded, stats["tensors"]):
-            warnings.warn(
-                f'weight "{weight}" is far from that of run "{run.name}", so the run\'s ranges may '
-                "not fit. Is this the checkpoint that the run ended with?",
-                stacklevel=3,
-            )
-    else:
-        names = {name: name for name in activations_of(graph) if name in entries}
-    return {new: Summary.from_dict(entries[old]) for new, old in names.items()}, stats["steps"]
+def _require_float(model: Model) -> None:
+    for node in model.graph.node:
+        if any(part in node.op_type for part in _QUANTIZED_OPS):
+            raise InvalidError(f"the model is already quantized: it has a {node.op_type} node")
+
+
+def _warn_if_all_float(solution: Solution) -> None:
+    if not solution["uses"] and not any(entry["scheme"] for entry in solution["tensors"].values()):
+        causes = {f"{op['kind']}: {op['reason']}": 0 for op in solution["float_ops"]}
+        warnings.warn(f"nothing was quantized. {'; '.join([*causes][:5])}", stacklevel=3)
 
 
 def quantize(
@@ -84,17 +76,14 @@ def quantize(
         raise InvalidError(f'rounding is {rounding!r}; use "balanced" or "even"')
     _check_output(model, Path(output))
     loaded = load(model)
-    for node in loaded.graph.node:
-        if any(part in node.op_type for part in _QUANTIZED_OPS):
-            raise InvalidError(f"the model is already quantized: it has a {node.op_type} node")
+    _require_float(loaded)
     graph = describe(loaded)
     options["target"] = target
     base = target.get("base") if isinstance(target, Mapping) else target
     if avx2_safe is None:
         avx2_safe = base == "onnxruntime"
     if run is not None:
-        with opened(run, address) as source:
-            summaries, steps = _read_run(source, loaded, graph, steps)
+        summaries, steps = read_run(run, address, loaded, graph, steps)
     if embeddings or (embeddings is None and base == "onnxruntime"):
         stored = graph.get("overrides") or []
         given = [*stored, *(options.get("overrides") or ())]
@@ -111,9 +100,7 @@ def quantize(
             hint = "Is this the model that filled the run? `watch` needs its example inputs."
             raise UnsolvableError(f"{error}. {hint}", error.faults) from None
         raise
-    if not solution["uses"] and not any(entry["type"] for entry in solution["tensors"].values()):
-        causes = {f"{op['kind']}: {op['reason']}": 0 for op in solution["float_ops"]}
-        warnings.warn(f"nothing was quantized. {'; '.join([*causes][:5])}", stacklevel=2)
+    _warn_if_all_float(solution)
     require_finite(weights, solution)
     balanced = rounding == "balanced"
     qdq.apply(loaded, graph, solution, balanced=balanced, for_onnxruntime=base != "tensorrt")

@@ -66,20 +66,26 @@ def _describe_constant(array: Array) -> dict[str, Any]:
     return entry | {"weight": True}
 
 
+def _describe_attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    """The numbers, and the one word that the solver reads."""
+    attributes = {}
+    for a in node.attribute:
+        if a.type in _NUMERIC:
+            attributes[a.name] = helper.get_attribute_value(a)
+        elif a.name == "mode" and a.type == AttributeProto.STRING:
+            attributes[a.name] = a.s.decode(errors="replace")
+    return attributes
+
+
 def _describe_op(node: onnx.NodeProto, tensors: dict[str, Any]) -> dict[str, Any]:
     # What a subgraph reads from outside counts as an operand, which the op wants in float.
     captured = sorted({name for name in reads_of(node) if name in tensors} - set(node.input))
-    op: dict[str, Any] = {
+    op = {
         "op": kind_of(node),
         "inputs": [*node.input, *captured],
         "outputs": [name for name in node.output if name],
-        "attrs": {
-            a.name: helper.get_attribute_value(a) for a in node.attribute if a.type in _NUMERIC
-        },
+        "attrs": _describe_attributes(node),
     }
-    for a in node.attribute:
-        if a.name == "mode" and a.type == AttributeProto.STRING:
-            op["attrs"]["mode"] = a.s.decode(errors="replace")
     return op | {"name": node.name} if node.name else op
 
 

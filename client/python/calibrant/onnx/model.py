@@ -84,6 +84,16 @@ def _parse(path: Path) -> onnx.ModelProto:
     return proto
 
 
+def _read_tensor(tensor: TensorProto, folder: str) -> Array:
+    """A model that came as a ModelProto has no `folder`."""
+    if not folder and external_data_helper.uses_external_data(tensor):
+        raise InvalidError(f'the data of "{tensor.name}" is not loaded; give the path')
+    try:
+        return numpy_helper.to_array(tensor, folder)
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise InvalidError(f'cannot read the data of "{tensor.name}": {error}') from error
+
+
 def _copy_fields(source: Any, to: Any, but: str) -> None:
     for field, value in source.ListFields():
         if field.name != but:
@@ -94,21 +104,15 @@ class Model:
     """`proto` has no initializers; `constants` has them. The source is never changed."""
 
     def __init__(self, source: Source) -> None:
-        given = isinstance(source, onnx.ModelProto)
-        whole = source if isinstance(source, onnx.ModelProto) else _parse(Path(source))
-        folder = "" if isinstance(source, onnx.ModelProto) else str(Path(source).parent)
+        if isinstance(source, onnx.ModelProto):
+            whole, folder = source, ""
+        else:
+            whole, folder = _parse(Path(source)), str(Path(source).parent)
         self.proto = onnx.ModelProto()
         _copy_fields(whole, self.proto, but="graph")
         _copy_fields(whole.graph, self.proto.graph, but="initializer")
         self.recipes: list[Recipe] = []
-        self.constants: dict[str, Array] = {}
-        for tensor in whole.graph.initializer:
-            if given and external_data_helper.uses_external_data(tensor):
-                raise InvalidError(f'the data of "{tensor.name}" is not loaded; give the path')
-            try:
-                self.constants[tensor.name] = numpy_helper.to_array(tensor, folder)
-            except (onnx.checker.ValidationError, ValueError) as error:
-                raise InvalidError(f'cannot read the data of "{tensor.name}": {error}') from error
+        self.constants = {t.name: _read_tensor(t, folder) for t in whole.graph.initializer}
         external_data_helper.load_external_data_for_model(self.proto, folder)
         inputs = [value for value in self.graph.input if value.name not in self.constants]
         self.graph.ClearField("input")

@@ -10,13 +10,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from calibrant import InvalidError, QuantizedType, Solution
+from calibrant import InvalidError, QuantizedType, Solution, pairs
 from calibrant.onnx import shields
 from calibrant.onnx.graph import FLOATS, Graph, Layers, find_linear_layers
 from calibrant.onnx.model import Array, Model
-from calibrant.onnx.weights import balance_kernels
+from calibrant.onnx.rounding import balance_kernels
 
 Entry = dict[str, Any]
+# The operands with a type of their own, by their node's first result and their place.
+Uses = dict[str, dict[int, Entry]]
 
 _CONTAINERS = {
     "i4": TensorProto.INT4,
@@ -69,9 +71,10 @@ class _Writer:
 
     def _parameters(self, name: str, entry: Entry) -> tuple[list[str], dict[str, int]]:
         """The operands and attributes that Q and DQ share."""
+        scales, zero_points = pairs(entry)
         columns: list[Array] = [
-            np.array(entry["scales"], _EXPRESSED[self.dtype(name)]),
-            np.array(entry["zero_points"]).astype(self._stored_dtype(name, entry)),
+            scales.astype(_EXPRESSED[self.dtype(name)]),
+            zero_points.astype(self._stored_dtype(name, entry)),
         ]
         attributes = {} if entry["axis"] is None else {"axis": entry["axis"]}
         if entry.get("blocks"):
@@ -129,9 +132,8 @@ class _Writer:
         return self._copies[key]
 
 
-def _place_uses(layers: Layers, solution: Solution) -> dict[str, dict[int, Entry]]:
-    """The operands with a type of their own, by their node's first result and their place."""
-    uses: dict[str, dict[int, Entry]] = defaultdict(dict)
+def _place_uses(layers: Layers, solution: Solution) -> Uses:
+    uses: Uses = defaultdict(dict)
     for use in solution["uses"]:
         result, i = use["output"], use["input"]
         if result in layers:
@@ -141,25 +143,23 @@ def _place_uses(layers: Layers, solution: Solution) -> dict[str, dict[int, Entry
     return uses
 
 
-def apply(
-    model: Model, graph: Graph, solution: Solution, *, balanced: bool, for_onnxruntime: bool
-) -> None:
-    """Follows "Placing Q and DQ" in docs/solver.md."""
-    writer = _Writer(model, graph, balanced)
-    typed = {name: entry for name, entry in solution["tensors"].items() if entry["type"]}
-    entries = [*typed.items(), *((use["tensor"], use) for use in solution["uses"])]
-    model.raise_opset(max((writer.least_opset(*pair) for pair in entries), default=13))
-    layers = find_linear_layers(model)
-    uses = _place_uses(layers, solution)
+def _find_float_biased(
+    graph: Graph, layers: Layers, uses: Uses, typed: dict[str, Entry]
+) -> set[str]:
+    """The results of the MatMuls whose bias stays in float."""
     biases = {
         op["outputs"][0]: op["inputs"][-1] for op in graph["ops"] if op["outputs"][0] in layers
     }
-    float_biased = {
+    return {
         product.output[0]
         for result, (product, i) in layers.items()
         if i not in uses[result] and biases[result] not in typed
     }
 
+
+def _rewrite(writer: _Writer, graph: Graph, typed: dict[str, Entry], uses: Uses) -> None:
+    """Follows "Placing Q and DQ" in docs/solver.md."""
+    model = writer.model
     given = {
         name
         for name in (*graph["inputs"], *model.constants)
@@ -188,6 +188,19 @@ def apply(
             else:
                 writer.round_trip(name, typed[name], source, name)
     model.set_nodes(writer.nodes)
+
+
+def apply(
+    model: Model, graph: Graph, solution: Solution, *, balanced: bool, for_onnxruntime: bool
+) -> None:
+    writer = _Writer(model, graph, balanced)
+    typed = {name: entry for name, entry in solution["tensors"].items() if entry["scheme"]}
+    entries = [*typed.items(), *((use["tensor"], use) for use in solution["uses"])]
+    model.raise_opset(max((writer.least_opset(*pair) for pair in entries), default=13))
+    layers = find_linear_layers(model)
+    uses = _place_uses(layers, solution)
+    float_biased = _find_float_biased(graph, layers, uses, typed)
+    _rewrite(writer, graph, typed, uses)
     if for_onnxruntime:
         shields.keep_integer(model, graph)
         shields.keep_float(model, float_biased)

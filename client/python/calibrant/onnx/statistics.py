@@ -1,18 +1,16 @@
 """Summaries of a model's activations on data."""
 
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from calibrant import Error, Run, Summary, connect, solve
+from calibrant import Error, Run, Summary, solve
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import OTHER, Graph, activations_of, describe, dtype_of
 from calibrant.onnx.model import Model, Source
+from calibrant.onnx.runs import write_run
 from calibrant.onnx.session import Data, Providers, Session, each_batch
-from calibrant.onnx.weights import summarize_weights
 
 Summaries = dict[str, Summary]
 
@@ -29,7 +27,7 @@ def needed_activations(graph: Graph, weights: Summaries, options: dict[str, Any]
         trial = solve(graph, dict.fromkeys(names, (-1, 1)), weights, **options | {"floor_db": 0})
     except Error:  # The made-up ranges may be at fault; if not, the real solve says so too.
         return names
-    typed = {name for name, e in trial["tensors"].items() if e["type"] and not e.get("fused")}
+    typed = {name for name, e in trial["tensors"].items() if e["scheme"] and not e.get("fused")}
     typed.update(use["tensor"] for use in trial["uses"])
     return [name for name in names if name in typed or "dtype" not in graph["tensors"][name]]
 
@@ -57,15 +55,6 @@ def observe(
     return {name: summary for name, summary in summaries.items() if summary.batches}
 
 
-@contextmanager
-def opened(run: Run | str, address: str | None, attempt: str | None = None) -> Iterator[Run]:
-    if isinstance(run, Run):
-        yield run
-    else:
-        with connect(address) as client:
-            yield client.run(run, attempt=attempt)
-
-
 def calibrate(
     model: Source,
     data: Data,
@@ -83,12 +72,5 @@ def calibrate(
     graph = describe(loaded)
     summaries = observe(loaded, graph, activations_of(graph), data, progress, providers)
     if run is not None:
-        with opened(run, address, attempt=uuid.uuid4().hex) as stored:
-            stored.set_graph(graph)
-            for name, summary in summaries.items():
-                stored.add(name, summary)
-            weights = summarize_weights(loaded, graph, {"target": "onnxruntime"}, avx2_safe=False)
-            for name, summary in weights.items():
-                stored.add(name, summary, weight=True)
-            stored.flush()
+        write_run(run, address, loaded, graph, summaries)
     return summaries

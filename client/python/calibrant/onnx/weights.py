@@ -1,4 +1,4 @@
-"""Summarizes a model's weights for a solve, and rounds them afterwards."""
+"""Summarizes a model's weights for a solve."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -61,33 +61,5 @@ def require_finite(weights: Mapping[str, Summary], solution: Solution) -> None:
     used = {use["tensor"] for use in solution["uses"]}
     for name, summary in weights.items():
         n = summary.nan + summary.pos_inf + summary.neg_inf
-        if n and (name in used or solution["tensors"][name]["type"]):
+        if n and (name in used or solution["tensors"][name]["scheme"]):
             raise InvalidError(f'weight "{name}" holds NaN or infinities, which no code stands for')
-
-
-def balance_kernels(weight: Array, codes: Array, entry: Mapping[str, Any]) -> Array:
-    """Rounds a few of a convolution's weights to their second nearest code, so that the errors of
-    each kernel add up to at most half a step.
-
-    Neighbouring inputs are alike, so that sum is most of what reaches the output. The idea is the
-    kernel stage of SQuant (Guo et al., ICLR 2022), and needs no data.
-    """
-    size = int(np.prod(weight.shape[2:]))
-    if size < 2 or entry.get("blocks") or entry["axis"] not in (None, 0):
-        return codes
-    scales = np.array(entry["scales"], np.float32)[:, None]
-    zero_points = np.array(entry["zero_points"], np.float32)[:, None]
-    exact = weight.reshape(len(scales), -1) / scales + zero_points
-    errors = np.clip(exact, *entry["bounds"], out=exact).reshape(-1, size)
-    flat = codes.reshape(-1, size)
-    errors -= flat
-    owed = np.rint(errors @ np.ones(size, np.float32))
-    for sign, nearest_to_flip in ((1, np.argmax), (-1, np.argmin)):
-        kernels = np.flatnonzero(owed * sign > 0)
-        while kernels.size:
-            places = nearest_to_flip(errors.take(kernels, axis=0), axis=1)
-            flat[kernels, places] = flat[kernels, places].astype(np.int64) + sign
-            errors[kernels, places] -= sign
-            owed[kernels] -= sign
-            kernels = kernels[owed[kernels] != 0]
-    return flat.reshape(codes.shape)
