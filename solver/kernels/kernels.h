@@ -4,8 +4,7 @@
 #ifndef CAL_KERNELS_H
 #define CAL_KERNELS_H
 
-#include "solver/kernels/binning.h"
-#include "solver/summary/public.h"
+#include "solver/summary/histogram.h"
 #include "solver/types/public.h"
 
 static inline size_t cal_dtype_size(enum cal_dtype dtype)
