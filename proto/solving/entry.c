@@ -1,6 +1,9 @@
 #include "proto/solving/entry.h"
 
 #include "solver/base/array.h"
+#include "solver/solve/facts/tensors.h"
+#include "solver/solve/parts/wording.h"
+#include "solver/solve/selected.h"
 #include "solver/types/type.h"
 
 static void pack_range(struct cal_buffer *out, struct cal_range range)

@@ -1,7 +1,8 @@
 #include "proto/solving/explanation.h"
 
 #include "proto/solving/entry.h"
-#include "solver/solve/explain.h"
+#include "solver/export/explain.h"
+#include "solver/solve/selected.h"
 
 static void pack_own_uses(struct cal_entries *w, uint32_t t)
 {

@@ -1,7 +1,11 @@
 #include "proto/solving/solution.h"
 
-#include "solver/solve/explain.h"
-#include "solver/solve/rescale.h"
+#include "solver/export/explain.h"
+#include "solver/export/rescale.h"
+#include "solver/solve/parts/cuttings.h"
+#include "solver/solve/parts/slices.h"
+#include "solver/solve/parts/wording.h"
+#include "solver/solve/selected.h"
 
 static void pack_tensors(struct cal_entries *w)
 {

@@ -1,6 +1,8 @@
 #include <inttypes.h>
 
 #include "solver/export/export.h"
+#include "solver/solve/parts/op_rules.h"
+#include "solver/solve/selected.h"
 #include "solver/types/type.h"
 
 /* Graphviz reads backslashes and HTML entities inside a quoted label. */

@@ -22,6 +22,12 @@ struct cal_override {
     int64_t block_size; /* 0 for the target's */
 };
 
+/* Whether it leaves nothing of a type to be solved. */
+static inline bool cal_override_is_whole(const struct cal_override *o)
+{
+    return o->in_float || (o->type && o->type->kind != CAL_TYPE_ANY);
+}
+
 struct cal_overrides {
     struct cal_override *items;
     size_t n;

@@ -1,85 +1,19 @@
-#include <stdlib.h>
+#include "solver/solve/solver.h"
 
 #include "solver/base/buffer.h"
-#include "solver/solve/steps.h"
-#include "solver/types/type.h"
-
-void cal_fault(struct cal_solver *s, uint32_t tensor, const char *why)
-{
-    if (!s->facts[tensor].fault)
-        s->facts[tensor].fault = why;
-}
-
-void cal_refuse(struct cal_solver *s, uint32_t tensor, const char *why)
-{
-    if (!s->facts[tensor].refusal)
-        s->facts[tensor].refusal = s->facts[tensor].fault = why;
-}
-
-static void bar(struct cal_solver *s, const char **barred, uint32_t tensor, const char *why)
-{
-    if (s->target->integer_only) {
-        cal_refuse(s, tensor,
-                   CAL_SAY(s,
-                           "%s. The target is integer-only: override its range or type, lower the "
-                           "floor, or leave it in float by an override",
-                           why));
-    } else if (!*barred) {
-        *barred = why;
-        s->unsettled = true;
-    }
-}
-
-void cal_bar_tensor(struct cal_solver *s, uint32_t tensor, const char *why)
-{
-    if (!s->facts[tensor].barred)
-        bar(s, &s->facts[tensor].barred, tensor, why);
-}
-
-void cal_bar_op(struct cal_solver *s, uint32_t op, const char *why)
-{
-    if (s->target->integer_only)
-        why = CAL_SAY(s, "%s cannot be quantized, as %s", cal_op_label(s, op), why);
-    bar(s, &s->plans[op].barred, s->graph->ops[op].outputs[0], why);
-}
-
-const char *cal_accent_hint(struct cal_text name)
-{
-    for (size_t i = 0; i < name.size; i++)
-        if (name.bytes[i] & 0x80)
-            return " (names that look alike may have their accents in another Unicode form, NFC or "
-                   "NFD)";
-    return "";
-}
-
-const char *cal_op_label(struct cal_solver *s, uint32_t op)
-{
-    return CAL_SAY(s, "%s \"%.*s\"", cal_graph_kind(s->graph, op),
-                   CAL_TEXT_ARG(cal_graph_op_name(s->graph, op)));
-}
-
-const struct cal_choice *cal_use_choice(const struct cal_solver *solver, uint32_t use)
-{
-    const struct cal_choice *choice = cal_use_anchor(solver, use)->choice;
-    if (!choice)
-        return NULL;
-    const struct cal_choice *own = cal_tensor_choice(solver, solver->graph->uses[use].tensor);
-    return own && cal_type_equal(&own->type, &choice->type) ? NULL : choice;
-}
-
-bool cal_is_absorbed(const struct cal_solver *solver, uint32_t tensor)
-{
-    const struct cal_graph *graph = solver->graph;
-    const struct cal_choice *choice = cal_tensor_choice(solver, tensor);
-    if (!choice || !solver->facts[tensor].fused)
-        return false;
-    uint32_t op = graph->uses[graph->readers[graph->tensors[tensor].first_reader]].op;
-    const struct cal_choice *after = cal_tensor_choice(solver, graph->ops[op].outputs[0]);
-    struct cal_range bounds = cal_op_bounds(solver, op), reach = cal_type_reach(&choice->type);
-    double slack = choice->type.scales[0] / 4;
-    return after && cal_type_equal(&after->type, &choice->type) && choice->type.n == 1 &&
-           reach.min >= bounds.min - slack && reach.max <= bounds.max + slack;
-}
+#include "solver/solve/facts/attention.h"
+#include "solver/solve/facts/decisive.h"
+#include "solver/solve/facts/derived.h"
+#include "solver/solve/facts/masks.h"
+#include "solver/solve/facts/overrides.h"
+#include "solver/solve/facts/poles.h"
+#include "solver/solve/facts/tensors.h"
+#include "solver/solve/parts/op_rules.h"
+#include "solver/solve/rounds/activations.h"
+#include "solver/solve/rounds/clusters.h"
+#include "solver/solve/rounds/placement.h"
+#include "solver/solve/rounds/weights.h"
+#include "solver/solve/rounds/widths.h"
 
 static void run(struct cal_solver *s, void (*step)(struct cal_solver *))
 {

@@ -100,54 +100,11 @@ TEST(onnxruntime_weighs_values_in_float_unless_the_weights_are_given_a_type)
     assert_true(scale("p", 0) < 0.004 && scale("v", 0) < 0.02);
 }
 
-static void solve_pole(const char *last_op, double least)
-{
-    char graph[1024];
-    (void)snprintf(
-        graph, sizeof graph,
-        "{'inputs': ['a'], 'outputs': ['y'], 'tensors': {'a': {'range': [0, 2]},"
-        " 'square': {'range': [%g, 4]}, 'flat': {}, 'root': {'range': [%g, 2]}, 'y': {'range': "
-        "[-9, 9]}},"
-        " 'ops': [{'op': 'Mul', 'inputs': ['a', 'a'], 'outputs': ['square']},"
-        " {'op': 'Flatten', 'inputs': ['square'], 'outputs': ['flat']},"
-        " {'op': 'Sqrt', 'inputs': ['flat'], 'outputs': ['root']}, {%s, 'outputs': ['y']}]}",
-        least * least, least, last_op);
-    solve_with(graph, "{}");
-}
-
-TEST(what_could_round_to_zero_before_a_pole_stays_in_float)
-{
-    static const char *const poles[] = {"'op': 'Log', 'inputs': ['root']",
-                                        "'op': 'Reciprocal', 'inputs': ['root']",
-                                        "'op': 'Div', 'inputs': ['a', 'root']"};
-    for (size_t i = 0; i < CAL_COUNT(poles); i++) {
-        solve_pole(poles[i], 0.01);
-        assert_type("square", "float");
-        assert_contains(text_at(tensor("square"), "reason"), "divisor or a logarithm");
-        reset(NULL);
-        solve_pole(poles[i], 1);
-        assert_true(scale("square", 0) < 0.02);
-        reset(NULL);
-    }
-    solve_pole("'op': 'Div', 'inputs': ['root', 'a']", 0.01);
-    assert_type("a", "float");
-}
-
-TEST(a_table_with_a_rule_for_log_keeps_its_pole)
-{
-    solve_with("{'tensors': {'x': {'range': [0.001, 2]}, 'y': {'range': [-7, 1]}},"
-               " 'ops': [{'op': 'Log', 'inputs': ['x'], 'outputs': ['y']}]}",
-               "{'target': {'base': 'int8', 'rules': [{'ops': ['Log']}]}}");
-    assert_contains(text_at(tensor("x"), "reason"), "divisor or a logarithm");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SOLVE_TEST(a_mask_and_the_masked_scores_stay_in_float),
-        SOLVE_TEST(what_could_round_to_zero_before_a_pole_stays_in_float),
         SOLVE_TEST(a_mask_of_minus_100_is_found_beside_high_scores),
-        SOLVE_TEST(a_table_with_a_rule_for_log_keeps_its_pole),
         SOLVE_TEST(an_infinite_mask_is_found_behind_a_bare_range),
         SOLVE_TEST(a_mask_chosen_by_where_stays_in_float),
         SOLVE_TEST(onnxruntime_weighs_values_in_float_unless_the_weights_are_given_a_type),

@@ -246,9 +246,25 @@ TEST(an_unobserved_pad_holds_the_value_of_its_attribute)
     assert_qparams("y", 0.01, -28);
 }
 
+TEST(a_fixed_type_does_not_spread_over_a_resize_that_overshoots_it)
+{
+    static const char graph[] =
+        "{'tensors': {'x': {'range': [-9, 9]}}, 'ops': ["
+        " {'op': 'Sigmoid', 'inputs': ['x'], 'outputs': ['p']},"
+        " {'op': 'Resize', 'inputs': ['p'], 'outputs': ['y'], 'attrs': {'mode': 'cubic'}}]}";
+    OBSERVE("p", 0, 1);
+    solve(graph);
+    assert_qparams("p", 1.0 / 256, -128);
+    assert_near(scale("y", 0), 1.375 * 1.375 / 255);
+    OBSERVE("y", -0.1F, 1.175F);
+    solve(graph);
+    assert_qparams("y", 0.005, -108);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        SOLVE_TEST(a_fixed_type_does_not_spread_over_a_resize_that_overshoots_it),
         SOLVE_TEST(concat_widens_its_narrower_input),
         SOLVE_TEST(zeros_take_the_type_that_they_are_tied_to),
         SOLVE_TEST(a_tie_that_wipes_out_a_member_widens),

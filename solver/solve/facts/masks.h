@@ -1,0 +1,11 @@
+/* masks.h: keeps attention masks, and the scores that they were added to, in float.
+ * A range that holds a mask's value flattens the real scores. One that leaves it out saturates a
+ * masked score at the least real one, so that it is no longer masked. */
+#ifndef CAL_SOLVE_FACTS_MASKS_H
+#define CAL_SOLVE_FACTS_MASKS_H
+
+#include "solver/solve/state.h"
+
+void cal_find_masks(struct cal_solver *s);
+
+#endif

@@ -1,0 +1,17 @@
+/* tensors.h: what the graph and the statistics say of each tensor. */
+#ifndef CAL_SOLVE_FACTS_TENSORS_H
+#define CAL_SOLVE_FACTS_TENSORS_H
+
+#include "solver/solve/state.h"
+
+/* Starts each tensor's facts: its range, its dtype, and whether it is a constant or a view. */
+void cal_read_tensors(struct cal_solver *s);
+
+struct cal_nonfinite {
+    uint64_t nan, pos_inf, neg_inf;
+};
+
+/* The values of a tensor that its range leaves out. */
+struct cal_nonfinite cal_count_nonfinite(const struct cal_solver *s, uint32_t tensor);
+
+#endif
