@@ -32,6 +32,7 @@ struct postgres_store {
     struct cal_pglink link;
     char *url;
     bool has_begun;
+    bool is_confirmed; /* a probe has passed on this link */
 
     struct cal_error outage; /* why the last try to connect failed */
     uint64_t retry_ns;
@@ -52,6 +53,7 @@ static int reach(struct postgres_store *store, struct cal_error *err)
     if (cal_pglink_is_alive(&store->link))
         return 0;
     cal_pglink_close(&store->link);
+    store->is_confirmed = false;
     if (uv_hrtime() >= store->retry_ns) {
         if (!cal_pglink_open(&store->link, store->url, &store->outage) &&
             !cal_pgschema_prepare(&store->link, store->base.access, &store->outage))
@@ -105,13 +107,19 @@ static int probe(struct cal_store *store, bool *replicated, struct cal_error *er
     int rc = reach(self(store), err);
     if (rc || (rc = cal_pglink_queue(link, CAL_PG_CONFIRM, NULL, 0, err)))
         return rc;
-    return cal_pglink_run(link, note_row, replicated, err);
+    rc = cal_pglink_run(link, note_row, replicated, err);
+    self(store)->is_confirmed = rc == 0;
+    return rc;
 }
 
+/* A commit that has timed out goes on waiting for the standby, and keeps its connection. So a new
+ * link must pass a probe, of which only a few can wait, before it may leave another behind. */
 static int begin(struct cal_store *store, struct cal_error *err)
 {
     bool writes = store->access == CAL_WRITES, replicated = false;
-    int rc = writes ? reach(self(store), err) : probe(store, &replicated, err);
+    int rc = writes ? reach(self(store), err) : 0;
+    if (!rc && !(writes && self(store)->is_confirmed))
+        rc = probe(store, &replicated, err);
     self(store)->has_begun = rc == 0;
     const char *sql = writes ? "BEGIN" : "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
     return rc ? rc : cal_pglink_queue_sql(&self(store)->link, sql, err);

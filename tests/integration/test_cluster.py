@@ -276,6 +276,7 @@ def test_nothing_is_acknowledged_that_the_standby_lacks(pair, new_nodes):
     url = f"postgresql://postgres@/postgres?host={primary.folder},{standby.folder}&port=5432"
     [patient], [hasty] = new_nodes(url, 1), new_nodes(url, 1, "--db-timeout", "500ms")
     assert observe(patient, batch(0, 1)) == ["stored"]
+    assert observe(hasty, batch(0, 1)) == ["repeat"]
     standby.kill()
 
     # A COMMIT whose wait is cancelled passes with a warning, and its batch is then visible.
@@ -291,6 +292,19 @@ def test_nothing_is_acknowledged_that_the_standby_lacks(pair, new_nodes):
     standby.start().sql("SET synchronous_commit = local", "SELECT pg_promote()")
     wait_until(lambda: observe(hasty, batch(0, 2)) == ["stored"])
     assert hasty.rpc("stats", run="job")["tensors"]["t0"]["batches"] == 2
+
+
+def test_commits_do_not_pile_up_while_the_standby_is_away(pair, new_nodes):
+    primary, standby = pair
+    [node] = new_nodes(primary.url(), 1, "--db-timeout", "200ms")
+    batches = [{"run": f"r{i}", "ranges": {"x": [0, 1]}} for i in range(5)]
+    wait_until(lambda: observe(node, *batches) == ["stored"] * len(batches))
+    standby.kill()
+    for each in batches:
+        assert observe(node, each) == ["unavailable"]
+    assert int(primary.sql(f"SELECT count(*) {WAITING}")) <= 1
+    standby.start()
+    wait_until(lambda: observe(node, *batches) == ["stored"] * len(batches))
 
 
 def test_a_deposed_primary_answers_no_query(pair, new_nodes):
