@@ -2,7 +2,9 @@
 
 import os
 import re
+import sqlite3
 import subprocess
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,13 @@ class Footprint:
     log: int
 
 
+def file_bytes(path):
+    """With the pages that are still in the log."""
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as database:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return database.execute(query).fetchone()[0]
+
+
 def grow(daemon, build_dir, n_steps, n_tensors, steps_a_writer):
     """Gives a footprint after each tenth of the steps, and solves the run on the way."""
     env = os.environ | {"CALIBRANT_ADDR": daemon.address}
@@ -30,7 +39,7 @@ def grow(daemon, build_dir, n_steps, n_tensors, steps_a_writer):
         if end % (n_steps // STAGES) == 0:
             status = Path(f"/proc/{daemon.process.pid}/status").read_text()
             resident = int(re.search(r"VmRSS:\s*(\d+)", status)[1]) << 10
-            sizes = (os.path.getsize(f"{daemon.database}{suffix}") for suffix in ("", "-wal"))
+            sizes = file_bytes(daemon.database), os.path.getsize(f"{daemon.database}-wal")
             yield Footprint(end, end // steps_a_writer * RANKS, resident, *sizes)
     tensors = daemon.rpc("stats", run="long")["tensors"].values()
     assert {tensor["batches"] for tensor in tensors} == {n_steps // EVERY * RANKS}
