@@ -51,6 +51,19 @@ static uint64_t all_bits(const uint64_t *values, size_t n)
     return bits;
 }
 
+static size_t width_for(uint64_t bits)
+{
+    return bits >> 32 ? 8 : bits >> 16 ? 4 : bits >> 8 ? 2 : 1;
+}
+
+/* Gives the room for the counts of a `bin`, or NULL. */
+static char *open_counts(struct cal_buffer *out, size_t width, size_t n)
+{
+    cal_pack_bin(out, 1 + n * width);
+    cal_buffer_append(out, &(char){(char)width}, 1);
+    return cal_buffer_extend(out, n * width);
+}
+
 void cal_counts_pack(struct cal_buffer *out, const uint64_t *values, size_t n,
                      enum cal_layout layout)
 {
@@ -60,14 +73,25 @@ void cal_counts_pack(struct cal_buffer *out, const uint64_t *values, size_t n,
             cal_pack_int(out, (int64_t)values[i]);
         return;
     }
-    uint64_t bits = all_bits(values, n);
-    size_t width = bits >> 32 ? 8 : bits >> 16 ? 4 : bits >> 8 ? 2 : 1;
-    cal_pack_bin(out, 1 + n * width);
-    char *bytes = cal_buffer_extend(out, 1 + n * width);
-    if (bytes) {
-        bytes[0] = (char)width;
-        FOR_WIDTH(width, narrow, bytes + 1, values, n);
-    }
+    size_t width = width_for(all_bits(values, n));
+    char *bytes = open_counts(out, width, n);
+    if (bytes)
+        FOR_WIDTH(width, narrow, bytes, values, n);
+}
+
+void cal_ids_pack(struct cal_buffer *out, const uint32_t *restrict ids, size_t n)
+{
+    uint32_t bits = 0;
+    for (size_t i = 0; i < n; i++)
+        bits |= ids[i];
+    size_t width = width_for(bits);
+    char *restrict bytes = open_counts(out, width, n);
+    for (size_t i = 0; bytes && width == 1 && i < n; i++)
+        bytes[i] = (char)ids[i];
+    for (size_t i = 0; bytes && width == 2 && i < n; i++)
+        memcpy(bytes + 2 * i, &(uint16_t){(uint16_t)ids[i]}, 2);
+    if (bytes && width == 4)
+        memcpy(bytes, ids, n * sizeof *ids);
 }
 
 /* The width that a `bin` of counts declares, or 0 if that does not fit it. */

@@ -15,6 +15,9 @@ void cal_floats_pack(struct cal_buffer *out, const float *values, size_t n, enum
 void cal_counts_pack(struct cal_buffer *out, const uint64_t *values, size_t n,
                      enum cal_layout layout);
 
+/* As counts in `bin`. */
+void cal_ids_pack(struct cal_buffer *out, const uint32_t *ids, size_t n);
+
 /* The number of entries, or 0 for what is neither an array nor `bin`. */
 size_t cal_floats_length(const msgpack_object *column);
 size_t cal_counts_length(const msgpack_object *column);

@@ -10,7 +10,7 @@ struct format {
 
 enum { NEVER_USED = 0xC1 };
 
-static struct format format_of(uint8_t first)
+static inline struct format format_of(uint8_t first)
 {
     /* clang-format off */
     static const struct format from_c0[32] = {

@@ -65,29 +65,45 @@ void cal_batch_pack_start(struct cal_buffer *out, const struct cal_source *sourc
     cal_record_key(&record, "packed");
 }
 
+static int read_tensor(struct cal_batch *batch, const msgpack_object *value, bool weight,
+                       struct cal_error *err)
+{
+    struct cal_rows *rows = &batch->rows;
+    uint32_t id = (uint32_t)(rows->columns.n + rows->n);
+    int rc = 0;
+    if (!weight && value->type == MSGPACK_OBJECT_ARRAY) {
+        struct cal_range range;
+        if (!(rc = cal_read_range(value, &range, err)))
+            cal_columns_append(&rows->columns, id, range, 1, 0);
+        return rc;
+    }
+    if (!CAL_RESERVE(rows->items, rows->capacity, rows->n + 1))
+        return CAL_FAIL_NOMEM(err);
+    rows->items[rows->n] = (struct cal_row){.id = id, .weight = weight, .step = batch->steps.last};
+    rc = cal_read_summary(value, &rows->items[rows->n].summary, err);
+    rows->n += !rc;
+    return rc;
+}
+
 static int read_named(struct cal_batch *batch, msgpack_object_map tensors, bool weight,
                       struct cal_error *err)
 {
     struct cal_rows *rows = &batch->rows;
-    size_t n = rows->n + tensors.size;
+    size_t first = rows->columns.n + rows->n, n = first + tensors.size;
     if (n > CAL_MAX_TENSORS)
         return CAL_FAIL(err, CAL_ELIMIT, "%zu tensors are past the limit of %d", n,
                         CAL_MAX_TENSORS);
-    if (!CAL_RESERVE(rows->items, rows->capacity, n) ||
-        !CAL_RESERVE(batch->names, batch->names_capacity, n))
+    if (!CAL_RESERVE(batch->names, batch->names_capacity, n))
         return CAL_FAIL_NOMEM(err);
-    for (uint32_t i = 0; i < tensors.size; i++, rows->n++) {
-        struct cal_text *name = &batch->names[rows->n];
-        struct cal_row *row = &rows->items[rows->n];
-        *row =
-            (struct cal_row){.id = (uint32_t)rows->n, .weight = weight, .step = batch->steps.last};
-        int rc = cal_read_name(&tensors.ptr[i].key, name, err);
-        if (rc)
+    int rc = weight ? 0 : cal_rows_reserve(rows, rows->columns.n + tensors.size, 0, err);
+    for (uint32_t i = 0; i < tensors.size && !rc; i++) {
+        struct cal_text *name = &batch->names[first + i];
+        if ((rc = cal_read_name(&tensors.ptr[i].key, name, err)))
             return CAL_FAIL_AT(err, rc, "the name of tensor %" PRIu32, i);
-        if ((rc = cal_read_summary(&tensors.ptr[i].val, &row->summary, err)))
+        if ((rc = read_tensor(batch, &tensors.ptr[i].val, weight, err)))
             return CAL_FAIL_AT(err, rc, "tensor \"%.*s\"", CAL_TEXT_ARG(*name));
     }
-    return 0;
+    return rc;
 }
 
 int cal_batch_read(struct cal_batch *batch, const msgpack_object *params, struct cal_error *err)

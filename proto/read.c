@@ -18,10 +18,21 @@ static bool is_float(const msgpack_object *value)
     return value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64;
 }
 
+/* Whether eight bytes all lie from 1 to 127. */
+static bool is_plain_ascii(const void *bytes)
+{
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return ((word | (word - 0x0101010101010101)) & 0x8080808080808080) == 0;
+}
+
 static int check_utf8(struct cal_text text, struct cal_error *err)
 {
     const utf8proc_uint8_t *bytes = (const utf8proc_uint8_t *)text.bytes;
-    for (size_t at = 0; at < text.size;) {
+    size_t at = 0;
+    while (at + sizeof(uint64_t) <= text.size && is_plain_ascii(bytes + at))
+        at += sizeof(uint64_t);
+    while (at < text.size) {
         utf8proc_int32_t point = bytes[at];
         utf8proc_ssize_t size =
             point < 0x80 ? 1
@@ -212,7 +223,10 @@ static int refuse_key(const msgpack_object *key, const struct cal_field *fields,
 
 static bool is_key(const msgpack_object *key, const char *name)
 {
-    return key->type == MSGPACK_OBJECT_STR && cal_text_is(text_of(key), name);
+    /* Most keys differ in their first byte, which saves measuring the name. */
+    return key->type == MSGPACK_OBJECT_STR &&
+           (key->via.str.size == 0 || *key->via.str.ptr == *name) &&
+           cal_text_is(text_of(key), name);
 }
 
 int cal_read_fields(const msgpack_object *map, const struct cal_field *fields, size_t n,

@@ -1,7 +1,6 @@
 #include "proto/sheet.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "proto/limits.h"
 #include "proto/summary.h"
@@ -22,19 +21,11 @@ static void pack_counts(struct cal_buffer *out, const uint64_t *counts, size_t n
 static void pack_columns(struct cal_record *record, const struct cal_columns *columns)
 {
     size_t n = columns->n;
-    uint64_t *ids = malloc(n * sizeof *ids);
-    if (!ids) {
-        record->out->failed = true;
-        return;
-    }
-    for (size_t i = 0; i < n; i++)
-        ids[i] = columns->ids[i];
-    cal_counts_pack(cal_record_key(record, "ids"), ids, n, CAL_BINS);
+    cal_ids_pack(cal_record_key(record, "ids"), columns->ids, n);
     cal_floats_pack(cal_record_key(record, "min"), columns->min, n, CAL_BINS);
     cal_floats_pack(cal_record_key(record, "max"), columns->max, n, CAL_BINS);
     pack_counts(cal_record_key(record, "batches"), columns->batches, n);
     pack_counts(cal_record_key(record, "count"), columns->count, n);
-    free(ids);
 }
 
 /* [id, summary] for an activation, [id, summary, step or nil] for a weight. */

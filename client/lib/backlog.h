@@ -19,7 +19,9 @@ struct cal_backlog {
     int64_t first_seq; /* the number of the oldest batch; the others follow */
     struct cal_packed *batches;
     size_t n, bytes;
-    uint64_t n_packed; /* observations, ever */
+    uint64_t n_packed;         /* observations, ever */
+    struct cal_packed *spares; /* answered, and kept since fresh memory costs more than packing */
+    size_t spare_bytes;
 };
 
 void cal_backlog_fini(struct cal_backlog *backlog);

@@ -2,34 +2,11 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/limits.h"
 #include "server/handlers/handlers.h"
 
 enum { NAME_OVERHEAD_BYTES = 112 }; /* its entry in the table, and its two ids */
-
-static _Atomic int n_transfers;
-
-int cal_transfer_begin(struct cal_transfer *transfer, struct cal_error *err)
-{
-    cal_transfer_end(transfer);
-    transfer->counted = true;
-    if (atomic_fetch_add(&n_transfers, 1) < CAL_MAX_TRANSFERS)
-        return 0;
-    cal_transfer_end(transfer);
-    return CAL_FAIL(err, CAL_EUNAVAILABLE,
-                    "the daemon is at its limit of %d backups, exports and imports; try again",
-                    CAL_MAX_TRANSFERS);
-}
-
-void cal_transfer_end(struct cal_transfer *transfer)
-{
-    n_transfers -= transfer->counted;
-    if (transfer->kind != CAL_NO_TRANSFER)
-        close(transfer->fd);
-    *transfer = (struct cal_transfer){0};
-}
 
 void cal_session_fini(struct cal_session *session)
 {
@@ -141,18 +118,36 @@ static inline int translate_declared(struct cal_session *session, struct cal_cat
     return rc;
 }
 
+/* A job names its tensors in the same order at each step, so `*next` is tried before the hash. */
+static int translate_named(const struct cal_batch *batch, struct cal_catalog *catalog, uint32_t *id,
+                           uint32_t *next, struct cal_error *err)
+{
+    struct cal_text name = batch->names[*id];
+    bool follows =
+        *next < catalog->names.n && cal_text_equal(name, cal_names_text(&catalog->names, *next));
+    int rc = follows ? 0 : cal_catalog_add(catalog, name, next, err);
+    *id = (*next)++;
+    return rc;
+}
+
 int cal_session_translate(struct cal_session *session, struct cal_batch *batch,
                           struct cal_open_run *run, struct cal_error *err)
 {
     struct cal_catalog *catalog = &run->stored.catalog;
     const struct cal_rows rows = batch->rows;
-    int rc = batch->packed ? prepare_ids(session, run->numbering, err) : 0;
-    for (size_t i = 0; i < rows.columns.n && !rc; i++)
-        rc = translate_declared(session, catalog, &rows.columns.ids[i], err);
-    for (size_t i = 0; i < rows.n && !rc; i++) {
-        uint32_t *id = &rows.items[i].id;
-        rc = batch->packed ? translate_declared(session, catalog, id, err)
-                           : cal_catalog_add(catalog, batch->names[*id], id, err);
+    int rc = 0;
+    if (batch->packed) {
+        rc = prepare_ids(session, run->numbering, err);
+        for (size_t i = 0; i < rows.columns.n && !rc; i++)
+            rc = translate_declared(session, catalog, &rows.columns.ids[i], err);
+        for (size_t i = 0; i < rows.n && !rc; i++)
+            rc = translate_declared(session, catalog, &rows.items[i].id, err);
+        return rc;
     }
+    uint32_t next = 0;
+    for (size_t i = 0; i < rows.columns.n && !rc; i++)
+        rc = translate_named(batch, catalog, &rows.columns.ids[i], &next, err);
+    for (size_t i = 0; i < rows.n && !rc; i++)
+        rc = translate_named(batch, catalog, &rows.items[i].id, &next, err);
     return rc;
 }

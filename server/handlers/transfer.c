@@ -1,6 +1,8 @@
 /* `backup`, `export` and `import`: files of any size, a chunk at a time.
  * The file lies in the daemon's scratch space meanwhile. So a slow client holds no snapshot open,
  * and nothing of an import is stored until all of it has come and is verified. */
+#include "server/handlers/transfer.h"
+
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -8,6 +10,28 @@
 #include "server/runs/archive.h"
 
 enum { CHUNK_BYTES = 4 << 20 };
+
+static _Atomic int n_transfers;
+
+int cal_transfer_begin(struct cal_transfer *transfer, struct cal_error *err)
+{
+    cal_transfer_end(transfer);
+    transfer->counted = true;
+    if (atomic_fetch_add(&n_transfers, 1) < CAL_MAX_TRANSFERS)
+        return 0;
+    cal_transfer_end(transfer);
+    return CAL_FAIL(err, CAL_EUNAVAILABLE,
+                    "the daemon is at its limit of %d backups, exports and imports; try again",
+                    CAL_MAX_TRANSFERS);
+}
+
+void cal_transfer_end(struct cal_transfer *transfer)
+{
+    n_transfers -= transfer->counted;
+    if (transfer->kind != CAL_NO_TRANSFER)
+        close(transfer->fd);
+    *transfer = (struct cal_transfer){0};
+}
 
 /* Starts anew at offset 0, and otherwise expects the transfer to go on where it stands. */
 static int resume(struct cal_transfer *transfer, enum cal_transfer_kind kind, int64_t offset,

@@ -4,20 +4,43 @@
 
 #include "solver/base/array.h"
 #include "solver/base/error.h"
+#include "solver/summary/count.h"
 #include "solver/summary/histogram.h"
 #include "solver/summary/slices.h"
+
+static float float_of_order(int32_t order)
+{
+    int32_t bits = order < 0 ? order ^ INT32_MAX : order;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline bool is_sound(float min, float max)
+{
+    /* No branch, so that the loop over it vectorizes. */
+    return ((-INFINITY < min) & (min <= max) & (max < INFINITY)) |
+           ((min == INFINITY) & (max == -INFINITY));
+}
 
 static int verify_slices(const struct cal_slices *slices, struct cal_range range,
                          struct cal_error *err)
 {
-    struct cal_range hull = slices->unsliced;
-    for (size_t i = 0; i < cal_slicing_count(slices->slicing); i++) {
-        struct cal_range slice = {slices->min[i], slices->max[i]};
-        bool unseen = slice.min == INFINITY && slice.max == -INFINITY;
-        int rc = unseen ? 0 : cal_range_make(slice.min, slice.max, &slice, err);
+    const float *min = slices->min, *max = slices->max;
+    size_t n = cal_slicing_count(slices->slicing);
+    int32_t least = cal_float_order(slices->unsliced.min),
+            greatest = cal_float_order(slices->unsliced.max);
+    uint32_t n_sound = 0;
+    for (size_t i = 0; i < n; i++) {
+        n_sound += is_sound(min[i], max[i]);
+        least = CAL_MIN(least, cal_float_order(min[i]));
+        greatest = CAL_MAX(greatest, cal_float_order(max[i]));
+    }
+    struct cal_range hull = {float_of_order(least), float_of_order(greatest)};
+    for (size_t i = 0; i < n && n_sound < n; i++) {
+        int rc = is_sound(min[i], max[i]) ? 0 : cal_range_make(min[i], max[i], &hull, err);
         if (rc)
             return CAL_FAIL_AT(err, rc, "slice %zu", i);
-        hull = cal_range_hull(hull, slice);
     }
     if (hull.min != range.min || hull.max != range.max)
         return CAL_FAIL(err, CAL_EINVALID,
@@ -53,8 +76,14 @@ static void tally_bins(struct tally *tally, struct cal_bins bins, int32_t sign)
         return;
     tally_place(tally, sign * (int32_t)(bins.first + 1));
     tally_place(tally, sign * (int32_t)(bins.first + bins.n));
-    for (uint32_t i = 0; i < bins.n; i++)
-        tally->count = CAL_MIN(tally->count + bins.counts[i], (uint64_t)INT64_MAX);
+    /* Summed by halves, which cannot overflow, so that the loop vectorizes. */
+    uint64_t low = 0, high = 0;
+    for (size_t i = 0; i < bins.n; i++) {
+        low += bins.counts[i] & UINT32_MAX;
+        high += bins.counts[i] >> 32;
+    }
+    tally->count =
+        cal_count_sum(cal_count_sum(tally->count, low), high > INT32_MAX ? INT64_MAX : high << 32);
 }
 
 static int verify_histogram(const struct cal_summary *summary, struct cal_error *err)

@@ -1,10 +1,13 @@
 import multiprocessing
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import calibrant
 import numpy as np
 import pytest
+from wire import wait_until
 
 GRAPH = {
     "inputs": ["x"],
@@ -33,6 +36,33 @@ def test_a_solve_is_the_same_with_a_daemon_and_without(client):
     assert here["tensors"]["w"]["scales"] == pytest.approx([0.01, 0.02])
     assert run.solve()["tensors"] == here["tensors"]
     assert run.summaries()["x"].to_dict() == x.to_dict()
+
+
+def test_what_follows_a_flush_is_sent_without_one(client):
+    run = client.run("r")
+    for pause_s in 0, 0, 0.25:
+        for _ in range(3):
+            run.add("x", (0, 1))
+            run.flush()
+        time.sleep(pause_s)
+        run.add("x", (0, 1))
+        wait_until(lambda: run.progress.stored == run.progress.queued)
+    assert ends_of(run) == {"x": [0, 1, 12]}
+
+
+def test_threads_may_flush_one_run_at_once(client):
+    run = client.run("r")
+
+    def write(name):
+        for step in range(100):
+            run.add(name, (0, step), step)
+            queued = run.progress.queued
+            run.flush()
+            assert run.progress.stored >= queued
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(write, "xyz"))
+    assert ends_of(run) == {name: [0, 99, 100] for name in "xyz"}
 
 
 def ends_of(run):
