@@ -9,7 +9,7 @@
 #include "server/net/writer.h"
 
 enum { N_READERS = 4, N_LONG_READERS = 2, OWNERS_A_TURN = 32 };
-enum { TEND_NS = 1000 * 1000 * 1000, MOST_LINGER_NS = 1000 * 1000 };
+enum { TEND_NS = 1000 * 1000 * 1000 };
 
 struct worker {
     struct cal_workers *all;
@@ -64,21 +64,6 @@ static void finish_jobs(uv_async_t *wake)
     acknowledge_some(workers);
 }
 
-/* Writers that wait for their answers come back at once. Were the next commit to begin without
- * them, they would split into groups that each pay for a sync and wait out the others'. So it
- * lingers for them, but no longer than this commit took. */
-static void commit_and_linger(struct cal_workers *workers, struct cal_writer *writer,
-                              struct cal_job *jobs)
-{
-    uint64_t start_ns = uv_hrtime();
-    cal_writer_commit(writer, jobs);
-    uint64_t linger_ns = CAL_MIN(uv_hrtime() - start_ns, (uint64_t)MOST_LINGER_NS);
-    size_t n_expected = cal_queue_length(&workers->writes);
-    n_expected += cal_queue_add_all(&workers->committed, jobs);
-    uv_async_send(&workers->wake);
-    (void)cal_queue_await(&workers->writes, n_expected, linger_ns);
-}
-
 static void *run_writer(void *argument)
 {
     struct worker *self = argument;
@@ -86,8 +71,13 @@ static void *run_writer(void *argument)
     cal_writer_init(&writer, self->store, self->all->settings);
     while (cal_queue_await(&self->all->writes, 1, TEND_NS)) {
         struct cal_job *jobs = cal_queue_take_all(&self->all->writes);
-        if (jobs)
-            commit_and_linger(self->all, &writer, jobs);
+        if (jobs) {
+            cal_writer_commit(&writer, jobs);
+            size_t n_waiting = cal_queue_length(&self->all->writes);
+            size_t n_answered = cal_queue_add_all(&self->all->committed, jobs);
+            uv_async_send(&self->all->wake);
+            cal_writer_linger(&writer, &self->all->writes, n_waiting + n_answered);
+        }
         cal_writer_tend(&writer);
     }
     cal_writer_fini(&writer);

@@ -266,7 +266,13 @@ int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
     const struct cal_rows all = *rows;
     bool all_known = true;
     rows->columns.n = rows->n = 0;
-    for (size_t i = 0; i < all.columns.n; i++) {
+    size_t n_kept = 0;
+    while (!catalog->is_excerpt && n_kept < all.columns.n &&
+           all.columns.ids[n_kept] < catalog->names.n &&
+           !catalog->forms[all.columns.ids[n_kept]].weight)
+        n_kept++;
+    rows->columns.n = n_kept;
+    for (size_t i = n_kept; i < all.columns.n; i++) {
         const struct cal_columns *c = &all.columns;
         uint32_t id = cal_catalog_id_of(catalog, c->ids[i]);
         all_known &= id != CAL_NO_ID;

@@ -54,8 +54,8 @@ int cal_cursor_load(struct cal_cursor *cursor, struct cal_store *store, struct c
     return rc == CAL_ENOTFOUND ? 0 : rc;
 }
 
-int cal_cursor_save(const struct cal_cursor *cursor, struct cal_store *store,
-                    struct cal_text writer, struct cal_error *err)
+int cal_cursor_save(struct cal_cursor *cursor, struct cal_store *store, struct cal_text writer,
+                    struct cal_error *err)
 {
     struct cal_buffer value = {0};
     struct cal_record record = cal_record_open(&value);
@@ -63,7 +63,7 @@ int cal_cursor_save(const struct cal_cursor *cursor, struct cal_store *store,
     cal_pack_int(cal_record_key(&record, "first_hash"), cursor->first_hash);
     cal_pack_int(cal_record_key(&record, "updated"), cursor->updated);
     cal_pack_int(cal_record_key(&record, "sent"), cursor->sent);
-    cal_pack_int(cal_record_key(&record, "saves"), cursor->saves + 1);
+    cal_pack_int(cal_record_key(&record, "saves"), ++cursor->saves);
     cal_pack_int(cal_record_key(&record, "unsure"), cursor->unsure);
     cal_pack_array(cal_record_key(&record, "refused"), cursor->n_refused);
     for (size_t i = 0; i < cursor->n_refused; i++)

@@ -40,8 +40,8 @@ static inline bool cal_cursor_is_old(const struct cal_cursor *cursor, int64_t cu
 /* An unknown writer gets a new cursor. After a failure, it needs no `cal_cursor_fini`. */
 int cal_cursor_load(struct cal_cursor *cursor, struct cal_store *store, struct cal_text writer,
                     struct cal_error *err);
-int cal_cursor_save(const struct cal_cursor *cursor, struct cal_store *store,
-                    struct cal_text writer, struct cal_error *err);
+int cal_cursor_save(struct cal_cursor *cursor, struct cal_store *store, struct cal_text writer,
+                    struct cal_error *err);
 
 /* Gives 0 for the next batch and 1 for a repeat of a stored one. Fails with CAL_ESEQUENCE after a
  * gap, CAL_ECONFLICT for another's first batch, and CAL_EINVALID for a repeat of a refused one. */

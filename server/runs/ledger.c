@@ -23,6 +23,7 @@ static void forget_runs_used_before(struct cal_ledger *ledger, int64_t time)
             /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see uthash's invariants. */
             HASH_DELETE(hh, ledger->runs, run);
             cal_catalog_fini(&run->stored.catalog);
+            cal_head_fini(&run->stored.head);
             free(run);
         }
     }
@@ -30,19 +31,20 @@ static void forget_runs_used_before(struct cal_ledger *ledger, int64_t time)
 
 static void end_transaction(struct cal_ledger *ledger, bool committed)
 {
+    bool keeps = committed && !cal_store_is_shared(ledger->store);
     for (struct cal_open_run *run = ledger->in_use; run; run = run->next_in_use) {
         if (!committed)
             forget_catalog(ledger, run);
-        cal_head_fini(&run->stored.head);
+        if (!(run->head_is_kept = keeps && run->changed))
+            cal_head_fini(&run->stored.head);
         cal_timeline_fini(&run->waiting);
         run->in_use = false;
     }
     ledger->in_use = NULL;
     cal_names_fini(&ledger->claimed_runs);
     cal_names_fini(&ledger->claimed_writers);
-    for (size_t id = 0; id < ledger->writers.n; id++)
-        cal_cursor_fini(&ledger->cursors[id]);
-    cal_names_fini(&ledger->writers);
+    if (!keeps)
+        cal_writers_fini(&ledger->writers);
     cal_batch_fini(&ledger->batch);
     if (llabs(ledger->now - ledger->last_sweep) >= IDLE_SECONDS) {
         forget_runs_used_before(ledger, ledger->now - IDLE_SECONDS);
@@ -53,11 +55,14 @@ static void end_transaction(struct cal_ledger *ledger, bool committed)
 void cal_ledger_fini(struct cal_ledger *ledger)
 {
     forget_runs_used_before(ledger, INT64_MAX);
-    free(ledger->cursors);
+    cal_writers_fini(&ledger->writers);
 }
 
 int cal_ledger_begin(struct cal_ledger *ledger, int64_t now, struct cal_error *err)
 {
+    /* That bounds their memory, and none that is kept can be old enough for a sweep. */
+    if (now != ledger->now)
+        cal_writers_fini(&ledger->writers);
     ledger->now = now;
     ledger->n_runs = -1;
     return cal_store_begin(ledger->store, err);
@@ -105,6 +110,10 @@ static struct cal_open_run *find_or_add(struct cal_ledger *ledger, struct cal_te
 static int load_run(struct cal_ledger *ledger, struct cal_open_run *run, struct cal_error *err)
 {
     struct cal_stored_run *stored = &run->stored;
+    if (run->head_is_kept && run->last_used == ledger->now)
+        return 0;
+    run->head_is_kept = false;
+    cal_head_fini(&stored->head);
     int rc = cal_head_load(&stored->head, stored->store, stored->name, err);
     run->exists = rc != CAL_ENOTFOUND;
     if (rc && rc != CAL_ENOTFOUND)
@@ -140,8 +149,8 @@ int cal_ledger_run(struct cal_ledger *ledger, struct cal_text name, struct cal_o
     struct cal_open_run *run = *out = find_or_add(ledger, name);
     if (!run)
         return CAL_FAIL_NOMEM(err);
-    run->last_used = ledger->now;
     int rc = run->in_use ? 0 : load_run(ledger, run, err);
+    run->last_used = ledger->now;
     if (!rc)
         use(ledger, run);
     return rc;
@@ -210,18 +219,9 @@ static int check_age(struct cal_ledger *ledger, struct cal_ticket ticket, struct
 int cal_ledger_cursor(struct cal_ledger *ledger, struct cal_text writer, struct cal_ticket ticket,
                       struct cal_cursor **out, struct cal_error *err)
 {
-    uint32_t id = cal_names_find(&ledger->writers, writer);
-    if (id == CAL_NO_ID) {
-        size_t n = ledger->writers.n;
-        if (!CAL_RESERVE(ledger->cursors, ledger->cursors_capacity, n + 1))
-            return CAL_FAIL_NOMEM(err);
-        int rc = cal_cursor_load(&ledger->cursors[n], ledger->store, writer, err);
-        if (rc || (rc = cal_names_add(&ledger->writers, writer, &id, err))) {
-            cal_cursor_fini(&ledger->cursors[n]);
-            return rc;
-        }
-    }
-    *out = &ledger->cursors[id];
+    int rc = cal_writers_use(&ledger->writers, ledger->store, writer, out, err);
+    if (rc)
+        return rc;
     (*out)->updated = ledger->now;
     return (*out)->seq == 0 && ticket.sent ? check_age(ledger, ticket, err) : 0;
 }
@@ -253,6 +253,18 @@ int cal_ledger_delete(struct cal_ledger *ledger, struct cal_open_run *run, struc
     return rc;
 }
 
+/* Each change of a form leaves its tensor live, so a new tensor need not cost a count of all. Gives
+ * false if one was last seen in a late batch, as that may or may not have been counted. */
+static bool count_changes(struct cal_head *head, const struct cal_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->n_changes; i++) {
+        if (catalog->changes[i].before.attempt == CAL_LATE)
+            return false;
+        head->n_live_tensors += catalog->changes[i].before.attempt < head->oldest_attempt;
+    }
+    return true;
+}
+
 /* Once nothing is left of the earlier attempts, their batches and tensors no longer count. */
 static void recount(struct cal_stored_run *run)
 {
@@ -263,7 +275,7 @@ static void recount(struct cal_stored_run *run)
     if (starts_over) {
         head->oldest_attempt = head->attempt;
         head->batches = head->attempt_batches;
-    } else if (run->catalog.n_changes == 0) {
+    } else if (count_changes(head, &run->catalog)) {
         return;
     }
     head->n_live_tensors = 0;
@@ -295,6 +307,7 @@ static int save_run(struct cal_ledger *ledger, struct cal_open_run *run, struct 
 
 int cal_ledger_commit(struct cal_ledger *ledger, struct cal_error *err)
 {
+    uint64_t start_ns = uv_hrtime();
     int64_t gained = count_gained(ledger);
     int rc = gained ? load_tally(ledger, err) : 0;
     if (!rc && gained)
@@ -302,12 +315,10 @@ int cal_ledger_commit(struct cal_ledger *ledger, struct cal_error *err)
     for (struct cal_open_run *run = ledger->in_use; run && !rc; run = run->next_in_use)
         if (run->changed)
             rc = save_run(ledger, run, err);
-    for (uint32_t id = 0; id < ledger->writers.n && !rc; id++)
-        if (ledger->cursors[id].seq > 0)
-            rc = cal_cursor_save(&ledger->cursors[id], ledger->store,
-                                 cal_names_text(&ledger->writers, id), err);
-    if (rc || (rc = cal_store_commit(ledger->store, err)))
+    if (rc || (rc = cal_writers_save(&ledger->writers, ledger->store, err)) ||
+        (rc = cal_store_commit(ledger->store, err)))
         return rc;
+    ledger->commit_ns = uv_hrtime() - start_ns;
     end_transaction(ledger, true);
     return 0;
 }

@@ -1,14 +1,15 @@
 /* ledger.h: the writing side of the store: one transaction at a time, for a group of requests.
- * Changes gather in memory and are written at the commit. The store stays the only truth: all
- * that outlives a transaction is the catalogs, each checked against its run's head when used. */
+ * Changes gather in memory and are written at the commit. The store stays the only truth. A catalog
+ * outlives a transaction, and is checked against its run's head when used. Where no other daemon
+ * can write, the heads and cursors just committed are not read back within the same second. */
 #ifndef CAL_LEDGER_H
 #define CAL_LEDGER_H
 
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
-#include "server/runs/cursor.h"
 #include "server/runs/pieces.h"
+#include "server/runs/writers.h"
 #include "solver/steps/timeline.h"
 
 struct cal_open_run {
@@ -18,6 +19,7 @@ struct cal_open_run {
     bool exists, changed;        /* set `changed` to have it saved */
 
     bool in_use, counted; /* in the tally of runs */
+    bool head_is_kept;
     struct cal_open_run *next_in_use;
     int64_t catalog_stamp, last_used;
     UT_hash_handle hh;
@@ -38,11 +40,10 @@ struct cal_ledger {
     struct cal_open_run *runs, *in_use;
     uint64_t numberings;
     int64_t last_sweep, last_damage;
+    uint64_t commit_ns; /* what the last one took */
     struct cal_names claimed_runs, claimed_writers;
     int64_t n_runs; /* as the tally has it; -1 until the transaction needs it */
-    struct cal_names writers;
-    struct cal_cursor *cursors;
-    size_t cursors_capacity;
+    struct cal_writers writers;
 };
 
 /* Zero it but for `keeping`, and `store`, which it borrows. */
