@@ -2,12 +2,9 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
-from measure import BUILD, ROOT, processor
-
-sys.path.append(str(ROOT / "tests/integration"))
+from measure import BUILD, processor
 from postgres import Postgres, children_of
 from wire import Daemon
 

@@ -1,9 +1,10 @@
-/* ingest FORM ADDRESS SECONDS WRITERS DEPTH TENSORS RUNS STEP: each writer, a thread, sends a batch
- * of so many tensors at each step from STEP on, and waits for its acknowledgements after every
- * DEPTH steps. Prints how many were acknowledged a second. The forms are: ranges      a range for
- * each tensor channels    the same ranges, as the channels of one tensor histograms  a histogram of
- * 1,024 values for each tensor redis       the ranges, in commands that are formatted beforehand:
- * it pays for no client */
+/* ingest FORM ADDRESS SECONDS WRITERS DEPTH TENSORS RUNS STEP: each writer, a thread, sends a
+ * batch at each step from STEP on, and waits for its acknowledgements after every DEPTH steps.
+ * Prints how many tensors were acknowledged a second. The forms are:
+ * - ranges: a range for each tensor.
+ * - channels: the same ranges, as the channels of one tensor.
+ * - histograms: one of 1,024 values for each tensor.
+ * - redis: the ranges, in commands that are formatted beforehand, so it pays for no client. */
 #include <calibrant.h>
 #include <hiredis/hiredis.h>
 #include <pthread.h>

@@ -14,13 +14,19 @@ from pathlib import Path
 from unittest import mock
 
 from goals import Goal
-from ingest_writers import Load, from_c, from_commands, from_python, from_sockets, run_ingest
+from ingest_writers import (
+    Load,
+    from_c,
+    from_commands,
+    from_python,
+    from_sockets,
+    prepare_run,
+    run_ingest,
+)
 from keys import make_certificate, trusting
 from measure import BUILD, Table, processor
 from postgres import Postgres
 from wire import Daemon
-
-import calibrant
 
 ROUNDS = 3
 
@@ -59,16 +65,6 @@ def new_folder() -> Iterator[Path]:
     """On the build's disk, since /tmp may be memory."""
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
         yield Path(folder)
-
-
-def prepare_run(load: Load, address: str) -> None:
-    """Gives the run its other tensors, and something in each bucket of its earlier steps."""
-    with calibrant.connect(address) as client:
-        run, whole = client.run("run0"), replace(load, tensors=load.run_tensors)
-        run.add_ranges(whole.names[::-1], whole.ranges(0), 0)
-        for back in sorted({int(1.02**k) for k in range(700)}, reverse=True):
-            if back <= load.step:
-                run.add_ranges(load.names, load.ranges(back), load.step - back)
 
 
 def ours(writers: Writers, load: Load, server: Postgres | None = None, tls: bool = False) -> float:

@@ -11,17 +11,16 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
 import msgpack
 import numpy as np
-from measure import BUILD, ROOT
-
-sys.path += [str(BUILD / "python"), str(ROOT / "tests/integration")]
+from measure import BUILD
 from wire import Daemon
 
+sys.path.insert(0, str(BUILD / "python"))
 import calibrant
 
 SECONDS = 0.6
@@ -46,6 +45,16 @@ class Load:
     def ranges(self, seed: int) -> np.ndarray:
         ends = np.random.default_rng(seed).random((self.tensors, 2), np.float32)
         return ends * np.float32([-2, 2])
+
+
+def prepare_run(load: Load, address: str) -> None:
+    """Gives the run its other tensors, and something in each bucket of its earlier steps."""
+    with calibrant.connect(address) as client:
+        run, whole = client.run("run0"), replace(load, tensors=load.run_tensors)
+        run.add_ranges(whole.names[::-1], whole.ranges(0), 0)
+        for back in sorted({int(1.02**k) for k in range(700)}, reverse=True):
+            if back <= load.step:
+                run.add_ranges(load.names, load.ranges(back), load.step - back)
 
 
 def run_ingest(load: Load, address: str) -> float:
