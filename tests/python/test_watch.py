@@ -3,6 +3,8 @@
 import copy
 import pickle
 import random
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import calibrant
@@ -261,3 +263,9 @@ def test_ranks_without_a_process_group_need_an_attempt(client, monkeypatch):
     with watch(model, attempt="a"):
         model(torch.ones(1))
     assert [(run["attempt"], run["ranks"]) for run in client.runs()] == [("a", 2)]
+
+
+def test_a_job_that_fails_before_its_first_step_shows_its_own_error_alone(daemon):
+    script = "import calibrant, torch; calibrant.torch.watch(torch.nn.Linear(1, 1)); 1 / 0"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stderr.endswith("ZeroDivisionError: division by zero\n")

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -62,7 +63,7 @@ class Watcher:
         self._optimizer_hook = register_optimizer_step_post_hook(schedule.on_optimizer_step)
         _writers.register(self, client.address, name)
         # Unlike atexit, this also runs in a rank that multiprocessing forked.
-        self._finalizer = Finalize(None, self.close, exitpriority=20)
+        self._finalizer = Finalize(None, self._close_at_exit, exitpriority=20)
 
     @property
     def step(self) -> int:
@@ -211,14 +212,18 @@ class Watcher:
         self._optimizer_hook.remove()
         if self._outbox:
             self._outbox.close()
-        if not self._has_job_failed:
+        if not self._has_job_failed:  # The job's own error says more than ours would.
             self._require_samples()
+
+    def _close_at_exit(self) -> None:
+        self._has_job_failed = hasattr(sys, "last_value")  # set by an exception that none caught
+        self.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._has_job_failed = kind is not None  # The job's own error says more than ours would.
+        self._has_job_failed = kind is not None
         self.close()
 
 
