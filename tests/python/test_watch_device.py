@@ -82,4 +82,5 @@ def test_a_job_on_a_device_gives_the_run_of_one_on_the_host(daemon, monkeypatch,
     assert found.keys() == expected.keys()
     for name, entry in expected.items():
         for key in "min", "max", "count", "batches":
-            assert found[name][key] == pytest.approx(entry[key], rel=1e-3, abs=1e-5), name
+            a, b = found[name][key], entry[key]
+            assert a == b or a == pytest.approx(b, rel=1e-3, abs=1e-5), name

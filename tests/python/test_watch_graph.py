@@ -41,7 +41,9 @@ def test_the_run_holds_what_the_exported_model_computes(client, tmp_path, kind):
     assert ours.keys() >= theirs.keys()
     for name, expected in theirs.items():
         for key in "min", "max", "count":
-            assert ours[name][key] == pytest.approx(expected[key], rel=1e-4, abs=1e-5), name
+            # A mask of -inf alone has None for its ends.
+            a, b = ours[name][key], expected[key]
+            assert a == b or a == pytest.approx(b, rel=1e-4, abs=1e-5), name
 
     solution = calibrant.onnx.quantize(path, small, run="default", rounding="even")
     fake = watcher.fake_quantize(solution)
