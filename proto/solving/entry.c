@@ -2,8 +2,8 @@
 
 #include "solver/base/array.h"
 #include "solver/solve/facts/tensors.h"
+#include "solver/solve/parts/selected.h"
 #include "solver/solve/parts/wording.h"
-#include "solver/solve/selected.h"
 #include "solver/types/type.h"
 
 static void pack_range(struct cal_buffer *out, struct cal_range range)

@@ -2,7 +2,7 @@
 
 #include "proto/solving/entry.h"
 #include "solver/export/explain.h"
-#include "solver/solve/selected.h"
+#include "solver/solve/parts/selected.h"
 
 static void pack_own_uses(struct cal_entries *w, uint32_t t)
 {

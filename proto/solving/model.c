@@ -8,7 +8,7 @@
 #include "proto/solving/graph.h"
 #include "proto/solving/job.h"
 #include "proto/solving/loan.h"
-#include "solver/solve/selected.h"
+#include "solver/solve/parts/selected.h"
 
 /* A msgpack value with the bytes that it points into. */
 struct document {

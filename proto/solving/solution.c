@@ -3,9 +3,9 @@
 #include "solver/export/explain.h"
 #include "solver/export/rescale.h"
 #include "solver/solve/parts/cuttings.h"
+#include "solver/solve/parts/selected.h"
 #include "solver/solve/parts/slices.h"
 #include "solver/solve/parts/wording.h"
-#include "solver/solve/selected.h"
 
 static void pack_tensors(struct cal_entries *w)
 {

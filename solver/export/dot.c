@@ -2,7 +2,7 @@
 
 #include "solver/export/export.h"
 #include "solver/solve/parts/op_rules.h"
-#include "solver/solve/selected.h"
+#include "solver/solve/parts/selected.h"
 #include "solver/types/type.h"
 
 /* Graphviz reads backslashes and HTML entities inside a quoted label. */

@@ -6,11 +6,11 @@
 #include "solver/solve/facts/tensors.h"
 #include "solver/solve/parts/op_rules.h"
 #include "solver/solve/parts/prediction.h"
+#include "solver/solve/parts/selected.h"
 #include "solver/solve/parts/wishes.h"
 #include "solver/solve/parts/wording.h"
 #include "solver/solve/rounds/clusters.h"
 #include "solver/solve/rounds/tie_chains.h"
-#include "solver/solve/selected.h"
 #include "solver/types/type.h"
 
 enum { LISTED_READERS = 8 }; /* the rest are counted */

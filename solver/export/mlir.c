@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "solver/export/export.h"
+#include "solver/solve/parts/selected.h"
 #include "solver/solve/parts/slices.h"
-#include "solver/solve/selected.h"
 #include "solver/types/type.h"
 
 static void write_string(const char *text, struct cal_buffer *out)

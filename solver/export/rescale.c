@@ -2,7 +2,7 @@
 
 #include "solver/base/array.h"
 #include "solver/solve/parts/op_rules.h"
-#include "solver/solve/selected.h"
+#include "solver/solve/parts/selected.h"
 
 enum { MAX_SHIFT = 62 };
 

@@ -3,7 +3,7 @@
  *   facts/   once: what each tensor must hold, what the user forces, and what must stay in float
  *   rounds/  until nothing changes: which ops are quantized, the clusters of anchors that share a
  *            type, and the types of activations, weights and biases
- *   parts/   what those steps share
+ *   parts/   the state and the helpers that those steps share
  *
  * A step that finds no type sends tensors or ops to float, or cuts an edge so that it is
  * requantized, and the round starts again. Neither is ever undone, so the rounds end. Each is
@@ -11,7 +11,7 @@
 #ifndef CAL_SOLVE_SOLVER_H
 #define CAL_SOLVE_SOLVER_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Solves into a zeroed `solver`, which borrows `problem` and is for `cal_solver_fini` whatever the
  * result. With CAL_EUNSOLVABLE, the facts of each tensor at fault say why. */

@@ -4,7 +4,7 @@
 #include "proto/frame.h"
 #include "proto/solving/job.h"
 #include "proto/solving/loan.h"
-#include "solver/solve/selected.h"
+#include "solver/solve/parts/selected.h"
 #include "solver/summary/slices.h"
 
 /* A solve of about this many values takes a few milliseconds, which is less than it can take to

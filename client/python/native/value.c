@@ -15,6 +15,16 @@ static int pack_new(PyObject *value, struct cal_buffer *out, int depth)
     return rc;
 }
 
+static int pack_string(PyObject *value, struct cal_buffer *out)
+{
+    Py_ssize_t size = 0;
+    const char *bytes = PyUnicode_AsUTF8AndSize(value, &size);
+    if (!bytes)
+        return -1;
+    cal_pack_text(out, (struct cal_text){bytes, (size_t)size});
+    return 0;
+}
+
 static int pack_int(PyObject *value, struct cal_buffer *out)
 {
     int64_t number = PyLong_AsLongLong(value);
@@ -48,6 +58,10 @@ static int pack_dict(PyObject *dict, struct cal_buffer *out, int depth)
 
 static int pack_other(PyObject *value, struct cal_buffer *out, int depth)
 {
+    if (PyUnicode_Check(value))
+        return pack_string(value, out);
+    if (PyLong_Check(value))
+        return pack_int(value, out);
     const struct cal_summary *summary = cal_py_summary_of(value);
     if (summary) {
         struct cal_record record = cal_record_open(out);
@@ -79,32 +93,25 @@ static int pack(PyObject *value, struct cal_buffer *out, int depth)
         cal_py_raise(&err, NULL);
         return -1;
     }
+    /* The limited API tests only an exact type without a call, so the commonest come first. */
+    if (PyUnicode_CheckExact(value))
+        return pack_string(value, out);
+    if (PyLong_CheckExact(value))
+        return pack_int(value, out);
+    if (PyDict_CheckExact(value))
+        return pack_dict(value, out, depth);
+    if (PyList_Check(value) || PyTuple_Check(value))
+        return pack_sequence(value, out, depth);
     if (value == Py_None) {
         cal_pack_nil(out);
-    } else if (PyLong_CheckExact(value)) { /* The limited API tests only an exact type inline. */
-        return pack_int(value, out);
-    } else if (PyList_CheckExact(value)) {
-        return pack_sequence(value, out, depth);
-    } else if (PyDict_CheckExact(value)) {
-        return pack_dict(value, out, depth);
-    } else if (PyUnicode_CheckExact(value) || PyUnicode_Check(value)) {
-        Py_ssize_t size = 0;
-        const char *bytes = PyUnicode_AsUTF8AndSize(value, &size);
-        if (!bytes)
-            return -1;
-        cal_pack_text(out, (struct cal_text){bytes, (size_t)size});
     } else if (PyBool_Check(value)) {
         cal_pack_bool(out, value == Py_True);
     } else if (PyFloat_Check(value)) {
         cal_pack_double(out, PyFloat_AsDouble(value));
-    } else if (PyLong_Check(value)) {
-        return pack_int(value, out);
     } else if (PyBytes_Check(value)) {
         size_t size = (size_t)PyBytes_Size(value);
         cal_pack_bin(out, size);
         cal_buffer_append(out, PyBytes_AsString(value), size);
-    } else if (PyList_Check(value) || PyTuple_Check(value)) {
-        return pack_sequence(value, out, depth);
     } else {
         return pack_other(value, out, depth);
     }

@@ -5,7 +5,7 @@
 #ifndef CAL_SOLVE_FACTS_ATTENTION_H
 #define CAL_SOLVE_FACTS_ATTENTION_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_find_attention(struct cal_solver *s);
 

@@ -3,7 +3,7 @@
 #ifndef CAL_SOLVE_FACTS_DECISIVE_H
 #define CAL_SOLVE_FACTS_DECISIVE_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Comes after `cal_find_masks`, which finds the logits. */
 void cal_find_decisive(struct cal_solver *s);

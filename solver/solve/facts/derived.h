@@ -3,7 +3,7 @@
 #ifndef CAL_SOLVE_FACTS_DERIVED_H
 #define CAL_SOLVE_FACTS_DERIVED_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_derive_facts(struct cal_solver *s);
 

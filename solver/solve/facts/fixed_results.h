@@ -3,7 +3,7 @@
 #ifndef CAL_SOLVE_FACTS_FIXED_RESULTS_H
 #define CAL_SOLVE_FACTS_FIXED_RESULTS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Pins the result of an op whose kernel dictates its type. */
 void cal_pin_result(struct cal_solver *s, uint32_t op);

@@ -4,7 +4,7 @@
 #ifndef CAL_SOLVE_FACTS_MASKS_H
 #define CAL_SOLVE_FACTS_MASKS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_find_masks(struct cal_solver *s);
 

@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_FACTS_MISSING_DATA_H
 #define CAL_SOLVE_FACTS_MISSING_DATA_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Faults the tensor, and gives false, if it lacks the data for a type. */
 bool cal_require_data(struct cal_solver *s, uint32_t tensor);

@@ -4,7 +4,7 @@
 #ifndef CAL_SOLVE_FACTS_OVERRIDES_H
 #define CAL_SOLVE_FACTS_OVERRIDES_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Fails with CAL_EINVALID if one matches nothing or names a tensor that is no float. */
 int cal_apply_overrides(struct cal_solver *s, struct cal_error *err);

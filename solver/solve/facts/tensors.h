@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_FACTS_TENSORS_H
 #define CAL_SOLVE_FACTS_TENSORS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Starts each tensor's facts: its range, its dtype, and whether it is a constant or a view. */
 void cal_read_tensors(struct cal_solver *s);

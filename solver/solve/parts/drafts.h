@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_PARTS_DRAFTS_H
 #define CAL_SOLVE_PARTS_DRAFTS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* A uniform type whose pairs are still being filled in. */
 struct cal_draft {

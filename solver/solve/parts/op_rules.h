@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_PARTS_OP_RULES_H
 #define CAL_SOLVE_PARTS_OP_RULES_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Gives each op its plan. */
 void cal_find_rules(struct cal_solver *s);

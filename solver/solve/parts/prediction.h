@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_PARTS_PREDICTION_H
 #define CAL_SOLVE_PARTS_PREDICTION_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* The predicted signal-to-noise ratio of a tensor in a type, or that of its values without their
  * outliers if it is lower. */

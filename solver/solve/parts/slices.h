@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_PARTS_SLICES_H
 #define CAL_SOLVE_PARTS_SLICES_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Slices: one for each index of `axis` and, with a `block_size`, each block along `block_axis`. */
 struct cal_cutting {

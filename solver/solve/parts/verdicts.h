@@ -3,7 +3,7 @@
 #ifndef CAL_SOLVE_PARTS_VERDICTS_H
 #define CAL_SOLVE_PARTS_VERDICTS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Each sends to float or, for an integer-only target, refuses. */
 void cal_bar_tensor(struct cal_solver *s, uint32_t tensor, const char *why);

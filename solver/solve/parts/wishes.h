@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_PARTS_WISHES_H
 #define CAL_SOLVE_PARTS_WISHES_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* What overrides ask of a type that is still to be solved; each may be NULL. */
 struct cal_wish {

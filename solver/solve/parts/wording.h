@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_PARTS_WORDING_H
 #define CAL_SOLVE_PARTS_WORDING_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* A formatted string that lasts as long as the solver. */
 #define CAL_SAY(s, ...) cal_arena_printf(&(s)->arena, __VA_ARGS__)

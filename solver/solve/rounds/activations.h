@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_ROUNDS_ACTIVATIONS_H
 #define CAL_SOLVE_ROUNDS_ACTIVATIONS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_solve_activations(struct cal_solver *s);
 

@@ -3,7 +3,7 @@
 #ifndef CAL_SOLVE_ROUNDS_CLUSTERS_H
 #define CAL_SOLVE_ROUNDS_CLUSTERS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_form_clusters(struct cal_solver *s);
 

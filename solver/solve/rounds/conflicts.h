@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_ROUNDS_CONFLICTS_H
 #define CAL_SOLVE_ROUNDS_CONFLICTS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Cuts the edges at which a cluster's ties meet a tensor with given facts. Gives false if there
  * are none left, or the target does not allow it. */

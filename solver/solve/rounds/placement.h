@@ -4,7 +4,7 @@
 #ifndef CAL_SOLVE_ROUNDS_PLACEMENT_H
 #define CAL_SOLVE_ROUNDS_PLACEMENT_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_place_ops(struct cal_solver *s);
 

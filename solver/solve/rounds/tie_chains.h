@@ -3,7 +3,7 @@
 #ifndef CAL_SOLVE_ROUNDS_TIE_CHAINS_H
 #define CAL_SOLVE_ROUNDS_TIE_CHAINS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* Fills in the solver's `walk` for the cluster of `start`. Gives false without memory. */
 bool cal_walk_ties(struct cal_solver *s, uint32_t start);

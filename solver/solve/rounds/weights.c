@@ -10,12 +10,12 @@
 #include "solver/solve/parts/drafts.h"
 #include "solver/solve/parts/op_rules.h"
 #include "solver/solve/parts/prediction.h"
+#include "solver/solve/parts/selected.h"
 #include "solver/solve/parts/slices.h"
 #include "solver/solve/parts/verdicts.h"
 #include "solver/solve/parts/wishes.h"
 #include "solver/solve/parts/wording.h"
 #include "solver/solve/rounds/bias.h"
-#include "solver/solve/selected.h"
 #include "solver/summary/slices.h"
 
 /* A bias with one scale for all channels needs a weight with one too. */

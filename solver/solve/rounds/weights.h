@@ -2,7 +2,7 @@
 #ifndef CAL_SOLVE_ROUNDS_WEIGHTS_H
 #define CAL_SOLVE_ROUNDS_WEIGHTS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_solve_weights(struct cal_solver *s);
 

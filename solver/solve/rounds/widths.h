@@ -4,7 +4,7 @@
 #ifndef CAL_SOLVE_ROUNDS_WIDTHS_H
 #define CAL_SOLVE_ROUNDS_WIDTHS_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 void cal_match_widths(struct cal_solver *s);
 

@@ -1,8 +1,8 @@
 /* selected.h: the types that a solve has selected. */
-#ifndef CAL_SOLVE_SELECTED_H
-#define CAL_SOLVE_SELECTED_H
+#ifndef CAL_SOLVE_PARTS_SELECTED_H
+#define CAL_SOLVE_PARTS_SELECTED_H
 
-#include "solver/solve/state.h"
+#include "solver/solve/parts/state.h"
 
 /* A tensor's own type, or NULL in float. */
 static inline const struct cal_choice *cal_tensor_choice(const struct cal_solver *solver,

@@ -1,11 +1,11 @@
 /* state.h: a problem, and all that the steps of its solve know of it. A step that runs out of
  * memory marks the arena as failed and returns; the caller checks before the next step. */
-#ifndef CAL_SOLVE_STATE_H
-#define CAL_SOLVE_STATE_H
+#ifndef CAL_SOLVE_PARTS_STATE_H
+#define CAL_SOLVE_PARTS_STATE_H
 
 #include "solver/graph/graph.h"
 #include "solver/methods/methods.h"
-#include "solver/solve/override.h"
+#include "solver/solve/parts/override.h"
 #include "solver/steps/window.h"
 #include "solver/targets/target.h"
 #include "solver/targets/traits.h"

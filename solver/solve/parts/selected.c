@@ -1,4 +1,4 @@
-#include "solver/solve/selected.h"
+#include "solver/solve/parts/selected.h"
 
 #include "solver/solve/parts/drafts.h"
 #include "solver/solve/parts/op_rules.h"
