@@ -1,5 +1,7 @@
 #include "proto/pack.h"
 
+#include <endian.h>
+
 static int append(void *out, const char *bytes, size_t size)
 {
     cal_buffer_append(out, bytes, size);
@@ -98,4 +100,20 @@ struct cal_buffer *cal_record_text_key(struct cal_record *record, struct cal_tex
         header[2] = record->n & 0xFF;
     }
     return record->out;
+}
+
+struct cal_list cal_list_open(struct cal_buffer *out)
+{
+    static const unsigned char empty_array32[] = {0xDD, 0, 0, 0, 0};
+    struct cal_list list = {out, out->size, 0};
+    cal_buffer_append(out, empty_array32, sizeof empty_array32);
+    return list;
+}
+
+struct cal_buffer *cal_list_item(struct cal_list *list)
+{
+    uint32_t n = htobe32(++list->n);
+    if (!list->out->failed)
+        memcpy(list->out->bytes + list->header_at + 1, &n, sizeof n);
+    return list->out;
 }

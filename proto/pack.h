@@ -41,4 +41,16 @@ struct cal_record cal_record_open(struct cal_buffer *out);
 struct cal_buffer *cal_record_key(struct cal_record *record, const char *key);
 struct cal_buffer *cal_record_text_key(struct cal_record *record, struct cal_text key);
 
+/* An array that counts its items likewise. */
+struct cal_list {
+    struct cal_buffer *out;
+    size_t header_at;
+    uint32_t n;
+};
+
+struct cal_list cal_list_open(struct cal_buffer *out);
+
+/* Returns the buffer for one more item. */
+struct cal_buffer *cal_list_item(struct cal_list *list);
+
 #endif

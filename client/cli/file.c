@@ -1,21 +1,29 @@
 #include "client/cli/file.h"
 
-#include <stdio.h>
-
 #include "proto/json.h"
 
 enum { CHUNK_BYTES = 1 << 20 };
 
+FILE *cal_file_open(const char *path)
+{
+    return strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+}
+
+void cal_file_close(FILE *file)
+{
+    if (file != stdin)
+        fclose(file);
+}
+
 int cal_file_read(const char *path, struct cal_buffer *out, struct cal_error *err)
 {
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+    FILE *file = cal_file_open(path);
     if (!file)
         return cal_file_fail(path, err);
     for (char *room; !feof(file) && !ferror(file) && (room = cal_buffer_extend(out, CHUNK_BYTES));)
         out->size -= CHUNK_BYTES - fread(room, 1, CHUNK_BYTES, file);
     int rc = ferror(file) ? cal_file_fail(path, err) : cal_buffer_check(out, err);
-    if (file != stdin)
-        fclose(file);
+    cal_file_close(file);
     return rc;
 }
 

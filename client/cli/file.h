@@ -3,8 +3,13 @@
 #define CAL_CLI_FILE_H
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "solver/base/buffer.h"
+
+/* Gives NULL, and sets errno, if it fails. */
+FILE *cal_file_open(const char *path);
+void cal_file_close(FILE *file);
 
 /* Appends all of a file. */
 int cal_file_read(const char *path, struct cal_buffer *out, struct cal_error *err);

@@ -99,7 +99,7 @@ static int upload(struct cal_client *client, const char *run, const char *path, 
 int cal_command_import(const struct cal_args *args, struct cal_error *err)
 {
     const char *path = args->operands[1];
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+    FILE *file = cal_file_open(path);
     if (!file)
         return cal_file_fail(path, err);
     struct cal_client *client = NULL;
@@ -107,7 +107,6 @@ int cal_command_import(const struct cal_args *args, struct cal_error *err)
     if (!rc)
         rc = upload(client, args->operands[0], path, file, err);
     cal_client_close(client);
-    if (file != stdin)
-        fclose(file);
+    cal_file_close(file);
     return rc;
 }

@@ -2,43 +2,34 @@
 #include "proto/summary.h"
 #include "server/handlers/handlers.h"
 
-struct history {
-    struct cal_buffer buckets;
-    size_t n_buckets;
-};
-
 /* The bucket holds the one tensor, or nothing. */
-static void add_bucket(void *context, const struct cal_sheet *bucket)
+static void add_bucket(void *buckets, const struct cal_sheet *bucket)
 {
-    struct history *history = context;
     if (bucket->rows.n == 0)
         return;
     const struct cal_row *row = bucket->rows.items;
-    struct cal_record record = cal_record_open(&history->buckets);
+    struct cal_record record = cal_record_open(cal_list_item(buckets));
     cal_pack_span(cal_record_key(&record, "steps"),
                   row->weight ? cal_span_of(row->step) : bucket->steps);
     cal_summary_pack_totals(&record, &row->summary);
     cal_summary_pack_detail(&record, &(struct cal_summary){.histogram = row->summary.histogram},
                             CAL_ARRAYS);
-    history->n_buckets++;
 }
 
 static int pack_history(struct cal_store *store, const struct cal_view_request *request,
                         struct cal_buffer *out, struct cal_error *err)
 {
-    struct history history = {0};
+    struct cal_record record = cal_record_open(out);
+    struct cal_list buckets = cal_list_open(cal_record_key(&record, "buckets"));
     struct cal_view view;
-    int rc = cal_view_visit(&view, store, request, add_bucket, &history, err);
+    int rc = cal_view_visit(&view, store, request, add_bucket, &buckets, err);
     if (!rc && view.run.catalog.names.n == 0)
         rc = cal_fail_no_tensor(cal_names_text(request->tensors, 0), err);
-    if (!rc && !(rc = cal_buffer_check(&history.buckets, err))) {
-        struct cal_record record = cal_record_open(out);
+    if (rc)
+        out->size = record.header_at; /* it may be run again */
+    else
         cal_pack_bool(cal_record_key(&record, "weight"), view.run.catalog.forms[0].weight);
-        cal_pack_array(cal_record_key(&record, "buckets"), history.n_buckets);
-        cal_buffer_append(out, history.buckets.bytes, history.buckets.size);
-    }
     cal_view_fini(&view);
-    cal_buffer_fini(&history.buckets);
     return rc;
 }
 

@@ -8,8 +8,7 @@
 
 struct listing {
     const struct cal_grant *grant;
-    struct cal_buffer entries;
-    size_t n;
+    struct cal_list runs;
 };
 
 static void pack_non_finite(struct cal_record *record, const struct cal_head *head)
@@ -63,24 +62,20 @@ static int list_run(void *context, struct cal_key key, struct cal_text value, st
     int rc = cal_stored_decode(key, value, cal_read_head, &head, err);
     if (rc)
         cal_head_fini(&head);
-    pack_run(&listing->entries, key.name, &head, rc != 0);
-    listing->n++;
+    pack_run(cal_list_item(&listing->runs), key.name, &head, rc != 0);
     cal_head_fini(&head);
     return rc == CAL_EIO ? 0 : rc;
 }
 
 int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    struct listing listing = {.grant = call->grant};
     int rc = cal_read_fields(call->params, NULL, 0, err);
-    const struct cal_key_range heads = {.kind = CAL_KIND_HEAD};
-    if (!rc && !(rc = cal_store_scan(store, heads, list_run, &listing, err)))
-        rc = cal_buffer_check(&listing.entries, err);
+    if (rc)
+        return rc;
     struct cal_record record = cal_record_open(&call->result);
-    cal_pack_array(cal_record_key(&record, "runs"), listing.n);
-    cal_buffer_append(&call->result, listing.entries.bytes, listing.entries.size);
-    cal_buffer_fini(&listing.entries);
-    return rc;
+    struct listing listing = {call->grant, cal_list_open(cal_record_key(&record, "runs"))};
+    const struct cal_key_range heads = {.kind = CAL_KIND_HEAD};
+    return cal_store_scan(store, heads, list_run, &listing, err);
 }
 
 struct upload {

@@ -135,20 +135,12 @@ int cal_query_solution(struct cal_store *store, struct cal_call *call, struct ca
     return rc ? rc : get(store, CAL_KIND_SOLUTION, &saving, &call->result, err);
 }
 
-struct labels {
-    struct cal_buffer packed;
-    size_t n;
-};
-
-static int add_label(void *context, struct cal_key key, struct cal_text value,
-                     struct cal_error *err)
+static int add_label(void *labels, struct cal_key key, struct cal_text value, struct cal_error *err)
 {
-    struct labels *labels = context;
     if (!value.bytes)
         return cal_stored_decode(key, value, NULL, NULL, err);
-    cal_buffer_append(&labels->packed, value.bytes, value.size);
-    labels->n++;
-    return cal_buffer_check(&labels->packed, err);
+    cal_buffer_append(cal_list_item(labels), value.bytes, value.size);
+    return 0;
 }
 
 int cal_query_solutions(struct cal_store *store, struct cal_call *call, struct cal_error *err)
@@ -159,12 +151,8 @@ int cal_query_solutions(struct cal_store *store, struct cal_call *call, struct c
     if (rc || (rc = cal_head_load(&head, store, saving.run, err)))
         return rc;
     cal_head_fini(&head);
-    struct labels labels = {0};
-    rc = cal_store_scan(store, (struct cal_key_range){.kind = CAL_KIND_LABEL, .only = saving.run},
-                        add_label, &labels, err);
     struct cal_record record = cal_record_open(&call->result);
-    cal_pack_array(cal_record_key(&record, "solutions"), labels.n);
-    cal_buffer_append(&call->result, labels.packed.bytes, labels.packed.size);
-    cal_buffer_fini(&labels.packed);
-    return rc;
+    struct cal_list labels = cal_list_open(cal_record_key(&record, "solutions"));
+    const struct cal_key_range of_run = {.kind = CAL_KIND_LABEL, .only = saving.run};
+    return cal_store_scan(store, of_run, add_label, &labels, err);
 }

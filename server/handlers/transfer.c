@@ -8,6 +8,7 @@
 
 #include "server/handlers/handlers.h"
 #include "server/runs/archive.h"
+#include "server/store/scratch.h"
 
 enum { CHUNK_BYTES = 4 << 20 };
 
@@ -57,7 +58,7 @@ static int send_chunk(struct cal_call *call, struct cal_error *err)
     cal_pack_bin(cal_record_key(&record, "data"), n);
     char *room = cal_buffer_extend(&call->result, n);
     int rc =
-        room ? cal_file_get(transfer->fd, transfer->offset, room, n, err) : CAL_FAIL_NOMEM(err);
+        room ? cal_scratch_get(transfer->fd, transfer->offset, room, n, err) : CAL_FAIL_NOMEM(err);
     transfer->offset += (int64_t)n;
     if (rc || transfer->offset == size)
         cal_transfer_end(transfer);
@@ -133,7 +134,7 @@ int cal_query_import(struct cal_store *store, struct cal_call *call, struct cal_
         return rc;
     transfer->kind = chunk.more ? CAL_IMPORTING : CAL_IMPORTED;
     transfer->offset += (int64_t)chunk.data.size;
-    rc = cal_file_put(transfer->fd, chunk.offset, chunk.data.bytes, chunk.data.size, err);
+    rc = cal_scratch_put(transfer->fd, chunk.offset, chunk.data.bytes, chunk.data.size, err);
     if (rc || (!chunk.more && (rc = cal_archive_verify(transfer->fd, err))))
         cal_transfer_end(transfer);
     return rc;

@@ -1,13 +1,13 @@
 #include "server/runs/archive.h"
 
 #include <endian.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <unistd.h>
 
 #include "proto/limits.h"
 #include "server/runs/audit.h"
 #include "server/store/record.h"
+#include "server/store/scratch.h"
 
 static const char magic[16] = "calibrant run 1\n";
 enum { MAGIC_NAME_BYTES = 14 };
@@ -17,32 +17,6 @@ enum { MAGIC_NAME_BYTES = 14 };
 struct label {
     uint64_t kind, index, size, checksum; /* little-endian */
 };
-
-int cal_file_put(int fd, int64_t offset, const void *bytes, size_t size, struct cal_error *err)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t n = pwrite(fd, (const char *)bytes + done, size - done, offset + (int64_t)done);
-        if (n < 0 && errno != EINTR)
-            return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot write the daemon's scratch file: %s",
-                            strerror(errno));
-        done += (size_t)CAL_MAX(n, 0);
-    }
-    return 0;
-}
-
-int cal_file_get(int fd, int64_t offset, void *bytes, size_t size, struct cal_error *err)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t n = pread(fd, (char *)bytes + done, size - done, offset + (int64_t)done);
-        if (n == 0)
-            return CAL_FAIL(err, CAL_EINVALID, "it is cut short");
-        if (n < 0 && errno != EINTR)
-            return CAL_FAIL(err, CAL_EUNAVAILABLE, "cannot read the daemon's scratch file: %s",
-                            strerror(errno));
-        done += (size_t)CAL_MAX(n, 0);
-    }
-    return 0;
-}
 
 struct place {
     int fd;
@@ -63,9 +37,10 @@ static int write_record(void *context, struct cal_key key, struct cal_text value
         return cal_stored_decode(key, value, NULL, NULL, err);
     struct label label = {htole64(key.kind), htole64((uint64_t)key.index), htole64(value.size),
                           htole64((uint64_t)checksum_of(key, value))};
-    int rc = cal_file_put(at->fd, at->offset, &label, sizeof label, err);
+    int rc = cal_scratch_put(at->fd, at->offset, &label, sizeof label, err);
     if (!rc)
-        rc = cal_file_put(at->fd, at->offset + (int64_t)sizeof label, value.bytes, value.size, err);
+        rc = cal_scratch_put(at->fd, at->offset + (int64_t)sizeof label, value.bytes, value.size,
+                             err);
     at->offset += (int64_t)(sizeof label + value.size);
     at->n_records++;
     return rc;
@@ -82,7 +57,7 @@ int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, stru
             rc = cal_fail_no_run(run, err);
     }
     cal_store_rollback(store);
-    if (rc || (rc = cal_file_put(fd, 0, magic, sizeof magic, err)))
+    if (rc || (rc = cal_scratch_put(fd, 0, magic, sizeof magic, err)))
         return rc;
     return write_record(&at, (struct cal_key){.kind = END_MARK, .index = at.n_records},
                         cal_text_of(""), err);
@@ -93,7 +68,7 @@ static int read_record(struct place *at, struct cal_key *key, struct cal_buffer 
                        struct cal_error *err)
 {
     struct label label;
-    int rc = cal_file_get(at->fd, at->offset, &label, sizeof label, err);
+    int rc = cal_scratch_get(at->fd, at->offset, &label, sizeof label, err);
     if (rc)
         return rc;
     uint64_t kind = le64toh(label.kind), size = le64toh(label.size);
@@ -108,7 +83,7 @@ static int read_record(struct place *at, struct cal_key *key, struct cal_buffer 
     if (!cal_buffer_extend(value, size + 1))
         return CAL_FAIL_NOMEM(err);
     value->size = size;
-    if ((rc = cal_file_get(at->fd, at->offset, value->bytes, size, err)))
+    if ((rc = cal_scratch_get(at->fd, at->offset, value->bytes, size, err)))
         return rc;
     if ((uint64_t)checksum_of(*key, cal_buffer_text(value)) != le64toh(label.checksum))
         return CAL_FAIL(err, CAL_EINVALID, "the checksum of record %" PRId64 " is wrong",
@@ -123,7 +98,7 @@ static int read_record(struct place *at, struct cal_key *key, struct cal_buffer 
 static int check_magic(int fd, struct cal_error *err)
 {
     char found[sizeof magic];
-    int rc = cal_file_get(fd, 0, found, sizeof found, err);
+    int rc = cal_scratch_get(fd, 0, found, sizeof found, err);
     if (rc == CAL_EINVALID || (!rc && memcmp(found, magic, MAGIC_NAME_BYTES) != 0))
         return CAL_FAIL(err, CAL_EINVALID, "it was not written by `calibrant export`");
     if (!rc && memcmp(found, magic, sizeof magic) != 0)

@@ -14,8 +14,4 @@ int cal_archive_verify(int fd, struct cal_error *err);
 int cal_archive_restore(struct cal_ledger *ledger, struct cal_open_run *run, int fd,
                         struct cal_error *err);
 
-/* Each moves all the bytes or fails. A file that is too short gives CAL_EINVALID. */
-int cal_file_put(int fd, int64_t offset, const void *bytes, size_t size, struct cal_error *err);
-int cal_file_get(int fd, int64_t offset, void *bytes, size_t size, struct cal_error *err);
-
 #endif

@@ -1,18 +1,21 @@
 #include "server/runs/parts.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "proto/sheet.h"
 #include "server/store/record.h"
 
-/* In memory. That is about 200 histograms, which take a tenth of a millisecond to read. */
+/* In memory. That is about 200 histograms, which take a quarter of a millisecond to search. */
 enum { PART_BYTES = 1 << 20 };
 
 static int store_part(struct cal_stored_run *run, const struct cal_rows *rows,
                       struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
 {
     value->size = 0;
-    cal_rows_pack(value, piece->steps, rows, 0);
+    size_t n_packed = cal_rows_pack(value, piece->steps, rows, 0);
+    assert(n_packed == rows->n); /* a message's parts are larger than these */
+    (void)n_packed;
     piece->n_parts++;
     piece->bytes += (int64_t)value->size;
     struct cal_key key = {CAL_KIND_PART, run->name, run->head.next_index++};

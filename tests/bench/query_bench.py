@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +26,6 @@ from postgres import Postgres
 from wire import Connection, Daemon
 
 STEPS, RUNS, CHANNELS = 3, 5000, 50_000
-TENSOR = "layers.77.out"
 ROUNDS, FEWEST_ROUNDS, CELL_SECONDS = 25, 3, 0.25
 
 
@@ -40,15 +39,21 @@ class Query(NamedTuple):
 Ask = Callable[[Query], object]
 
 
-def queries(run: str) -> dict[str, Query]:
-    one = {"run": run, "tensor": TENSOR}
+def last_of(n_tensors: int) -> str:
+    """The tensor that takes longest to find."""
+    return f"layers.{n_tensors - 1}.out"
+
+
+def queries(run: str, n_tensors: int) -> dict[str, Query]:
+    tensor = last_of(n_tensors)
+    one = {"run": run, "tensor": tensor}
     return {
         "`stats`": Query("stats", {"run": run}, ["stats", run]),
-        "of one": Query("stats", {"run": run, "tensors": [TENSOR]}, ["stats", run, TENSOR]),
+        "of one": Query("stats", {"run": run, "tensors": [tensor]}, ["stats", run, tensor]),
         "`history`": Query("history", one, None),
         "`solve`": Query("solve", {"run": run}, ["solve", run], is_fresh=True),
         "again": Query("solve", {"run": run}, ["solve", run]),
-        "`explain`": Query("explain", one, ["explain", run, TENSOR], is_fresh=True),
+        "`explain`": Query("explain", one, ["explain", run, tensor], is_fresh=True),
     }
 
 
@@ -95,11 +100,12 @@ def send_histograms(daemon: Daemon, run: str, n_tensors: int, steps: range) -> N
 
 def send_wide_layer(daemon: Daemon, run: str) -> None:
     values = np.random.default_rng(0).standard_normal((CHANNELS, 16), np.float32)
-    gemm = {"op": "Gemm", "inputs": ["x", TENSOR], "outputs": ["y"], "attrs": {"transB": 1}}
+    weight = last_of(3)
+    gemm = {"op": "Gemm", "inputs": ["x", weight], "outputs": ["y"], "attrs": {"transB": 1}}
     with calibrant.connect(daemon.address) as client, client.run(run) as writer:
-        writer.set_graph({"inputs": ["x"], "tensors": {TENSOR: {}}, "ops": [gemm]})
+        writer.set_graph({"inputs": ["x"], "tensors": {weight: {}}, "ops": [gemm]})
         for step in range(STEPS):
-            writer.observe(TENSOR, values, step, axis=0, weight=True)
+            writer.observe(weight, values, step, axis=0, weight=True)
             writer.observe("x", values[step], step)
             writer.observe("y", values @ values[step], step)
 
@@ -162,7 +168,7 @@ def c_library(daemon: Daemon, run: str) -> Ask:
             assert not lib.cal_run_solve(handle, None, ctypes.byref(out), None)
             lib.cal_solution_free(out)
         elif "tensors" in query.params:
-            assert not lib.cal_run_stats(handle, TENSOR.encode(), summary, None)
+            assert not lib.cal_run_stats(handle, query.params["tensors"][0].encode(), summary, None)
             lib.cal_summary_fini(summary)
         else:
             texts = query.method.encode(), json.dumps(query.params).encode()
@@ -201,13 +207,26 @@ def by_size(daemon: Daemon) -> None:
     for steps in range(0, 999_000, 1000), range(999_000, 1_000_000, 4):
         send_histograms(daemon, "100 tensors, 1,000,000 steps", 100, steps)
     send_wide_layer(daemon, f"{CHANNELS:,} channels")
-    print_heading("Queries on the wire, by the run", "Run", *queries(""))
+    print_heading("Queries on the wire, by the run", "Run", *queries("", 1))
     with daemon.connect() as connection:
         runs = connection.rpc("runs")["runs"]
         for run in sorted(runs, key=lambda run: (run["tensors"], run["steps"])):
-            print_times(
-                run["name"], daemon, partial(answer_bytes, connection), queries(run["name"])
-            )
+            asked = queries(run["name"], run["tensors"])
+            print_times(run["name"], daemon, partial(answer_bytes, connection), asked)
+
+
+def beside_long_queries(daemon: Daemon) -> None:
+    small, large = (queries(f"{n:,} tensors", n)["`stats`"] for n in (100, 100_000))
+    with ExitStack() as stack:
+        connection, *others = (stack.enter_context(daemon.connect()) for _ in range(9))
+        for other in others:
+            other.send(large.method, **large.params)
+        start = time.perf_counter()
+        answer_bytes(connection, small)
+        ms = figure(1e3 * (time.perf_counter() - start))
+        for other in others:
+            other.socket.recv(1)
+    print(f"\nBehind {len(others)} `stats` of 100,000 tensors, that of 100 takes {ms} ms.")
 
 
 def by_interface(daemon: Daemon, run: str, asked: dict[str, Query]) -> None:
@@ -249,10 +268,11 @@ def running(database: object, *flags: object) -> Iterator[Daemon]:
 
 def main(folder: Path) -> None:
     run = "10,000 tensors"
-    asked = {"`runs`": Query("runs", {}, ["runs"])} | queries(run)
+    asked = {"`runs`": Query("runs", {}, ["runs"])} | queries(run, 10_000)
     with running(folder / "bench.db") as daemon:
         send_histograms(daemon, run, 10_000, range(STEPS))
         by_size(daemon)
+        beside_long_queries(daemon)
         send_small_runs(daemon)
         by_interface(daemon, run, asked)
     print_heading("The same with TLS, and on PostgreSQL", "Daemon", *asked)

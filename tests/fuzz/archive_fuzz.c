@@ -7,6 +7,7 @@
 #include "proto/rpc.h"
 #include "server/net/group.h"
 #include "server/runs/archive.h"
+#include "server/store/scratch.h"
 #include "tests/fuzz/fuzz.h"
 
 static char folder[] = "/dev/shm/calibrant-fuzz-XXXXXX", database[sizeof folder + 16];
@@ -34,7 +35,7 @@ static void set_up(void)
 static void write_with_checksums(int fd, const uint8_t *data, size_t size)
 {
     uint64_t label[4]; /* kind, index, size and checksum */
-    REQUIRE(cal_file_put(fd, 0, data, size, NULL) == 0);
+    REQUIRE(cal_scratch_put(fd, 0, data, size, NULL) == 0);
     for (size_t at = 16; at + sizeof label <= size; at += sizeof label + label[2]) {
         memcpy(label, data + at, sizeof label);
         if (label[0] >= CAL_KIND_END || label[2] > size - at - sizeof label)
@@ -42,7 +43,7 @@ static void write_with_checksums(int fd, const uint8_t *data, size_t size)
         struct cal_key key = {.kind = (enum cal_kind)label[0], .index = (int64_t)label[1]};
         struct cal_text value = {(const char *)data + at + sizeof label, label[2]};
         label[3] = (uint64_t)cal_store_checksum(key, value);
-        REQUIRE(cal_file_put(fd, (int64_t)at, label, sizeof label, NULL) == 0);
+        REQUIRE(cal_scratch_put(fd, (int64_t)at, label, sizeof label, NULL) == 0);
     }
 }
 
