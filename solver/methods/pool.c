@@ -156,28 +156,30 @@ static void fill_tail(struct cal_tail *tail, const struct cal_density *side)
     describe_bins(side, *tail);
     double far = side->far, at_far = side->at_far;
     struct cal_moments all = {at_far, at_far * far, at_far * far * far};
-    for (size_t i = tail->n;; i--) {
-        tail->count_from[i] = all.count;
-        tail->sum_from[i] = all.sum;
-        tail->squares_from[i] = all.squares;
-        if (i == 0)
-            break;
-        all.count += tail->count[i - 1];
-        all.sum += tail->sum_from[i - 1];
-        all.squares += tail->squares_from[i - 1];
+    const double *counts = tail->count;
+    double *count_from = tail->count_from, *sum_from = tail->sum_from;
+    double *squares_from = tail->squares_from;
+    count_from[tail->n] = all.count;
+    sum_from[tail->n] = all.sum;
+    squares_from[tail->n] = all.squares;
+    for (size_t i = tail->n; i-- > 0;) {
+        count_from[i] = all.count += counts[i];
+        sum_from[i] = all.sum += sum_from[i];
+        squares_from[i] = all.squares += squares_from[i];
     }
     tail->all = all;
     tail->far = tail->n ? far : 0;
 }
 
-static double find_lump(const struct cal_tail *tail, double least_count)
+CAL_WIDE static double find_lump(const struct cal_tail *tail, double least_count)
 {
     if (tail->n && cal_tail_pile(tail) > least_count)
         return tail->far;
-    for (uint32_t i = tail->n; i-- > 0 && tail->all.count - tail->count_from[i + 1] > least_count;)
-        if (tail->count[i] > least_count)
-            return tail->high[i];
-    return 0;
+    const double *count = tail->count;
+    int64_t last = -1;
+    for (int64_t i = 0, n = tail->n; i < n; i++)
+        last = CAL_MAX(last, count[i] > least_count ? i : -1);
+    return last < 0 ? 0 : tail->high[last];
 }
 
 bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size_t n)

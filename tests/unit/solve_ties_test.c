@@ -261,9 +261,22 @@ TEST(a_fixed_type_does_not_spread_over_a_resize_that_overshoots_it)
     assert_qparams("y", 0.005, -108);
 }
 
+TEST(a_cluster_that_breaks_up_is_searched_anew)
+{
+    OBSERVE("a", 0, 1, 2.55F);
+    OBSERVE("b", 0, 1e7F, 2.55e7F);
+    solve_with("{'inputs': ['a', 'b'], 'tensors': {'g': {'range': [0, 3]}}, 'ops': ["
+               " {'op': 'Gelu', 'inputs': ['a'], 'outputs': ['g']},"
+               " {'op': 'Max', 'inputs': ['a', 'b'], 'outputs': ['y']}]}",
+               "{}");
+    assert_type("y", "float");
+    assert_use("g", 0, "!quant.uniform<i8:f32, 1.000000e-02:-128>");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        SOLVE_TEST(a_cluster_that_breaks_up_is_searched_anew),
         SOLVE_TEST(a_fixed_type_does_not_spread_over_a_resize_that_overshoots_it),
         SOLVE_TEST(concat_widens_its_narrower_input),
         SOLVE_TEST(zeros_take_the_type_that_they_are_tied_to),

@@ -54,6 +54,8 @@ struct cal_facts {
     const char *refusal;                 /* why it fails in every round, or NULL */
     const char *fault;                   /* why the solve fails here, or NULL */
 
+    const struct cal_search *searches; /* for the clusters that it starts, the latest first */
+
     uint32_t faintest; /* of the tensors that were joined into it, or CAL_NO_ID */
 
     /* A transposed constant is a view: its axis i is `axes[i]` of `source`. */

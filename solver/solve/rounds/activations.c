@@ -5,6 +5,7 @@
 #include "solver/solve/parts/drafts.h"
 #include "solver/solve/parts/op_rules.h"
 #include "solver/solve/parts/prediction.h"
+#include "solver/solve/parts/searches.h"
 #include "solver/solve/parts/verdicts.h"
 #include "solver/solve/parts/wishes.h"
 #include "solver/solve/parts/wording.h"
@@ -242,13 +243,11 @@ static void send_to_float(struct cal_solver *s, uint32_t first, uint32_t victim,
 static struct cal_draft *fit_per_layer(struct cal_solver *s, const struct survey *survey,
                                        const struct cal_candidate *candidate)
 {
-    enum cal_float expressed = s->facts[cal_anchor_tensor(s, survey->first)].expressed;
-    struct cal_grid grid = cal_candidate_grid(candidate, expressed);
+    uint32_t t = cal_anchor_tensor(s, survey->first);
+    struct cal_grid grid = cal_candidate_grid(candidate, s->facts[t].expressed);
     struct cal_range range;
-    if (cal_method_range(&s->problem->method, &grid, s->samples, survey->n_samples, &range, NULL)) {
-        s->arena.failed = true;
+    if (!cal_search_range(s, t, &grid, survey->n_samples, &range))
         return NULL;
-    }
     struct cal_draft *draft =
         cal_draft_fit(s, &grid, CAL_PER_LAYER, (struct cal_ranges){&range.min, &range.max}, 1);
     if (draft)
