@@ -8,7 +8,7 @@ from typing import Any
 
 from measure import BUILD, ROOT, processor
 
-sys.path += [str(ROOT / "tests" / "integration"), str(ROOT / "tests" / "web")]
+sys.path.append(str(ROOT / "tests" / "web"))
 
 from browser import Page, start_chromium, url_of
 from wire import Daemon
