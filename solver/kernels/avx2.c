@@ -46,6 +46,11 @@ CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
     return (cal_mask)(a < b);
 }
 
+CAL_INLINE cal_mask cal_ints_equal(cal_ints a, cal_ints b)
+{
+    return (cal_mask)(a == b);
+}
+
 CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 {
     return (unsigned)_mm256_movemask_ps(mask);
@@ -54,6 +59,27 @@ CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
 {
     return _mm256_blendv_ps(no, yes, mask);
+}
+
+CAL_INLINE cal_bits cal_bits_count(cal_bits counts, cal_mask mask)
+{
+    return counts - (cal_bits)mask;
+}
+
+/* A shuffle works on each half of a vector alone. */
+CAL_INLINE cal_vec order_pairs(cal_vec v)
+{
+    return (cal_vec)_mm256_permute4x64_pd((__m256d)v, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+CAL_INLINE cal_vec cal_vec_evens(cal_vec a, cal_vec b)
+{
+    return order_pairs(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0)));
+}
+
+CAL_INLINE cal_vec cal_vec_odds(cal_vec a, cal_vec b)
+{
+    return order_pairs(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(3, 1, 3, 1)));
 }
 
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from)

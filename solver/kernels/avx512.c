@@ -44,6 +44,11 @@ CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
     return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b);
 }
 
+CAL_INLINE cal_mask cal_ints_equal(cal_ints a, cal_ints b)
+{
+    return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b);
+}
+
 CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 {
     return mask;
@@ -52,6 +57,24 @@ CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
 {
     return _mm512_mask_blend_ps(mask, no, yes);
+}
+
+CAL_INLINE cal_bits cal_bits_count(cal_bits counts, cal_mask mask)
+{
+    return (cal_bits)_mm512_mask_sub_epi32((__m512i)counts, mask, (__m512i)counts,
+                                           _mm512_set1_epi32(-1));
+}
+
+CAL_INLINE cal_vec cal_vec_evens(cal_vec a, cal_vec b)
+{
+    const cal_ints lanes = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_ps(a, (__m512i)lanes, b);
+}
+
+CAL_INLINE cal_vec cal_vec_odds(cal_vec a, cal_vec b)
+{
+    const cal_ints lanes = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    return _mm512_permutex2var_ps(a, (__m512i)lanes, b);
 }
 
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from)

@@ -4,15 +4,15 @@
 #ifndef CAL_KERNELS_H
 #define CAL_KERNELS_H
 
-#include "solver/summary/histogram.h"
+#include "solver/base/tensor.h"
+#include "solver/kernels/binning.h"
+#include "solver/summary/public.h"
 #include "solver/types/public.h"
 
-static inline size_t cal_dtype_size(enum cal_dtype dtype)
-{
-    return dtype == CAL_F32 ? 4 : dtype == CAL_F64 ? 8 : 2;
-}
+enum { CAL_CACHE_LINE = 64, CAL_PANEL_LIMIT = 1 << 24 };
 
-/* `depth` layers of `n_rows` rows of `length` adjacent elements. None of the three is 0. */
+/* `depth` layers of `n_rows` rows of `length` adjacent elements. None of the three is 0, and their
+ * product is at most CAL_PANEL_LIMIT, so that lanes can count in 32 bits. */
 struct cal_panel {
     const char *data;
     enum cal_dtype dtype;
@@ -44,6 +44,15 @@ struct cal_bin_table {
     uint64_t counts[CAL_TABLE_SIZE];
 };
 
+/* `n_rows` rows of `length` elements of 1, 2, 4 or 8 bytes. In the copy, those of a row are
+ * adjacent. Strides are in bytes. */
+struct cal_copy {
+    const char *from;
+    char *to;
+    size_t size, length, n_rows;
+    ptrdiff_t stride, row_stride, to_row_stride;
+};
+
 enum { CAL_MAX_LANES = 16 };
 
 /* `n_rows` adjacent rows of `length` reals, and as many integers that stand for them. */
@@ -51,15 +60,17 @@ struct cal_conversion {
     const char *from;
     char *to;
     size_t length, n_rows;
-    enum cal_dtype dtype; /* of the reals */
-    size_t size;          /* of an integer */
+    enum cal_dtype dtype;     /* of the reals */
+    enum cal_dtype expressed; /* to which they are rounded */
+    size_t size;              /* of an integer */
     bool is_signed;
-    /* Element `i` of row `r` has the pair `r * row_step`, plus `i` if `by_column`.
-     * CAL_MAX_LANES more may be read. Zero points fit the integers. */
-    const float *scales, *zero_points;
+    /* Element `i` of row `r` has the pair `r * row_step`, plus `i` if `by_column`. The pairs are
+     * doubles if `wide`, and else floats. CAL_MAX_LANES more may be read. Scales are rounded to
+     * `expressed`, and zero points fit the integers. */
+    const char *scales, *zero_points;
     size_t row_step;
-    bool by_column;
-    float min, max; /* to which quantizing saturates */
+    bool by_column, wide;
+    double min, max; /* to which quantizing saturates */
     enum cal_rounding rounding;
 };
 
@@ -72,8 +83,11 @@ struct cal_kernels {
     void (*range_columns)(const struct cal_panel *panel, const struct cal_ranges *ranges,
                           struct cal_tally *tally);
     /* Counts the values that are finite and not 0. */
-    void (*count_bins)(const struct cal_panel *panel, struct cal_bin_table *table);
-    /* Both compute in floats, on integers of 1 or 2 bytes. `dequantize` writes no doubles. */
+    void (*count_bins)(const struct cal_panel *panel, struct cal_bin_table *table,
+                       struct cal_tally *tally);
+    /* May read the gaps between the elements of a row, where those are only a few apart. */
+    void (*copy)(const struct cal_copy *copy);
+    /* solver/types/values.c says which types these two serve, and which need `wide`. */
     void (*quantize)(const struct cal_conversion *conversion);
     void (*dequantize)(const struct cal_conversion *conversion);
 };

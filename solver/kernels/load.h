@@ -2,28 +2,16 @@
 #ifndef CAL_LOAD_H
 #define CAL_LOAD_H
 
-#include <float.h>
-
 #include "solver/kernels/vec.h"
 
-enum { CAL_INFINITY_BITS = 0x7F800000, CAL_CACHE_LINE = 64 };
+enum { CAL_INFINITY_BITS = 0x7F800000 };
 
 /* Calls `function` with `dtype` as a constant before the other arguments. */
-#define CAL_FOR_DTYPE(dtype, function, ...) \
-    switch (dtype) {                        \
-    case CAL_F32:                           \
-        function(CAL_F32, __VA_ARGS__);     \
-        break;                              \
-    case CAL_F16:                           \
-        function(CAL_F16, __VA_ARGS__);     \
-        break;                              \
-    case CAL_BF16:                          \
-        function(CAL_BF16, __VA_ARGS__);    \
-        break;                              \
-    case CAL_F64:                           \
-        function(CAL_F64, __VA_ARGS__);     \
-        break;                              \
-    }
+#define CAL_FOR_DTYPE(dtype, function, ...)                  \
+    ((dtype) == CAL_F32    ? function(CAL_F32, __VA_ARGS__)  \
+     : (dtype) == CAL_F16  ? function(CAL_F16, __VA_ARGS__)  \
+     : (dtype) == CAL_BF16 ? function(CAL_BF16, __VA_ARGS__) \
+                           : function(CAL_F64, __VA_ARGS__))
 
 CAL_INLINE cal_vec cal_vec_splat(float value)
 {
@@ -55,14 +43,19 @@ CAL_INLINE cal_mask cal_vec_is_finite(cal_vec v)
     return cal_ints_less(cal_vec_magnitude(v), cal_ints_splat(CAL_INFINITY_BITS));
 }
 
+CAL_INLINE bool cal_mask_all(cal_mask mask)
+{
+    return cal_mask_lanes(mask) == (1U << CAL_LANES) - 1;
+}
+
 CAL_INLINE bool cal_vec_all_finite(cal_vec v)
 {
-    return cal_mask_lanes(cal_vec_is_finite(v)) == (1U << CAL_LANES) - 1;
+    return cal_mask_all(cal_vec_is_finite(v));
 }
 
 CAL_INLINE cal_vec cal_vec_load_f64(const void *from)
 {
-    double wide __attribute__((vector_size(8 * CAL_LANES)));
+    cal_doubles wide;
     memcpy(&wide, from, sizeof wide);
     cal_vec v = __builtin_convertvector(wide, cal_vec);
     if (cal_vec_all_finite(v))
@@ -103,6 +96,25 @@ CAL_INLINE cal_vec cal_vec_load_first(enum cal_dtype dtype, const void *from, si
     return cal_vec_load(dtype, raw);
 }
 
+/* Each moves CAL_LANES integers of 1, 2 or 4 bytes, without a sign. */
+CAL_INLINE cal_bits cal_bits_load(size_t size, const void *from)
+{
+    if (size == 1)
+        return (cal_bits)cal_ints_load_8(from);
+    return size == 2 ? (cal_bits)cal_vec_load_bf16(from) >> 16
+                     : (cal_bits)cal_vec_load(CAL_F32, from);
+}
+
+CAL_INLINE void cal_bits_store(size_t size, void *to, cal_bits v)
+{
+    if (size == 1)
+        cal_ints_store_8(to, (cal_ints)v);
+    else if (size == 2)
+        cal_ints_store_16(to, (cal_ints)v);
+    else
+        memcpy(to, &v, sizeof v);
+}
+
 /* Asks for `size` bytes that lie `ahead` of `from`. They may be past the data: a prefetch never
  * faults, and the sum is taken as an integer so that it is defined. */
 CAL_INLINE void cal_prefetch(const char *from, size_t ahead, size_t size)
@@ -110,6 +122,23 @@ CAL_INLINE void cal_prefetch(const char *from, size_t ahead, size_t size)
     for (size_t i = 0; i < size; i += CAL_CACHE_LINE)
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
         __builtin_prefetch((const void *)((uintptr_t)from + ahead + i));
+}
+
+/* How far to prefetch so as to be `wanted` bytes of elements ahead, when runs of `run` bytes start
+ * `stride` apart. A fixed distance would fetch the gaps. */
+static inline size_t cal_ahead_of_runs(size_t wanted, size_t run, size_t stride)
+{
+    return stride <= run || run >= wanted ? wanted : (wanted + run - 1) / run * stride;
+}
+
+CAL_INLINE size_t cal_panel_ahead(struct cal_panel panel, size_t wanted)
+{
+    size_t run = panel.length * cal_dtype_size(panel.dtype);
+    if (panel.n_rows > 1 && panel.row_stride == run)
+        run *= panel.n_rows;
+    else if (panel.depth == 1)
+        return cal_ahead_of_runs(wanted, run, panel.row_stride);
+    return cal_ahead_of_runs(wanted, run, panel.layer_stride);
 }
 
 #endif

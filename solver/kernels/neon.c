@@ -44,6 +44,11 @@ CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
     return vcltq_s32(a, b);
 }
 
+CAL_INLINE cal_mask cal_ints_equal(cal_ints a, cal_ints b)
+{
+    return vceqq_s32(a, b);
+}
+
 CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 {
     return vaddvq_u32(mask & (uint32x4_t){1, 2, 4, 8});
@@ -52,6 +57,21 @@ CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
 {
     return vbslq_f32(mask, yes, no);
+}
+
+CAL_INLINE cal_bits cal_bits_count(cal_bits counts, cal_mask mask)
+{
+    return counts - mask;
+}
+
+CAL_INLINE cal_vec cal_vec_evens(cal_vec a, cal_vec b)
+{
+    return vuzp1q_f32(a, b);
+}
+
+CAL_INLINE cal_vec cal_vec_odds(cal_vec a, cal_vec b)
+{
+    return vuzp2q_f32(a, b);
 }
 
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from)

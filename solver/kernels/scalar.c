@@ -42,6 +42,11 @@ CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
     return a[0] < b[0];
 }
 
+CAL_INLINE cal_mask cal_ints_equal(cal_ints a, cal_ints b)
+{
+    return a[0] == b[0];
+}
+
 CAL_INLINE unsigned cal_mask_lanes(cal_mask mask)
 {
     return mask;
@@ -52,6 +57,23 @@ CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no)
     /* A branch would be mispredicted for every other value after a ReLU. */
     uint32_t ones = 0U - mask;
     return (cal_vec)(((cal_bits)yes & ones) | ((cal_bits)no & ~ones));
+}
+
+CAL_INLINE cal_bits cal_bits_count(cal_bits counts, cal_mask mask)
+{
+    return counts + (uint32_t)mask;
+}
+
+CAL_INLINE cal_vec cal_vec_evens(cal_vec a, cal_vec b)
+{
+    (void)b;
+    return a;
+}
+
+CAL_INLINE cal_vec cal_vec_odds(cal_vec a, cal_vec b)
+{
+    (void)a;
+    return b;
 }
 
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from)

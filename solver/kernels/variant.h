@@ -3,14 +3,17 @@
 #define CAL_VARIANT_H
 
 #include "solver/kernels/bins.h"
+#include "solver/kernels/columns.h"
 #include "solver/kernels/convert.h"
-#include "solver/kernels/ranges.h"
+#include "solver/kernels/copy.h"
+#include "solver/kernels/rows.h"
 
 #define CAL_VARIANT(isa)                                                          \
     const struct cal_kernels cal_kernels_##isa = {.name = #isa,                   \
                                                   .range_rows = range_rows,       \
                                                   .range_columns = range_columns, \
                                                   .count_bins = count_bins,       \
+                                                  .copy = copy,                   \
                                                   .quantize = quantize,           \
                                                   .dequantize = dequantize}
 

@@ -5,6 +5,9 @@
 #ifndef CAL_VEC_H
 #define CAL_VEC_H
 
+#include <math.h>
+#include <string.h>
+
 #include "solver/kernels/kernels.h"
 
 /* Inlining is what turns a `dtype` argument into one loop for each type. */
@@ -13,6 +16,9 @@
 typedef float cal_vec __attribute__((vector_size(4 * CAL_LANES)));
 typedef int32_t cal_ints __attribute__((vector_size(4 * CAL_LANES)));
 typedef uint32_t cal_bits __attribute__((vector_size(4 * CAL_LANES)));
+/* Twice as wide as a register, so never an argument or a result, and never compared. */
+typedef double cal_doubles __attribute__((vector_size(8 * CAL_LANES)));
+typedef uint64_t cal_longs __attribute__((vector_size(8 * CAL_LANES)));
 
 /* No lane may be NaN. Which of 0 and -0 comes out is open. */
 CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b);
@@ -25,9 +31,16 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor);
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c);
 
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b);
+CAL_INLINE cal_mask cal_ints_equal(cal_ints a, cal_ints b);
 /* Bit i is lane i's truth. */
 CAL_INLINE unsigned cal_mask_lanes(cal_mask mask);
 CAL_INLINE cal_vec cal_vec_select(cal_mask mask, cal_vec yes, cal_vec no);
+/* Adds 1 in the lanes that are true. */
+CAL_INLINE cal_bits cal_bits_count(cal_bits counts, cal_mask mask);
+
+/* Of the lanes of `a` followed by those of `b`: 0, 2, 4 and so on, or 1, 3, 5 and so on. */
+CAL_INLINE cal_vec cal_vec_evens(cal_vec a, cal_vec b);
+CAL_INLINE cal_vec cal_vec_odds(cal_vec a, cal_vec b);
 
 /* Each reads CAL_LANES elements. */
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from);

@@ -6,12 +6,8 @@
 
 #include <string.h>
 
+#include "solver/kernels/binning.h"
 #include "solver/summary/range.h"
-
-enum {
-    CAL_BIN_SHIFT = 18,        /* the bits of |value|, shifted by this, are its bin */
-    CAL_BINS_A_SIDE = 255 * 32 /* the finite ones */
-};
 
 /* Neighbouring bins of one sign, by rising magnitude. The first and last count are not 0. */
 struct cal_bins {

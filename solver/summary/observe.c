@@ -4,6 +4,7 @@
 
 #include "solver/base/error.h"
 #include "solver/kernels/float_mode.h"
+#include "solver/summary/histogram.h"
 #include "solver/summary/scan.h"
 #include "solver/summary/slices.h"
 
@@ -47,6 +48,7 @@ static int observe(const struct cal_kernels *kernels, struct cal_summary *summar
     struct cal_range only = CAL_RANGE_EMPTY;
     struct cal_scan scan = {.kernels = kernels,
                             .dtype = tensor->dtype,
+                            .sliced = slices != NULL,
                             .min = slices ? slices->min : &only.min,
                             .max = slices ? slices->max : &only.max,
                             .table = table,

@@ -17,7 +17,4 @@ struct cal_placement {
 int cal_placement_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
                        struct cal_placement *out, struct cal_error *err);
 
-/* Checks a tensor's own fields, and counts its elements. */
-int cal_tensor_verify(const struct cal_tensor *tensor, uint64_t *n, struct cal_error *err);
-
 #endif

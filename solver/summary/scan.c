@@ -1,9 +1,14 @@
 #include "solver/summary/scan.h"
 
+#include <math.h>
+#include <string.h>
+
+#include "solver/base/array.h"
+
 enum {
-    /* Elements binned at a time, so that the range kernel then finds them in the cache. */
-    BINNED_TILE = 8192,
-    GATHER_BYTES = 4096,
+    /* Elements that stay in the nearest cache, to be read twice or out of order. */
+    CACHED_TILE = 8192,
+    GATHER_BYTES = 16384,
     /* Far-apart layers that a row is read from at once: the prefetcher follows only so many. */
     ROW_LAYERS = 8,
     /* Past this length, reducing a row's lanes costs less than reading out of order. */
@@ -21,11 +26,6 @@ struct box {
     float *min, *max; /* of the element at `data` */
 };
 
-static size_t lesser(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static void run_kernels(struct cal_scan *scan, const struct box *box)
 {
     struct cal_panel panel = {box->data,
@@ -35,42 +35,39 @@ static void run_kernels(struct cal_scan *scan, const struct box *box)
                               box->layers.n,
                               (size_t)box->rows.stride,
                               (size_t)box->layers.stride};
-    if (scan->table)
-        scan->kernels->count_bins(&panel, scan->table);
+    struct cal_tally again = {0}, *tally = &scan->tally;
+    if (scan->table) {
+        scan->kernels->count_bins(&panel, scan->table, tally);
+        if (!scan->sliced)
+            return;
+        tally = &again; /* which must not count twice */
+    }
     if (box->columns.step)
-        scan->kernels->range_columns(&panel, &(struct cal_ranges){box->min, box->max, 1},
-                                     &scan->tally);
+        scan->kernels->range_columns(&panel, &(struct cal_ranges){box->min, box->max, 1}, tally);
     else
         scan->kernels->range_rows(&panel, &(struct cal_ranges){box->min, box->max, box->rows.step},
-                                  &scan->tally);
-}
-
-static inline void gather_elements(char *to, struct box box, size_t size)
-{
-    for (ptrdiff_t layer = 0; layer < (ptrdiff_t)box.layers.n; layer++) {
-        for (ptrdiff_t row = 0; row < (ptrdiff_t)box.rows.n; row++) {
-            const char *from = box.data + layer * box.layers.stride + row * box.rows.stride;
-#pragma GCC unroll 4
-            for (ptrdiff_t i = 0; i < (ptrdiff_t)box.columns.n; i++, to += size)
-                memcpy(to, from + i * box.columns.stride, size);
-        }
-    }
+                                  tally);
 }
 
 /* For a box whose elements are not adjacent: runs the kernels on a dense copy. */
 static void run_gathered(struct cal_scan *scan, struct box box)
 {
-    _Alignas(64) char copy[GATHER_BYTES];
-    size_t size = cal_dtype_size(scan->dtype);
-    if (size == 2) /* a constant size makes each copy a move */
-        gather_elements(copy, box, 2);
-    else if (size == 4)
-        gather_elements(copy, box, 4);
-    else
-        gather_elements(copy, box, 8);
-    box.data = copy;
-    box.rows.stride = (ptrdiff_t)(size * box.columns.n);
-    box.layers.stride = box.rows.stride * (ptrdiff_t)box.rows.n;
+    _Alignas(64) char dense[GATHER_BYTES];
+    size_t size = cal_dtype_size(scan->dtype), row_size = size * box.columns.n;
+    struct cal_copy copy = {.size = size,
+                            .length = box.columns.n,
+                            .n_rows = box.layers.n,
+                            .stride = box.columns.stride,
+                            .row_stride = box.layers.stride,
+                            .to_row_stride = (ptrdiff_t)row_size};
+    for (size_t row = 0; row < box.rows.n; row++) {
+        copy.from = box.data + (ptrdiff_t)row * box.rows.stride;
+        copy.to = dense + row * row_size * box.layers.n;
+        scan->kernels->copy(&copy);
+    }
+    box.data = dense;
+    box.layers.stride = (ptrdiff_t)row_size;
+    box.rows.stride = (ptrdiff_t)(row_size * box.layers.n);
     run_kernels(scan, &box);
 }
 
@@ -80,24 +77,42 @@ static void crop(struct box *box, struct cal_dim *dim, size_t start, size_t n)
     box->data += (ptrdiff_t)start * dim->stride;
     box->min += (ptrdiff_t)start * dim->step;
     box->max += (ptrdiff_t)start * dim->step;
-    dim->n = lesser(dim->n - start, n);
+    dim->n = CAL_MIN(dim->n - start, n);
+}
+
+/* How many layers to read each row from before the next, when they lie further apart than rows. */
+static size_t far_depth(const struct box *box)
+{
+    size_t cached = CACHED_TILE / (box->columns.n * box->rows.n);
+    size_t followed = CAL_MIN(ROW_LAYERS, 1 + LONG_ROW / box->columns.n);
+    return CAL_MAX(cached, followed);
+}
+
+/* The histogram kernel reads a dense copy of such runs faster than the runs themselves. */
+static bool has_short_runs(const struct box *box)
+{
+    ptrdiff_t run = box->columns.stride * (ptrdiff_t)box->columns.n;
+    return box->columns.n < FULL_ROW && box->layers.n > 1 && box->layers.stride != run &&
+           box->rows.stride != run;
 }
 
 /* The columns' step must be 0 or 1. */
 static void scan_tiles(struct cal_scan *scan, const struct box *box)
 {
     size_t size = cal_dtype_size(scan->dtype);
-    bool adjacent = box->columns.stride == (ptrdiff_t)size;
+    bool adjacent = box->columns.stride == (ptrdiff_t)size && !(scan->table && has_short_runs(box));
     bool far_layers = box->rows.n > 1 && box->layers.stride > box->rows.stride;
-    size_t room = !adjacent ? GATHER_BYTES / size : scan->table ? BINNED_TILE : SIZE_MAX;
+    size_t room = !adjacent                     ? GATHER_BYTES / size
+                  : scan->table && scan->sliced ? CACHED_TILE
+                                                : CAL_PANEL_LIMIT;
     if (adjacent && !far_layers && box->columns.n * box->rows.n * box->layers.n <= room) {
         run_kernels(scan, box);
         return;
     }
-    size_t length = lesser(box->columns.n, room), depth = lesser(box->layers.n, room / length);
+    size_t length = CAL_MIN(box->columns.n, room), depth = CAL_MIN(box->layers.n, room / length);
     if (far_layers)
-        depth = lesser(depth, scan->table ? 1 : lesser(ROW_LAYERS, 1 + LONG_ROW / length));
-    size_t n_rows = lesser(box->rows.n, room / (length * depth));
+        depth = CAL_MIN(depth, scan->table ? 1 : far_depth(box));
+    size_t n_rows = CAL_MIN(box->rows.n, room / (length * depth));
     for (size_t layer = 0; layer < box->layers.n; layer += depth) {
         for (size_t row = 0; row < box->rows.n; row += n_rows) {
             for (size_t column = 0; column < box->columns.n; column += length) {
@@ -215,6 +230,6 @@ void cal_scan_view(struct cal_scan *scan, struct cal_view *view)
                       .min = scan->min + view->slice,
                       .max = scan->max + view->slice};
     if (!box.columns.step)
-        box.rows = take(view, true);
+        box.rows = take(view, scan->sliced);
     scan_outer(scan, view, view->rank - 1, &box);
 }

@@ -4,8 +4,9 @@
 #include <stdlib.h>
 
 #include "solver/base/error.h"
+#include "solver/kernels/kernels.h"
 
-enum { DESCRIPTION_SIZE = 128 };
+enum { DESCRIPTION_SIZE = 128, ALIGNED_SLICES = 256 };
 
 static const char *describe(struct cal_slicing slicing, char text[DESCRIPTION_SIZE])
 {
@@ -28,16 +29,24 @@ int cal_slicing_match(struct cal_slicing earlier, struct cal_slicing later, stru
                     describe(later, now), describe(earlier, before));
 }
 
+static float *aligned_up(void *place, size_t alignment)
+{
+    return (void *)((char *)place + -(uintptr_t)place % alignment);
+}
+
 int cal_slices_new(struct cal_slicing slicing, struct cal_slices **out, struct cal_error *err)
 {
     size_t n = cal_slicing_count(slicing);
     if (n > CAL_MAX_SLICES)
         return CAL_FAIL(err, CAL_ELIMIT, "%zu slices are too many; the limit is %d", n,
                         CAL_MAX_SLICES);
-    struct cal_slices *slices = malloc(sizeof *slices + 2 * n * sizeof(float));
+    /* The kernels load and store long arrays again and again, and faster if no vector straddles
+     * two cache lines. */
+    size_t alignment = n < ALIGNED_SLICES ? sizeof(float) : CAL_CACHE_LINE;
+    struct cal_slices *slices = malloc(sizeof *slices + 2 * (n * sizeof(float) + alignment));
     if (!slices)
         return CAL_FAIL_NOMEM(err);
-    float *min = (float *)(slices + 1), *max = min + n;
+    float *min = aligned_up(slices + 1, alignment), *max = aligned_up(min + n, alignment);
     for (size_t i = 0; i < n; i++) {
         min[i] = INFINITY;
         max[i] = -INFINITY;

@@ -1,6 +1,6 @@
 #include "solver/summary/view.h"
 
-#include "solver/kernels/kernels.h"
+#include "solver/base/tensor.h"
 
 static bool is_channel_axis(struct cal_slicing slicing, int axis)
 {

@@ -2,6 +2,8 @@
  * narrow type's own result, since a double has over twice its digits. */
 #include "solver/types/element.h"
 
+#include <string.h>
+
 #include "solver/kernels/halves.h"
 #include "solver/types/floats.h"
 #include "solver/types/type.h"

@@ -29,4 +29,13 @@ static inline enum cal_float cal_float_of(enum cal_dtype dtype)
     return floats[dtype];
 }
 
+/* The inverse, for one of those four types. */
+static inline enum cal_dtype cal_dtype_of(enum cal_float expressed)
+{
+    enum cal_dtype dtype = CAL_F32;
+    while (dtype < CAL_F64 && cal_float_of(dtype) != expressed)
+        dtype++;
+    return dtype;
+}
+
 #endif

@@ -1,4 +1,4 @@
-/* layout.h: which pair of a type serves each element of a dense tensor, and making one dense. */
+/* layout.h: which pair of a type serves each element of a dense tensor. */
 #ifndef CAL_TYPES_LAYOUT_H
 #define CAL_TYPES_LAYOUT_H
 
@@ -21,10 +21,5 @@ void cal_layout_init(struct cal_layout *layout, const struct cal_type *type, int
                      const int64_t *shape);
 
 size_t cal_layout_first_pair(const struct cal_layout *layout, size_t panel);
-
-/* Sets `*copy` to NULL if the `n` elements of `tensor`, of `size` bytes each, are dense with the
- * last axis fastest, and else to such a copy from malloc. */
-int cal_dense_copy(const struct cal_tensor *tensor, size_t size, size_t n, void **copy,
-                   struct cal_error *err);
 
 #endif

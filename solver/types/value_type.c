@@ -53,7 +53,7 @@ int cal_value_type_verify(const struct cal_value_type *value, struct cal_error *
                             MAX_INTEGER_BITS);
 }
 
-void cal_value_type_write(const struct cal_value_type *value, struct cal_buffer *out)
+static void write_value_type(const struct cal_value_type *value, struct cal_buffer *out)
 {
     if (value->container != CAL_SCALAR)
         cal_buffer_printf(out, "%s<%s", containers[value->container],
@@ -79,7 +79,7 @@ int cal_value_type_print(const struct cal_value_type *value, char **out, struct 
     if (rc)
         return rc;
     struct cal_buffer text = {0};
-    cal_value_type_write(value, &text);
+    write_value_type(value, &text);
     return cal_text_give(&text, out, err);
 }
 

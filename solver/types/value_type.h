@@ -7,6 +7,5 @@
 /* Checks the container, rank and sizes, but not the element. */
 int cal_value_type_verify_shape(const struct cal_value_type *value, struct cal_error *err);
 int cal_value_type_verify(const struct cal_value_type *value, struct cal_error *err);
-void cal_value_type_write(const struct cal_value_type *value, struct cal_buffer *out);
 
 #endif

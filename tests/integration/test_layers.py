@@ -11,8 +11,6 @@ MAY_USE = {
     "server": {"server", "proto", "solver"},
     "client": {"client", "proto", "solver"},
 }
-# The kernels work on the ranges and bins of the summaries that call them.
-KERNELS_FILL = ("solver/kernels/kernels.h", "solver/summary/histogram.h")
 
 
 def includes():
@@ -33,8 +31,7 @@ def test_no_folders_include_each_other_in_a_circle():
     folders = TopologicalSorter()
     for file, included in includes():
         # The public headers are one header once they are installed.
-        is_shared = included.name == "public.h" or (str(file), str(included)) == KERNELS_FILL
-        if file.parent != included.parent and not is_shared:
+        if file.parent != included.parent and included.name != "public.h":
             folders.add(str(file.parent), str(included.parent))
     order = list(folders.static_order())
     assert order.index("server/store") < order.index("server/runs") < order.index("server")

@@ -7,7 +7,8 @@ int main(void)
         (void)fprintf(stderr, "the NEON kernels were not chosen\n");
         return 1;
     }
-    int wrong = check_every_length() + check_every_half() + check_random_views(500);
+    int wrong = check_every_length() + check_every_half() + check_large_matrices() +
+                check_random_views(500);
     printf("NEON and scalar on arm64: %d summaries differ from the naive loop's\n", wrong);
     int miscast = check_conversions(800);
     printf("NEON and scalar on arm64: %d conversions differ from the naive loop's\n", miscast);

@@ -10,7 +10,7 @@
 #include "solver/types/values.h"
 #include "tests/unit/kernel_checks.h"
 
-enum { TRIAL_RANK = 4, TRIAL_ELEMENTS = 4096 };
+enum { TRIAL_RANK = 4, TRIAL_ELEMENTS = 1 << 16 };
 
 /* A type, and a view of `span` elements that fits it. */
 struct trial {
@@ -29,18 +29,19 @@ static inline int64_t random_in(uint64_t *seed, int64_t min, int64_t max)
     return min + random_below(seed, (uint64_t)(max - min) + 1);
 }
 
-static inline void draw_view(struct trial *t)
+/* A large view may fill several slabs, and squares of the widest transposition. */
+static inline void draw_view(struct trial *t, bool large)
 {
     t->rank = (int)random_in(&t->seed, 0, TRIAL_RANK);
-    int turn = random_below(&t->seed, 3) ? 0 : (int)random_in(&t->seed, 0, TRIAL_RANK);
-    int64_t longest[] = {1, 300, 64, 16, 8};
+    int turn = random_below(&t->seed, large ? 1 : 3) ? 0 : (int)random_in(&t->seed, 0, TRIAL_RANK);
+    const int64_t longest[][TRIAL_RANK + 1] = {{1, 300, 64, 16, 8}, {1, 20000, 256, 40, 16}};
     t->n = t->span = 1;
     t->first = 0;
     for (int i = t->rank - 1; i >= 0; i--) {
         int d = (i + turn) % t->rank;
-        t->shape[d] = random_in(&t->seed, 1, longest[t->rank]);
-        int64_t gaps[] = {0, -1, 2, 1}, choice = random_in(&t->seed, 0, 15);
-        t->strides[d] = (int64_t)t->span * gaps[choice < 3 ? choice : 3];
+        t->shape[d] = random_in(&t->seed, 1, longest[large][t->rank]);
+        int64_t gaps[] = {0, -1, 2, 3, 4, 5, 1}, choice = random_in(&t->seed, 0, 23);
+        t->strides[d] = (int64_t)t->span * gaps[choice < 6 ? choice : 6];
         size_t reach = (size_t)((t->shape[d] - 1) * labs(t->strides[d]));
         t->first += t->strides[d] < 0 ? reach : 0;
         t->span += reach;
@@ -78,9 +79,9 @@ static inline void draw_type(struct trial *t, enum cal_dtype dtype)
                                 .zero_points = t->zero_points,
                                 .shape = t->pair_shape,
                                 .blocks = t->blocks};
-    if (random_below(seed, 3) == 0)
+    if (random_below(seed, 2))
         t->type.expressed =
-            random_below(seed, 2) ? CAL_FLOAT_F32 : cal_float_of(random_below(seed, 4));
+            random_below(seed, 3) ? cal_float_of(random_below(seed, 4)) : CAL_FLOAT_F32;
     if (random_below(seed, 3) == 0) {
         t->type.storage.min = random_in(seed, full.min, full.max - 1);
         t->type.storage.max = random_in(seed, t->type.storage.min + 1, full.max);
@@ -108,8 +109,8 @@ static inline size_t locate(const struct trial *t, size_t i, size_t *pair)
     return (size_t)at;
 }
 
-/* Half of the values lie on a tie or just beside one, or so few that each is alone in its vector.
- */
+/* Some values lie on or just beside a tie, or an integer, where truncating turns: half of them, or
+ * so few that each is alone in its vector. */
 static inline void draw_reals(struct trial *t, enum cal_dtype dtype, void *reals)
 {
     random_fill(&t->seed, random_below(&t->seed, N_FLAVOURS), dtype, reals, t->span);
@@ -117,8 +118,11 @@ static inline void draw_reals(struct trial *t, enum cal_dtype dtype, void *reals
     for (size_t i = 0, pair; i < t->n; i += gap) {
         size_t at = locate(t, i, &pair);
         int64_t stored = random_in(&t->seed, t->type.storage.min, t->type.storage.max);
-        double tie = ((double)(stored - t->zero_points[pair]) - 0.5) * t->scales[pair];
-        cal_real_store(dtype, reals, at, tie * (1 + (double)random_in(&t->seed, -1, 1) * 0x1p-23));
+        double tie =
+            ((double)(stored - t->zero_points[pair]) - (i % 3 ? 0.5 : 0)) * t->scales[pair];
+        double last_place = dtype == CAL_F64 && random_below(&t->seed, 2) ? 0x1p-52 : 0x1p-23;
+        cal_real_store(dtype, reals, at,
+                       tie * (1 + (double)random_in(&t->seed, -1, 1) * last_place));
     }
 }
 
@@ -188,7 +192,7 @@ static inline int check_conversions(int n_trials)
     for (int i = 0; i < n_trials; i++) {
         t.seed = (uint64_t)i * 0x9E3779B97F4A7C15U;
         enum cal_dtype dtype = i % 4;
-        draw_view(&t);
+        draw_view(&t, i % 19 == 0);
         draw_type(&t, dtype);
         int quantized = check_quantize(&t, dtype), dequantized = check_dequantize(&t, dtype);
         if (quantized || dequantized)

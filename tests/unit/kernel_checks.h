@@ -116,6 +116,25 @@ static inline int check_every_half(void)
     return check_tensor(&f16, &options) + check_tensor(&bf16, &options);
 }
 
+/* Shapes past the sizes at which the kernels and the scan cut their work, or change their way. */
+static inline int check_large_matrices(void)
+{
+    static const int64_t views[][4] = {{11, 700, 700, 1},  {19, 2700, 2700, 1}, {37, 1100, 1111, 1},
+                                       {531, 11, 11, 1},   {67, 128, 131, 1},   {300, 30, 34, 1},
+                                       {9, 1300, 2601, 2}, {5, 1000, 3000, 3},  {7, 900, 6300, 7}};
+    uint64_t seed = 3;
+    int wrong = 0;
+    for (size_t i = 0; i < sizeof views / sizeof *views; i++) {
+        for (int way = 0; way < 6; way++) {
+            struct cal_tensor tensor = {NULL, random_below(&seed, 4), 2, views[i], views[i] + 2};
+            struct cal_observe_options options = {
+                .histogram = way % 2, .per_axis = way < 4, .axis = way / 2 % 2};
+            wrong += check_random_data(&seed, random_below(&seed, N_FLAVOURS), tensor, &options);
+        }
+    }
+    return wrong;
+}
+
 enum { CHECKED_RANK = 5 };
 
 /* Permuted, and in half of the cases also padded, stepped, flipped, overlapping or broadcast. */

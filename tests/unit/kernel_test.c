@@ -17,6 +17,28 @@ TEST(every_variant_matches_the_naive_loop_on_any_view)
     assert_int_equal(check_random_views(2000), 0);
 }
 
+TEST(every_variant_matches_the_naive_loop_on_large_matrices)
+{
+    assert_int_equal(check_large_matrices(), 0);
+}
+
+TEST(counts_stay_exact_past_what_one_panel_holds)
+{
+    enum { SIDE = 4100 }; /* rows that overlap, so that few values make many */
+    static float values[2 * SIDE];
+    values[SIDE - 1] = NAN; /* which every row holds */
+    values[2 * SIDE - 2] = 3;
+    struct cal_tensor tensor = {values, CAL_F32, 2, (int64_t[]){SIDE, SIDE}, (int64_t[]){1, 1}};
+    struct cal_summary summary;
+    cal_summary_init(&summary);
+    assert_int_equal(cal_summary_add(&summary, &tensor, NULL, NULL), 0);
+    assert_true(summary.count > CAL_PANEL_LIMIT);
+    assert_int_equal(summary.nan, SIDE);
+    assert_int_equal(summary.histogram->zeros, SIDE * SIDE - SIDE - 1);
+    assert_true(summary.range.max == 3);
+    cal_summary_fini(&summary);
+}
+
 TEST(the_scalar_variant_comes_last)
 {
     size_t n = 0;
@@ -48,6 +70,8 @@ int main(void)
         cmocka_unit_test(every_variant_matches_the_naive_loop_at_every_length),
         cmocka_unit_test(every_variant_reads_every_16_bit_value),
         cmocka_unit_test(every_variant_matches_the_naive_loop_on_any_view),
+        cmocka_unit_test(every_variant_matches_the_naive_loop_on_large_matrices),
+        cmocka_unit_test(counts_stay_exact_past_what_one_panel_holds),
         cmocka_unit_test(the_scalar_variant_comes_last),
         cmocka_unit_test(the_hosts_float_mode_is_kept),
     };

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "solver/kernels/kernels.h"
+#include "solver/summary/histogram.h"
 #include "solver/summary/slices.h"
 
 static inline uint32_t random_below(uint64_t *seed, uint64_t n)
