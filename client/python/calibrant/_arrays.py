@@ -41,6 +41,15 @@ def pairs(ranges: Any, n: int) -> NDArray[np.float32]:
     return values
 
 
+def readable_integers(array: Any) -> NDArray[Any]:
+    values = _to_numpy(array)
+    if not values.size:  # NumPy takes an empty list for floats
+        return values.astype(np.int8)
+    if values.dtype.kind not in "iu":
+        raise TypeError(f"stored values are integers, not {values.dtype}")
+    return values.astype(values.dtype.newbyteorder("="))
+
+
 def kept(array: Any, keep: Any, axis: int | None) -> NDArray[Any]:
     """The entries that a mask over the leading axes keeps, with the other axes in place."""
     values, mask = _to_numpy(array), _to_numpy(keep)

@@ -16,7 +16,6 @@ from calibrant import _native
 ValueType: TypeAlias = "str | QuantizedType"
 Rounding: TypeAlias = Literal["even", "away", "trunc"]
 
-_ROUNDINGS = ("even", "away", "trunc")
 _BLOCK = np.dtype([("axis", np.int32), ("size", np.int64)], align=True)
 
 
@@ -200,29 +199,14 @@ class QuantizedType:
 
     def quantize(self, array: Any, rounding: Rounding = "even") -> NDArray[Any]:
         """The stored values, in the narrowest integers that hold them. They saturate."""
-        if rounding not in _ROUNDINGS:
-            raise ValueError(f"rounding is {rounding!r}; use one of {', '.join(_ROUNDINGS)}")
-        bits = self._fields.bits
-        dtype = "ui"[self._fields.is_signed] + ("1" if bits <= 8 else "2" if bits <= 16 else "4")
-        out = np.empty(array.shape if hasattr(array, "shape") else np.shape(array), dtype)
-        _native.quantize(self._handle, array, _ROUNDINGS.index(rounding), out)
-        return out
+        return _native.quantize(self._handle, array, rounding)
 
     def dequantize(self, stored: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """The real values: in the expressed type if NumPy has it, and otherwise in float32."""
-        values = np.asarray(stored)
-        if not values.size:  # NumPy takes an empty list for floats
-            values = values.astype(np.int8)
-        if values.dtype.kind not in "iu":
-            raise TypeError(f"stored values are integers, not {values.dtype}")
-        if not (values.dtype.isnative and values.flags.aligned):
-            values = values.astype(values.dtype.newbyteorder("="))
-        expressed = {"f16": "f2", "f64": "f8"}.get(self._fields.expressed, "f4")
-        out = np.empty(values.shape, expressed if dtype is None else dtype)
-        if out.dtype not in (np.float16, np.float32, np.float64):
-            raise TypeError(f"dtype is {out.dtype}; use float16, float32 or float64")
-        _native.dequantize(self._handle, values, values.dtype.kind == "i", out)
-        return out
+        if dtype is not None and np.dtype(dtype) not in (np.float16, np.float32, np.float64):
+            raise TypeError(f"dtype is {np.dtype(dtype)}; use float16, float32 or float64")
+        size = 0 if dtype is None else np.dtype(dtype).itemsize
+        return _native.dequantize(self._handle, stored, size)
 
     def _scales(self) -> NDArray[np.float64]:
         return np.frombuffer(self._fields.scales, np.float64)

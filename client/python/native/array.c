@@ -3,20 +3,43 @@
 
 #include "client/python/native/dlpack.h"
 
-/* What each way of viewing returns, beside -1 for an exception. */
+/* What each way of viewing returns. */
 enum { VIEWED, UNREADABLE };
 
-static int finish_view(struct cal_py_array *array, const void *data, enum cal_dtype dtype, int rank)
+/* NumPy's letters, and one for bfloat16. */
+enum { FLOAT = 'f', BFLOAT = 'b', SIGNED = 'i', UNSIGNED = 'u' };
+
+static int finish_view(struct cal_py_array *array, const void *data, char kind, size_t size,
+                       int rank)
 {
+    enum cal_dtype half = kind == BFLOAT ? CAL_BF16 : CAL_F16;
+    enum cal_dtype dtype = size == 4 ? CAL_F32 : size == 8 ? CAL_F64 : half;
     array->tensor = (struct cal_tensor){data, dtype, rank, array->shape, array->strides};
+    array->integers = (struct cal_int_tensor){data, (int)size,    kind == SIGNED,
+                                              rank, array->shape, array->strides};
+    array->is_integer = kind == SIGNED || kind == UNSIGNED;
     uint64_t n = 1;
     for (int d = 0; d < rank; d++)
         n *= (uint64_t)array->shape[d];
     array->n = (int64_t)n;
-    return VIEWED;
+    bool known = size == 2 || (kind != BFLOAT && (size == 4 || size == 8)) ||
+                 (size == 1 && array->is_integer);
+    return kind && known ? VIEWED : UNREADABLE;
 }
 
-static int view_buffer(struct cal_py_array *array, PyObject *object, bool is_bf16)
+static char kind_of_format(const char *format)
+{
+    format += *format == '@' || *format == '=' || *format == '<';
+    if (!format[0] || format[1])
+        return 0;
+    if (strchr("fed", *format))
+        return FLOAT;
+    if (strchr("bhilq", *format))
+        return SIGNED;
+    return strchr("BHILQ", *format) ? UNSIGNED : 0;
+}
+
+static int view_buffer(struct cal_py_array *array, PyObject *object)
 {
     Py_buffer *buffer = &array->buffer;
     if (PyObject_GetBuffer(object, buffer, PyBUF_RECORDS_RO)) {
@@ -24,11 +47,8 @@ static int view_buffer(struct cal_py_array *array, PyObject *object, bool is_bf1
         PyErr_Clear();
         return UNREADABLE;
     }
-    const char *format = buffer->format ? buffer->format : "B";
-    format += *format == '@' || *format == '=' || *format == '<';
-    bool is_float = *format == 'f' || *format == 'e' || *format == 'd';
-    if (!(is_float || is_bf16) || format[1] || buffer->ndim > CAL_MAX_RANK ||
-        (uintptr_t)buffer->buf % (size_t)buffer->itemsize)
+    char kind = kind_of_format(buffer->format ? buffer->format : "B");
+    if (!kind || buffer->ndim > CAL_MAX_RANK)
         return UNREADABLE;
     for (int d = 0; d < buffer->ndim; d++) {
         if (!buffer->strides || buffer->strides[d] % buffer->itemsize)
@@ -36,29 +56,25 @@ static int view_buffer(struct cal_py_array *array, PyObject *object, bool is_bf1
         array->shape[d] = buffer->shape[d];
         array->strides[d] = buffer->strides[d] / buffer->itemsize;
     }
-    enum cal_dtype half = is_bf16 ? CAL_BF16 : CAL_F16;
-    enum cal_dtype dtype = *format == 'f' ? CAL_F32 : *format == 'd' ? CAL_F64 : half;
-    return finish_view(array, buffer->buf, dtype, buffer->ndim);
+    return finish_view(array, buffer->buf, kind, (size_t)buffer->itemsize, buffer->ndim);
 }
 
 static int view_dl_tensor(struct cal_py_array *array, const struct dl_tensor *tensor)
 {
+    static const char kinds[] = {
+        [DL_INT] = SIGNED, [DL_UINT] = UNSIGNED, [DL_FLOAT] = FLOAT, [DL_BFLOAT] = BFLOAT};
     bool on_host = tensor->device_type == DL_CPU || tensor->device_type == DL_CUDA_HOST ||
                    tensor->device_type == DL_ROCM_HOST;
-    bool is_bf16 = tensor->code == DL_BFLOAT && tensor->bits == 16;
-    bool is_float = tensor->code == DL_FLOAT &&
-                    (tensor->bits == 16 || tensor->bits == 32 || tensor->bits == 64);
-    if (!on_host || !(is_bf16 || is_float) || tensor->lanes != 1 || tensor->rank > CAL_MAX_RANK)
+    if (!on_host || tensor->code >= sizeof kinds || tensor->bits % 8 || tensor->lanes != 1 ||
+        tensor->rank > CAL_MAX_RANK)
         return UNREADABLE;
     int64_t dense = 1;
     for (int d = tensor->rank; d-- > 0; dense *= tensor->shape[d]) {
         array->shape[d] = tensor->shape[d];
         array->strides[d] = tensor->strides ? tensor->strides[d] : dense;
     }
-    enum cal_dtype half = is_bf16 ? CAL_BF16 : CAL_F16;
-    enum cal_dtype dtype = tensor->bits == 32 ? CAL_F32 : tensor->bits == 64 ? CAL_F64 : half;
-    return finish_view(array, tensor->data ? tensor->data + tensor->byte_offset : NULL, dtype,
-                       tensor->rank);
+    return finish_view(array, tensor->data ? tensor->data + tensor->byte_offset : NULL,
+                       kinds[tensor->code], tensor->bits / 8, tensor->rank);
 }
 
 static const struct dl_exchange *exchange_of(PyObject *object)
@@ -90,15 +106,11 @@ static int view_dlpack(struct cal_py_array *array, PyObject *object)
     return tensor ? view_dl_tensor(array, tensor) : UNREADABLE;
 }
 
-static int view(struct cal_py_array *array, PyObject *object, bool is_bf16)
+static int view(struct cal_py_array *array, PyObject *object)
 {
     array->buffer.obj = array->capsule = NULL;
     array->managed = NULL;
-    int rc = PyObject_CheckBuffer(object) ? view_buffer(array, object, is_bf16)
-                                          : view_dlpack(array, object);
-    if (rc)
-        cal_py_array_fini(array);
-    return rc;
+    return PyObject_CheckBuffer(object) ? view_buffer(array, object) : view_dlpack(array, object);
 }
 
 static PyObject *call_helper(const char *name, PyObject *array, PyObject *keep, PyObject *axis)
@@ -112,18 +124,35 @@ static PyObject *call_helper(const char *name, PyObject *array, PyObject *keep, 
     return result;
 }
 
-int cal_py_array_init(struct cal_py_array *array, PyObject *object)
+static int init(struct cal_py_array *array, PyObject *object, bool integers)
 {
-    if (view(array, object, false) == VIEWED)
+    if (view(array, object) == VIEWED && array->is_integer == integers)
         return 0;
-    PyObject *readable = call_helper("readable", object, NULL, NULL);
+    cal_py_array_fini(array);
+    PyObject *readable =
+        call_helper(integers ? "readable_integers" : "readable", object, NULL, NULL);
     if (!readable)
         return -1;
-    int rc = view(array, readable, true);
+    int rc = view(array, readable);
     Py_DECREF(readable);
-    if (rc)
+    if (rc) {
+        cal_py_array_fini(array);
         PyErr_Format(PyExc_ValueError, "an array may have at most %d axes", CAL_MAX_RANK);
-    return rc ? -1 : 0;
+        return -1;
+    }
+    if (array->is_integer && !integers) /* as the helper hands bfloat16 over */
+        array->tensor.dtype = CAL_BF16;
+    return 0;
+}
+
+int cal_py_array_init(struct cal_py_array *array, PyObject *object)
+{
+    return init(array, object, false);
+}
+
+int cal_py_array_init_integers(struct cal_py_array *array, PyObject *object)
+{
+    return init(array, object, true);
 }
 
 void cal_py_array_fini(struct cal_py_array *array)

@@ -10,6 +10,7 @@
 
 #include "solver/base/buffer.h"
 #include "solver/summary/public.h"
+#include "solver/types/public.h"
 
 #define CAL_PY_KEYWORDS(function) \
     (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
@@ -38,6 +39,8 @@ void cal_py_message_fini(struct cal_py_message *message);
 /* A view of an array's memory, which stays valid without the GIL until `cal_py_array_fini`. */
 struct cal_py_array {
     struct cal_tensor tensor;
+    struct cal_int_tensor integers; /* in its place, after `cal_py_array_init_integers` */
+    bool is_integer;
     int64_t n; /* elements */
     int64_t shape[CAL_MAX_RANK], strides[CAL_MAX_RANK];
     Py_buffer buffer;
@@ -45,8 +48,9 @@ struct cal_py_array {
     void *managed;
 };
 
-/* Copies only what the kernels cannot read in place, such as a list or integers. */
+/* Each copies only what the kernels cannot read in place, such as a list. */
 int cal_py_array_init(struct cal_py_array *array, PyObject *object);
+int cal_py_array_init_integers(struct cal_py_array *array, PyObject *object);
 void cal_py_array_fini(struct cal_py_array *array);
 
 /* An array, and how it is to be observed. */
@@ -73,8 +77,10 @@ const struct cal_summary *cal_py_summary_of(PyObject *object);
 int cal_py_summary_copy(PyObject *object, struct cal_summary *out);
 
 /* A `PackedType` with a copy of a type. */
-struct cal_type;
 PyObject *cal_py_packed_new(const struct cal_type *type);
+
+/* A converter for "O&": the `cal_type` that a capsule holds, borrowed. Gives 0 on failure. */
+int cal_py_type_of(PyObject *capsule, void *out);
 
 /* Frees an instance of one of our classes. */
 void cal_py_free(PyObject *object);
@@ -88,5 +94,6 @@ int cal_py_add_client(PyObject *module);
 int cal_py_add_solve(PyObject *module);
 int cal_py_add_packed(PyObject *module);
 int cal_py_add_types(PyObject *module);
+int cal_py_add_conversions(PyObject *module);
 
 #endif

@@ -2,7 +2,7 @@
 #include "client/python/native/native.h"
 
 #include "proto/summary.h"
-#include "solver/summary/range.h"
+#include "solver/summary/slices.h"
 
 struct summary_object {
     PyObject base;
@@ -86,6 +86,16 @@ static int add_without_gil(struct cal_summary *summary, const struct cal_py_obse
     return rc;
 }
 
+/* Without the GIL the values go into new slices, which are then merged with it. Where a slice has
+ * few values, that merge holds the GIL about as long as finding ranges in place does. */
+static bool is_worth_releasing_gil(const struct summary_object *self, int64_t n)
+{
+    enum { VALUES_PER_SLICE = 256 };
+    size_t n_slices =
+        self->options.histogram ? 0 : cal_slicing_count(cal_summary_slicing(&self->summary));
+    return n >= CAL_PY_FEW_VALUES + VALUES_PER_SLICE * (int64_t)n_slices;
+}
+
 static PyObject *summary_add(PyObject *self, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"array", "keep", "whole_shape", "offset", NULL};
@@ -98,9 +108,9 @@ static PyObject *summary_add(PyObject *self, PyObject *args, PyObject *keywords)
         return NULL;
     struct cal_summary *summary = &cast(self)->summary;
     struct cal_error err;
-    int rc = seen.array.n < CAL_PY_FEW_VALUES
-                 ? cal_summary_add(summary, &seen.array.tensor, &seen.options, &err)
-                 : add_without_gil(summary, &seen, &err);
+    int rc = is_worth_releasing_gil(cast(self), seen.array.n)
+                 ? add_without_gil(summary, &seen, &err)
+                 : cal_summary_add(summary, &seen.array.tensor, &seen.options, &err);
     cal_py_array_fini(&seen.array);
     return cal_py_result(rc, &err);
 }

@@ -2,7 +2,6 @@
 #include "client/python/native/native.h"
 
 #include "solver/base/array.h"
-#include "solver/types/public.h"
 
 static const char capsule_name[] = "calibrant.type";
 
@@ -20,7 +19,7 @@ static PyObject *wrap(int rc, struct cal_type *type, const struct cal_error *err
     return capsule;
 }
 
-static int unwrap(PyObject *capsule, void *out)
+int cal_py_type_of(PyObject *capsule, void *out)
 {
     return (*(struct cal_type **)out = PyCapsule_GetPointer(capsule, capsule_name)) != NULL;
 }
@@ -88,7 +87,7 @@ static PyObject *bytes_of(const void *items, size_t n, size_t size)
 static PyObject *type_fields(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     const struct cal_type *t;
-    if (!unwrap(capsule, (void *)&t))
+    if (!cal_py_type_of(capsule, (void *)&t))
         return NULL;
     return Py_BuildValue("isiNLLNNiNNdd", t->kind, cal_float_name(t->expressed), t->storage.bits,
                          PyBool_FromLong(t->storage.is_signed), (long long)t->storage.min,
@@ -101,7 +100,7 @@ static PyObject *type_fields(PyObject *Py_UNUSED(module), PyObject *capsule)
 static PyObject *type_print(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     const struct cal_type *type;
-    if (!unwrap(capsule, (void *)&type))
+    if (!cal_py_type_of(capsule, (void *)&type))
         return NULL;
     char *text = NULL;
     struct cal_error err;
@@ -112,7 +111,7 @@ static PyObject *type_print(PyObject *Py_UNUSED(module), PyObject *capsule)
 static PyObject *type_equal(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const struct cal_type *a, *b;
-    return PyArg_ParseTuple(args, "O&O&", unwrap, &a, unwrap, &b)
+    return PyArg_ParseTuple(args, "O&O&", cal_py_type_of, &a, cal_py_type_of, &b)
                ? PyBool_FromLong(cal_type_equal(a, b))
                : NULL;
 }
@@ -120,7 +119,8 @@ static PyObject *type_equal(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *type_is_fixed_point(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     const struct cal_type *type;
-    return unwrap(capsule, (void *)&type) ? PyBool_FromLong(cal_type_is_fixed_point(type)) : NULL;
+    return cal_py_type_of(capsule, (void *)&type) ? PyBool_FromLong(cal_type_is_fixed_point(type))
+                                                  : NULL;
 }
 
 static PyObject *storage_bounds(PyObject *Py_UNUSED(module), PyObject *args)
@@ -181,7 +181,7 @@ static PyObject *type_cast(PyObject *Py_UNUSED(module), PyObject *args)
     const char *name, *text;
     Py_ssize_t size;
     const struct cal_type *type = NULL;
-    if (!PyArg_ParseTuple(args, "ss#|O&", &name, &text, &size, unwrap, &type))
+    if (!PyArg_ParseTuple(args, "ss#|O&", &name, &text, &size, cal_py_type_of, &type))
         return NULL;
     const struct cast *cast = casts;
     while (cast < casts + CAL_COUNT(casts) && strcmp(cast->name, name) != 0)
@@ -201,69 +201,6 @@ static PyObject *type_cast(PyObject *Py_UNUSED(module), PyObject *args)
                    : give_text(rc, printed, &err);
 }
 
-/* `out` is a dense array of the storage's integers. */
-static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const struct cal_type *type;
-    PyObject *object, *result = NULL;
-    int rounding;
-    Py_buffer out;
-    struct cal_py_array array;
-    if (!PyArg_ParseTuple(args, "O&Oiw*", unwrap, &type, &object, &rounding, &out))
-        return NULL;
-    if (!cal_py_array_init(&array, object)) {
-        struct cal_error err;
-        PyThreadState *thread = array.n < CAL_PY_FEW_VALUES ? NULL : PyEval_SaveThread();
-        int rc = cal_quantize(type, &array.tensor, (enum cal_rounding)rounding, out.buf,
-                              (size_t)out.len / cal_storage_size(type->storage), &err);
-        if (thread)
-            PyEval_RestoreThread(thread);
-        cal_py_array_fini(&array);
-        result = cal_py_result(rc, &err);
-    }
-    PyBuffer_Release(&out);
-    return result;
-}
-
-static PyObject *dequantize_buffer(const struct cal_type *type, const Py_buffer *in, bool is_signed,
-                                   const Py_buffer *out)
-{
-    int64_t shape[CAL_MAX_RANK], strides[CAL_MAX_RANK];
-    if (in->ndim > CAL_MAX_RANK)
-        return PyErr_Format(PyExc_ValueError, "an array may have at most %d axes", CAL_MAX_RANK);
-    for (int d = 0; d < in->ndim; d++) {
-        shape[d] = in->shape[d];
-        strides[d] = in->strides[d] / in->itemsize;
-    }
-    struct cal_int_tensor tensor = {in->buf, (int)in->itemsize, is_signed, in->ndim, shape,
-                                    strides};
-    enum cal_dtype dtype = out->itemsize == 2 ? CAL_F16 : out->itemsize == 4 ? CAL_F32 : CAL_F64;
-    size_t n = (size_t)(out->len / out->itemsize);
-    struct cal_error err;
-    PyThreadState *thread = n < CAL_PY_FEW_VALUES ? NULL : PyEval_SaveThread();
-    int rc = cal_dequantize(type, &tensor, dtype, out->buf, n, &err);
-    if (thread)
-        PyEval_RestoreThread(thread);
-    return cal_py_result(rc, &err);
-}
-
-/* Takes NumPy arrays: native, aligned integers, and a dense one of floats to fill. */
-static PyObject *dequantize(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const struct cal_type *type;
-    PyObject *object, *result = NULL;
-    int is_signed;
-    Py_buffer in, out;
-    if (!PyArg_ParseTuple(args, "O&Opw*", unwrap, &type, &object, &is_signed, &out))
-        return NULL;
-    if (!PyObject_GetBuffer(object, &in, PyBUF_RECORDS_RO)) {
-        result = dequantize_buffer(type, &in, is_signed, &out);
-        PyBuffer_Release(&in);
-    }
-    PyBuffer_Release(&out);
-    return result;
-}
-
 int cal_py_add_types(PyObject *module)
 {
     static PyMethodDef functions[] = {
@@ -275,8 +212,6 @@ int cal_py_add_types(PyObject *module)
         {"type_is_fixed_point", type_is_fixed_point, METH_O, NULL},
         {"type_cast", type_cast, METH_VARARGS, NULL},
         {"storage_bounds", storage_bounds, METH_VARARGS, NULL},
-        {"quantize", quantize, METH_VARARGS, NULL},
-        {"dequantize", dequantize, METH_VARARGS, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions);
