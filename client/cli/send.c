@@ -1,8 +1,8 @@
 /* The subcommands that send a file to a run. */
+#include "client/cli/array_file.h"
 #include "client/cli/commands.h"
 #include "client/cli/daemon.h"
 #include "client/cli/file.h"
-#include "client/cli/npy.h"
 #include "proto/pack.h"
 
 int cal_command_graph(const struct cal_args *args, struct cal_error *err)
@@ -20,20 +20,14 @@ int cal_command_graph(const struct cal_args *args, struct cal_error *err)
 static int summarize(const char *path, const struct cal_observe_options *options,
                      struct cal_summary *summary, struct cal_error *err)
 {
-    struct cal_buffer bytes = {0};
-    int rc = cal_file_read(path, &bytes, err);
+    struct cal_array_file file;
+    int rc = cal_array_file_open(path, CAL_NPY_FLOATS, &file, err);
     if (!rc) {
-        struct cal_npy array;
-        rc = cal_npy_read(cal_buffer_text(&bytes), CAL_NPY_FLOATS, &array, err);
-        if (!rc) {
-            struct cal_tensor tensor = cal_npy_tensor(&array);
-            rc = cal_summary_add(summary, &tensor, options, err);
-            cal_npy_fini(&array);
-        }
-        if (rc)
+        struct cal_tensor tensor = cal_npy_tensor(&file.array);
+        if ((rc = cal_summary_add(summary, &tensor, options, err)))
             cal_error_prefix(err, "%s", path);
     }
-    cal_buffer_fini(&bytes);
+    cal_array_file_close(&file);
     return rc;
 }
 

@@ -2,10 +2,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
+#include "client/cli/array_file.h"
 #include "client/cli/commands.h"
 #include "client/cli/file.h"
-#include "client/cli/npy.h"
 #include "client/cli/output.h"
 #include "solver/base/array.h"
 #include "solver/summary/public.h"
@@ -89,12 +90,23 @@ static int check_container(const struct cal_value_type *value, const struct cal_
     return 0;
 }
 
+/* Fresh memory faults at every page, which for small pages takes longer than the conversion. */
+static void ask_for_huge_pages(char *room, size_t size)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t head = -(uintptr_t)room % HUGE_PAGE;
+    if (room && size > head + HUGE_PAGE)
+        (void)madvise(room + head, (size - head) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 /* Gives the room for the values, or NULL without memory. */
 static void *start_file(struct cal_npy_element element, const struct cal_npy *like,
                         struct cal_buffer *file)
 {
     cal_npy_write_header(element, like->rank, like->shape, file);
-    return cal_buffer_extend(file, like->n * element.size);
+    char *room = cal_buffer_extend(file, like->n * element.size);
+    ask_for_huge_pages(room, like->n * element.size);
+    return room;
 }
 
 static void warn_of_nan(const struct cal_type *type, const struct cal_tensor *tensor)
@@ -143,26 +155,24 @@ static int write_file(const char *path, struct cal_text bytes, struct cal_error 
 static int convert(const struct cal_args *args, enum cal_npy_numbers from, struct cal_error *err)
 {
     const char *in_path = args->operands[1], *out_path = args->operands[2];
-    struct cal_buffer in = {0}, out = {0};
+    struct cal_array_file in = {0};
+    struct cal_buffer out = {0};
     struct operand operand = {0};
-    struct cal_npy array = {0};
     enum cal_rounding rounding;
     int rc;
     if ((rc = read_rounding(args, &rounding, err)) ||
         (rc = read_operand(args->operands[0], &operand, err)) ||
-        (rc = cal_file_read(in_path, &in, err)))
+        (rc = cal_array_file_open(in_path, from, &in, err)))
         goto done;
-    if ((rc = cal_npy_read(cal_buffer_text(&in), from, &array, err)) ||
-        (rc = check_container(&operand.value, &array, err)) ||
-        (rc = from == CAL_NPY_FLOATS ? quantize(operand.type, &array, rounding, &out, err)
-                                     : dequantize(operand.type, &array, &out, err)))
+    if ((rc = check_container(&operand.value, &in.array, err)) ||
+        (rc = from == CAL_NPY_FLOATS ? quantize(operand.type, &in.array, rounding, &out, err)
+                                     : dequantize(operand.type, &in.array, &out, err)))
         cal_error_prefix(err, "%s", in_path);
     else
         rc = write_file(out_path, cal_buffer_text(&out), err);
 done:
     cal_buffer_fini(&out);
-    cal_npy_fini(&array);
-    cal_buffer_fini(&in);
+    cal_array_file_close(&in);
     cal_type_free(operand.type);
     return rc;
 }
