@@ -6,3 +6,7 @@ target_link_libraries(ingest PRIVATE cal_shared PkgConfig::HIREDIS Threads::Thre
 add_library(solves MODULE solves.c)
 set_target_properties(solves PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(solves PRIVATE cal_shared)
+
+add_library(loops MODULE loops.c)
+set_target_properties(loops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(loops PRIVATE cal_shared)

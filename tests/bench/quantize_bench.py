@@ -1,163 +1,88 @@
-"""cal_quantize and cal_dequantize beside PyTorch's, on one thread each."""
+"""Quantizing and dequantizing through C and Python, beside PyTorch, on one thread each."""
 
-import ctypes
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
 
 import torch
-from measure import Table, race
-from observe_bench import DTYPES, SHAPES, Int64s, Tensor, library
+from goals import Goal
+from interfaces import Contest, Subject, calibrant, rates
+from measure import Table
+from tensors import Input, inputs
+
+Peer = Callable[[torch.Tensor], torch.Tensor]
 
 ROUNDINGS = ["even", "away", "trunc"]
+# Beside i8:f32 with ties to even, which is timed on every input.
+OTHER_TYPES = [
+    ("i8:f32", "away", torch.qint8),
+    ("i8:f32", "trunc", torch.qint8),
+    ("i32:f32", "even", torch.qint32),
+    ("i8:f16", "even", torch.qint8),
+    ("i8:bf16", "even", torch.qint8),
+    ("i8:f64", "even", torch.qint8),
+]
 
 
-class IntTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("size", ctypes.c_int),
-        ("is_signed", ctypes.c_bool),
-        ("rank", ctypes.c_int),
-        ("shape", Int64s),
-        ("strides", Int64s),
+def per_layer(types: str = "i8:f32", storage: torch.dtype = torch.qint8) -> tuple[str, Peer]:
+    text = f"!quant.uniform<{types}, 0.03:3>"
+    return text, lambda x: torch.quantize_per_tensor(x, 0.03, 3, storage)
+
+
+def per_axis(case: Input) -> tuple[str, Peer]:
+    x, axis = case.for_peer()
+    n = x.shape[axis]
+    scales, zero_points = (torch.rand(n) / 50 + 0.02).double(), torch.randint(-9, 9, (n,))
+    if case.block_size:
+        pairs = (each.view(len(case.x), -1).numpy() for each in (scales, zero_points))
+        kind, slicing = calibrant.UniformQuantizedSubChannelType, ([0, 1], [1, case.block_size])
+    else:
+        pairs = scales.numpy(), zero_points.numpy()
+        kind, slicing = calibrant.UniformQuantizedPerAxisType, (axis,)
+    text = str(kind.get(1, "i8", "f32", *pairs, *slicing, -128, 127))
+    return text, lambda x: torch.quantize_per_channel(x, scales, zero_points, axis, torch.qint8)
+
+
+def quantize(case: Input, text: str, peer: Peer, rounding: str = "even") -> list[float]:
+    x, subject, type_ = case.for_peer()[0], Subject(case.x), calibrant.QuantizedType(text)
+    subject.call("type", text.encode())
+    # PyTorch takes only float32, and multiplies by the reciprocal, which may round the other way.
+    theirs = partial(peer, x) if x.dtype == torch.float32 else lambda: peer(x.float())
+    ours = type_.quantize if rounding == "even" else partial(type_.quantize, rounding=rounding)
+    error = torch.from_numpy(ours(case.x)) - theirs().int_repr().reshape(case.x.shape)
+    assert error.masked_fill(case.x.isnan(), 0).abs().max() <= 1
+    return rates(case.x, partial(subject.call, "quantize", ROUNDINGS.index(rounding)), ours, theirs)
+
+
+def dequantize(case: Input, text: str, peer: Peer) -> list[float]:
+    quantized, type_ = peer(case.x), calibrant.QuantizedType(text)
+    subject = Subject(stored := quantized.int_repr())
+    subject.call("type", text.encode())
+    assert torch.allclose(torch.from_numpy(type_.dequantize(stored)), quantized.dequantize())
+    return rates(
+        stored, partial(subject.call, "dequantize"), type_.dequantize, quantized.dequantize
     )
 
 
-def parse(text: str) -> ctypes.c_void_p:
-    parsed = ctypes.c_void_p()
-    size = ctypes.c_size_t(len(text))
-    assert library.cal_type_parse(text.encode(), size, ctypes.byref(parsed), None) == 0
-    return parsed
-
-
-def converter(text: str, x: torch.Tensor, option: int, dtype: torch.dtype) -> Callable[[], object]:
-    """Quantizes floats or dequantizes integers. Like the peer, each call allocates its output."""
-    sizes = ctypes.c_int64 * x.dim()
-    view = x.dim(), sizes(*x.shape), sizes(*x.stride())
-    if x.is_floating_point():
-        function, tensor = library.cal_quantize, Tensor(x.data_ptr(), DTYPES.index(x.dtype), *view)
-    else:
-        function, tensor = library.cal_dequantize, IntTensor(x.data_ptr(), x.itemsize, True, *view)
-    call = partial(function, parse(text), ctypes.byref(tensor), option)
-    n, shape = ctypes.c_size_t(x.numel()), tuple(x.shape)
-
-    def convert() -> torch.Tensor:
-        out = torch.empty(shape, dtype=dtype)
-        assert call(ctypes.c_void_p(out.data_ptr()), n, None) == 0
-        return out
-
-    return convert
-
-
-def compare(
-    table: Table,
-    work: str,
-    case: str,
-    ours: Callable[[], object],
-    peer: tuple[str, Callable[[], object], float | None],
-) -> None:
-    name, theirs, target = peer
-    got, want = ours(), theirs()
-    want = want.int_repr() if want.is_quantized else want
-    # PyTorch multiplies by the reciprocal, which may round the other way.
-    assert (got.float() - want.float().view(got.shape)).abs().max() <= 1
-    seconds = race(ours, theirs, clock=time.thread_time)
-    table.row(work, case, name, *(got.numel() / s / 1e9 for s in seconds), target)
-
-
-def per_layer(
-    table: Table, case: str, x: torch.Tensor, target: float | None, rounding: str = "even"
-) -> None:
-    text = "!quant.uniform<i8:f32, 0.03:3>"
-    ours = converter(text, x, ROUNDINGS.index(rounding), torch.int8)
-    if x.dtype == torch.float32:
-        theirs = partial(torch.quantize_per_tensor, x, 0.03, 3, torch.qint8)
-    else:  # which PyTorch does not take
-        theirs = lambda: torch.quantize_per_tensor(x.float(), 0.03, 3, torch.qint8)  # noqa: E731
-    compare(table, "per layer", case, ours, ("quantize_per_tensor", theirs, target))
-
-
-def random_pairs(n: int) -> tuple[torch.Tensor, torch.Tensor, list[str]]:
-    scales, zero_points = (torch.rand(n) / 50 + 0.02).double(), torch.randint(-9, 9, (n,))
-    pairs = zip(scales.tolist(), zero_points.tolist(), strict=True)
-    return scales, zero_points, [f"{scale:.17e}:{zero}" for scale, zero in pairs]
-
-
-def per_axis(table: Table, case: str, x: torch.Tensor, axis: int, target: float | None) -> None:
-    scales, zero_points, pairs = random_pairs(x.shape[axis])
-    ours = converter(f"!quant.uniform<i8:f32:{axis}, {{{','.join(pairs)}}}>", x, 0, torch.int8)
-    theirs = partial(torch.quantize_per_channel, x, scales, zero_points, axis, torch.qint8)
-    compare(table, "per axis", case, ours, ("quantize_per_channel", theirs, target))
-
-
-def per_block(table: Table, x: torch.Tensor, size: int) -> None:
-    scales, zero_points, pairs = random_pairs(x.numel() // size)
-    text = f"!quant.uniform<i8:f32:{{0:{size}}}, {{{','.join(pairs)}}}>"
-    ours = converter(text, x, 0, torch.int8)
-    rows = x.view(-1, size)
-    theirs = partial(torch.quantize_per_channel, rows, scales, zero_points, 0, torch.qint8)
-    compare(table, "per block", f"blocks of {size}", ours, ("quantize_per_channel", theirs, None))
-
-
-def dequantize(table: Table, case: str, x: torch.Tensor) -> None:
-    scales, zero_points, pairs = random_pairs(x.shape[1])
-    for work, text, q in (
-        ("layer", ", 0.03:3", torch.quantize_per_tensor(x, 0.03, 3, torch.qint8)),
-        (
-            "axis",
-            f":1, {{{','.join(pairs)}}}",
-            torch.quantize_per_channel(x, scales, zero_points, 1, torch.qint8),
-        ),
-    ):
-        stored = q.int_repr()
-        ours = converter(f"!quant.uniform<i8:f32{text}>", stored, 0, torch.float32)
-        compare(table, f"dequantize {work}", case, ours, ("dequantize", q.dequantize, None))
-
-
-def wide_types(table: Table, x: torch.Tensor) -> None:
-    ours = converter("!quant.uniform<i32:f32, 0.03>", x, 0, torch.int32)
-    theirs = partial(torch.quantize_per_tensor, x, 0.03, 0, torch.qint32)
-    compare(table, "per layer", "i32 storage", ours, ("quantize_per_tensor", theirs, None))
-
-
-def awkward_inputs(table: Table) -> None:
-    x = torch.randn(509, 1031)
-    for case, y in {
-        "64 values": torch.randn(64),
-        "bf16": x.bfloat16(),
-        "f16": x.half(),
-        "f64": x.double(),
-        "transposed": x.T,
-        "every other column": x[:, ::2],
-    }.items():
-        per_layer(table, case, y, None)
-    for rounding in ROUNDINGS[1:]:
-        per_layer(table, f"rounding {rounding}", x, None, rounding)
-    wide_types(table, x)
-    for case, y, axis in (
-        ("3 channels, last", torch.randn(419, 419, 3), 2),
-        ("50,000 channels, last", torch.randn(11, 50_000), 1),
-        ("50,000 channels, first", torch.randn(50_000, 11), 0),
-        ("7 x 7 images", torch.randn(21, 512, 7, 7), 1),
-        ("3 x 3 filters, axis 1", torch.randn(250, 250, 3, 3), 1),
-    ):
-        per_axis(table, case, y, axis, None)
-    per_block(table, torch.randn(128 * 4096), 32)
-
-
 def main() -> None:
-    warnings.filterwarnings("ignore")
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    table = Table(f"Quantize, beside torch {torch.__version__}", "G values/s")
-    for size, shape in SHAPES.items():
-        x = torch.randn(shape)
-        per_layer(table, size, x, 1)
-        per_axis(table, f"{size}, channels first", x, 1, 10)
-        per_axis(table, f"{size}, channels last", x.permute(0, 2, 3, 1).contiguous(), 3, 10)
-        dequantize(table, size, x)
-    awkward_inputs(Table("Quantize awkward inputs, of about 512 K values", "G values/s"))
+    warnings.simplefilter("ignore")
+    contest, dequantized = Contest("Quantize"), []
+    for case in inputs():
+        layer, axis = per_layer(), per_axis(case)
+        contest.record(Goal.QUANTIZE_LAYER, case.name, *quantize(case, *layer))
+        contest.record(Goal.QUANTIZE_AXIS, case.name, *quantize(case, *axis))
+        if case.name == "512 K":
+            for types, rounding, storage in OTHER_TYPES:
+                found = quantize(case, *per_layer(types, storage), rounding)
+                contest.record(Goal.QUANTIZE_LAYER, f"512 K to `{types}`, {rounding}", *found)
+        if case.name in ("64 values", "32 K", "512 K", "channels last", "25 M, 768 channels, last"):
+            dequantized.append(("per layer", case.name, *dequantize(case, *layer)))
+            dequantized.append(("per axis", case.name, *dequantize(case, *axis)))
+    contest.sum_up()
+    table = Table("Dequantize int8 to float32", "G values/s")
+    for work, name, c, python, theirs in dequantized:
+        table.row(work, f"{name}, C", "`dequantize`", c, theirs, None)
+        table.row(work, f"{name}, Python", "`dequantize`", python, theirs, None)
 
 
 if __name__ == "__main__":
