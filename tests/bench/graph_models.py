@@ -59,7 +59,7 @@ def minilm() -> Case:
 
 
 def mobilenet() -> Case:
-    """With BatchNorm folded, as it is in our graph. PT2E would take seconds over that."""
+    """With BatchNorm folded, as it is in our graph."""
     model = Hidden(transformers.MobileNetV2Config(tf_padding=False)).eval()
     layer: Any
     for layer in list(model.modules()):
