@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,13 +40,13 @@ class Query(NamedTuple):
 Ask = Callable[[Query], object]
 
 
-def last_of(n_tensors: int) -> str:
-    """The tensor that takes longest to find."""
-    return f"layers.{n_tensors - 1}.out"
+def late_among(n_tensors: int) -> str:
+    """Late names take longest to find, but the very last may lie in a small record."""
+    return f"layers.{n_tensors * 9 // 10}.out"
 
 
 def queries(run: str, n_tensors: int) -> dict[str, Query]:
-    tensor = last_of(n_tensors)
+    tensor = late_among(n_tensors)
     one = {"run": run, "tensor": tensor}
     return {
         "`stats`": Query("stats", {"run": run}, ["stats", run]),
@@ -100,7 +101,7 @@ def send_histograms(daemon: Daemon, run: str, n_tensors: int, steps: range) -> N
 
 def send_wide_layer(daemon: Daemon, run: str) -> None:
     values = np.random.default_rng(0).standard_normal((CHANNELS, 16), np.float32)
-    weight = last_of(3)
+    weight = late_among(3)
     gemm = {"op": "Gemm", "inputs": ["x", weight], "outputs": ["y"], "attrs": {"transB": 1}}
     with calibrant.connect(daemon.address) as client, client.run(run) as writer:
         writer.set_graph({"inputs": ["x"], "tensors": {weight: {}}, "ops": [gemm]})
@@ -108,6 +109,13 @@ def send_wide_layer(daemon: Daemon, run: str) -> None:
             writer.observe(weight, values, step, axis=0, weight=True)
             writer.observe("x", values[step], step)
             writer.observe("y", values @ values[step], step)
+
+
+def send_chain(daemon: Daemon, run: str, n_tensors: int) -> None:
+    names = [f"layers.{i}.out" for i in range(n_tensors)]
+    ops = [{"op": "Add", "inputs": [x, x], "outputs": [y]} for x, y in pairwise(names)]
+    daemon.rpc("graph", run=run, graph={"inputs": names[:1], "ops": ops})
+    send_histograms(daemon, run, n_tensors, range(STEPS))
 
 
 def send_small_runs(daemon: Daemon) -> None:
@@ -206,6 +214,7 @@ def by_size(daemon: Daemon) -> None:
         send_histograms(daemon, f"{n:,} tensors", n, range(STEPS))
     for steps in range(0, 999_000, 1000), range(999_000, 1_000_000, 4):
         send_histograms(daemon, "100 tensors, 1,000,000 steps", 100, steps)
+    send_chain(daemon, "10,000 tensors in a graph", 10_000)
     send_wide_layer(daemon, f"{CHANNELS:,} channels")
     print_heading("Queries on the wire, by the run", "Run", *queries("", 1))
     with daemon.connect() as connection:

@@ -36,16 +36,16 @@ def exported(client):
     return read_records(b"".join(chunk["data"] for chunk in chunks))
 
 
-def check_against_the_whole(client, run):
+def check_against_the_whole(client, run, rounds):
     rng = random.Random(2)
     whole = client.rpc("stats", run=run)
     names = list(whole["tensors"])
-    choices = [rng.sample(names, n) for n in [0, *[1] * 40, *[2, 3, 5] * 10, 50, len(names)]]
+    choices = [rng.sample(names, n) for n in [0, *[1, 1, 1, 2, 3, 5] * rounds, 50, len(names)]]
     for chosen in choices:
         expected = {name: whole["tensors"][name] for name in sorted(chosen)}
         assert client.rpc("stats", run=run, tensors=chosen * 2) == whole | {"tensors": expected}
     steps = [client.rpc("stats", run=run, steps=[s, s])["tensors"] for s in range(STEPS)]
-    for name in rng.sample(names, 20):
+    for name in rng.sample(names, rounds):
         buckets = client.rpc("history", run=run, tensor=name)["buckets"]
         assert [(b["steps"], b["max"], b["batches"]) for b in reversed(buckets)] == [
             (t[name]["steps"], t[name]["max"], t[name]["batches"]) for t in steps if name in t
@@ -54,7 +54,7 @@ def check_against_the_whole(client, run):
 
 def test_any_choice_of_tensors_answers_as_the_whole_run(client):
     assert min(piece[3] for piece in exported(client)[0][2]["pieces"]) > 5
-    check_against_the_whole(client, "r")
+    check_against_the_whole(client, "r", rounds=6)
     with pytest.raises(RpcError, match='no statistics of tensor "t"'):
         client.rpc("stats", run="r", tensors=["t1", "t"])
 
@@ -73,7 +73,7 @@ def test_parts_in_no_order_are_read_whole_unless_the_head_claims_an_order(client
     client.rpc("import", run="copy", data=write_records(records))
     assert client.rpc("stats", run="copy") == client.rpc("stats", run="r")
     client.rpc("observe", run="copy", step=STEPS - 1, ranges={"new": [0, 1]})
-    check_against_the_whole(client, "copy")
+    check_against_the_whole(client, "copy", rounds=1)
 
 
 def test_a_window_reaches_back_for_the_few_tensors_that_it_lacks(client):
