@@ -54,9 +54,10 @@ static int check_head(struct cal_head *head, const msgpack_object *value, struct
         const struct cal_piece *piece = &head->pieces[i];
         bool fits = piece->earlier || cal_span_is_empty(piece->steps) ||
                     cal_span_holds(head->steps, piece->steps);
-        rc = expect(is_span(piece->steps) && fits && piece->index >= 0 && piece->n_parts > 0 &&
-                        piece->n_parts <= head->next_index - piece->index,
-                    "a piece has impossible steps or parts", err);
+        rc = expect(is_span(piece->steps) && fits && is_span(piece->ids) &&
+                        piece->ids.last < head->n_tensors && piece->index >= 0 &&
+                        piece->n_parts > 0 && piece->n_parts <= head->next_index - piece->index,
+                    "a piece has impossible steps, tensors or parts", err);
     }
     if (rc || head->attempt_ids.n > 0)
         return rc;
@@ -85,15 +86,14 @@ static int check_rows(struct cal_audit *audit, const struct cal_piece *piece,
     int rc = cal_rows_read(value, &steps, &rows, &at_fault, err);
     if (!rc)
         rc = expect(cal_span_holds(piece->steps, steps), "its steps are not its piece's", err);
-    struct cal_span ids = CAL_SPAN_EMPTY;
-    for (size_t i = 0; i < rows.n + rows.columns.n && !rc; i++) {
-        uint32_t id = i < rows.n ? rows.items[i].id : rows.columns.ids[i - rows.n];
-        rc = expect(id < audit->catalog.names.n, "it has a tensor that the run lacks", err);
-        ids = cal_span_hull(ids, cal_span_of(id));
-    }
-    if (!rc && piece->n_parts > 1 && cal_parts_are_ordered(&audit->head, piece))
-        rc = expect(!cal_span_is_empty(ids) && (audit->n_parts == 0 || ids.first > audit->last_id),
-                    "its tensors are out of order", err);
+    struct cal_span ids = cal_rows_ids(&rows);
+    if (!rc)
+        rc = expect(ids.last < (int64_t)audit->catalog.names.n,
+                    "it has a tensor that the run lacks", err);
+    if (!rc && !cal_span_is_empty(piece->ids))
+        rc = expect(cal_span_holds(piece->ids, ids) &&
+                        (audit->n_parts == 0 || ids.first > audit->last_id),
+                    "its tensors are out of order, or not its piece's", err);
     audit->last_id = ids.last;
     cal_rows_fini(&rows);
     return rc;

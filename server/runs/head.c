@@ -89,6 +89,16 @@ static int read_ranks(const msgpack_object *value, void *out, struct cal_error *
     return rc;
 }
 
+/* Its ids, the last two numbers, may be left out. */
+static int read_piece(const msgpack_object *value, struct cal_piece *piece, struct cal_error *err)
+{
+    int64_t v[10] = {[8] = CAL_SPAN_EMPTY.first, CAL_SPAN_EMPTY.last};
+    bool lacks_ids = value->type == MSGPACK_OBJECT_ARRAY && value->via.array.size == 8;
+    int rc = cal_read_ints(value, v, lacks_ids ? 8 : CAL_COUNT(v), err);
+    *piece = (struct cal_piece){{v[0], v[1]}, v[2], v[3], v[4], v[5], v[6], v[7], {v[8], v[9]}};
+    return rc;
+}
+
 static int read_pieces(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_head *head = out;
@@ -96,12 +106,8 @@ static int read_pieces(const msgpack_object *value, void *out, struct cal_error 
     int rc = cal_read_array(value, &pieces, err);
     if (!rc && !CAL_RESERVE(head->pieces, head->pieces_capacity, pieces.size))
         rc = CAL_FAIL_NOMEM(err);
-    for (uint32_t i = 0; i < pieces.size && !rc; i++) {
-        int64_t v[8];
-        if (!(rc = cal_read_ints(&pieces.ptr[i], v, CAL_COUNT(v), err)))
-            head->pieces[head->n_pieces++] =
-                (struct cal_piece){{v[0], v[1]}, v[2], v[3], v[4], v[5], v[6], v[7]};
-    }
+    for (uint32_t i = 0; i < pieces.size && !rc; i++)
+        rc = read_piece(&pieces.ptr[i], &head->pieces[head->n_pieces++], err);
     return rc;
 }
 
@@ -126,12 +132,8 @@ int cal_read_head(const msgpack_object *value, void *out, struct cal_error *err)
         {"ranks", read_ranks, head, CAL_REQUIRED},
         {"pieces", read_pieces, head, CAL_REQUIRED},
         {"next_index", cal_read_natural, &head->next_index, CAL_REQUIRED},
-        {"ordered_from", cal_read_natural, &head->ordered_from, CAL_OPTIONAL},
     };
-    head->ordered_from = INT64_MAX;
-    int rc = cal_read_fields(value, fields, CAL_COUNT(fields), err);
-    head->ordered_from = CAL_MIN(head->ordered_from, head->next_index);
-    return rc;
+    return cal_read_fields(value, fields, CAL_COUNT(fields), err);
 }
 
 int cal_fail_no_run(struct cal_text run, struct cal_error *err)
@@ -169,8 +171,8 @@ static void pack_lists(struct cal_record *record, const struct cal_head *head)
     cal_pack_array(cal_record_key(record, "pieces"), head->n_pieces);
     for (size_t i = 0; i < head->n_pieces; i++) {
         const struct cal_piece *p = &head->pieces[i];
-        int64_t v[] = {p->steps.first, p->steps.last, p->index, p->n_parts,
-                       p->bytes,       p->earlier,    p->nan,   p->inf};
+        int64_t v[] = {p->steps.first, p->steps.last, p->index, p->n_parts,   p->bytes,
+                       p->earlier,     p->nan,        p->inf,   p->ids.first, p->ids.last};
         cal_pack_ints(out, v, CAL_COUNT(v));
     }
 }
@@ -193,7 +195,6 @@ int cal_head_save(const struct cal_head *head, struct cal_store *store, struct c
     cal_pack_int(cal_record_key(&record, "started_ms"), head->started_ms);
     cal_pack_span(cal_record_key(&record, "steps"), head->steps);
     cal_pack_int(cal_record_key(&record, "next_index"), head->next_index);
-    cal_pack_int(cal_record_key(&record, "ordered_from"), head->ordered_from);
     cal_presence_pack(cal_record_key(&record, "writers"), &head->writers, head->updated);
     pack_lists(&record, head);
     int rc = cal_store_put(store, (struct cal_key){CAL_KIND_HEAD, run, 0}, &value, err);

@@ -14,6 +14,8 @@ struct cal_piece {
     int64_t bytes;
     bool earlier;     /* from an attempt before the current one */
     int64_t nan, inf; /* among its activations */
+    /* Of its tensors, which ascend from part to part. Empty if they may be any, in any order. */
+    struct cal_span ids;
 };
 
 struct cal_rank {
@@ -49,7 +51,6 @@ struct cal_head {
     struct cal_piece *pieces;
     size_t n_pieces, pieces_capacity;
     int64_t next_index;
-    int64_t ordered_from; /* the parts before this index hold their tensors in any order */
 };
 
 void cal_head_init(struct cal_head *head);

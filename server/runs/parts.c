@@ -82,7 +82,8 @@ static int store_in_order(struct cal_stored_run *run, const struct cal_rows *row
 int cal_parts_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
                     struct cal_piece *piece, struct cal_error *err)
 {
-    *piece = (struct cal_piece){.steps = sheet->steps, .index = run->head.next_index};
+    *piece = (struct cal_piece){
+        .steps = sheet->steps, .index = run->head.next_index, .ids = cal_rows_ids(&sheet->rows)};
     struct cal_buffer value = {0};
     int rc = fits_one_part(&sheet->rows) ? store_part(run, &sheet->rows, piece, &value, err)
                                          : store_in_order(run, &sheet->rows, piece, &value, err);
@@ -121,8 +122,8 @@ static int read_part(const msgpack_object *value, void *out, struct cal_error *e
     loading->ids = CAL_SPAN_EMPTY;
     int rc = cal_rows_read_some(value, &filter, &rows, err);
     bool searches = loading->sought >= 0;
-    for (size_t i = 0; i < rows.columns.n && searches; i++)
-        loading->ids = cal_span_hull(loading->ids, cal_span_of(rows.columns.ids[i]));
+    if (searches)
+        loading->ids = cal_span_hull(loading->ids, cal_rows_ids(&rows));
     if (!rc && (!searches || cal_span_holds(loading->ids, cal_span_of(loading->sought))) &&
         !(rc = cal_catalog_sift(&loading->run->catalog, &rows, err)))
         rc = loading->taker->take(loading->taker->context, &rows, err);
@@ -165,11 +166,18 @@ static int find_part(struct loading *loading, struct search *rest, struct cal_er
     return 0;
 }
 
-static bool is_worth_searching(const struct cal_head *head, const struct cal_piece *piece,
-                               size_t n_tensors)
+static bool is_worth_searching(const struct cal_piece *piece, size_t n_tensors)
 {
-    return cal_parts_are_ordered(head, piece) && (int64_t)n_tensors < piece->n_parts &&
-           (int64_t)n_tensors < head->n_tensors;
+    return !cal_span_is_empty(piece->ids) && (int64_t)n_tensors < piece->n_parts;
+}
+
+/* The stored id of a tensor that is wanted and that the piece may hold, or else -1. */
+static int64_t sought_of(const struct loading *loading, uint32_t id)
+{
+    const struct cal_catalog *catalog = &loading->run->catalog;
+    int64_t stored_id = catalog->is_excerpt ? catalog->stored_ids[id] : id;
+    bool may_hold = cal_span_holds(loading->piece->ids, cal_span_of(stored_id));
+    return may_hold && is_wanted(loading->taker, id) ? stored_id : -1;
 }
 
 int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *piece,
@@ -177,18 +185,20 @@ int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *pie
 {
     const struct cal_catalog *catalog = &run->catalog;
     struct loading loading = {.run = run, .piece = piece, .taker = taker, .sought = -1};
+    bool wants_all = !catalog->is_excerpt && taker->n_wanted == catalog->names.n;
+    size_t n_sought = 0;
+    for (uint32_t id = 0; id < catalog->names.n && !wants_all; id++)
+        n_sought += sought_of(&loading, id) >= 0;
     int rc = 0;
-    if (!is_worth_searching(&run->head, piece, taker->n_wanted)) {
+    if (wants_all || !is_worth_searching(piece, n_sought)) {
         for (int64_t part = 0; part < piece->n_parts && !rc; part++)
             rc = load_part(&loading, part, err);
         return rc;
     }
-    struct search rest = {{0, piece->n_parts - 1}, {0, run->head.n_tensors - 1}};
-    for (uint32_t id = 0; id < catalog->names.n && !rc; id++) {
-        loading.sought = catalog->is_excerpt ? catalog->stored_ids[id] : id;
-        if (is_wanted(taker, id))
+    struct search rest = {{0, piece->n_parts - 1}, piece->ids};
+    for (uint32_t id = 0; id < catalog->names.n && n_sought > 0 && !rc; id++)
+        if ((loading.sought = sought_of(&loading, id)) >= 0)
             rc = find_part(&loading, &rest, err);
-    }
     return rc;
 }
 
@@ -205,10 +215,9 @@ int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *pie
     return cal_parts_read(run, piece, &all, err);
 }
 
-int64_t cal_parts_bytes(const struct cal_head *head, const struct cal_piece *piece,
-                        size_t n_tensors)
+int64_t cal_parts_bytes(const struct cal_piece *piece, size_t n_tensors)
 {
-    if (!is_worth_searching(head, piece, n_tensors))
+    if (!is_worth_searching(piece, n_tensors))
         return piece->bytes;
     return piece->bytes / piece->n_parts * (int64_t)n_tensors;
 }

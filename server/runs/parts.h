@@ -37,14 +37,7 @@ int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *pie
 int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,
                    struct cal_sheet *sheet, struct cal_error *err);
 
-/* About how many bytes it reads to load `n_tensors` of a piece. */
-int64_t cal_parts_bytes(const struct cal_head *head, const struct cal_piece *piece,
-                        size_t n_tensors);
-
-/* Whether each part holds only higher ids than the one before it. */
-static inline bool cal_parts_are_ordered(const struct cal_head *head, const struct cal_piece *piece)
-{
-    return piece->index >= head->ordered_from;
-}
+/* About how many bytes it reads at most to load `n_tensors` of a piece. */
+int64_t cal_parts_bytes(const struct cal_piece *piece, size_t n_tensors);
 
 #endif

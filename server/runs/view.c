@@ -144,7 +144,7 @@ static bool takes_long(const struct cal_head *head, const struct cal_names *tens
     size_t n_tensors = tensors ? tensors->n : (size_t)head->n_tensors;
     int64_t bytes = head->n_tensors * NAME_BYTES;
     for (size_t i = 0; i < head->n_pieces; i++)
-        bytes += cal_parts_bytes(head, &head->pieces[i], n_tensors);
+        bytes += cal_parts_bytes(&head->pieces[i], n_tensors);
     return bytes > HASTE_BYTES;
 }
 

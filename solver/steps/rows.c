@@ -111,6 +111,19 @@ int cal_rows_reserve(struct cal_rows *rows, size_t n_columns, size_t n_items, st
     return 0;
 }
 
+struct cal_span cal_rows_ids(const struct cal_rows *rows)
+{
+    uint32_t lowest = UINT32_MAX, highest = 0;
+    for (size_t i = 0; i < rows->columns.n; i++) {
+        lowest = CAL_MIN(lowest, rows->columns.ids[i]);
+        highest = CAL_MAX(highest, rows->columns.ids[i]);
+    }
+    struct cal_span ids = rows->columns.n ? (struct cal_span){lowest, highest} : CAL_SPAN_EMPTY;
+    for (size_t i = 0; i < rows->n; i++)
+        ids = cal_span_hull(ids, cal_span_of(rows->items[i].id));
+    return ids;
+}
+
 void cal_rows_clear(struct cal_rows *rows)
 {
     for (size_t i = 0; i < rows->n; i++)

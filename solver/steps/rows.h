@@ -5,6 +5,7 @@
 #define CAL_ROWS_H
 
 #include "solver/base/error.h"
+#include "solver/steps/span.h"
 #include "solver/summary/public.h"
 
 struct cal_row {
@@ -61,6 +62,9 @@ struct cal_rows {
 /* Makes room for so many entries of the columns and so many items in all. */
 int cal_rows_reserve(struct cal_rows *rows, size_t n_columns, size_t n_items,
                      struct cal_error *err);
+
+/* From the lowest id to the highest. */
+struct cal_span cal_rows_ids(const struct cal_rows *rows);
 
 /* Empties it and keeps its room. */
 void cal_rows_clear(struct cal_rows *rows);

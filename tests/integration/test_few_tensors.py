@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from archives import HEAD, PART, read_records, settle_sizes, write_records
+from archives import PART, read_records, settle_sizes, write_records
 from wire import RpcError
 
 N_TENSORS, STEPS = 700, 3
@@ -68,8 +68,8 @@ def test_parts_in_no_order_are_read_whole_unless_the_head_claims_an_order(client
     settle_sizes(records)
     with pytest.raises(RpcError, match="out of order"):
         client.rpc("import", run="copy", data=write_records(records))
-    assert records[0][0] == HEAD
-    del records[0][2]["ordered_from"]
+    for piece in records[0][2]["pieces"]:
+        del piece[8:]
     client.rpc("import", run="copy", data=write_records(records))
     assert client.rpc("stats", run="copy") == client.rpc("stats", run="r")
     client.rpc("observe", run="copy", step=STEPS - 1, ranges={"new": [0, 1]})

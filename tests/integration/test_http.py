@@ -130,19 +130,6 @@ def test_a_request_that_trickles_in_is_cut_off(new_daemon):
         wait_until(lambda: not slow.send(b"x"))
 
 
-def test_held_connections_give_way_to_the_probes(new_daemon):
-    daemon = new_daemon("--auth-timeout", "10m").start()
-    with ExitStack() as stack:
-        held = [stack.enter_context(closing(daemon.http())) for _ in range(300)]
-        for link in held:
-            link.request("GET", "/healthz")
-            assert link.getresponse().read() == b"ok\n"
-        assert daemon.get("/healthz") == daemon.get("/readyz") == (200, "ok\n")
-        assert held[0].sock.recv(1) == b""
-        held[-1].request("GET", "/api/runs")
-        assert held[-1].getresponse().status == 200
-
-
 @pytest.mark.own_store
 def test_calls_that_wait_leave_room_for_the_probes(new_daemon, postgres):
     url = postgres.new_url()

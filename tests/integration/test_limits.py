@@ -162,16 +162,15 @@ def test_connections(capped):
 
 def test_http_connections(new_daemon):
     daemon = new_daemon("--auth-timeout", "60s").start()
-    links = [daemon.http() for _ in range(257)]
-    for link in links[:256]:
-        link.request("GET", "/healthz")
-        assert link.getresponse().read() == b"ok\n"
-    with pytest.raises(ConnectionError):
-        links[256].request("GET", "/healthz")
-        links[256].getresponse()
-    assert daemon.rpc("ping")
-    for link in links:
-        link.close()
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(contextlib.closing(daemon.http())) for _ in range(300)]
+        for link in held:
+            link.request("GET", "/healthz")
+            assert link.getresponse().read() == b"ok\n"
+        assert held[-225].sock.recv(1) == b""
+        held[-224].request("GET", "/api/runs")
+        assert held[-224].getresponse().status == 200
+        assert daemon.get("/healthz") == daemon.get("/readyz") == (200, "ok\n")
 
 
 @pytest.mark.own_store

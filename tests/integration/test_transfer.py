@@ -111,6 +111,8 @@ FORGERIES = [
     (piece(0, -5), "impossible"),
     (piece(3, 1 << 62), "impossible"),
     (piece(4, -1), "another size"),
+    (piece(8, 1), "not its piece's"),
+    (piece(9, 2), "impossible"),
     (lambda records: records[2][2].update(ids=[0, 7]), "a tensor that the run lacks"),
     (lambda records: records[2][2].update(min=[5, 0]), "record 4/0"),
     (lambda records: records[2][2].update(steps=[9, 9]), "not its piece's"),
