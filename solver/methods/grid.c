@@ -33,7 +33,7 @@ static inline double ten_to(int n)
 
 static inline double if_it_denotes(double decimal, float value)
 {
-    return ((float)decimal == value) & (bits_of(value) << 9 != 0) ? decimal : value;
+    return (((float)decimal == value) & (bits_of(value) << 9 != 0)) ? decimal : value;
 }
 
 /* Has no branch, so that a loop over it vectorizes. A large value stays as it is. */
@@ -43,7 +43,7 @@ static inline double shorten_small(float value)
     double power = ten_to(shift - 1);
     power *= fabs(value * (power * 10)) >= 1e6 ? 1 : 10;
     double decimal = if_it_denotes(rint(value * power) / power, value);
-    return (shift >= 1) & (shift <= MOST_SHIFT) ? decimal : value;
+    return ((shift >= 1) & (shift <= MOST_SHIFT)) ? decimal : value;
 }
 
 static double shorten_large(float value)
