@@ -1,5 +1,6 @@
 #include "server/net/workers.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <utlist.h>
@@ -10,6 +11,7 @@
 
 enum { N_READERS = 4, N_LONG_READERS = 2, OWNERS_A_TURN = 32 };
 enum { TEND_NS = 1000 * 1000 * 1000 };
+enum { TRIM_AFTER_NS = 250 * 1000 * 1000 };
 
 struct worker {
     struct cal_workers *all;
@@ -98,6 +100,7 @@ static void *run_reader(void *argument)
         if (is_solve && self->all->shedding)
             job->abandoned = true;
         job->call.in_haste = self->queue == &self->all->queries;
+        uint64_t start_ns = uv_hrtime();
         cal_job_query(job, self->store);
         if (is_solve)
             count_solves(self->all, -1);
@@ -107,6 +110,9 @@ static void *run_reader(void *argument)
             cal_queue_add(&self->all->writes, job);
         else
             hand_back(self->all, job);
+        /* Otherwise each thread in turn would come to keep the memory of the largest solve. */
+        if (uv_hrtime() - start_ns > TRIM_AFTER_NS)
+            malloc_trim(0);
     }
     return NULL;
 }

@@ -238,6 +238,12 @@ def beside_long_queries(daemon: Daemon) -> None:
     print(f"\nBehind {len(others)} `stats` of 100,000 tensors, that of 100 takes {ms} ms.")
 
 
+def print_memory(daemon: Daemon) -> None:
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text().split()
+    peak, now = (int(status[status.index(key) + 1]) >> 10 for key in ("VmHWM:", "VmRSS:"))
+    print(f"\nThe daemon's memory peaked at {peak:,} MiB, and is {now:,} MiB afterwards.")
+
+
 def by_interface(daemon: Daemon, run: str, asked: dict[str, Query]) -> None:
     print_heading(f"Queries on {run}, among {RUNS:,} runs", "Through", *asked)
     with daemon.connect() as connection, calibrant.connect(daemon.address) as client:
@@ -281,6 +287,7 @@ def main(folder: Path) -> None:
     with running(folder / "bench.db") as daemon:
         send_histograms(daemon, run, 10_000, range(STEPS))
         by_size(daemon)
+        print_memory(daemon)
         beside_long_queries(daemon)
         send_small_runs(daemon)
         by_interface(daemon, run, asked)
