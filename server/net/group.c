@@ -1,12 +1,23 @@
 #include "server/net/group.h"
 
 #include <stdlib.h>
+#include <utlist.h>
 
 enum { APART_SECONDS = 60 };
 
-static int commit(struct cal_ledger *ledger, struct cal_job *first, const struct cal_job *end,
-                  int64_t now, struct cal_error *err)
+static bool gain_jobs(struct cal_job *jobs, struct cal_linger *linger)
 {
+    struct cal_job *more = linger ? cal_linger_take(linger) : NULL;
+    DL_CONCAT(jobs, more);
+    return more;
+}
+
+static int commit(struct cal_ledger *ledger, struct cal_job *first, const struct cal_job *end,
+                  struct cal_linger *linger, int64_t now, struct cal_error *err)
+{
+    /* A shared store takes all its locks at the start, so no job can join later. */
+    while (cal_store_is_shared(ledger->store) && gain_jobs(first, linger)) {
+    }
     int rc = cal_ledger_begin(ledger, now, err);
     for (struct cal_job *job = first; job != end && !rc; job = job->next)
         rc = cal_store_is_shared(ledger->store) ? cal_call_claim(&job->call, ledger, err) : 0;
@@ -17,6 +28,8 @@ static int commit(struct cal_ledger *ledger, struct cal_job *first, const struct
         if (job->error.code && !cal_is_refusal(job->error.code)) {
             *err = job->error;
             rc = err->code;
+        } else if (!job->next && !cal_store_is_shared(ledger->store)) {
+            gain_jobs(first, linger);
         }
     }
     if (!rc && !(rc = cal_ledger_commit(ledger, err)))
@@ -34,15 +47,15 @@ static int commit(struct cal_ledger *ledger, struct cal_job *first, const struct
 
 /* Damage to the database's own structure spoils a transaction, and would spoil each resend of the
  * group too. So the writes then go one by one for a while, and only those that meet it fail. */
-int cal_group_write(struct cal_ledger *ledger, struct cal_job *jobs, int64_t now,
-                    struct cal_error *err)
+int cal_group_write(struct cal_ledger *ledger, struct cal_job *jobs, struct cal_linger *linger,
+                    int64_t now, struct cal_error *err)
 {
     bool apart = ledger->last_damage && llabs(now - ledger->last_damage) < APART_SECONDS;
     int failure = 0;
     for (struct cal_job *end; jobs; jobs = end) {
         struct cal_error error;
         end = apart ? jobs->next : NULL;
-        int rc = commit(ledger, jobs, end, now, &error);
+        int rc = commit(ledger, jobs, end, apart ? NULL : linger, now, &error);
         if (rc == CAL_EIO)
             ledger->last_damage = now;
         if (rc)

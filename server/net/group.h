@@ -2,10 +2,11 @@
 #ifndef CAL_GROUP_H
 #define CAL_GROUP_H
 
-#include "server/net/job.h"
+#include "server/net/linger.h"
 
-/* Gives each job of the list its result or its error. Fails too, if a transaction did. */
-int cal_group_write(struct cal_ledger *ledger, struct cal_job *jobs, int64_t now,
-                    struct cal_error *err);
+/* Gives each job of the list its result or its error. Fails too, if a transaction did.
+ * The list gains the jobs that `linger` gives, unless that is NULL. */
+int cal_group_write(struct cal_ledger *ledger, struct cal_job *jobs, struct cal_linger *linger,
+                    int64_t now, struct cal_error *err);
 
 #endif

@@ -71,14 +71,16 @@ static void *run_writer(void *argument)
     struct worker *self = argument;
     struct cal_writer writer;
     cal_writer_init(&writer, self->store, self->all->settings);
-    while (cal_queue_await(&self->all->writes, 1, TEND_NS)) {
-        struct cal_job *jobs = cal_queue_take_all(&self->all->writes);
-        if (jobs) {
-            cal_writer_commit(&writer, jobs);
-            size_t n_waiting = cal_queue_length(&self->all->writes);
+    struct cal_queue *writes = &self->all->writes;
+    struct cal_linger linger = {.queue = writes};
+    for (struct cal_job *jobs;
+         (jobs = cal_linger_take(&linger)) || cal_queue_await(writes, 1, TEND_NS);) {
+        if (jobs || (jobs = cal_queue_take_all(writes))) {
+            cal_writer_commit(&writer, jobs, &linger);
+            size_t n_waiting = cal_queue_length(writes);
             size_t n_answered = cal_queue_add_all(&self->all->committed, jobs);
             uv_async_send(&self->all->wake);
-            cal_writer_linger(&writer, &self->all->writes, n_waiting + n_answered);
+            cal_linger_expect(&linger, n_waiting + n_answered, writer.ledger.commit_ns);
         }
         cal_writer_tend(&writer);
     }

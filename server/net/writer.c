@@ -8,7 +8,6 @@
 #include "server/net/group.h"
 
 enum { PROBE_SECONDS = 2 };
-enum { MOST_LINGER_NS = 5 * 1000 * 1000, MISSES_BORNE = 4, RETRY_COMMITS = 32 };
 
 static int64_t whole_seconds(int64_t ms)
 {
@@ -37,24 +36,15 @@ static bool stored_any(const struct cal_job *jobs)
     return jobs != NULL;
 }
 
-void cal_writer_commit(struct cal_writer *writer, struct cal_job *jobs)
+void cal_writer_commit(struct cal_writer *writer, struct cal_job *jobs, struct cal_linger *linger)
 {
     struct cal_error error;
-    int rc = cal_group_write(&writer->ledger, jobs, time(NULL), &error);
+    int rc = cal_group_write(&writer->ledger, jobs, linger, time(NULL), &error);
     cal_metric_add(rc ? CAL_METRIC_COMMIT_FAILURES : CAL_METRIC_COMMITS, 1);
     if (rc || stored_any(jobs))
         cal_metric_set(CAL_METRIC_WRITES_FAILING, rc != 0);
     if (rc)
         cal_log(CAL_ERROR, "cannot commit", "error", error.message, NULL);
-}
-
-void cal_writer_linger(struct cal_writer *writer, struct cal_queue *queue, size_t n)
-{
-    if (writer->misses >= MISSES_BORNE && ++writer->misses % RETRY_COMMITS)
-        return;
-    uint64_t timeout_ns = CAL_MIN(2 * writer->ledger.commit_ns, (uint64_t)MOST_LINGER_NS);
-    (void)cal_queue_await(queue, n, timeout_ns);
-    writer->misses = cal_queue_length(queue) < n ? writer->misses + 1 : 0;
 }
 
 static void probe(struct cal_writer *writer)

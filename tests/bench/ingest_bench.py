@@ -16,6 +16,7 @@ from unittest import mock
 from goals import Goal
 from ingest_writers import (
     Load,
+    fill_log,
     from_c,
     from_commands,
     from_python,
@@ -77,6 +78,8 @@ def ours(writers: Writers, load: Load, server: Postgres | None = None, tls: bool
             daemon.tls = trusting(certificate)
             stack.enter_context(mock.patch.dict(os.environ, CALIBRANT_TLS_CA=str(certificate)))
         stack.callback(daemon.start(stderr=subprocess.DEVNULL).stop)
+        if not server:
+            fill_log(daemon.address)
         prepare_run(load, daemon.address)
         return writers(load, daemon)
 

@@ -57,6 +57,16 @@ def prepare_run(load: Load, address: str) -> None:
                 run.add_ranges(load.names, load.ranges(back), load.step - back)
 
 
+def fill_log(address: str) -> None:
+    """As in a daemon that has run a while. A sync takes twice as long while SQLite's log grows."""
+    summary = calibrant.Summary(axis=0, histogram=False)
+    summary.add(np.ones(50_000, np.float32))
+    with calibrant.connect(address) as client, client.run("earlier") as run:
+        for _ in range(40):
+            run.add("x", summary)
+            run.flush()
+
+
 def run_ingest(load: Load, address: str) -> float:
     numbers = SECONDS, load.writers, load.depth, load.tensors, load.runs, load.step
     command = [BUILD / "tests/ingest", load.form, address, *map(str, numbers)]

@@ -60,7 +60,7 @@ static void call(const char *method, const char *params)
     if (job->handler->query)
         cal_job_query(job, reader);
     else
-        REQUIRE(cal_group_write(&ledger, job, 1, &err) == 0);
+        REQUIRE(cal_group_write(&ledger, job, NULL, 1, &err) == 0);
     if (job->error.code == CAL_EIO || cal_code_is_passing(job->error.code))
         fprintf(stderr, "%s: %s\n", method, job->error.message);
     REQUIRE(job->error.code != CAL_EIO && !cal_code_is_passing(job->error.code));

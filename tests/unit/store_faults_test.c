@@ -106,7 +106,7 @@ static bool send_up_to(struct world *world, int last, int failing_allocation)
     }
     struct cal_error err;
     allocations_left = failing_allocation;
-    int rc = cal_group_write(&world->ledger, jobs, NOW, &err);
+    int rc = cal_group_write(&world->ledger, jobs, NULL, NOW, &err);
     disk.has_failed |= failing_allocation && allocations_left == 0;
     allocations_left = 0;
     for (struct cal_job *next; jobs; jobs = next) {
