@@ -41,9 +41,12 @@ export async function savedView(route, signal) {
     { nan: 0, pos_inf: 0, neg_inf: 0, ...entry },
   ]);
   const rows = rowsOf(solution, { tensors: Object.fromEntries(counts) });
+  // A target that was sent as a table has no name that a URL could give.
+  const { target, method, percentile } = label?.options ?? {};
+  const links = { ...route, target: typeof target === "string" && target, method, percentile };
   const subtitle = [label && `${described(label)}. `, "Each tensor links to its present solve."];
   return [
     h("div.title", h("div", heading(nameOf(name)), h("p.muted", subtitle))),
-    solutionCards(route, { solution, rows }, { actions: savedDownload(route) }, signal),
+    solutionCards(links, { solution, rows }, { actions: savedDownload(route) }, signal),
   ];
 }

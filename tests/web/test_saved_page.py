@@ -24,6 +24,7 @@ def test_a_saved_solution_shows_as_it_was_saved(page, daemon, downloads):
 
     page.find(".tensors a", "x").click()
     page.find(".figures", "0 to 510")
+    assert page.driver.current_url.endswith("?run=r&method=minmax&tensor=x")
 
 
 def test_they_are_listed_though_the_run_no_longer_solves(page, daemon):
