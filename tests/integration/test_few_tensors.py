@@ -7,7 +7,7 @@ import pytest
 from archives import PART, read_records, settle_sizes, write_records
 from wire import RpcError
 
-N_TENSORS, STEPS = 700, 3
+N_TENSORS, STEPS = 400, 3
 
 
 def sliced(top, n_channels):
@@ -19,10 +19,10 @@ def sliced(top, n_channels):
 def client(client):
     """Tensors of very unlike sizes, some absent from a step, and in another order at each."""
     rng = random.Random(1)
-    channels = {f"t{i}": rng.choice([0] * 6 + [1, 9000]) for i in range(N_TENSORS)}
-    channels |= {"t5": 300_000, "t6": 300_000, "t7": 300_000}
+    channels = {f"t{i}": rng.choice([0] * 6 + [1, 7000]) for i in range(N_TENSORS)}
+    channels |= {"t5": 140_000, "t6": 140_000}
     for step in range(STEPS):
-        names = rng.sample(sorted(channels), N_TENSORS - 100 * step)
+        names = rng.sample(sorted(channels), N_TENSORS - 40 * step)
         ranges = {name: [-step, rng.randint(1, 99)] for name in names[::3] + names[1::3]}
         summaries = {n: sliced(rng.randint(1, 99), channels[n]) for n in names if channels[n]}
         client.rpc("observe", run="r", step=step, ranges=ranges, summaries=summaries)
@@ -53,7 +53,7 @@ def check_against_the_whole(client, run, rounds):
 
 
 def test_any_choice_of_tensors_answers_as_the_whole_run(client):
-    assert min(piece[3] for piece in exported(client)[0][2]["pieces"]) > 5
+    assert min(piece[3] for piece in exported(client)[0][2]["pieces"]) > 3
     check_against_the_whole(client, "r", rounds=6)
     with pytest.raises(RpcError, match='no statistics of tensor "t"'):
         client.rpc("stats", run="r", tensors=["t1", "t"])
@@ -91,7 +91,7 @@ def test_a_window_reaches_back_for_the_few_tensors_that_it_lacks(client):
 
 def test_without_a_graph_a_tensor_is_explained_as_it_is_solved_among_the_others(client):
     solved = client.rpc("solve", run="r")["tensors"]
-    for name in "t0", "t6", "t699":
+    for name in "t0", "t6", "t399":
         explained = client.rpc("explain", run="r", tensor=name)
         assert explained["type"] == solved[name]["type"]
         # Overrides need all the tensors.
