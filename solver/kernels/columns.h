@@ -9,7 +9,7 @@
 #include "solver/kernels/ends.h"
 
 enum {
-    STRIP = 1024,        /* columns */
+    STRIP = 1024,        /* columns, and half as many of doubles */
     SHALLOW_STRIP = 256, /* where one band holds all the layers */
     BAND_BYTES = 12288,  /* so that two fit the nearest cache */
     LEAST_BAND = 4,
@@ -43,7 +43,7 @@ CAL_INLINE struct ends descend_group(enum cal_dtype dtype, struct cal_panel band
     for (size_t layer = 0; layer < band.depth; layer++) {
         const char *x = band.data + at * size + layer * band.layer_stride;
         fetch(fetcher, GROUP * size);
-        all = group_widen(all, read_group(dtype, x, CAL_LANES * size, CAL_LANES, sieve));
+        all = group_read(all, dtype, x, CAL_LANES * size, CAL_LANES, sieve);
     }
     widen_lanes(ranges, at, CAL_LANES, all.a);
     widen_lanes(ranges, at += CAL_LANES, CAL_LANES, all.b);
@@ -90,7 +90,7 @@ CAL_INLINE void range_columns_of(enum cal_dtype dtype, struct cal_panel panel,
     struct cal_panel band = panel;
     size_t size = cal_dtype_size(dtype);
     bool is_shallow = panel.depth <= DEEPEST_BAND;
-    size_t length = is_shallow ? SHALLOW_STRIP : STRIP;
+    size_t length = (is_shallow ? SHALLOW_STRIP : STRIP) / (dtype == CAL_F64 ? 2 : 1);
     for (size_t left = 0; left < panel.length; left += band.length) {
         /* The last strip takes a short rest along. */
         band.length = panel.length - left < length * 3 / 2 ? panel.length - left : length;

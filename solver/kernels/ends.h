@@ -66,14 +66,10 @@ CAL_INLINE struct ends sift(struct sieve *sieve, cal_vec v)
     return (struct ends){cal_vec_select(out, empty.lo, v), cal_vec_select(out, empty.hi, v)};
 }
 
-CAL_INLINE bool passes_screen(const struct sieve *sieve, cal_vec v)
-{
-    return __builtin_expect(!sieve->in_use && cal_vec_all_finite(v), true);
-}
-
 CAL_INLINE struct ends ends_of(struct sieve *sieve, cal_vec v)
 {
-    return passes_screen(sieve, v) ? (struct ends){v, v} : sift(sieve, v);
+    return __builtin_expect(!sieve->in_use && cal_vec_all_finite(v), true) ? (struct ends){v, v}
+                                                                           : sift(sieve, v);
 }
 
 enum { GROUP = 4 * CAL_LANES };
@@ -93,18 +89,18 @@ CAL_INLINE struct group group_widen(struct group g, struct group by)
                           ends_hull(g.d, by.d)};
 }
 
-/* Reads four times `n` elements, `stride` bytes apart. They are screened at once: their sum is
- * finite only if all are. One that merely overflows has them sifted for nothing, and does no harm.
- */
-CAL_INLINE struct group read_group(enum cal_dtype dtype, const char *x, size_t stride, size_t n,
-                                   struct sieve *sieve)
+/* Widens `all` by four times `n` elements, `stride` bytes apart. They are screened at once: their
+ * sum is finite only if all are. One that merely overflows has them sifted, and does no harm. */
+CAL_INLINE struct group group_read(struct group all, enum cal_dtype dtype, const char *x,
+                                   size_t stride, size_t n, struct sieve *sieve)
 {
     cal_vec a = cal_vec_load_first(dtype, x, n), b = cal_vec_load_first(dtype, x + stride, n);
     cal_vec c = cal_vec_load_first(dtype, x + 2 * stride, n),
             d = cal_vec_load_first(dtype, x + 3 * stride, n);
-    if (passes_screen(sieve, (a + b) + (c + d)))
-        return (struct group){{a, a}, {b, b}, {c, c}, {d, d}};
-    return (struct group){sift(sieve, a), sift(sieve, b), sift(sieve, c), sift(sieve, d)};
+    if (__builtin_expect(!sieve->in_use && cal_vec_all_finite((a + b) + (c + d)), true))
+        return group_widen(all, (struct group){{a, a}, {b, b}, {c, c}, {d, d}});
+    return group_widen(
+        all, (struct group){sift(sieve, a), sift(sieve, b), sift(sieve, c), sift(sieve, d)});
 }
 
 CAL_INLINE struct ends group_hull(struct group group)

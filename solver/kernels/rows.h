@@ -4,34 +4,31 @@
 
 #include "solver/kernels/ends.h"
 
-enum {
-    SHORT_ROW = 128,  /* elements */
-    ROW_AHEAD = 8192, /* bytes */
-};
+enum { ROW_AHEAD = 8192 }; /* bytes */
 
 CAL_INLINE struct ends read_row(enum cal_dtype dtype, struct cal_panel panel, size_t row,
                                 size_t ahead, struct sieve *sieve)
 {
     size_t size = cal_dtype_size(dtype);
-    struct ends ends = ends_empty();
+    struct group all = group_empty();
     for (size_t layer = 0; layer < panel.depth; layer++) {
         const char *x = panel.data + row * panel.row_stride + layer * panel.layer_stride;
         size_t n = panel.length;
         for (; n >= GROUP; n -= GROUP, x += GROUP * size) {
             cal_prefetch(x, ahead, GROUP * size);
-            ends = ends_hull(ends,
-                             group_hull(read_group(dtype, x, CAL_LANES * size, CAL_LANES, sieve)));
+            all = group_read(all, dtype, x, CAL_LANES * size, CAL_LANES, sieve);
         }
         for (; n >= CAL_LANES; n -= CAL_LANES, x += CAL_LANES * size) {
             cal_prefetch(x, ahead, CAL_LANES * size);
-            ends = ends_hull(ends, ends_of(sieve, cal_vec_load(dtype, x)));
+            all.a = ends_hull(all.a, ends_of(sieve, cal_vec_load(dtype, x)));
         }
         if (n) {
             cal_prefetch(x, ahead, 1);
-            ends = ends_hull(ends, ends_first(ends_of(sieve, cal_vec_load_first(dtype, x, n)), n));
+            all.b =
+                ends_hull(all.b, ends_first(ends_of(sieve, cal_vec_load_first(dtype, x, n)), n));
         }
     }
-    return ends;
+    return group_hull(all);
 }
 
 /* Reads `n` columns from `at` on, of the four rows from `row` on. */
@@ -44,7 +41,7 @@ CAL_INLINE struct group read_across(enum cal_dtype dtype, struct cal_panel panel
         const char *corner = x + layer * panel.layer_stride;
         for (size_t i = 0; i < 4; i++)
             cal_prefetch(corner, ahead + i * panel.row_stride, 1);
-        all = group_widen(all, read_group(dtype, corner, panel.row_stride, n, sieve));
+        all = group_read(all, dtype, corner, panel.row_stride, n, sieve);
     }
     return all;
 }
@@ -56,9 +53,9 @@ CAL_INLINE struct ends fold(struct ends a, struct ends b)
                      (struct ends){cal_vec_odds(a.lo, b.lo), cal_vec_odds(a.hi, b.hi)});
 }
 
-/* Gives each of four rows a quarter of the lanes. */
-CAL_INLINE struct ends read_four_rows(enum cal_dtype dtype, struct cal_panel panel, size_t row,
-                                      size_t ahead, struct sieve *sieve)
+/* Both give each of four rows a quarter of the lanes. Short rows are read side by side. */
+CAL_INLINE struct ends read_four_short_rows(enum cal_dtype dtype, struct cal_panel panel,
+                                            size_t row, size_t ahead, struct sieve *sieve)
 {
     struct group all = group_empty();
     size_t rest = panel.length % CAL_LANES, whole = panel.length - rest;
@@ -72,15 +69,27 @@ CAL_INLINE struct ends read_four_rows(enum cal_dtype dtype, struct cal_panel pan
     return fold(fold(all.a, all.b), fold(all.c, all.d));
 }
 
+CAL_INLINE struct ends read_four_long_rows(enum cal_dtype dtype, struct cal_panel panel, size_t row,
+                                           size_t ahead, struct sieve *sieve)
+{
+    struct ends rows[4];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < 4; i++)
+        rows[i] = read_row(dtype, panel, row + i, ahead, sieve);
+    return fold(fold(rows[0], rows[1]), fold(rows[2], rows[3]));
+}
+
 /* Gives each of CAL_LANES rows a lane. Reducing short rows one by one would take longer than
  * reading them. */
-CAL_INLINE struct ends read_short_rows(enum cal_dtype dtype, struct cal_panel panel, size_t row,
-                                       size_t ahead, struct sieve *sieve)
+CAL_INLINE struct ends read_rows(enum cal_dtype dtype, struct cal_panel panel, size_t row,
+                                 size_t ahead, struct sieve *sieve)
 {
-    struct ends parts[CAL_MAX_LANES / 4] = {0};
-#pragma GCC unroll 4
-    for (size_t i = 0; 4 * i + 3 < CAL_LANES; i++)
-        parts[i] = read_four_rows(dtype, panel, row + 4 * i, ahead, sieve);
+    struct ends parts[CAL_MAX_LANES / 4];
+#pragma GCC unroll 1
+    for (size_t i = 0; 4 * i < CAL_LANES; i++)
+        parts[i] = panel.length < GROUP
+                       ? read_four_short_rows(dtype, panel, row + 4 * i, ahead, sieve)
+                       : read_four_long_rows(dtype, panel, row + 4 * i, ahead, sieve);
     if (CAL_LANES == 16)
         return fold(fold(parts[0], parts[1]), fold(parts[2], parts[3]));
     return CAL_LANES == 8 ? fold(parts[0], parts[1]) : parts[0];
@@ -92,9 +101,9 @@ CAL_INLINE void range_rows_of(enum cal_dtype dtype, struct cal_panel panel,
     struct sieve sieve = {0};
     struct ends all = ends_empty();
     size_t ahead = cal_panel_ahead(panel, ROW_AHEAD), row = 0;
-    bool are_short = CAL_LANES >= 4 && ranges.step == 1 && panel.length <= SHORT_ROW;
-    for (; are_short && row + CAL_LANES <= panel.n_rows; row += CAL_LANES) {
-        struct ends ends = read_short_rows(dtype, panel, row, ahead, &sieve);
+    bool can_fold = CAL_LANES >= 4 && ranges.step == 1;
+    for (; can_fold && row + CAL_LANES <= panel.n_rows; row += CAL_LANES) {
+        struct ends ends = read_rows(dtype, panel, row, ahead, &sieve);
         widen_lanes(ranges, row, CAL_LANES, ends);
         all = ends_hull(all, ends);
     }
