@@ -4,7 +4,7 @@ target_link_libraries(cal_solver PUBLIC m)
 
 # Only these files may use the wider instructions; kernels/dispatch.c asks the processor first.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  set_source_files_properties(kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c;-mpopcnt")
+  set_source_files_properties(kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c;-mpopcnt")
   set_source_files_properties(
     kernels/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512bw;-mavx512dq;-mavx512vl;-mpopcnt")
 endif()

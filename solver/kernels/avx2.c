@@ -1,4 +1,4 @@
-/* The vector vocabulary in AVX2, with F16C. */
+/* The vector vocabulary in AVX2, with FMA and F16C. */
 #include "solver/kernels/kernels.h"
 
 #ifdef __x86_64__
@@ -36,9 +36,14 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
     return _mm256_max_ps(v, floor);
 }
 
+CAL_INLINE cal_doubles cal_doubles_clamp(cal_doubles v, cal_doubles min, cal_doubles max)
+{
+    return _mm256_min_pd(_mm256_max_pd(v, min), max);
+}
+
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
 {
-    return a * b + c;
+    return _mm256_fmadd_ps(a, b, c);
 }
 
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
@@ -102,6 +107,15 @@ CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
     __m256i low = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
     _mm_storeu_si64(
         to, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+{
+    __m256i ab = _mm256_packus_epi32((__m256i)(v[0] & 0xFF), (__m256i)(v[1] & 0xFF));
+    __m256i cd = _mm256_packus_epi32((__m256i)(v[2] & 0xFF), (__m256i)(v[3] & 0xFF));
+    __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256((void *)to,
+                        _mm256_permutevar8x32_epi32(_mm256_packus_epi16(ab, cd), order));
 }
 
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)

@@ -34,6 +34,11 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
     return _mm512_max_ps(v, floor);
 }
 
+CAL_INLINE cal_doubles cal_doubles_clamp(cal_doubles v, cal_doubles min, cal_doubles max)
+{
+    return _mm512_min_pd(_mm512_max_pd(v, min), max);
+}
+
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
 {
     return _mm512_fmadd_ps(a, b, c);
@@ -95,6 +100,12 @@ CAL_INLINE cal_ints cal_ints_load_8(const void *from)
 CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
 {
     _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+{
+    for (size_t i = 0; i < 4; i++)
+        cal_ints_store_8(to + i * CAL_LANES, v[i]);
 }
 
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)

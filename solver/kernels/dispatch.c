@@ -10,7 +10,7 @@ const struct cal_kernels *cal_kernels_get(size_t index)
         return &cal_kernels_avx512;
 #endif
     /* Every processor with AVX2 has F16C too, which not every compiler can ask for. */
-    if (__builtin_cpu_supports("avx2") && index-- == 0)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && index-- == 0)
         return &cal_kernels_avx2;
 #elif defined(__aarch64__)
     if (index-- == 0)

@@ -18,11 +18,13 @@ static inline float cal_f16_value(uint32_t half)
                               : (union cal_pun){.bits = bits | 0x7F800000}.value;
 }
 
-/* Rounds to even. `value` must not be NaN. */
+/* Rounds to even. */
 static inline uint16_t cal_f16_bits(float value)
 {
     uint32_t sign = signbit(value) ? 0x8000 : 0;
     union cal_pun magnitude = {fabsf(value)};
+    if (isnan(value))
+        return sign | 0x7E00;
     if (magnitude.value >= 65520)
         return sign | 0x7C00;
     if (magnitude.value < 0x1p-14F) /* beside 0.5, floats lie as far apart as subnormal halves */

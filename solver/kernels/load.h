@@ -53,9 +53,12 @@ CAL_INLINE bool cal_vec_all_finite(cal_vec v)
     return cal_mask_all(cal_vec_is_finite(v));
 }
 
+/* It takes two registers, so compilers keep it in memory across a call or a branch. */
+typedef double cal_wide_vec __attribute__((vector_size(8 * CAL_LANES)));
+
 CAL_INLINE cal_vec cal_vec_load_f64(const void *from)
 {
-    cal_doubles wide;
+    cal_wide_vec wide;
     memcpy(&wide, from, sizeof wide);
     cal_vec v = __builtin_convertvector(wide, cal_vec);
     if (cal_vec_all_finite(v))

@@ -34,6 +34,11 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
     return vmaxnmq_f32(v, floor);
 }
 
+CAL_INLINE cal_doubles cal_doubles_clamp(cal_doubles v, cal_doubles min, cal_doubles max)
+{
+    return vminq_f64(vmaxnmq_f64(v, min), max);
+}
+
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
 {
     return vfmaq_f32(c, a, b);
@@ -95,6 +100,13 @@ CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
 {
     int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(v), vdup_n_s16(0)));
     memcpy(to, &bytes, CAL_LANES);
+}
+
+CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+{
+    int16x8_t ab = vuzp1q_s16((int16x8_t)v[0], (int16x8_t)v[1]),
+              cd = vuzp1q_s16((int16x8_t)v[2], (int16x8_t)v[3]);
+    vst1q_s8((int8_t *)to, vuzp1q_s8((int8x16_t)ab, (int8x16_t)cd));
 }
 
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)

@@ -12,7 +12,7 @@
 
 struct bounds {
     cal_vec min, max;
-    double wide_min, wide_max;
+    cal_doubles wide_min, wide_max;
 };
 
 CAL_INLINE cal_vec clamp_lanes(cal_vec v, cal_vec min, cal_vec max)
@@ -40,59 +40,47 @@ CAL_INLINE cal_bits round_floats(enum cal_rounding rounding, cal_vec steps, cal_
     return saturate_rounded(steps + CAL_ROUNDER + zero_point, bounds);
 }
 
-/* As a float, an integer's distance from a bound keeps its sign. NaN counts as below. */
-CAL_INLINE cal_bits saturate_doubles(const cal_doubles *integers, const struct bounds *bounds)
+CAL_INLINE cal_doubles splat_double(double value)
 {
-    cal_vec above = __builtin_convertvector(*integers - bounds->wide_min, cal_vec);
-    cal_vec below = __builtin_convertvector(bounds->wide_max - *integers, cal_vec);
-    cal_vec low_bits =
-        (cal_vec) __builtin_convertvector((cal_longs)(*integers + CAL_WIDE_ROUNDER), cal_bits);
-    cal_vec min = (cal_vec)((uint32_t)(int64_t)bounds->wide_min + (cal_bits){0});
-    cal_vec max = (cal_vec)((uint32_t)(int64_t)bounds->wide_max + (cal_bits){0});
-    cal_mask too_high = cal_ints_less((cal_ints)below, (cal_ints){0});
-    cal_mask too_low =
-        cal_ints_less((cal_ints)cal_vec_at_least(above, cal_vec_splat(-1)), (cal_ints){0});
-    return (cal_bits)cal_vec_select(too_low, min, cal_vec_select(too_high, max, low_bits));
+    return value - (cal_doubles){0};
 }
 
-CAL_INLINE void round_to_floats(cal_doubles *v)
+/* Rounds to floats, unless the type's arithmetic is `in_doubles`. */
+CAL_INLINE cal_doubles in_precision(bool in_doubles, cal_doubles v)
 {
-    *v = __builtin_convertvector(__builtin_convertvector(*v, cal_vec), cal_doubles);
+    return in_doubles
+               ? v
+               : __builtin_convertvector(__builtin_convertvector(v, CAL_PART(float)), cal_doubles);
 }
 
-/* Unless `exact`, the steps are rounded to floats, and so is what truncation adds up. Values past
- * 2^51 come out inexact, and saturate all the same. */
-CAL_INLINE cal_bits round_doubles(enum cal_rounding rounding, bool exact,
-                                  const cal_doubles *quotient, const cal_doubles *zero_point,
-                                  const struct bounds *bounds)
+CAL_INLINE cal_doubles truncate_doubles(cal_doubles v)
 {
-    const uint64_t sign = UINT64_C(1) << 63;
-    cal_doubles steps = *quotient, shift = *zero_point;
-    if (!exact)
-        round_to_floats(&steps);
+    cal_longs sign = (cal_longs)v & UINT64_C(1) << 63;
+    cal_doubles magnitude = (cal_doubles)((cal_longs)v ^ sign),
+                nearest = magnitude + CAL_WIDE_ROUNDER;
+    /* Where that rounded up, the integer before it is one bit pattern lower. */
+    cal_longs went_up = (cal_longs)(magnitude - (nearest - CAL_WIDE_ROUNDER)) >> 63;
+    cal_doubles whole = (cal_doubles)((cal_longs)nearest - went_up) - CAL_WIDE_ROUNDER;
+    return (cal_doubles)((cal_longs)whole | sign);
+}
+
+/* As `round_floats`. */
+CAL_INLINE cal_longs round_doubles(enum cal_rounding rounding, bool in_doubles, cal_doubles steps,
+                                   cal_doubles zero_point, const struct bounds *bounds)
+{
+    cal_doubles min = bounds->wide_min, max = bounds->wide_max;
+    steps = in_precision(in_doubles, steps);
     if (rounding == CAL_ROUND_TRUNC) {
-        if (!exact)
-            round_to_floats(&shift);
-        steps += shift;
-        if (!exact)
-            round_to_floats(&steps);
-        /* Where the magnitude was rounded up, the integer before it is one bit pattern lower. */
-        cal_doubles magnitude = (cal_doubles)((cal_longs)steps & ~sign);
-        cal_doubles nearest = magnitude + CAL_WIDE_ROUNDER;
-        cal_longs went_up = (cal_longs)(magnitude - (nearest - CAL_WIDE_ROUNDER)) >> 63;
-        cal_doubles whole = (cal_doubles)((cal_longs)nearest - went_up) - CAL_WIDE_ROUNDER;
-        steps = (cal_doubles)((cal_longs)whole ^ ((cal_longs)steps & sign));
-    } else {
-        /* As for floats, but infinity, whose exponent carries into the sign, must stay. */
-        if (rounding == CAL_ROUND_AWAY)
-            steps = (cal_doubles)((cal_longs)steps |
-                                  ~(((cal_longs)steps & ~sign) + (UINT64_C(1) << 52)) >> 63);
-        steps = steps + CAL_WIDE_ROUNDER - CAL_WIDE_ROUNDER + shift;
+        cal_doubles sum = in_precision(in_doubles, steps + in_precision(in_doubles, zero_point));
+        return (cal_longs)(truncate_doubles(cal_doubles_clamp(sum, min, max)) + CAL_WIDE_ROUNDER);
     }
-    return saturate_doubles(&steps, bounds);
+    steps = cal_doubles_clamp(steps, min - zero_point, max - zero_point);
+    if (rounding == CAL_ROUND_AWAY)
+        steps = (cal_doubles)((cal_longs)steps | 1);
+    return (cal_longs)(steps + CAL_WIDE_ROUNDER + zero_point);
 }
 
-/* No lane may be NaN. */
+/* For bf16 no lane may be NaN, whose bits could carry into the sign. */
 CAL_INLINE cal_vec round_to_halves(enum cal_dtype dtype, cal_vec v)
 {
     cal_bits bits = (cal_bits)v;

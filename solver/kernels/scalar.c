@@ -32,6 +32,11 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor)
     return cal_vec_max(v, floor);
 }
 
+CAL_INLINE cal_doubles cal_doubles_clamp(cal_doubles v, cal_doubles min, cal_doubles max)
+{
+    return v[0] > max[0] ? max : v[0] > min[0] ? v : min;
+}
+
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
 {
     return a * b + c;
@@ -94,6 +99,12 @@ CAL_INLINE cal_ints cal_ints_load_8(const void *from)
 CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
 {
     *(uint8_t *)to = (uint8_t)v[0];
+}
+
+CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+{
+    for (size_t i = 0; i < 4; i++)
+        cal_ints_store_8(to + i, v[i]);
 }
 
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)

@@ -16,9 +16,11 @@
 typedef float cal_vec __attribute__((vector_size(4 * CAL_LANES)));
 typedef int32_t cal_ints __attribute__((vector_size(4 * CAL_LANES)));
 typedef uint32_t cal_bits __attribute__((vector_size(4 * CAL_LANES)));
-/* Twice as wide as a register, so never an argument or a result, and never compared. */
-typedef double cal_doubles __attribute__((vector_size(8 * CAL_LANES)));
-typedef uint64_t cal_longs __attribute__((vector_size(8 * CAL_LANES)));
+/* A register holds half as many doubles, so a vector's lanes make two parts. One lane makes one. */
+#define CAL_PART_LANES ((CAL_LANES + 1) / 2)
+#define CAL_PART(type) type __attribute__((vector_size(sizeof(type) * CAL_PART_LANES)))
+typedef CAL_PART(double) cal_doubles;
+typedef CAL_PART(uint64_t) cal_longs;
 
 /* No lane may be NaN. Which of 0 and -0 comes out is open. */
 CAL_INLINE cal_vec cal_vec_min(cal_vec a, cal_vec b);
@@ -27,6 +29,8 @@ CAL_INLINE float cal_vec_least(cal_vec v);
 CAL_INLINE float cal_vec_greatest(cal_vec v);
 /* The greater of the two, and `floor` where `v` is a quiet NaN. */
 CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor);
+/* `min` where `v` is a quiet NaN. */
+CAL_INLINE cal_doubles cal_doubles_clamp(cal_doubles v, cal_doubles min, cal_doubles max);
 /* a * b + c, rounded once or twice. */
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c);
 
@@ -51,6 +55,8 @@ CAL_INLINE cal_ints cal_ints_load_8(const void *from); /* without a sign */
 CAL_INLINE void cal_ints_store_8(void *to, cal_ints v);
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v);
 CAL_INLINE void cal_vec_store_f16(void *to, cal_vec v);
+/* As four calls of `cal_ints_store_8`, to adjacent places. */
+CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4]);
 
 /* Reads an even `size` of bytes, at most a vector's, and leaves the rest 0. */
 CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size);

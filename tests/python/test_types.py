@@ -81,6 +81,17 @@ def test_a_bad_type_is_refused(make, message):
         make()
 
 
+def test_dequantize_reads_any_integers_and_refuses_floats():
+    type_ = calibrant.QuantizedType("!quant.uniform<i8:f32, 0.5:1>")
+    stored = np.array([[1, 3, 5], [-1, -3, 127]])
+    tensor = torch.tensor(stored.T.copy(), dtype=torch.int8).T
+    for form in stored, stored.tolist(), stored.astype(">i2"), np.asfortranarray(stored), tensor:
+        assert type_.dequantize(form).tolist() == [[0, 1, 2], [-1, -2, 63]]
+    for form in stored.astype(np.float32), tensor.float(), tensor.bool():
+        with pytest.raises(TypeError, match="stored values are integers"):
+            type_.dequantize(form)
+
+
 def test_integers_are_never_cut_to_fit():
     assert per_axis(np.ones((2, 1, 1)), np.array([0, 1], np.uint64)).zero_points == [0, 1]
     for make in (
