@@ -30,6 +30,7 @@ endif()
 if(CALIBRANT_SANITIZE)
   add_compile_options(-fsanitize=${CALIBRANT_SANITIZE} -fno-sanitize-recover=all -g -UNDEBUG)
   add_link_options(-fsanitize=${CALIBRANT_SANITIZE})
+  add_compile_definitions(CAL_SANITIZED)
   # The checks keep loops from vectorizing and unrolling, whatever their pragmas ask.
   add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 endif()

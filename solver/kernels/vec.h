@@ -10,8 +10,13 @@
 
 #include "solver/kernels/kernels.h"
 
-/* Inlining is what turns a `dtype` argument into one loop for each type. */
+/* Inlining is what turns a `dtype` argument into one loop for each type. With a sanitizer's checks
+ * in each of them, those loops would take minutes to compile. */
+#ifdef CAL_SANITIZED
+#define CAL_INLINE static inline
+#else
 #define CAL_INLINE static inline __attribute__((always_inline))
+#endif
 
 typedef float cal_vec __attribute__((vector_size(4 * CAL_LANES)));
 typedef int32_t cal_ints __attribute__((vector_size(4 * CAL_LANES)));

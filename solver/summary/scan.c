@@ -109,6 +109,7 @@ static void scan_tiles(struct cal_scan *scan, const struct box *box)
         run_kernels(scan, box);
         return;
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no box is empty
     size_t length = CAL_MIN(box->columns.n, room), depth = CAL_MIN(box->layers.n, room / length);
     if (far_layers)
         depth = CAL_MIN(depth, scan->table ? 1 : far_depth(box));

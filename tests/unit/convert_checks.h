@@ -164,6 +164,7 @@ static inline int check_dequantize(struct trial *t, enum cal_dtype dtype)
     struct cal_storage full = cal_storage_of(t->type.storage.bits, t->type.storage.is_signed);
     size_t size = random_below(&t->seed, 5) ? cal_storage_size(full) : 8;
     size_t n_bytes = t->n * cal_dtype_size(dtype);
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): no trial is empty
     char *stored = malloc(t->span * size), *want = malloc(n_bytes), *got = malloc(n_bytes);
     for (size_t at = 0; at < t->span; at++)
         cal_integer_store(size, stored, at, random_in(&t->seed, full.min, full.max));
