@@ -1,7 +1,6 @@
 #include "proto/json.h"
 
 #include <float.h>
-#include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 
@@ -62,7 +61,7 @@ int cal_json_read(struct cal_text json, struct cal_buffer *out, struct cal_error
                                 ? "a string may not hold \\u0000"
                                 : problem.text;
         return CAL_FAIL(err, CAL_EINVALID, "line %d, column %d: %s%s", problem.line, problem.column,
-cause,
+                        cause,
                         misencoded ? "; the text is not UTF-8, so save it in that encoding" : "");
     }
     int rc = pack_json(root, 0, out, err);
@@ -93,22 +92,6 @@ static bool write_real(double real, struct cal_buffer *out)
     (void)snprintf(text, sizeof text, "%.*g", DBL_DIG, real);
     int digits = strtod(text, NULL) == real ? DBL_DIG : DBL_DECIMAL_DIG;
     return dump(json_real(real), JSON_REAL_PRECISION(digits), out);
-}
-
-/* Nearly all keys and names need no escape, and jansson takes ten times as long to find that. */
-static bool write_string(msgpack_object_str string, struct cal_buffer *out)
-{
-    bool is_plain = true;
-    for (uint32_t i = 0; i < string.size; i++) {
-        unsigned char c = string.ptr[i];
-        is_plain &= (c >= ' ') & (c <= '~') & (c != '"') & (c != '\\');
-    }
-    if (!is_plain)
-        return dump(json_stringn(string.ptr, string.size), 0, out);
-    cal_buffer_puts(out, "\"");
-    cal_buffer_append(out, string.ptr, string.size);
-    cal_buffer_puts(out, "\"");
-    return true;
 }
 
 static bool write_value(const msgpack_object *value, struct cal_buffer *out);
@@ -144,20 +127,18 @@ static bool write_value(const msgpack_object *value, struct cal_buffer *out)
 {
     switch (value->type) {
     case MSGPACK_OBJECT_NIL:
-        cal_buffer_puts(out, "null");
-        return true;
+        return dump(json_null(), 0, out);
     case MSGPACK_OBJECT_BOOLEAN:
-        cal_buffer_puts(out, value->via.boolean ? "true" : "false");
-        return true;
+        return dump(json_boolean(value->via.boolean), 0, out);
     case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        return value->via.u64 <= INT64_MAX && dump(json_integer(value->via.i64), 0, out);
     case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        cal_buffer_printf(out, "%" PRId64, value->via.i64);
-        return value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER || value->via.u64 <= INT64_MAX;
+        return dump(json_integer(value->via.i64), 0, out);
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:
         return write_real(value->via.f64, out);
     case MSGPACK_OBJECT_STR:
-        return write_string(value->via.str, out);
+        return dump(json_stringn(value->via.str.ptr, value->via.str.size), 0, out);
     case MSGPACK_OBJECT_ARRAY:
         return write_array(value->via.array, out);
     case MSGPACK_OBJECT_MAP:
