@@ -1,5 +1,6 @@
 """What a batch costs a node and its PostgreSQL, in processor time and in write-ahead log."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -15,9 +16,14 @@ CASES = [(20, 1, 1), (200, 1, 1), (200, 16, 1), (200, 1, 16)]
 
 def seconds_used(pid: int) -> float:
     """By a process and all its children, living or ended."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-    return own + sum(map(seconds_used, children_of(pid)))
+    for _ in range(100):
+        # A child that ends meanwhile moves its time to the parent, which must be read again.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            children = children_of(pid)
+            stats = [Path(f"/proc/{each}/stat").read_text() for each in (pid, *children)]
+            ticks = (map(int, stat.rpartition(")")[2].split()[11:15]) for stat in stats)
+            return sum(map(sum, ticks)) / os.sysconf("SC_CLK_TCK")
+    raise ProcessLookupError(pid)
 
 
 def meters(node: Daemon, server: Postgres) -> list[float]:
