@@ -56,7 +56,13 @@ class Table:
         self._print(*("-" * width for width in self.WIDTHS))
 
     def row(
-        self, work: str, case: str, peer: str, ours: float, theirs: float, target: float | None
+        self,
+        work: str,
+        case: str,
+        peer: str,
+        ours: float,
+        theirs: float,
+        target: float | None = None,
     ) -> None:
         ratio = ours / theirs
         goal = "" if target is None else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"

@@ -81,8 +81,8 @@ def main() -> None:
     contest.sum_up()
     table = Table("Dequantize int8 to float32", "G values/s")
     for work, name, c, python, theirs in dequantized:
-        table.row(work, f"{name}, C", "`dequantize`", c, theirs, None)
-        table.row(work, f"{name}, Python", "`dequantize`", python, theirs, None)
+        table.row(work, f"{name}, C", "`dequantize`", c, theirs)
+        table.row(work, f"{name}, Python", "`dequantize`", python, theirs)
 
 
 if __name__ == "__main__":
