@@ -27,7 +27,7 @@ CAL_INLINE void fetch(struct fetcher *fetcher, size_t size)
     cal_prefetch(fetcher->data, fetcher->at, size);
     fetcher->at += size;
     size_t gap = fetcher->layer_stride - fetcher->layer_size;
-    if (gap && fetcher->at >= fetcher->layer_end) {
+    if (__builtin_expect(fetcher->at >= fetcher->layer_end, false)) {
         fetcher->at = fetcher->layer_end + gap;
         fetcher->layer_end += fetcher->layer_stride;
     }
@@ -40,6 +40,7 @@ CAL_INLINE struct ends descend_group(enum cal_dtype dtype, struct cal_panel band
 {
     size_t size = cal_dtype_size(dtype);
     struct group all = group_empty();
+#pragma GCC unroll 2
     for (size_t layer = 0; layer < band.depth; layer++) {
         const char *x = band.data + at * size + layer * band.layer_stride;
         fetch(fetcher, GROUP * size);
@@ -58,6 +59,7 @@ CAL_INLINE struct ends descend_one(enum cal_dtype dtype, struct cal_panel band, 
 {
     size_t size = cal_dtype_size(dtype);
     struct ends all = ends_empty();
+#pragma GCC unroll 2
     for (size_t layer = 0; layer < band.depth; layer++) {
         const char *x = band.data + at * size + layer * band.layer_stride;
         fetch(fetcher, CAL_LANES * size);
@@ -72,7 +74,8 @@ CAL_INLINE struct ends read_band(enum cal_dtype dtype, struct cal_panel band, si
                                  struct cal_ranges ranges, struct sieve *sieve)
 {
     size_t size = band.length * cal_dtype_size(dtype);
-    struct fetcher fetcher = {band.data, next, next + size, size, band.layer_stride};
+    size_t end = band.layer_stride == size ? SIZE_MAX : next + size; /* or there are no gaps */
+    struct fetcher fetcher = {band.data, next, end, size, band.layer_stride};
     struct ends all = ends_empty();
     size_t at = 0, rest = band.length % CAL_LANES;
     for (; at + GROUP <= band.length; at += GROUP)
