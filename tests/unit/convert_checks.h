@@ -117,7 +117,8 @@ static inline void draw_reals(struct trial *t, enum cal_dtype dtype, void *reals
     /* Rounding to bf16 would carry the bits of these NaNs into the sign. */
     static const uint32_t nans[] = {0x7FBFFFFF, 0x7FFFFFFF, 0xFFFFFFFF};
     if (dtype == CAL_F32)
-        cal_integer_store(4, reals, random_below(&t->seed, t->span), nans[random_below(&t->seed, 3)]);
+        cal_integer_store(4, reals, random_below(&t->seed, t->span),
+                          nans[random_below(&t->seed, 3)]);
     size_t gap = random_below(&t->seed, 2) ? 2 : 67;
     for (size_t i = 0, pair; i < t->n; i += gap) {
         size_t at = locate(t, i, &pair);
