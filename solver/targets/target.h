@@ -90,10 +90,10 @@ struct cal_rule {
     enum cal_effect effect;
     enum cal_placement placement;
     enum cal_rescale rescale;
-    bool reads_logits; /* its operand may carry an attention mask */
+    bool reads_logits;    /* its operand may carry an attention mask */
     bool float_attention; /* a product of its result and another activation stays in float */
-    bool tied;         /* its data operands and results share one type */
-    bool all_results;  /* not only the first is data */
+    bool tied;            /* its data operands and results share one type */
+    bool all_results;     /* not only the first is data */
     struct cal_fixed fixed[CAL_RULE_FIXED];
     struct cal_channels channels;
     const char *unit_attributes; /* the kernel exists only where these are 1 or absent */
