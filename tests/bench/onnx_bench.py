@@ -28,13 +28,14 @@ class Setting(NamedTuple):
 def settings_for(model: Model) -> list[Setting]:
     """What each tool's documentation advises, and what else might serve it better."""
 
-    def static(label: str, usual: bool = True, **options: Any) -> list[Setting]:
+    def static(label: str, **options: Any) -> list[Setting]:
+        usual = ("Percentile",) if model.transformer else ("MinMax", "Percentile")
         return [
             Setting(
                 f"ONNX Runtime, {method}{label}",
                 "onnxruntime",
                 {"method": method, "stride": 4, **options},
-                usual and method != "Entropy",
+                method in usual,
             )
             for method in ("MinMax", "Percentile", "Entropy")
         ]
@@ -133,7 +134,8 @@ def judge(name: str, model: Model, every: bool, folder: Path) -> list[Result]:
     in_float, *times = cpu_seconds([model.path(), *(r.path for r in results)], test[:7])
     all_macs = max(result.macs for result in results)  # `quantize_static` leaves none in float
     print_row(name, "float", "", "", f"{in_float * 1e3:.1f}", *[""] * 4)
-    for result, result.seconds in zip(results, times, strict=True):
+    for result, seconds in zip(results, times, strict=True):
+        result.seconds = seconds
         cost = quantizers.cost_of(result.path)
         print_row(
             name,

@@ -13,11 +13,16 @@ from aimet_onnx.batch_norm_fold import fold_all_batch_norms_to_weight
 from aimet_onnx.cross_layer_equalization import equalize_model
 
 
-def around_products(graph: onnx.GraphProto) -> set[str]:
-    """The tensors that must be quantized for every product to run in an integer kernel."""
-    products = [node for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")]
-    results = {node.output[0] for node in products if node.op_type == "Conv"}
-    return results.union(*(node.input[:2] for node in products))
+def around_products(graph: onnx.GraphProto, quantized: set[str]) -> set[str]:
+    """Those of `quantized` that every product needs to run in an integer kernel."""
+    sources = {name: node.input[0] for node in graph.node if node.input for name in node.output}
+    needed = {node.output[0] for node in graph.node if node.op_type == "Conv"}
+    for node in graph.node:
+        for name in node.input[:2] if node.op_type in ("Conv", "Gemm", "MatMul") else ():
+            while name not in quantized and name in sources:  # an op that only moves values
+                name = sources[name]
+            needed.add(name)
+    return needed
 
 
 def quantize(
@@ -32,10 +37,12 @@ def quantize(
     fold_all_batch_norms_to_weight(proto)
     if equalize:
         equalize_model(proto)
-    needed = around_products(proto.graph)
+    graph = onnx.GraphProto(node=proto.graph.node)  # as the simulation rewires the model
     simulation = QuantizationSimModel(proto, quant_scheme=scheme, dummy_input=feeds[0])
     if products_only:
-        for name, quantizer in simulation.qc_quantize_op_dict.items():
-            quantizer.enabled = name in needed
+        quantizers = simulation.qc_quantize_op_dict
+        enabled = {name for name, quantizer in quantizers.items() if quantizer.enabled}
+        for name in enabled - around_products(graph, enabled):
+            quantizers[name].enabled = False
     simulation.compute_encodings(feeds)
     onnx.save(simulation.to_onnx_qdq(export_int32_bias=True, prequantize_constants=True), output)
