@@ -45,8 +45,8 @@ def settings_for(model: Model) -> list[Setting]:
 
     def aimet(label: str, usual: bool = True, **options: Any) -> list[Setting]:
         return [
-            Setting(f"AIMET, {scheme}{label}", "aimet", {"scheme": scheme, **options}, usual)
-            for scheme in ("min_max", "tf_enhanced")
+            Setting(f"AIMET, {scheme}{label}", "aimet", {"scheme": scheme, **options}, runs)
+            for scheme, runs in (("min_max", False), ("tf_enhanced", usual))
         ]
 
     common = [
@@ -69,7 +69,7 @@ def settings_for(model: Model) -> list[Setting]:
         *static(", 8 bits, products only", avx2_safe=False, products_only=True),
         nncf(", not as a transformer", False, transformer=False),
         nncf(", smoothing 0.5", False, smoothing=0.5),
-        nncf(", no smoothing", False, smoothing=-1),
+        nncf(", no smoothing", smoothing=-1),
         *aimet("", False),
         *aimet(", products only", products_only=True),
     ]
@@ -169,7 +169,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help=f"of {', '.join(models)}")
     parser.add_argument("--keep", type=Path, help="keep and reuse the peers' models here")
-    parser.add_argument("--every-setting", action="store_true", help="add the peers' slow ones")
+    parser.add_argument("--every-setting", action="store_true", help="add the peers' weaker ones")
     args = parser.parse_args()
     print(f"\nQuantized ONNX models (one thread; {processor()})\n")
     print_row(

@@ -140,7 +140,7 @@ MODELS = {
         same_choice,
     ),
 }
-# No default was chosen with these in view.
+# No range method was tuned to these.
 UNTUNED_MODELS = {
     "resnet50": Model(
         "microsoft/resnet-50", write_classifier, imagenet, same_choice, transformer=False

@@ -1,8 +1,8 @@
-"""Which lookup tables are stored in 8 bits, and how."""
+"""Which embeddings, of words and of patches, are held in 8 bits, and how."""
 
 import numpy as np
 import pytest
-from onnx_cases import Quantized, make, noise, snr_db
+from onnx_cases import Quantized, make, noise, run, snr_db
 
 
 def lookup(table):
@@ -31,3 +31,29 @@ def test_an_embedding_table_shrinks_and_is_never_converted_whole(tmp_path):
 def test_coordinates_masks_and_tables_that_are_asked_to_stay_exact(tmp_path, table, options):
     ids = np.array([0, 7, 3])
     assert np.array_equal(Quantized(tmp_path, lookup(table), [ids], **options)(ids=ids), table[ids])
+
+
+@pytest.mark.parametrize(
+    ("stride", "between", "width", "overrides", "is_integer"),
+    [
+        (2, "Identity", 512, [], False),
+        (2, "Identity", 512, [{"match": "c", "type": "!quant.any<u8:f32>"}], True),
+        (1, "Identity", 512, [], True),  # the windows overlap
+        (2, "Relu", 512, [], True),  # the stem of a convolutional network
+        (2, "Identity", 16, [], True),  # much of the model's work
+    ],
+)
+def test_a_patch_embedding_stays_in_float(tmp_path, stride, between, width, overrides, is_integer):
+    model = make(
+        "(float[1, 3, 32] x) => (float[1, T, C] y)",
+        f"""c = Conv<strides = [{stride}]>(x, k) d = {between}(c)
+            tokens = Transpose<perm = [0, 2, 1]>(d)
+            h = LayerNormalization(tokens, gain) y = MatMul(h, w)""",
+        k=noise(8, 3, 2),
+        gain=noise(8),
+        w=noise(8, width),
+    )
+    quantized = Quantized(tmp_path, model, [x := noise(1, 3, 32)], overrides=overrides)
+    assert quantized.kernels["QLinearConv"] == is_integer
+    assert quantized.kernels["MatMulIntegerToFloat"] == 1
+    assert snr_db(run(model, x=x), quantized(x=x)) > 25

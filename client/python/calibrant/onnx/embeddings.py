@@ -1,45 +1,9 @@
-"""Embedding tables in 8 bits, with a scale for each row."""
-
-from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
-from typing import Any
+"""Looks rows up in an embedding table that has a scale for each."""
 
 import onnx
 from onnx import helper
 
-from calibrant.onnx.graph import MASK, Graph
-from calibrant.onnx.model import Array, Model, attributes_of, kind_of
-
-# Smaller or narrower tables save little, and often hold coordinates, which 8 bits would spoil.
-_LEAST_SIZE, _LEAST_WIDTH = 2**20, 32
-
-
-def _is_embedding(table: Array) -> bool:
-    if table.ndim != 2 or table.size < _LEAST_SIZE or table.shape[1] < _LEAST_WIDTH:
-        return False
-    return table.dtype in ("float32", "float16") and bool(table.min() > MASK)
-
-
-def table_overrides(model: Model, graph: Graph, given: Sequence[Any]) -> list[dict[str, Any]]:
-    """Asks for each large constant matrix whose rows are only ever looked up.
-
-    It yields to any `given` override of the table or of an op that reads it.
-    """
-    patterns = [str(o.get("op", o.get("match"))) for o in given if isinstance(o, Mapping)]
-    looked_up, other = set(), set(graph["outputs"])
-    for op in graph["ops"]:
-        is_lookup = op["op"] == "Gather" and not op["attrs"].get("axis")
-        names = (op["op"], op.get("name", op["outputs"][0]), *op["inputs"][:1])
-        is_lookup = is_lookup and not any(
-            p == n or fnmatchcase(n, p) for n in names for p in patterns
-        )
-        looked_up.update(op["inputs"][:is_lookup])
-        other.update(op["inputs"][is_lookup:])
-    return [
-        {"match": name, "scheme": "per-axis", "axis": 0}
-        for name, table in model.constants.items()
-        if name in looked_up and name not in other and _is_embedding(table)
-    ]
+from calibrant.onnx.model import Model, attributes_of, kind_of
 
 
 def look_up_codes(model: Model) -> None:

@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 from calibrant import InvalidError, Run, Solution, UnsolvableError, solve
 from calibrant.onnx import qdq
-from calibrant.onnx.embeddings import look_up_codes, table_overrides
+from calibrant.onnx.embeddings import look_up_codes
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import activations_of, describe
 from calibrant.onnx.model import Model, Source
+from calibrant.onnx.overrides import patch_overrides, table_overrides
 from calibrant.onnx.runs import read_run
 from calibrant.onnx.session import Data, Providers
 from calibrant.onnx.statistics import needed_activations, observe
@@ -84,10 +85,12 @@ def quantize(
         avx2_safe = base == "onnxruntime"
     if run is not None:
         summaries, steps = read_run(run, address, loaded, graph, steps)
+    graph["overrides"] = list(graph.get("overrides") or ())
+    given = [*graph["overrides"], *(options.get("overrides") or ())]
     if embeddings or (embeddings is None and base == "onnxruntime"):
-        stored = graph.get("overrides") or []
-        given = [*stored, *(options.get("overrides") or ())]
-        graph["overrides"] = stored + table_overrides(loaded, graph, given)
+        graph["overrides"] += table_overrides(loaded, graph, given)
+    if base == "onnxruntime":
+        graph["overrides"] += patch_overrides(loaded, graph, given)
     weights = summarize_weights(loaded, graph, options, avx2_safe)
     if data is not None:
         names = needed_activations(graph, weights, options)
