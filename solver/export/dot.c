@@ -3,6 +3,7 @@
 #include "solver/export/export.h"
 #include "solver/solve/parts/op_rules.h"
 #include "solver/solve/parts/selected.h"
+#include "solver/solve/parts/wording.h"
 #include "solver/types/type.h"
 
 /* Graphviz reads backslashes and HTML entities inside a quoted label. */
@@ -32,7 +33,7 @@ static void write_choice(const struct cal_choice *choice, double snr_db, struct 
                       choice->salience == CAL_SALIENCE_REQUIRED ? "required"
                       : choice->salience == CAL_SALIENCE_FORCED ? "forced"
                                                                 : "default",
-                      snr_db);
+                      cal_tenths(snr_db));
 }
 
 static void write_tensor(const struct cal_solver *solver, uint32_t t, struct cal_buffer *out)

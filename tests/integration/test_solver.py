@@ -99,6 +99,13 @@ def test_graphviz_draws_ranges_salience_and_types(calibrant):
     assert texts.count("!quant.uniform<i8:f32, 1.000000e-01:-128>") == 3
 
 
+def test_a_drawing_has_no_negative_zero(client):
+    for seed in 1000, 1014:  # each has a bias that rounds to 0
+        client.rpc("graph", run="r", graph=random_graph(seed))
+        dot = client.rpc("solve", run="r", target="onnxruntime", format="dot")
+        assert " 0.0 dB" in dot and "-0.0 dB" not in dot
+
+
 def test_names_stay_text(calibrant):
     texts = drawn_texts(calibrant(ODD, "solve", "--format", "dot"))
     assert texts.count('é"];\\N &amp; <b>\\x0a\\x1b[2J') == 3
