@@ -9,6 +9,7 @@ import calibrant
 import msgpack
 import numpy as np
 import pytest
+import torch
 
 WEIGHT = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
 GRAPH = {
@@ -73,3 +74,8 @@ def test_a_use_is_packed_too_and_its_lists_may_be_changed():
     use["scales"][0] = 5.0
     assert use["scales"][0] == calibrant.pairs(use)[0][0] == 5.0
     assert calibrant.QuantizedType(use["type"]).scales[0] == scales[0]
+
+
+def test_a_checkpoint_that_holds_a_solution_loads_by_default(tmp_path):
+    torch.save({"solution": calibrant.solve(GRAPH)}, tmp_path / "checkpoint.pt")
+    assert torch.load(tmp_path / "checkpoint.pt")["solution"] == calibrant.solve(GRAPH)

@@ -4,8 +4,9 @@ A model has tens of thousands, and their text and Python numbers take several ti
 as the solve. So they stay packed until they are read.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,8 +56,9 @@ class Entry(dict[str, Any]):
         """Without this, `dict(entry)` and `**entry` would copy the values as they are stored."""
         return super().__iter__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """`torch.save` takes protocol 2, and `torch.load` refuses to call `dict`."""
+        return OrderedDict if int(protocol) == 2 else dict, (dict(self),)
 
     copy = _unpacking(dict.copy)
     items = _unpacking(dict.items)
