@@ -14,7 +14,9 @@ const struct cal_traits *cal_traits_of(struct cal_text op)
         {"Abs", .pole = CAL_POLE_PASSED},
         {"Softmax", .gives_probabilities = true},
         {"Sigmoid", .gives_probabilities = true},
-        {"Pad", .filler = "value"}, /* before opset 11 */
+        {"HardSigmoid", .gives_probabilities = true},
+        {"Exp", .gives_probabilities = true}, /* in a softmax that is written out */
+        {"Pad", .filler = "value"},           /* before opset 11 */
         {"Resize", .interpolates = true, .filler = "extrapolation_value"},
     };
     for (size_t i = 0; i < CAL_COUNT(table); i++)

@@ -50,17 +50,44 @@ TEST(an_outlier_that_a_relu_cuts_off_is_none)
     assert_string_equal(text_at(tensor("h"), "storage"), "i8");
 }
 
-TEST(the_winners_of_a_softmax_are_no_outliers)
+static void observe_winners(const char *name)
 {
     static float values[N];
     for (size_t i = 0; i < N; i++)
         values[i] = i % 1000 ? 1e-5F : 0.99F;
-    observe_rows("p", values, 1, N, -1);
-    observe_rows("y", values, 1, N, -1);
+    observe_rows(name, values, 1, N, -1);
+}
+
+TEST(the_winners_of_a_softmax_are_no_outliers)
+{
+    observe_winners("p");
+    observe_winners("y");
     solve("{'tensors': {'x': {'range': [-9, 9]}}, 'ops': ["
           " {'op': 'Softmax', 'inputs': ['x'], 'outputs': ['p']},"
           " {'op': 'Flatten', 'inputs': ['p'], 'outputs': ['y']}]}");
     assert_qparams("y", 1.0 / 256, -128);
+}
+
+TEST(probabilities_are_known_by_their_range_where_no_rule_tells)
+{
+    observe_winners("p");
+    solve_with(NULL, "{'target': 'fixed-point'}");
+    assert_string_equal(text_at(tensor("p"), "storage"), "i8");
+
+    static const struct {
+        const char *op;
+        bool gives_them;
+    } cases[] = {{"Sparsemax", true}, {"Exp", true}, {"HardSigmoid", true}, {"Gelu", false}};
+    for (size_t i = 0; i < CAL_COUNT(cases); i++) {
+        char graph[256];
+        snprintf(graph, sizeof graph,
+                 "{'tensors': {'x': {'range': [-9, 0]}, 'y': {'range': [0, 1]}}, 'ops': ["
+                 " {'op': '%s', 'inputs': ['x'], 'outputs': ['p']},"
+                 " {'op': 'Add', 'inputs': ['p', 'p'], 'outputs': ['y']}]}",
+                 cases[i].op);
+        solve(graph);
+        assert_int_equal(strcmp(text_at(tensor("p"), "storage"), "i8") == 0, cases[i].gives_them);
+    }
 }
 
 int main(void)
@@ -70,6 +97,7 @@ int main(void)
         SOLVE_TEST(the_harm_is_named_and_shows_in_a_forced_type),
         SOLVE_TEST(an_outlier_that_a_relu_cuts_off_is_none),
         SOLVE_TEST(the_winners_of_a_softmax_are_no_outliers),
+        SOLVE_TEST(probabilities_are_known_by_their_range_where_no_rule_tells),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,7 @@
 
 #include "solver/base/array.h"
 #include "solver/solve/facts/fixed_results.h"
+#include "solver/solve/facts/probabilities.h"
 #include "solver/solve/parts/drafts.h"
 #include "solver/solve/parts/op_rules.h"
 #include "solver/solve/parts/slices.h"
@@ -132,19 +133,6 @@ static void track_parts(struct cal_solver *s, uint32_t op)
     }
 }
 
-static void find_probabilities(struct cal_solver *s, uint32_t op)
-{
-    const struct cal_op *node = &s->graph->ops[op];
-    bool given = s->plans[op].traits->gives_probabilities;
-    for (uint32_t i = 0; i < node->n_inputs; i++) {
-        uint32_t t = cal_graph_input(s->graph, op, i);
-        given |= t != CAL_NO_ID && s->facts[t].probabilities;
-    }
-    /* Dropout scales them up a little in training. */
-    struct cal_facts *facts = &s->facts[node->outputs[0]];
-    facts->probabilities = given && !(facts->range.min < 0) && !(facts->range.max > 2);
-}
-
 /* A runtime merges a Relu or a Clip into the op before it, so nothing stores what is cut off. */
 static void fuse_operand(struct cal_solver *s, uint32_t op)
 {
@@ -181,9 +169,12 @@ static void fall_back_on_pin(struct cal_facts *facts)
 void cal_derive_facts(struct cal_solver *s)
 {
     const struct cal_graph *graph = s->graph;
-    for (uint32_t t = 0; t < graph->n_tensors; t++)
-        if (graph->tensors[t].producer == CAL_NO_ID)
-            fall_back_on_pin(&s->facts[t]);
+    for (uint32_t t = 0; t < graph->n_tensors; t++) {
+        if (graph->tensors[t].producer != CAL_NO_ID)
+            continue;
+        fall_back_on_pin(&s->facts[t]);
+        s->facts[t].probabilities = cal_look_like_probabilities(&s->facts[t]);
+    }
     for (uint32_t i = 0; i < graph->n_ops; i++) {
         uint32_t op = graph->order[i];
         if (s->plans[op].state == CAL_OP_VIEW) {
@@ -192,7 +183,7 @@ void cal_derive_facts(struct cal_solver *s)
             derive_results(s, op);
             track_parts(s, op);
         }
-        find_probabilities(s, op);
+        cal_find_probabilities(s, op);
         if (s->plans[op].state != CAL_OP_VIEW && s->plans[op].rule)
             cal_pin_result(s, op);
         for (uint32_t k = 0; k < graph->ops[op].n_outputs; k++)
