@@ -4,6 +4,7 @@ import copy
 import json
 import operator
 import pickle
+from collections import OrderedDict
 
 import calibrant
 import msgpack
@@ -61,6 +62,8 @@ def test_every_way_of_reading_gives_the_daemons_values(client, target):
 
     assert solve() == plain and plain == solve() and solve() == solve()
     assert not operator.ne(solve()["tensors"]["w"], plain["tensors"]["w"])
+    assert OrderedDict(plain["tensors"]["w"]) == solve()["tensors"]["w"]
+    assert OrderedDict(plain["tensors"]["w"], scales=[]) != solve()["tensors"]["w"]
     assert json.dumps(solve()) == json.dumps(plain)
     for read in READS:
         assert read(solve()["tensors"]["w"]) == read(dict(plain["tensors"]["w"]))

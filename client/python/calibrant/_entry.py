@@ -46,7 +46,7 @@ class Entry(dict[str, Any]):
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
         if isinstance(value, PackedType):
-            value = self[key] = str(value) if key == "type" else _array(self, key).tolist()
+            value = self[key] = value.unpack()
         return value
 
     def get(self, key: str, default: Any = None, /) -> Any:

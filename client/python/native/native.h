@@ -76,8 +76,9 @@ const struct cal_summary *cal_py_summary_of(PyObject *object);
 /* Reads a `Summary`, a range or a summary's dict into a copy, for `cal_summary_fini`. */
 int cal_py_summary_copy(PyObject *object, struct cal_summary *out);
 
-/* A `PackedType` with a copy of a type. */
-PyObject *cal_py_packed_new(const struct cal_type *type);
+/* Sets an entry's `type`, `scales` and `zero_points` to `PackedType`s that share a copy of `type`.
+ */
+int cal_py_set_packed(PyObject *entry, const struct cal_type *type);
 
 /* A converter for "O&": the `cal_type` that a capsule holds, borrowed. Gives 0 on failure. */
 int cal_py_type_of(PyObject *capsule, void *out);

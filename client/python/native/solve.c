@@ -88,13 +88,9 @@ static bool is_left_out(const struct cal_choice *choice)
 /* A copy of an entry with its type packed into the fields that were left out. */
 static PyObject *complete(const struct call *call, PyObject *entry, const struct cal_choice *choice)
 {
-    PyObject *packed = cal_py_packed_new(&choice->type);
-    PyObject *copy = packed ? PyObject_CallFunctionObjArgs(call->entry_class, entry, NULL) : NULL;
-    if (copy && (PyDict_SetItemString(copy, "type", packed) ||
-                 PyDict_SetItemString(copy, "scales", packed) ||
-                 PyDict_SetItemString(copy, "zero_points", packed)))
+    PyObject *copy = PyObject_CallFunctionObjArgs(call->entry_class, entry, NULL);
+    if (copy && cal_py_set_packed(copy, &choice->type))
         Py_CLEAR(copy);
-    Py_XDECREF(packed);
     return copy;
 }
 
