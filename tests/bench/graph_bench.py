@@ -46,7 +46,7 @@ def pt2e_seconds(model: nn.Module, x: torch.Tensor) -> float:
     with torch.no_grad():
         prepared(x)
     start = time.process_time()
-    convert_pt2e(prepared)
+    convert_pt2e(prepared, fold_quantize=False)  # folding would quantize every weight too
     return seconds + time.process_time() - start
 
 
