@@ -126,7 +126,7 @@ def beside_redis() -> None:
         table.beside(Goal.INGEST, "C", case, c, peer)
         table.beside(Goal.INGEST, "Python", case, python, peer)
     for case, load in OTHER_CROWDS.items():
-        table.row("Durable ingest", f"{case}, C", Goal.INGEST.peer, *race(load, from_c), None)
+        table.row("Durable ingest", f"{case}, C", Goal.INGEST.peer, *race(load, from_c))
 
 
 def every_way(server: Postgres) -> None:

@@ -52,21 +52,11 @@ class Table:
 
     def __init__(self, title: str, unit: str) -> None:
         print(f"\n{title} ({unit}; {processor()})\n")
-        self._print("Work", "Input", "Peer", "calibrant", "peer", "Ratio", "Target")
+        self._print("Work", "Input", "Peer", "calibrant", "peer", "Ratio", "Goal")
         self._print(*("-" * width for width in self.WIDTHS))
 
-    def row(
-        self,
-        work: str,
-        case: str,
-        peer: str,
-        ours: float,
-        theirs: float,
-        target: float | None = None,
-    ) -> None:
-        ratio = ours / theirs
-        goal = "" if target is None else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"
-        self._print(work, case, peer, f"{ours:.3g}", f"{theirs:.3g}", f"{ratio:.2f}x", goal)
+    def row(self, work: str, case: str, peer: str, ours: float, theirs: float) -> None:
+        self._print(work, case, peer, f"{ours:.3g}", f"{theirs:.3g}", times(ours / theirs), "")
 
     def beside(self, goal: Goal, through: str, case: str, ours: float, theirs: float) -> None:
         """A row that counts towards a goal, taken through "C" or "Python"."""
