@@ -27,8 +27,7 @@ static int summarize(const char *path, const struct cal_observe_options *options
         if ((rc = cal_summary_add(summary, &tensor, options, err)))
             cal_error_prefix(err, "%s", path);
     }
-    cal_array_file_close(&file);
-    return rc;
+    return cal_array_file_close(&file, rc, err);
 }
 
 static int send_summary(const struct cal_args *args, int64_t step,

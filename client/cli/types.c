@@ -152,27 +152,30 @@ static int write_file(const char *path, struct cal_text bytes, struct cal_error 
     return cal_output_close(&output, rc ? rc : cal_output_write(&output, bytes, err), err);
 }
 
+static int convert_file(const char *path, enum cal_npy_numbers from, const struct operand *operand,
+                        enum cal_rounding rounding, struct cal_buffer *out, struct cal_error *err)
+{
+    struct cal_array_file in;
+    int rc = cal_array_file_open(path, from, &in, err);
+    if (!rc &&
+        ((rc = check_container(&operand->value, &in.array, err)) ||
+         (rc = from == CAL_NPY_FLOATS ? quantize(operand->type, &in.array, rounding, out, err)
+                                      : dequantize(operand->type, &in.array, out, err))))
+        cal_error_prefix(err, "%s", path);
+    return cal_array_file_close(&in, rc, err);
+}
+
 static int convert(const struct cal_args *args, enum cal_npy_numbers from, struct cal_error *err)
 {
-    const char *in_path = args->operands[1], *out_path = args->operands[2];
-    struct cal_array_file in = {0};
     struct cal_buffer out = {0};
     struct operand operand = {0};
     enum cal_rounding rounding;
     int rc;
-    if ((rc = read_rounding(args, &rounding, err)) ||
-        (rc = read_operand(args->operands[0], &operand, err)) ||
-        (rc = cal_array_file_open(in_path, from, &in, err)))
-        goto done;
-    if ((rc = check_container(&operand.value, &in.array, err)) ||
-        (rc = from == CAL_NPY_FLOATS ? quantize(operand.type, &in.array, rounding, &out, err)
-                                     : dequantize(operand.type, &in.array, &out, err)))
-        cal_error_prefix(err, "%s", in_path);
-    else
-        rc = write_file(out_path, cal_buffer_text(&out), err);
-done:
+    if (!(rc = read_rounding(args, &rounding, err)) &&
+        !(rc = read_operand(args->operands[0], &operand, err)) &&
+        !(rc = convert_file(args->operands[1], from, &operand, rounding, &out, err)))
+        rc = write_file(args->operands[2], cal_buffer_text(&out), err);
     cal_buffer_fini(&out);
-    cal_array_file_close(&in);
     cal_type_free(operand.type);
     return rc;
 }

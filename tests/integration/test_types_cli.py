@@ -1,8 +1,12 @@
 """`calibrant type`, `quantize` and `dequantize`, on files that NumPy wrote."""
 
+import fcntl
 import os
 import resource
 import signal
+import subprocess
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,6 +140,49 @@ def test_a_refusal_leaves_the_output_as_it_was(cli, command, text, array, messag
     files = cli.file("in.npy", npy(array)), cli.file("out.npy", b"precious")
     assert f"in.npy: {message}" in cli.fails(REFUSED, command, text, *files)
     assert (cli.folder / "out.npy").read_bytes() == b"precious"
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_standard_input_may_be_a_pipe_or_a_file(cli, name):
+    content = npy(np.ones(100_000, "f4"))
+    with (cli.folder / cli.file("a.npy", content)).open("rb") as file:
+        for source in {"input": content}, {"stdin": file}:
+            assert cli.run("quantize", TYPE, name, "-", **source).stdout == npy(
+                np.full(100_000, 5, "i1")
+            )
+
+
+def test_the_output_may_replace_the_input(cli):
+    cli.file("a.npy", npy(np.ones(100_000, "f4")))
+    cli("quantize", TYPE, "a.npy", "a.npy")
+    cli("dequantize", TYPE, "a.npy", "a.npy")
+    assert_same(np.load(cli.folder / "a.npy"), np.ones(100_000, "f4"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(lambda file: file.truncate(0), id="emptied"),
+        pytest.param(lambda file: file.truncate(file.seek(-4, os.SEEK_END)), id="cut in a page"),
+        pytest.param(lambda file: (file.seek(-4, os.SEEK_END), file.write(b"1234")), id="written"),
+    ],
+)
+def test_an_input_that_changes_meanwhile_gives_no_output(cli, change):
+    path = cli.folder / cli.file("a.npy", npy(np.full(1_000_000, np.nan, "f4")))
+    os.utime(path, (0, 0))
+    # The warning of NaN waits at a full pipe, so the command cannot end before the change.
+    reader, writer = os.pipe()
+    os.write(writer, b" " * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    command = [cli.program, "quantize", TYPE, path, cli.folder / "b.npy"]
+    with subprocess.Popen(command, stderr=writer) as process, os.fdopen(reader) as errors:
+        os.close(writer)
+        while path.name not in Path(f"/proc/{process.pid}/maps").read_text():
+            assert process.poll() is None
+            time.sleep(0.001)
+        with path.open("r+b") as file:
+            change(file)
+        assert "the array's file changed while it was read" in errors.read()
+    assert (process.returncode, list(cli.folder.iterdir())) == (FAILED, [path])
 
 
 def test_a_failed_write_leaves_the_file_as_it_was(cli):
