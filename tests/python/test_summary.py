@@ -115,3 +115,17 @@ def test_threads_may_share_a_summary():
     assert s.to_dict() == summary_of(np.broadcast_to(values, (200, 100_000))).to_dict() | {
         "batches": 200
     }
+
+
+def test_a_tensor_that_is_negated_lazily_keeps_its_sign():
+    summary = calibrant.Summary()
+    summary.add(torch.tensor([1j, 3j]).conj().imag)
+    assert (summary.min, summary.max) == (-3, -1)
+
+
+def test_masked_entries_are_refused():
+    summary = calibrant.Summary()
+    summary.add(np.ma.masked_greater([1.0, 2.0], 5))
+    with pytest.raises(ValueError, match="masked entries; drop them with compressed"):
+        summary.add(np.ma.masked_greater([1.0, 9999.0], 5))
+    assert (summary.count, summary.max) == (2, 2)

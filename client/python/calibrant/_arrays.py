@@ -13,9 +13,13 @@ def _to_numpy(array: Any) -> NDArray[Any]:
                 f"the tensor is on {array.device}; move it to the CPU, or let "
                 "calibrant.torch.summarize reduce it where it is"
             )
-        array = array.detach()
+        array = array.detach().resolve_neg()
         if array.is_floating_point() and array.element_size() < 4:
             array = array.float()
+    elif hasattr(array, "mask") and np.ma.is_masked(array):
+        raise ValueError(
+            "the array has masked entries; drop them with compressed(), or set them with filled()"
+        )
     return np.asarray(array)
 
 

@@ -106,11 +106,33 @@ static int view_dlpack(struct cal_py_array *array, PyObject *object)
     return tensor ? view_dl_tensor(array, tensor) : UNREADABLE;
 }
 
+static bool is_negated_view(PyObject *object)
+{
+    static PyObject *name;
+    if (!name)
+        name = PyUnicode_InternFromString("is_neg");
+    PyObject *answer = name ? PyObject_CallMethodObjArgs(object, name, NULL) : NULL;
+    bool is_negated = answer == Py_True;
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    return is_negated;
+}
+
+/* NumPy's masked arrays are a class written in Python, so plain ones are spared the lookup. */
+static bool has_mask(PyObject *object)
+{
+    return PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE &&
+           PyObject_HasAttrString(object, "mask");
+}
+
+/* Neither protocol tells of a mask, or of the sign that PyTorch leaves to be applied later. */
 static int view(struct cal_py_array *array, PyObject *object)
 {
     array->buffer.obj = array->capsule = NULL;
     array->managed = NULL;
-    return PyObject_CheckBuffer(object) ? view_buffer(array, object) : view_dlpack(array, object);
+    if (PyObject_CheckBuffer(object))
+        return has_mask(object) ? UNREADABLE : view_buffer(array, object);
+    return is_negated_view(object) ? UNREADABLE : view_dlpack(array, object);
 }
 
 static PyObject *call_helper(const char *name, PyObject *array, PyObject *keep, PyObject *axis)
