@@ -109,13 +109,16 @@ CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
         to, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
 
-CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+CAL_INLINE void cal_ints_store_8_clamped(char *to, const cal_ints v[4], cal_ints min, cal_ints max)
 {
-    __m256i ab = _mm256_packus_epi32((__m256i)(v[0] & 0xFF), (__m256i)(v[1] & 0xFF));
-    __m256i cd = _mm256_packus_epi32((__m256i)(v[2] & 0xFF), (__m256i)(v[3] & 0xFF));
-    __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    _mm256_storeu_si256((void *)to,
-                        _mm256_permutevar8x32_epi32(_mm256_packus_epi16(ab, cd), order));
+    /* Packing saturates to 0 and 255, which leaves one vector of bytes to clamp, not four. */
+    __m256i ab = _mm256_packs_epi32((__m256i)(v[0] - min), (__m256i)(v[1] - min));
+    __m256i cd = _mm256_packs_epi32((__m256i)(v[2] - min), (__m256i)(v[3] - min));
+    __m256i zero = _mm256_setzero_si256(), order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    __m256i above = _mm256_min_epu8(_mm256_packus_epi16(ab, cd),
+                                    _mm256_shuffle_epi8((__m256i)(max - min), zero));
+    __m256i bytes = _mm256_add_epi8(above, _mm256_shuffle_epi8((__m256i)min, zero));
+    _mm256_storeu_si256((void *)to, _mm256_permutevar8x32_epi32(bytes, order));
 }
 
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)

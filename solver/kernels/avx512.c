@@ -102,10 +102,12 @@ CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
     _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)v));
 }
 
-CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+CAL_INLINE void cal_ints_store_8_clamped(char *to, const cal_ints v[4], cal_ints min, cal_ints max)
 {
-    for (size_t i = 0; i < 4; i++)
-        cal_ints_store_8(to + i * CAL_LANES, v[i]);
+    for (size_t i = 0; i < 4; i++) {
+        __m512i raised = _mm512_max_epi32((__m512i)v[i], (__m512i)min);
+        cal_ints_store_8(to + i * CAL_LANES, (cal_ints)_mm512_min_epi32(raised, (__m512i)max));
+    }
 }
 
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)

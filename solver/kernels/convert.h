@@ -12,9 +12,52 @@ enum { CONVERT_AHEAD = 4096 }; /* bytes; what the processor prefetches alone lea
 
 enum { BRACKET_VECTORS = 4, BRACKET_LANES = BRACKET_VECTORS * CAL_LANES };
 
-/* Quantizes to bytes as many whole groups of vectors as `length` holds, and says how far it got. */
+/* Factors below and above a scale's reciprocal, and what is added to the products to round them. */
+struct bracket {
+    cal_vec low, high, shift;
+    cal_ints min, max; /* the bits of the rounded bounds */
+};
+
+/* Fails, and stores nothing, unless both products round alike. They never do where a sum is finite
+ * and below 2^23, so the bits of the sums that are left may be clamped as integers. */
+CAL_INLINE bool quantize_group(struct form form, bool expects_nan, const char *from, char *to,
+                               const struct bracket *bracket)
+{
+    cal_ints agree = cal_ints_splat(-1), rounded[BRACKET_VECTORS];
+#pragma GCC unroll 4
+    for (size_t v = 0; v < BRACKET_VECTORS; v++) {
+        cal_vec reals = load_reals(form, from + v * CAL_LANES * cal_dtype_size(form.dtype));
+        if (expects_nan)
+            reals = cal_vec_at_least(reals, cal_vec_splat(-INFINITY));
+        cal_vec sum = cal_vec_multiply_add(reals, bracket->low, bracket->shift);
+        agree &= sum == cal_vec_multiply_add(reals, bracket->high, bracket->shift);
+        rounded[v] = (cal_ints)sum;
+    }
+    if (__builtin_expect(!cal_mask_all(cal_ints_less(agree, (cal_ints){0})), false))
+        return false;
+    cal_ints_store_8_clamped(to, rounded, bracket->min, bracket->max);
+    return true;
+}
+
+/* Quantizes groups from `at` on until one fails or none is left, and says how far it got. */
+CAL_INLINE size_t quantize_groups(struct form form, bool expects_nan, const char *from, char *to,
+                                  size_t at, size_t end, const struct bracket *bracket)
+{
+    size_t size = cal_dtype_size(form.dtype);
+    for (; at < end; at += BRACKET_LANES) {
+        cal_prefetch(from + at * size, CONVERT_AHEAD, BRACKET_LANES * size);
+        if (!quantize_group(form, expects_nan, from + at * size, to + at, bracket))
+            break;
+    }
+    return at;
+}
+
+/* Quantizes to bytes as many whole groups of vectors as `length` holds, and says how far it got.
+ * NaN fails a group unless it is expected, which costs time. So it is only once it has been seen.
+ */
 CAL_INLINE size_t quantize_bracketed(struct form form, const char *from, char *to, size_t length,
-                                     const struct pairs *pairs, const struct bounds *bounds)
+                                     const struct pairs *pairs, const struct bounds *bounds,
+                                     bool *seen_nan)
 {
     cal_vec scale = pairs->scale;
     if (length < BRACKET_LANES || scale[0] < 0x1p-100F || scale[0] > 0x1p100F)
@@ -22,30 +65,21 @@ CAL_INLINE size_t quantize_bracketed(struct form form, const char *from, char *t
     /* A factor, its product and the quotient each err by 2^-24 at most. For an f64 type the
      * quotient hardly does, but the scale and the value do. */
     float margin = form.wide ? 0x1p-21F : 0x1p-22F;
-    cal_vec low = (1 - margin) / scale, high = (1 + margin) / scale;
-    cal_vec shift = pairs->zero_point + CAL_ROUNDER;
-    size_t size = cal_dtype_size(form.dtype), at = 0;
-    for (; at + BRACKET_LANES <= length; at += BRACKET_LANES) {
-        cal_prefetch(from + at * size, CONVERT_AHEAD, BRACKET_LANES * size);
-        cal_ints differ = {0}, stored[BRACKET_VECTORS];
-#pragma GCC unroll 4
-        for (size_t v = 0; v < BRACKET_VECTORS; v++) {
-            cal_vec reals = load_reals(form, from + (at + v * CAL_LANES) * size);
-            cal_vec rounded = cal_vec_multiply_add(reals, low, shift);
-            differ |= (cal_ints)rounded ^ (cal_ints)cal_vec_multiply_add(reals, high, shift);
-            stored[v] = (cal_ints)saturate_rounded(rounded, bounds);
-        }
-        /* Sums that differ in sign alone are far out of range, so that bit may be lost. */
-        if (__builtin_expect(!cal_mask_lanes(cal_ints_less((cal_ints){0}, differ & INT32_MAX)),
-                             true)) {
-            cal_ints_store_8_of_four(to + at, stored);
-        } else {
+    const struct bracket bracket = {
+        (1 - margin) / scale, (1 + margin) / scale, pairs->zero_point + CAL_ROUNDER,
+        (cal_ints)(bounds->min + CAL_ROUNDER), (cal_ints)(bounds->max + CAL_ROUNDER)};
+    size_t size = cal_dtype_size(form.dtype), end = length - length % BRACKET_LANES;
+    for (size_t at = 0;;) {
+        at = *seen_nan ? quantize_groups(form, true, from, to, at, end, &bracket)
+                       : quantize_groups(form, false, from, to, at, end, &bracket);
+        if (__builtin_expect(at == end, true))
+            return end;
 #pragma GCC unroll 1
-            for (size_t i = at; i < at + BRACKET_LANES; i += CAL_LANES)
-                convert_lanes(form, from + i * size, to + i, pairs, bounds);
+        for (size_t v = 0; v < BRACKET_VECTORS; v++, at += CAL_LANES) {
+            *seen_nan |= cal_vec_has_nan(load_reals(form, from + at * size));
+            convert_lanes(form, from + at * size, to + at, pairs, bounds);
         }
     }
-    return at;
 }
 
 /* A row's last vector may reach into the next rows, which are then written again. Only at the
@@ -58,13 +92,14 @@ CAL_INLINE void convert_rows(struct form form, const struct cal_conversion *conv
     size_t from_size = form.quantizes ? cal_dtype_size(form.dtype) : form.size;
     size_t to_size = form.quantizes ? form.size : cal_dtype_size(form.dtype);
     size_t n = c.length * c.n_rows, whole = n < CAL_LANES ? 0 : n - CAL_LANES + 1;
+    bool seen_nan = false;
     for (size_t start = 0, pair = 0; start < n; start += c.length, pair += c.row_step) {
         struct pairs pairs;
         load_pairs(form, &c, pair, &pairs);
         size_t at = start;
         if (form.quantizes && form.size == 1 && form.rounding != CAL_ROUND_TRUNC && !form.by_column)
             at += quantize_bracketed(form, c.from + at * from_size, c.to + at, c.length, &pairs,
-                                     &bounds);
+                                     &bounds, &seen_nan);
         for (; at < start + c.length; at += CAL_LANES) {
             if (form.by_column)
                 load_pairs(form, &c, pair + at - start, &pairs);

@@ -53,6 +53,11 @@ CAL_INLINE bool cal_vec_all_finite(cal_vec v)
     return cal_mask_all(cal_vec_is_finite(v));
 }
 
+CAL_INLINE bool cal_vec_has_nan(cal_vec v)
+{
+    return cal_mask_lanes(cal_ints_less(cal_ints_splat(CAL_INFINITY_BITS), cal_vec_magnitude(v)));
+}
+
 /* It takes two registers, so compilers keep it in memory across a call or a branch. */
 typedef double cal_wide_vec __attribute__((vector_size(8 * CAL_LANES)));
 

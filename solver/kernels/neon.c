@@ -102,10 +102,12 @@ CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
     memcpy(to, &bytes, CAL_LANES);
 }
 
-CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+CAL_INLINE void cal_ints_store_8_clamped(char *to, const cal_ints v[4], cal_ints min, cal_ints max)
 {
-    int16x8_t ab = vuzp1q_s16((int16x8_t)v[0], (int16x8_t)v[1]),
-              cd = vuzp1q_s16((int16x8_t)v[2], (int16x8_t)v[3]);
+    int16x8_t clamped[4];
+    for (size_t i = 0; i < 4; i++)
+        clamped[i] = (int16x8_t)vminq_s32(vmaxq_s32(v[i], min), max);
+    int16x8_t ab = vuzp1q_s16(clamped[0], clamped[1]), cd = vuzp1q_s16(clamped[2], clamped[3]);
     vst1q_s8((int8_t *)to, vuzp1q_s8((int8x16_t)ab, (int8x16_t)cd));
 }
 

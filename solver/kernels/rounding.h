@@ -20,11 +20,6 @@ CAL_INLINE cal_vec clamp_lanes(cal_vec v, cal_vec min, cal_vec max)
     return cal_vec_min(cal_vec_at_least(v, min), max);
 }
 
-CAL_INLINE cal_bits saturate_rounded(cal_vec rounded, const struct bounds *bounds)
-{
-    return (cal_bits)clamp_lanes(rounded, bounds->min + CAL_ROUNDER, bounds->max + CAL_ROUNDER);
-}
-
 CAL_INLINE cal_bits round_floats(enum cal_rounding rounding, cal_vec steps, cal_vec zero_point,
                                  const struct bounds *bounds)
 {
@@ -37,7 +32,8 @@ CAL_INLINE cal_bits round_floats(enum cal_rounding rounding, cal_vec steps, cal_
         steps = clamp_lanes(steps, cal_vec_splat(-0x1p20F), cal_vec_splat(0x1p20F));
         steps = (cal_vec)((cal_bits)steps | 1);
     }
-    return saturate_rounded(steps + CAL_ROUNDER + zero_point, bounds);
+    return (cal_bits)clamp_lanes(steps + CAL_ROUNDER + zero_point, bounds->min + CAL_ROUNDER,
+                                 bounds->max + CAL_ROUNDER);
 }
 
 CAL_INLINE cal_doubles splat_double(double value)

@@ -101,10 +101,10 @@ CAL_INLINE void cal_ints_store_8(void *to, cal_ints v)
     *(uint8_t *)to = (uint8_t)v[0];
 }
 
-CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4])
+CAL_INLINE void cal_ints_store_8_clamped(char *to, const cal_ints v[4], cal_ints min, cal_ints max)
 {
     for (size_t i = 0; i < 4; i++)
-        cal_ints_store_8(to + i, v[i]);
+        cal_ints_store_8(to + i, v[i][0] < min[0] ? min : v[i][0] > max[0] ? max : v[i]);
 }
 
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v)

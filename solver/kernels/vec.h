@@ -60,8 +60,9 @@ CAL_INLINE cal_ints cal_ints_load_8(const void *from); /* without a sign */
 CAL_INLINE void cal_ints_store_8(void *to, cal_ints v);
 CAL_INLINE void cal_ints_store_16(void *to, cal_ints v);
 CAL_INLINE void cal_vec_store_f16(void *to, cal_vec v);
-/* As four calls of `cal_ints_store_8`, to adjacent places. */
-CAL_INLINE void cal_ints_store_8_of_four(char *to, const cal_ints v[4]);
+/* As four calls of `cal_ints_store_8`, to adjacent places, after clamping. The bounds are the same
+ * in all lanes, and less than 256 apart. `v - min` must not overflow. */
+CAL_INLINE void cal_ints_store_8_clamped(char *to, const cal_ints v[4], cal_ints min, cal_ints max);
 
 /* Reads an even `size` of bytes, at most a vector's, and leaves the rest 0. */
 CAL_INLINE cal_vec cal_vec_load_bytes(const void *from, size_t size);
