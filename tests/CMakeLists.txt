@@ -10,6 +10,7 @@ foreach(source ${unit_tests})
 endforeach()
 target_link_options(summary_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc)
 target_link_libraries(linger_test PRIVATE cal_server)
+target_link_libraries(walfile_test PRIVATE cal_server)
 target_link_libraries(store_faults_test PRIVATE cal_server)
 target_link_options(store_faults_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 

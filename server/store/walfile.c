@@ -93,6 +93,13 @@ static int close_file(sqlite3_file *file)
     return self->real->pMethods ? self->real->pMethods->xClose(self->real) : SQLITE_OK;
 }
 
+/* SQLite then fills a commit's last sector with a page, which it finishes only after the sync. */
+static bool pads_commits(sqlite3_file *database)
+{
+    int traits = database->pMethods->xDeviceCharacteristics(database);
+    return !(traits & SQLITE_IOCAP_POWERSAFE_OVERWRITE);
+}
+
 static int open_file(sqlite3_vfs *unused, const char *path, sqlite3_file *file, int flags, int *out)
 {
     /* SQLite takes its locks on the database, and none on the log. */
@@ -107,7 +114,7 @@ static int open_file(sqlite3_vfs *unused, const char *path, sqlite3_file *file, 
                                                .xSectorSize = sector_size,
                                                .xDeviceCharacteristics = characteristics};
     (void)unused;
-    if (!(flags & SQLITE_OPEN_WAL))
+    if (!(flags & SQLITE_OPEN_WAL) || pads_commits(sqlite3_database_file_object(path)))
         return real_vfs->xOpen(real_vfs, path, file, flags, out);
     struct walfile *self = (struct walfile *)file;
     *self = (struct walfile){{&methods}, (sqlite3_file *)(self + 1), malloc(WAITING_BYTES), 0, 0};

@@ -31,7 +31,8 @@ static struct {
     int countdown; /* the write, truncation or sync that fails, from 1; 0 for none */
     int status;    /* with which it does */
     bool stays_down, is_down, has_failed, ignores_syncs;
-    bool is_busy; /* with its own bookkeeping, whose allocations must not fail */
+    bool tears_sectors; /* it tells SQLite that a write may damage the rest of its sector */
+    bool is_busy;       /* with its own bookkeeping, whose allocations must not fail */
 } disk;
 
 struct attachment {
@@ -119,6 +120,11 @@ static int disk_sync(sqlite3_file *file, int flags)
     return SQLITE_OK;
 }
 
+static int disk_characteristics(sqlite3_file *file)
+{
+    return disk.tears_sectors ? 0 : attachment_of(file)->real->xDeviceCharacteristics(file);
+}
+
 static struct platter *platter_of(const char *path)
 {
     for (size_t i = 0; path && i < CAL_COUNT(disk.platters); i++)
@@ -139,6 +145,7 @@ static int disk_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *file, int
     attachment->methods.xWrite = disk_write;
     attachment->methods.xTruncate = disk_truncate;
     attachment->methods.xSync = disk_sync;
+    attachment->methods.xDeviceCharacteristics = disk_characteristics;
     file->pMethods = &attachment->methods;
     platter->exists = true;
     return SQLITE_OK;
