@@ -9,7 +9,7 @@
 
 enum {
     N_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS,
-    NEVER_OBSERVED = -2,
+    UNOBSERVED = -2, /* by any attempt of which something is left */
     NAMES_WORTH_A_SEARCH = 8
 };
 
@@ -31,7 +31,7 @@ int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t 
     int rc = cal_names_add(&catalog->names, name, id, err);
     if (rc || *id < n)
         return rc;
-    catalog->forms[n] = (struct cal_form){.attempt = NEVER_OBSERVED};
+    catalog->forms[n] = (struct cal_form){.attempt = UNOBSERVED};
     if (n == CAL_MAX_TENSORS)
         return CAL_FAIL(err, CAL_ELIMIT, "tensor \"%.*s\" is past the limit of %d tensors in a run",
                         CAL_TEXT_ARG(name), CAL_MAX_TENSORS);
@@ -193,8 +193,7 @@ int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struc
 static int settle(struct cal_form *form, const struct cal_row *row, int64_t attempt,
                   struct cal_error *err)
 {
-    bool is_first =
-        attempt == CAL_LATE ? form->attempt == NEVER_OBSERVED : form->attempt != attempt;
+    bool is_first = attempt == CAL_LATE ? form->attempt == UNOBSERVED : form->attempt != attempt;
     if (is_first)
         *form = (struct cal_form){attempt, form->slicing, row->weight, true};
     if (form->weight != row->weight)
@@ -213,21 +212,25 @@ static int settle(struct cal_form *form, const struct cal_row *row, int64_t atte
     return 1;
 }
 
-static int admit(struct cal_catalog *catalog, const struct cal_row *row, int64_t attempt,
-                 struct cal_error *err)
+static int change_form(struct cal_catalog *catalog, uint32_t id, struct cal_form form,
+                       struct cal_error *err)
 {
     if (!CAL_RESERVE(catalog->changes, catalog->changes_capacity, catalog->n_changes + 1))
         return CAL_FAIL_NOMEM(err);
-    struct cal_form *form = &catalog->forms[row->id], settled = *form;
+    catalog->changes[catalog->n_changes++] = (struct cal_form_change){id, catalog->forms[id]};
+    catalog->forms[id] = form;
+    return 0;
+}
+
+static int admit(struct cal_catalog *catalog, const struct cal_row *row, int64_t attempt,
+                 struct cal_error *err)
+{
+    struct cal_form settled = catalog->forms[row->id];
     int changed = settle(&settled, row, attempt, err);
     if (changed < 0)
         return CAL_FAIL_AT(err, changed, "tensor \"%s\"",
                            cal_names_text(&catalog->names, row->id).bytes);
-    if (changed) {
-        catalog->changes[catalog->n_changes++] = (struct cal_form_change){row->id, *form};
-        *form = settled;
-    }
-    return 0;
+    return changed ? change_form(catalog, row->id, settled, err) : 0;
 }
 
 int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t attempt,
@@ -251,6 +254,33 @@ void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_chan
         catalog->forms[change->id] = change->before;
     }
     cal_names_truncate(&catalog->names, n_names);
+}
+
+int64_t cal_catalog_count_gained(const struct cal_catalog *catalog, int64_t oldest_attempt)
+{
+    int64_t n = 0;
+    for (size_t i = 0; i < catalog->n_changes; i++) {
+        int64_t attempt = catalog->changes[i].before.attempt;
+        n += attempt < oldest_attempt && attempt != CAL_LATE;
+    }
+    return n;
+}
+
+int cal_catalog_start_over(struct cal_catalog *catalog, int64_t attempt, int64_t *n_observed,
+                           struct cal_error *err)
+{
+    int rc = 0;
+    *n_observed = 0;
+    for (uint32_t id = 0; id < catalog->names.n && !rc; id++) {
+        struct cal_form form = catalog->forms[id];
+        if (form.attempt == attempt) {
+            ++*n_observed;
+        } else if (form.attempt != UNOBSERVED) {
+            form.attempt = UNOBSERVED;
+            rc = change_form(catalog, id, form, err);
+        }
+    }
+    return rc;
 }
 
 static bool fits(const struct cal_form *form, const struct cal_row *row)

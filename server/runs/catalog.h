@@ -70,6 +70,14 @@ int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, 
 /* Goes back to when the catalog had these numbers of names and changes. */
 void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes);
 
+/* How many tensors the unsaved changes are the first to observe since `oldest_attempt` began. */
+int64_t cal_catalog_count_gained(const struct cal_catalog *catalog, int64_t oldest_attempt);
+
+/* For when nothing is left of the attempts before this one. Counts the tensors that it has
+ * observed, and has the others count as new when they next come. */
+int cal_catalog_start_over(struct cal_catalog *catalog, int64_t attempt, int64_t *n_observed,
+                           struct cal_error *err);
+
 /* Keeps those of the stored rows that have their tensor's present form, under its id. */
 int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
                      struct cal_error *err);

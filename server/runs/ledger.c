@@ -253,37 +253,20 @@ int cal_ledger_delete(struct cal_ledger *ledger, struct cal_open_run *run, struc
     return rc;
 }
 
-/* Each change of a form leaves its tensor live, so a new tensor need not cost a count of all. Gives
- * false if one was last seen in a late batch, as that may or may not have been counted. */
-static bool count_changes(struct cal_head *head, const struct cal_catalog *catalog)
-{
-    for (size_t i = 0; i < catalog->n_changes; i++) {
-        if (catalog->changes[i].before.attempt == CAL_LATE)
-            return false;
-        head->n_live_tensors += catalog->changes[i].before.attempt < head->oldest_attempt;
-    }
-    return true;
-}
-
 /* Once nothing is left of the earlier attempts, their batches and tensors no longer count. */
-static void recount(struct cal_stored_run *run)
+static int recount(struct cal_stored_run *run, struct cal_error *err)
 {
     struct cal_head *head = &run->head;
     bool starts_over = head->oldest_attempt != head->attempt;
     for (size_t i = 0; i < head->n_pieces && starts_over; i++)
         starts_over = !head->pieces[i].earlier;
-    if (starts_over) {
-        head->oldest_attempt = head->attempt;
-        head->batches = head->attempt_batches;
-    } else if (count_changes(head, &run->catalog)) {
-        return;
+    if (!starts_over) {
+        head->n_live_tensors += cal_catalog_count_gained(&run->catalog, head->oldest_attempt);
+        return 0;
     }
-    head->n_live_tensors = 0;
-    for (size_t id = 0; id < run->catalog.names.n; id++) {
-        int64_t attempt = run->catalog.forms[id].attempt;
-        head->n_live_tensors +=
-            attempt >= head->oldest_attempt || (attempt == CAL_LATE && !starts_over);
-    }
+    head->oldest_attempt = head->attempt;
+    head->batches = head->attempt_batches;
+    return cal_catalog_start_over(&run->catalog, head->attempt, &head->n_live_tensors, err);
 }
 
 static int save_run(struct cal_ledger *ledger, struct cal_open_run *run, struct cal_error *err)
@@ -291,11 +274,10 @@ static int save_run(struct cal_ledger *ledger, struct cal_open_run *run, struct 
     struct cal_stored_run *stored = &run->stored;
     struct cal_head *head = &stored->head;
     int rc = new_stamp(&head->stamp, err);
-    if (rc)
+    if (rc || (rc = recount(stored, err)))
         return rc;
     head->updated = ledger->now;
     head->n_tensors = (int64_t)stored->catalog.names.n;
-    recount(stored);
     if (stored->catalog.n_changes > 0) {
         run->catalog_stamp = head->catalog_stamp = head->stamp;
         rc = cal_catalog_save(&stored->catalog, stored->store, stored->name, err);

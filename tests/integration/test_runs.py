@@ -253,3 +253,20 @@ def test_a_run_can_give_up_its_graph(client):
     assert list(client.rpc("solve", run="r")["tensors"]) == ["y"]
     client.rpc("graph", run="r", graph=False)
     assert list(client.rpc("solve", run="r")["tensors"]) == ["x"]
+
+
+def test_runs_counts_the_tensors_that_stats_has_through_restarts_and_late_batches(client):
+    def observe(attempt, step, *names):
+        ranges = dict.fromkeys(names, (0, 1))
+        client.rpc("observe", run="r", attempt=attempt, step=step, ranges=ranges)
+        listed = client.rpc("runs")["runs"][0]["tensors"]
+        assert listed == len(client.rpc("stats", run="r")["tensors"])
+        return listed
+
+    assert observe("a", 50, "x", "y") == 2
+    assert observe("b", 40, "x") == 1
+    assert observe("a", 30, "y", "late") == 3
+    assert observe("b", 41, "y") == 3
+    assert observe("c", 0, "x") == 1
+    assert observe("c", 1, "late") == 2
+    assert observe("c", 2, "y") == 3
