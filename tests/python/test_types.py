@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import calibrant
@@ -134,3 +135,12 @@ def test_values_round_and_saturate():
     assert q.dequantize([]).shape == q.quantize([]).shape == (0,)
     with pytest.raises(calibrant.InvalidError):
         QuantizedType("!quant.uniform<i8:f32:0, {1.0,2.0}>").quantize(x)
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(4))))
+def test_quantizing_per_layer_keeps_the_order_of_memory(axes):
+    q = QuantizedType("!quant.uniform<i8:f32, 1.0>")
+    x = np.arange(120, dtype=np.float32).reshape(2, 3, 4, 5).transpose(axes)
+    assert q.quantize(x).strides == x.astype(np.int8).strides
+    for view in x, x[::-1, :1, ::2], np.broadcast_to(x[:, :1], x.shape), x[:0], torch.tensor(x):
+        np.testing.assert_array_equal(q.quantize(view), np.asarray(view, np.int8), strict=True)

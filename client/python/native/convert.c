@@ -21,15 +21,22 @@ static int find_numpy(void)
     return numpy_empty ? 0 : -1;
 }
 
+static PyObject *tuple_of(const int64_t *values, int n)
+{
+    PyObject *tuple = PyTuple_New(n);
+    for (int i = 0; tuple && i < n; i++) {
+        PyObject *item = PyLong_FromLongLong(values[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item))
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
 /* A new array of the shape of `like`, and its memory. */
 static PyObject *new_array(const struct cal_py_array *like, enum element element, void **data)
 {
-    PyObject *shape = numpy_empty || !find_numpy() ? PyTuple_New(like->tensor.rank) : NULL;
-    for (int d = 0; shape && d < like->tensor.rank; d++) {
-        PyObject *size = PyLong_FromLongLong(like->shape[d]);
-        if (!size || PyTuple_SetItem(shape, d, size))
-            Py_CLEAR(shape);
-    }
+    PyObject *shape =
+        numpy_empty || !find_numpy() ? tuple_of(like->shape, like->tensor.rank) : NULL;
     PyObject *array =
         shape ? PyObject_CallFunctionObjArgs(numpy_empty, shape, numpy_dtypes[element], NULL)
               : NULL;
@@ -68,6 +75,46 @@ static PyObject *convert(const struct cal_type *type, struct cal_py_array *in, b
     return out;
 }
 
+static void swap(int64_t *values, int i, int j)
+{
+    int64_t value = values[i];
+    values[i] = values[j];
+    values[j] = value;
+}
+
+/* Puts the view's axes in the order of memory, and says whether any moved. Axis `d` is then the
+ * one that was `origins[d]`. Those that have one index, or are broadcast, keep their places. */
+static bool sort_axes(struct cal_py_array *array, int64_t *origins)
+{
+    int64_t *shape = array->shape, *strides = array->strides;
+    bool moved = false;
+    for (int j = 0; j < array->tensor.rank; j++) {
+        origins[j] = j;
+        for (int i = 0; i < j && shape[j] > 1; i++) {
+            if (shape[i] > 1 && strides[i] && llabs(strides[i]) < llabs(strides[j])) {
+                swap(shape, i, j);
+                swap(strides, i, j);
+                swap(origins, i, j);
+                moved = true;
+            }
+        }
+    }
+    return moved;
+}
+
+/* Takes over `array`, which may be NULL, and gives a view of it with the axes back in place. */
+static PyObject *restore_axes(PyObject *array, const int64_t *origins, int rank)
+{
+    int64_t places[CAL_MAX_RANK];
+    for (int d = 0; d < rank; d++)
+        places[origins[d]] = d;
+    PyObject *axes = array ? tuple_of(places, rank) : NULL;
+    PyObject *view = axes ? PyObject_CallMethod(array, "transpose", "(O)", axes) : NULL;
+    Py_XDECREF(axes);
+    Py_XDECREF(array);
+    return view;
+}
+
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args)
 {
     static const char *const roundings[] = {
@@ -85,7 +132,14 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args)
     enum element element =
         (type->storage.is_signed ? I8 : U8) + cal_storage_size(type->storage) / 2;
     struct cal_py_array in;
-    return cal_py_array_init(&in, object) ? NULL : convert(type, &in, true, (int)rounding, element);
+    if (cal_py_array_init(&in, object))
+        return NULL;
+    /* With one scale the order does not matter, and transposing takes longer than quantizing. */
+    int64_t origins[CAL_MAX_RANK];
+    int rank = in.tensor.rank;
+    bool moved = type->kind == CAL_TYPE_PER_LAYER && sort_axes(&in, origins);
+    PyObject *out = convert(type, &in, true, (int)rounding, element);
+    return moved ? restore_axes(out, origins, rank) : out;
 }
 
 /* The last argument is the size of a real, or 0 for that of the type's own. */
