@@ -1,12 +1,14 @@
 """Timing one piece of work through C and through Python, beside its peers."""
 
 import ctypes
+import statistics
 import sys
 import time
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from goals import Goal, times
@@ -60,24 +62,45 @@ def rates(
     return [n / each / 1e9 for each in ordered]
 
 
+class Result(NamedTuple):
+    """Two ratios to the peer, and the rate through C."""
+
+    c: float
+    python: float
+    rate: float
+
+    def meets(self, goal: Goal) -> bool:
+        return min(self.c, self.python) >= goal.least
+
+    def cell(self, goal: Goal) -> str:
+        ratios = f"{times(self.c)} / {times(self.python)}"
+        return (ratios if self.meets(goal) else f"**{ratios}**") + f" ({self.rate:.2g})"
+
+
 class Contest:
-    """Prints a row for each ratio, and at the end a line for each input."""
+    """Prints a row for each ratio, and at the end a line for each input and for each goal."""
 
     def __init__(self, title: str) -> None:
         self.table = Table(f"{title}, beside torch {torch.__version__}", "G values/s")
-        self.cells: dict[str, dict[Goal, str]] = defaultdict(dict)
+        self.rows: dict[str, dict[Goal, Result]] = defaultdict(dict)
 
     def record(self, goal: Goal, case: str, c: float, python: float, theirs: float) -> None:
         self.table.beside(goal, "C", case, c, theirs)
         self.table.beside(goal, "Python", case, python, theirs)
-        ratios = f"{times(c / theirs)} / {times(python / theirs)}"
-        missed = min(c, python) / theirs < goal.least
-        self.cells[case][goal] = (f"**{ratios}**" if missed else ratios) + f" ({c:.2g})"
+        self.rows[case][goal] = Result(c / theirs, python / theirs, c)
 
     def sum_up(self) -> None:
-        goals = [goal for goal in Goal if any(goal in row for row in self.cells.values())]
+        goals = [goal for goal in Goal if any(goal in row for row in self.rows.values())]
         print("\nRatios through C / Python, and G values/s through C. Misses are bold.\n")
         print("| Input |", *(f"{goal.peer}, {times(goal.least)} |" for goal in goals))
         print("|---" * (1 + len(goals)) + "|")
-        for case, row in self.cells.items():
-            print(f"| {case} |", *(f"{row.get(goal, '')} |" for goal in goals))
+        for case, row in self.rows.items():
+            print(f"| {case} |", *(f"{row[g].cell(g)} |" if g in row else "|" for g in goals))
+        print("\n| Peer and goal | Inputs that meet it | Median through C | Least |")
+        print("|---" * 4 + "|")
+        for goal in goals:
+            results = [row[goal] for row in self.rows.values() if goal in row]
+            met = f"{sum(each.meets(goal) for each in results)} of {len(results)}"
+            in_c = [each.c for each in results]
+            ratios = f"{times(statistics.median(in_c))} | {times(min(in_c))}"
+            print(f"| {goal.peer}, {times(goal.least)} | {met} | {ratios} |")

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from goals import Goal
+from goals import Goal, times
 from interfaces import Contest, Subject, calibrant, rates
-from measure import Table
 from tensors import Input, inputs
 
 Peer = Callable[[torch.Tensor], torch.Tensor]
@@ -64,9 +63,19 @@ def dequantize(case: Input, text: str, peer: Peer) -> list[float]:
     )
 
 
+def print_dequantized(cases: dict[str, tuple[list[float], list[float]]]) -> None:
+    print("\nDequantizing int8 to float32, beside `dequantize`, through C / Python:\n")
+    print("| Type |", *(f"{name} |" for name in cases))
+    print("|---" * (1 + len(cases)) + "|")
+    for i, kind in enumerate(("per layer", "per axis")):
+        found = (case[i] for case in cases.values())
+        cells = (f"{times(c / peer)} / {times(python / peer)} |" for c, python, peer in found)
+        print(f"| {kind} |", *cells)
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
-    contest, dequantized = Contest("Quantize"), []
+    contest, dequantized = Contest("Quantize"), {}
     for case in inputs():
         layer, axis = per_layer(), per_axis(case)
         contest.record(Goal.QUANTIZE_LAYER, case.name, *quantize(case, *layer))
@@ -76,13 +85,9 @@ def main() -> None:
                 found = quantize(case, *per_layer(types, storage), rounding)
                 contest.record(Goal.QUANTIZE_LAYER, f"512 K to `{types}`, {rounding}", *found)
         if case.name in ("64 values", "32 K", "512 K", "channels last", "25 M, 768 channels, last"):
-            dequantized.append(("per layer", case.name, *dequantize(case, *layer)))
-            dequantized.append(("per axis", case.name, *dequantize(case, *axis)))
+            dequantized[case.name] = dequantize(case, *layer), dequantize(case, *axis)
     contest.sum_up()
-    table = Table("Dequantize int8 to float32", "G values/s")
-    for work, name, c, python, theirs in dequantized:
-        table.row(work, f"{name}, C", "`dequantize`", c, theirs)
-        table.row(work, f"{name}, Python", "`dequantize`", python, theirs)
+    print_dequantized(dequantized)
 
 
 if __name__ == "__main__":
