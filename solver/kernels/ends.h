@@ -89,23 +89,42 @@ CAL_INLINE struct group group_widen(struct group g, struct group by)
                           ends_hull(g.d, by.d)};
 }
 
-/* Widens `all` by four times `n` elements, `stride` bytes apart. They are screened at once: their
- * sum is finite only if all are. One that merely overflows has them sifted, and does no harm. */
-CAL_INLINE struct group group_read(struct group all, enum cal_dtype dtype, const char *x,
-                                   size_t stride, size_t n, struct sieve *sieve)
+CAL_INLINE struct ends group_hull(struct group group)
+{
+    return ends_hull(ends_hull(group.a, group.b), ends_hull(group.c, group.d));
+}
+
+/* Four times `n` elements, `stride` bytes apart. They may be of any value, until they have passed
+ * the screen or been sifted. */
+CAL_INLINE struct group group_load(enum cal_dtype dtype, const char *x, size_t stride, size_t n)
 {
     cal_vec a = cal_vec_load_first(dtype, x, n), b = cal_vec_load_first(dtype, x + stride, n);
     cal_vec c = cal_vec_load_first(dtype, x + 2 * stride, n),
             d = cal_vec_load_first(dtype, x + 3 * stride, n);
-    if (__builtin_expect(!sieve->in_use && cal_vec_all_finite((a + b) + (c + d)), true))
-        return group_widen(all, (struct group){{a, a}, {b, b}, {c, c}, {d, d}});
-    return group_widen(
-        all, (struct group){sift(sieve, a), sift(sieve, b), sift(sieve, c), sift(sieve, d)});
+    return (struct group){{a, a}, {b, b}, {c, c}, {d, d}};
 }
 
-CAL_INLINE struct ends group_hull(struct group group)
+/* The sum is finite only if all are. One that merely overflows has them sifted, and does no harm.
+ */
+CAL_INLINE bool group_is_finite(struct group g)
 {
-    return ends_hull(ends_hull(group.a, group.b), ends_hull(group.c, group.d));
+    return cal_vec_all_finite((g.a.lo + g.b.lo) + (g.c.lo + g.d.lo));
+}
+
+CAL_INLINE struct group group_sift(struct sieve *sieve, struct group g)
+{
+    return (struct group){sift(sieve, g.a.lo), sift(sieve, g.b.lo), sift(sieve, g.c.lo),
+                          sift(sieve, g.d.lo)};
+}
+
+/* Widens each of the four in `all` by its own vector. */
+CAL_INLINE struct group group_read(struct group all, enum cal_dtype dtype, const char *x,
+                                   size_t stride, size_t n, struct sieve *sieve)
+{
+    struct group g = group_load(dtype, x, stride, n);
+    if (__builtin_expect(!sieve->in_use && group_is_finite(g), true))
+        return group_widen(all, g);
+    return group_widen(all, group_sift(sieve, g));
 }
 
 /* Widens `n` ranges from `at` on, one by each lane. */

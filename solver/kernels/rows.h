@@ -10,25 +10,28 @@ CAL_INLINE struct ends read_row(enum cal_dtype dtype, struct cal_panel panel, si
                                 size_t ahead, struct sieve *sieve)
 {
     size_t size = cal_dtype_size(dtype);
-    struct group all = group_empty();
+    struct ends all = ends_empty(); /* one for each of a group would not fit AVX2's registers */
     for (size_t layer = 0; layer < panel.depth; layer++) {
         const char *x = panel.data + row * panel.row_stride + layer * panel.layer_stride;
         size_t n = panel.length;
         for (; n >= GROUP; n -= GROUP, x += GROUP * size) {
             cal_prefetch(x, ahead, GROUP * size);
-            all = group_read(all, dtype, x, CAL_LANES * size, CAL_LANES, sieve);
+            struct group g = group_load(dtype, x, CAL_LANES * size, CAL_LANES);
+            if (__builtin_expect(!sieve->in_use && group_is_finite(g), true))
+                all = ends_hull(all, group_hull(g));
+            else
+                all = ends_hull(all, group_hull(group_sift(sieve, g)));
         }
         for (; n >= CAL_LANES; n -= CAL_LANES, x += CAL_LANES * size) {
             cal_prefetch(x, ahead, CAL_LANES * size);
-            all.a = ends_hull(all.a, ends_of(sieve, cal_vec_load(dtype, x)));
+            all = ends_hull(all, ends_of(sieve, cal_vec_load(dtype, x)));
         }
         if (n) {
             cal_prefetch(x, ahead, 1);
-            all.b =
-                ends_hull(all.b, ends_first(ends_of(sieve, cal_vec_load_first(dtype, x, n)), n));
+            all = ends_hull(all, ends_first(ends_of(sieve, cal_vec_load_first(dtype, x, n)), n));
         }
     }
-    return group_hull(all);
+    return all;
 }
 
 /* Reads `n` columns from `at` on, of the four rows from `row` on. */
