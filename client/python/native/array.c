@@ -132,7 +132,8 @@ static int view(struct cal_py_array *array, PyObject *object)
     array->managed = NULL;
     if (PyObject_CheckBuffer(object))
         return has_mask(object) ? UNREADABLE : view_buffer(array, object);
-    return is_negated_view(object) ? UNREADABLE : view_dlpack(array, object);
+    int rc = view_dlpack(array, object);
+    return rc == VIEWED && !array->is_integer && is_negated_view(object) ? UNREADABLE : rc;
 }
 
 static PyObject *call_helper(const char *name, PyObject *array, PyObject *keep, PyObject *axis)
