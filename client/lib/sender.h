@@ -1,7 +1,4 @@
-/* sender.h: the thread that takes a run's unsent sheets to the daemon.
- * After any passing fault it connects again and resends all that is unanswered, under the same
- * numbers. It takes sheets only while they get through, so otherwise they go on merging.
- *
+/* sender.h: the thread that drives a run's delivery.
  * A thread that flushes would only sleep while this one works, and waking the two in turn costs
  * more than a batch does. So while the sender rests, a flush does its work for a moment. */
 #ifndef CAL_SENDER_H

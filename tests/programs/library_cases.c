@@ -3,6 +3,7 @@
 #include <calibrant.h>
 #include <math.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -195,6 +196,34 @@ TEST(threads_share_a_run)
     assert_int_equal(stored_count("x"), 4 * 100 * 2);
 }
 
+enum { N_FLUSHES = 500 };
+
+static void *observe_and_flush(void *failures)
+{
+    for (int i = 0; i < N_FLUSHES; i++) {
+        *(int *)failures += observe_ones(run, "x", 1, NULL) != 0;
+        uint64_t queued = cal_run_progress(run).queued;
+        *(int *)failures += cal_run_flush(run, NULL) || cal_run_progress(run).stored < queued;
+    }
+    return NULL;
+}
+
+/* Whichever finds the sender at rest does its work, while the other waits for it. */
+TEST(flushes_take_turns_with_the_sender)
+{
+    pthread_t other;
+    int failures[2] = {0};
+    assert_int_equal(pthread_create(&other, NULL, observe_and_flush, &failures[0]), 0);
+    observe_and_flush(&failures[1]);
+    pthread_join(other, NULL);
+    observe_and_flush(&failures[1]);
+    assert_int_equal(failures[0] + failures[1], 0);
+    assert_int_equal(stored_count("x"), 3 * N_FLUSHES);
+    sigset_t blocked;
+    pthread_sigmask(SIG_SETMASK, NULL, &blocked);
+    assert_false(sigismember(&blocked, SIGINT));
+}
+
 TEST(a_step_too_large_for_one_batch_arrives_whole)
 {
     char name[] = "a";
@@ -242,6 +271,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(children_neither_send_nor_disturb_what_is_their_parents),
         cmocka_unit_test(children_are_writers_of_their_own_and_flush_at_exit),
         cmocka_unit_test(threads_share_a_run),
+        cmocka_unit_test(flushes_take_turns_with_the_sender),
         cmocka_unit_test(a_step_too_large_for_one_batch_arrives_whole),
         cmocka_unit_test(any_method_can_be_called_with_json),
     };
