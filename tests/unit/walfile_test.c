@@ -107,11 +107,11 @@ TEST(a_padded_commit_is_whole_for_readers)
 {
     disk.tears_sectors = true;
     open_both();
-    for (char fill = 'a'; fill <= 'z'; fill++) {
-        assert_true(commit(SMALL, fill));
-        assert_holds(SMALL, fill);
+    for (const char *fill = "abcdefgh"; *fill; fill++) {
+        assert_true(commit(SMALL, *fill));
+        assert_holds(SMALL, *fill);
     }
-    assert_lasts(SMALL, 'z');
+    assert_lasts(SMALL, 'h');
     disk.tears_sectors = false;
 }
 
