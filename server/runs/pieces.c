@@ -5,9 +5,15 @@
 #include "solver/steps/bucket.h"
 #include "solver/summary/count.h"
 
-/* A piece is folded with the smaller ones once together they are over this many times its size.
- * So a large piece is rewritten only after as much has been written beside it. */
-enum { FOLD_GROWTH = 3 };
+enum { BUSY_GROUPS = 24 };
+
+/* A piece is folded with the smaller ones once together they are over so many times its size.
+ * So a large piece is rewritten only after much has been written beside it. Past the newest groups
+ * a piece seldom gains another, and the two would stay apart for much of the run. */
+static bool is_worth_folding(int64_t total, int64_t largest, size_t group)
+{
+    return group < BUSY_GROUPS ? total > 3 * largest : 2 * total > 3 * largest;
+}
 
 static int compare_buckets(const struct cal_head *head, const struct cal_piece *a,
                            const struct cal_piece *b)
@@ -121,13 +127,14 @@ int cal_pieces_fold(struct cal_stored_run *run, struct cal_error *err)
     struct cal_head *head = &run->head;
     cal_pieces_sort(head);
     int rc = 0;
-    for (size_t first = 0, end = 0, n = head->n_pieces; first < n && !rc; first = end) {
+    size_t n = head->n_pieces;
+    for (size_t first = 0, end = 0, group = 0; first < n && !rc; first = end, group++) {
         size_t fold_end = first;
         int64_t total = 0;
         for (; end < n && compare_groups(head, &head->pieces[first], &head->pieces[end]) == 0;
              end++) {
             total += head->pieces[end].bytes;
-            if (total > FOLD_GROWTH * head->pieces[end].bytes)
+            if (is_worth_folding(total, head->pieces[end].bytes, group))
                 fold_end = end + 1;
         }
         if (fold_end > first)

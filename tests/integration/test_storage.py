@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
+import msgpack
 import pytest
 from growth import assert_level, grow
 from job import Job, everything
@@ -216,3 +217,13 @@ def test_a_full_disk_refuses_writes_keeps_reads_and_heals(daemon, client):
 def test_the_file_levels_off_in_a_long_run(daemon, build_dir):
     """Memory is left to the soak: under a sanitizer it grows by design."""
     assert_level(list(grow(daemon, build_dir, 60_000, 3, 6000)), 1.6, "file")
+
+
+def test_each_old_bucket_is_stored_as_one_piece(daemon, client):
+    for step in range(1500):
+        client.rpc("observe", run="r", step=step, ranges={"x": [0, 1]})
+    buckets = sorted(b["steps"] for b in client.rpc("history", run="r", tensor="x")["buckets"])
+    assert daemon.stop() == 0
+    [(head,)] = sql(daemon.database, "SELECT value FROM records WHERE kind = ?", HEAD)
+    pieces = sorted(piece[:2] for piece in msgpack.unpackb(head)["pieces"])
+    assert pieces[:6] == buckets[:6]

@@ -25,6 +25,6 @@ with tempfile.TemporaryDirectory() as folder:
     finally:
         assert daemon.stop() == 0
 assert_level(footprints, 1.1, "resident")
-assert_level(footprints, 1.5, "file")  # its peak depends on how many pieces await a fold at once
+assert_level(footprints, 1.25, "file")
 assert remembered[-1] < footprints[-1].writers / 2
 assert footprints[-1].log < 128 << 20
