@@ -137,8 +137,10 @@ static bool write_value(const msgpack_object *value, struct cal_buffer *out)
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:
         return write_real(value->via.f64, out);
-    case MSGPACK_OBJECT_STR:
-        return dump(json_stringn(value->via.str.ptr, value->via.str.size), 0, out);
+    case MSGPACK_OBJECT_STR: /* msgpack-c gives an empty one no pointer */
+        return dump(
+            json_stringn(value->via.str.size ? value->via.str.ptr : "", value->via.str.size), 0,
+            out);
     case MSGPACK_OBJECT_ARRAY:
         return write_array(value->via.array, out);
     case MSGPACK_OBJECT_MAP:
