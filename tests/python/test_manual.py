@@ -68,7 +68,7 @@ def desk(daemon, client, tmp_path, monkeypatch):
 
 def runnable_here(example):
     code = NOT_HERE.sub("", example.code.replace("\\\n", ""))
-    is_apart = example.page in ("architecture", "performance", "security")
+    is_apart = example.page in ("accuracy", "architecture", "performance", "security")
     return "" if is_apart or any(word in code for word in OTHER_MACHINES) else code
 
 
