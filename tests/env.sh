@@ -6,6 +6,7 @@
 # is, name its folder in CALIBRANT_TEST_ENV.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/calibrant
+export ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1
 
 # make_once MAKER NAME [PACKAGE...]: makes an environment, unless it is there with these packages.
 make_once() (

@@ -14,6 +14,8 @@ from goals import Goal, times
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CALIBRANT_BUILD", ROOT / "build"))
 sys.path.append(str(ROOT / "tests" / "support"))
+# For a benchmark that is run without run.sh, and for the processes that it starts.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 ROUNDS = 9
 ROUND_SECONDS = 0.003
