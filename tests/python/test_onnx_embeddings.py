@@ -57,3 +57,16 @@ def test_a_patch_embedding_stays_in_float(tmp_path, stride, between, width, over
     assert quantized.kernels["QLinearConv"] == is_integer
     assert quantized.kernels["MatMulIntegerToFloat"] == 1
     assert snr_db(run(model, x=x), quantized(x=x)) > 25
+
+
+@pytest.mark.parametrize(
+    "between", ["f = Flatten(c)", "d = Identity(c) r = Relu(d) f = Flatten(r)"]
+)
+def test_a_strided_convolution_that_makes_no_tokens_is_quantized(tmp_path, between):
+    model = make(
+        "(float[1, 3, 32] x) => (float[1, C] y)",
+        f"c = Conv<strides = [2]>(x, k) {between} y = MatMul(f, w)",
+        k=noise(8, 3, 2),
+        w=noise(128, 64),
+    )
+    assert Quantized(tmp_path, model, [noise(1, 3, 32)]).kernels["QLinearConv"] == 1

@@ -44,6 +44,16 @@ def table_overrides(model: Model, graph: Graph, given: Sequence[Any]) -> list[Ov
     ]
 
 
+def _find_non_patches(ops: Sequence[dict[str, Any]]) -> set[str]:
+    """What is computed on as it is, or is reshaped for an op that would round it anyway."""
+    rounded: set[str] = set()
+    for op in reversed(ops):
+        is_passed_on = op["op"] in VIEWS and op["outputs"][0] in rounded
+        if is_passed_on or op["op"] in {*PRODUCTS, "Relu", "Clip"}:
+            rounded.add(op["inputs"][0])
+    return rounded.union(*(op["inputs"] for op in ops if op["op"] not in {*VIEWS, "Shape"}))
+
+
 def patch_overrides(model: Model, graph: Graph, given: Sequence[Any]) -> list[Override]:
     """Float for a convolution that cuts an input into patches and makes tokens of them.
 
@@ -56,12 +66,12 @@ def patch_overrides(model: Model, graph: Graph, given: Sequence[Any]) -> list[Ov
         if op["op"] in PRODUCTS and op["inputs"][1] in weights
     }
     greatest = _GREATEST_PATCH_SHARE * sum(map(math.prod, shapes.values()))
-    computed_on = {name for op in ops if op["op"] not in {*VIEWS, "Shape"} for name in op["inputs"]}
+    non_patches = _find_non_patches(ops)
     return [
         {"match": result, "type": "float"}
         for op in ops
         if op["op"] == "Conv" and op["inputs"][0] in graph["inputs"]
-        if (shape := shapes.get(result := op["outputs"][0])) and result not in computed_on
+        if (shape := shapes.get(result := op["outputs"][0])) and result not in non_patches
         if tuple(op["attrs"].get("strides", ())) == shape[2:] and math.prod(shape[2:]) > 1
         if math.prod(shape) <= greatest and not _is_overridden(op, [*op["inputs"], result], given)
     ]
