@@ -1,7 +1,7 @@
 #ifndef CAL_PROTO_PUBLIC_H
 #define CAL_PROTO_PUBLIC_H
 
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 #include "solver/types/public.h"
 
 /* Solving in the caller's process, with no daemon. */

@@ -6,7 +6,7 @@
 
 #include "proto/limits.h"
 #include "solver/base/buffer.h"
-#include "solver/summary/range.h"
+#include "solver/stats/range.h"
 
 static struct cal_text text_of(const msgpack_object *string)
 {

@@ -5,8 +5,8 @@
 #include "proto/limits.h"
 #include "proto/summary.h"
 #include "solver/base/names.h"
-#include "solver/summary/range.h"
-#include "solver/summary/verify.h"
+#include "solver/stats/range.h"
+#include "solver/stats/verify.h"
 
 enum { PART_BYTES = 8 << 20 };
 

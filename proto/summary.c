@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "solver/summary/histogram.h"
-#include "solver/summary/slices.h"
-#include "solver/summary/verify.h"
+#include "solver/stats/histogram.h"
+#include "solver/stats/slices.h"
+#include "solver/stats/verify.h"
 
 static void pack_count(struct cal_record *record, const char *key, uint64_t count)
 {

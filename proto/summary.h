@@ -5,7 +5,7 @@
 #include "proto/column.h"
 #include "proto/pack.h"
 #include "proto/read.h"
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 
 /* Adds the range and the counts to a map. */
 void cal_summary_pack_totals(struct cal_record *record, const struct cal_summary *summary);

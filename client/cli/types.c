@@ -9,7 +9,7 @@
 #include "client/cli/file.h"
 #include "client/cli/output.h"
 #include "solver/base/array.h"
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 
 /* A quantized type, bare or as the element of a container. */
 struct operand {

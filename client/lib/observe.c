@@ -4,8 +4,8 @@
 #include "client/lib/run.h"
 #include "client/lib/sender.h"
 #include "proto/read.h"
-#include "solver/summary/slices.h"
-#include "solver/summary/verify.h"
+#include "solver/stats/slices.h"
+#include "solver/stats/verify.h"
 
 /* Sheets wait a moment, so that one batch carries a whole step. */
 enum { LINGER_MS = 200, PROMPT_BYTES = 2 << 20 };

@@ -1,7 +1,7 @@
 #ifndef CAL_CLIENT_PUBLIC_H
 #define CAL_CLIENT_PUBLIC_H
 
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 
 /* The client. Any thread may use a client and its runs, and so may a forked child, which starts
  * with nothing unsent. Calls that observe never wait for the network: a thread of the run sends,

@@ -4,7 +4,7 @@
 #include "proto/solving/solve.h"
 #include "server/handlers/handlers.h"
 #include "server/store/record.h"
-#include "solver/summary/count.h"
+#include "solver/stats/count.h"
 
 struct listing {
     const struct cal_grant *grant;

@@ -5,7 +5,7 @@
 #include "proto/limits.h"
 #include "proto/pack.h"
 #include "server/store/record.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 enum {
     N_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS,

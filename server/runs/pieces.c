@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "solver/stats/count.h"
 #include "solver/steps/bucket.h"
-#include "solver/summary/count.h"
 
 enum { BUSY_GROUPS = 24 };
 

@@ -6,7 +6,7 @@
 
 #include "solver/base/arena.h"
 #include "solver/base/names.h"
-#include "solver/summary/range.h"
+#include "solver/stats/range.h"
 #include "solver/types/public.h"
 
 enum { CAL_UNKNOWN = -1 }; /* a rank, a size or an axis */

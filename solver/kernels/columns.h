@@ -35,7 +35,7 @@ CAL_INLINE void fetch(struct fetcher *fetcher, size_t size)
 
 /* Both walk down the layers of `band` from column `at`, and return the hull of what they read. */
 CAL_INLINE struct ends descend_group(enum cal_dtype dtype, struct cal_panel band, size_t at,
-                                     struct cal_ranges ranges, struct fetcher *fetcher,
+                                     struct cal_extremes ranges, struct fetcher *fetcher,
                                      struct sieve *sieve)
 {
     size_t size = cal_dtype_size(dtype);
@@ -54,7 +54,7 @@ CAL_INLINE struct ends descend_group(enum cal_dtype dtype, struct cal_panel band
 }
 
 CAL_INLINE struct ends descend_one(enum cal_dtype dtype, struct cal_panel band, size_t at, size_t n,
-                                   struct cal_ranges ranges, struct fetcher *fetcher,
+                                   struct cal_extremes ranges, struct fetcher *fetcher,
                                    struct sieve *sieve)
 {
     size_t size = cal_dtype_size(dtype);
@@ -71,7 +71,7 @@ CAL_INLINE struct ends descend_one(enum cal_dtype dtype, struct cal_panel band, 
 
 /* The next band starts `next` bytes after this one. */
 CAL_INLINE struct ends read_band(enum cal_dtype dtype, struct cal_panel band, size_t next,
-                                 struct cal_ranges ranges, struct sieve *sieve)
+                                 struct cal_extremes ranges, struct sieve *sieve)
 {
     size_t size = band.length * cal_dtype_size(dtype);
     size_t end = band.layer_stride == size ? SIZE_MAX : next + size; /* or there are no gaps */
@@ -86,7 +86,7 @@ CAL_INLINE struct ends read_band(enum cal_dtype dtype, struct cal_panel band, si
 }
 
 CAL_INLINE void range_columns_of(enum cal_dtype dtype, struct cal_panel panel,
-                                 struct cal_ranges ranges, struct cal_tally *tally)
+                                 struct cal_extremes ranges, struct cal_tally *tally)
 {
     struct sieve sieve = {0};
     struct ends all = ends_empty();
@@ -99,7 +99,7 @@ CAL_INLINE void range_columns_of(enum cal_dtype dtype, struct cal_panel panel,
         band.length = panel.length - left < length * 3 / 2 ? panel.length - left : length;
         size_t depth = CAL_MAX(BAND_BYTES / (band.length * size), LEAST_BAND);
         depth = is_shallow ? panel.depth : CAL_MIN(depth, DEEPEST_BAND);
-        struct cal_ranges strip = {ranges.min + left, ranges.max + left, 1};
+        struct cal_extremes strip = {ranges.min + left, ranges.max + left, 1};
         for (size_t top = 0; top < panel.depth; top += depth) {
             band.data = panel.data + left * size + top * panel.layer_stride;
             band.depth = CAL_MIN(panel.depth - top, depth);
@@ -110,7 +110,7 @@ CAL_INLINE void range_columns_of(enum cal_dtype dtype, struct cal_panel panel,
     tally_add(tally, all, sieve);
 }
 
-static void range_columns(const struct cal_panel *panel, const struct cal_ranges *ranges,
+static void range_columns(const struct cal_panel *panel, const struct cal_extremes *ranges,
                           struct cal_tally *tally)
 {
     CAL_FOR_DTYPE(panel->dtype, range_columns_of, *panel, *ranges, tally);

@@ -128,7 +128,7 @@ CAL_INLINE struct group group_read(struct group all, enum cal_dtype dtype, const
 }
 
 /* Widens `n` ranges from `at` on, one by each lane. */
-CAL_INLINE void widen_lanes(struct cal_ranges ranges, size_t at, size_t n, struct ends ends)
+CAL_INLINE void widen_lanes(struct cal_extremes ranges, size_t at, size_t n, struct ends ends)
 {
     struct ends old = {cal_vec_load_first(CAL_F32, ranges.min + at, n),
                        cal_vec_load_first(CAL_F32, ranges.max + at, n)};

@@ -6,7 +6,7 @@
 
 #include "solver/base/tensor.h"
 #include "solver/kernels/binning.h"
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 #include "solver/types/public.h"
 
 enum { CAL_CACHE_LINE = 64, CAL_PANEL_LIMIT = 1 << 24 };
@@ -21,7 +21,7 @@ struct cal_panel {
 };
 
 /* The ranges that a kernel widens: the i-th is `min[i * step]` to `max[i * step]`. */
-struct cal_ranges {
+struct cal_extremes {
     float *min, *max;
     ptrdiff_t step;
 };
@@ -77,10 +77,10 @@ struct cal_conversion {
 struct cal_kernels {
     const char *name;
     /* Widens one range for each row, by that row of every layer. */
-    void (*range_rows)(const struct cal_panel *panel, const struct cal_ranges *ranges,
+    void (*range_rows)(const struct cal_panel *panel, const struct cal_extremes *ranges,
                        struct cal_tally *tally);
     /* Widens one range for each place in a row. `n_rows` and `step` must be 1. */
-    void (*range_columns)(const struct cal_panel *panel, const struct cal_ranges *ranges,
+    void (*range_columns)(const struct cal_panel *panel, const struct cal_extremes *ranges,
                           struct cal_tally *tally);
     /* Counts the values that are finite and not 0. */
     void (*count_bins)(const struct cal_panel *panel, struct cal_bin_table *table,

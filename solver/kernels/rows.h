@@ -99,7 +99,7 @@ CAL_INLINE struct ends read_rows(enum cal_dtype dtype, struct cal_panel panel, s
 }
 
 CAL_INLINE void range_rows_of(enum cal_dtype dtype, struct cal_panel panel,
-                              struct cal_ranges ranges, struct cal_tally *tally)
+                              struct cal_extremes ranges, struct cal_tally *tally)
 {
     struct sieve sieve = {0};
     struct ends all = ends_empty();
@@ -119,7 +119,7 @@ CAL_INLINE void range_rows_of(enum cal_dtype dtype, struct cal_panel panel,
     tally_add(tally, all, sieve);
 }
 
-static void range_rows(const struct cal_panel *panel, const struct cal_ranges *ranges,
+static void range_rows(const struct cal_panel *panel, const struct cal_extremes *ranges,
                        struct cal_tally *tally)
 {
     CAL_FOR_DTYPE(panel->dtype, range_rows_of, *panel, *ranges, tally);

@@ -6,7 +6,7 @@
 #define CAL_DENSITY_H
 
 #include "solver/base/array.h"
-#include "solver/summary/histogram.h"
+#include "solver/stats/histogram.h"
 
 enum { CAL_NEGATIVE, CAL_POSITIVE, CAL_SIGNS };
 

@@ -2,7 +2,7 @@
 #ifndef CAL_GRID_H
 #define CAL_GRID_H
 
-#include "solver/summary/range.h"
+#include "solver/stats/range.h"
 #include "solver/types/public.h"
 
 /* The scales and zero points that a type may take. */

@@ -3,7 +3,7 @@
 
 #include "solver/methods/density.h"
 #include "solver/methods/lanes.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 struct interval {
     double least, most;

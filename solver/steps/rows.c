@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "solver/base/array.h"
-#include "solver/summary/histogram.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/histogram.h"
+#include "solver/stats/slices.h"
 
 int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_error *err)
 {

@@ -5,8 +5,8 @@
 #define CAL_ROWS_H
 
 #include "solver/base/error.h"
+#include "solver/stats/public.h"
 #include "solver/steps/span.h"
-#include "solver/summary/public.h"
 
 struct cal_row {
     uint32_t id;

@@ -1,8 +1,8 @@
 #include "solver/steps/sheet.h"
 
 #include "solver/base/array.h"
-#include "solver/summary/count.h"
-#include "solver/summary/range.h"
+#include "solver/stats/count.h"
+#include "solver/stats/range.h"
 
 void cal_sheet_fini(struct cal_sheet *sheet)
 {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "solver/summary/range.h"
+#include "solver/stats/range.h"
 
 /* A range from fewer observations says more about those batches than about the tensor. */
 enum { ENOUGH = 8 };

@@ -10,15 +10,15 @@
 #include "solver/kernels/float_mode.h"
 #include "solver/types/element.h"
 #include "solver/types/floats.h"
-#include "solver/types/layout.h"
 #include "solver/types/slabs.h"
+#include "solver/types/tiling.h"
 
 struct job {
     const struct cal_type *type;
     bool quantizes;
     void (*kernel)(const struct cal_conversion *conversion); /* or NULL */
     struct cal_conversion conversion; /* of the first panel, but for `from` */
-    struct cal_layout layout;
+    struct cal_tiling tiling;
 };
 
 static int verify(const struct cal_type *type, const struct cal_tensor *tensor, const void *out,
@@ -124,7 +124,7 @@ static void convert_slab(const struct job *job, const struct cal_slabs *slab)
     c.to += slab->start * (job->quantizes ? c.size : cal_dtype_size(c.dtype));
     for (size_t at = slab->start, left = slab->n; left;) {
         size_t column = at % panel->length, row = at / panel->length % panel->n_rows;
-        size_t first = cal_layout_first_pair(&job->layout, at / panel->length / panel->n_rows) +
+        size_t first = cal_tiling_first_pair(&job->tiling, at / panel->length / panel->n_rows) +
                        row * c.row_step + (c.by_column ? column : 0);
         c.length = CAL_MIN(panel->length - column, left);
         c.n_rows = c.length < panel->length ? 1 : CAL_MIN(panel->n_rows - row, left / c.length);
@@ -146,8 +146,8 @@ static void plan(struct job *job, const struct cal_tensor *tensor, void *out,
                  enum cal_rounding rounding)
 {
     const struct cal_type *type = job->type;
-    cal_layout_init(&job->layout, type, tensor->rank, tensor->shape);
-    const struct cal_pair_axis *axes = job->layout.axes;
+    cal_tiling_init(&job->tiling, type, tensor->rank, tensor->shape);
+    const struct cal_pair_axis *axes = job->tiling.axes;
     job->conversion = (struct cal_conversion){.to = out,
                                               .length = axes[0].n,
                                               .n_rows = axes[1].n,

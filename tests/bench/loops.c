@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 #include "solver/types/public.h"
 
 /* A running summary of one tensor, or a type to convert it by. */

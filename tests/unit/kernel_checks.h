@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #include "solver/kernels/float_mode.h"
-#include "solver/summary/observe.h"
+#include "solver/stats/observe.h"
 #include "tests/unit/naive_summary.h"
 
 /* As a host may: flush denormals to zero, and round upwards. */

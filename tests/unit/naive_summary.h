@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #include "solver/kernels/kernels.h"
-#include "solver/summary/histogram.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/histogram.h"
+#include "solver/stats/slices.h"
 
 static inline uint32_t random_below(uint64_t *seed, uint64_t n)
 {

@@ -9,7 +9,7 @@
 #include <structmember.h>
 
 #include "solver/base/buffer.h"
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 #include "solver/types/public.h"
 
 #define CAL_PY_KEYWORDS(function) \

@@ -5,7 +5,7 @@
 #include "proto/solving/job.h"
 #include "proto/solving/loan.h"
 #include "solver/solve/parts/selected.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 /* A solve of about this many values takes a few milliseconds, which is less than it can take to
  * win the GIL back. It keeps the GIL, and so needs no copies of the summaries. */

@@ -2,7 +2,7 @@
 #include "client/python/native/native.h"
 
 #include "proto/summary.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 struct summary_object {
     PyObject base;

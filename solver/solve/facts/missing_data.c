@@ -5,7 +5,7 @@
 #include "solver/solve/parts/slices.h"
 #include "solver/solve/parts/verdicts.h"
 #include "solver/solve/parts/wording.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 static const char *why_incomplete(struct cal_solver *s, const struct cal_summary *summary)
 {

@@ -8,7 +8,7 @@
 #include "solver/solve/parts/slices.h"
 #include "solver/solve/parts/wishes.h"
 #include "solver/solve/parts/wording.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 struct cal_cutting cal_cutting_for(const struct cal_candidate *candidate, int axis)
 {

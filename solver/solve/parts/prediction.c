@@ -3,7 +3,7 @@
 #include "solver/methods/noise.h"
 #include "solver/methods/outliers.h"
 #include "solver/solve/parts/slices.h"
-#include "solver/summary/histogram.h"
+#include "solver/stats/histogram.h"
 
 /* The slices that a type's scales serve, if it has channels and at most one axis of blocks. */
 static struct cal_cutting cutting_of(const struct cal_type *type)

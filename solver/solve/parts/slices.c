@@ -1,7 +1,7 @@
 #include "solver/solve/parts/slices.h"
 
 #include "solver/methods/lanes.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 static int source_axis(const struct cal_facts *facts, int axis)
 {

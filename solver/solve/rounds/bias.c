@@ -14,7 +14,7 @@
 #include "solver/solve/parts/wishes.h"
 #include "solver/solve/parts/wording.h"
 #include "solver/solve/rounds/clusters.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 #include "solver/types/type.h"
 
 /* Leaves room for float32 rounding in the scales, and in an exporter's division by them. */

@@ -10,7 +10,7 @@
 #include "solver/solve/parts/wording.h"
 #include "solver/solve/rounds/clusters.h"
 #include "solver/solve/rounds/tie_chains.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 /* Where an operand's axis is in the result, or the other way round; CAL_UNKNOWN if nowhere. */
 static int carry(const struct cal_solver *s, uint32_t op, int axis, bool forward)

@@ -16,7 +16,7 @@
 #include "solver/solve/parts/wishes.h"
 #include "solver/solve/parts/wording.h"
 #include "solver/solve/rounds/bias.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 /* A bias with one scale for all channels needs a weight with one too. */
 static int scale_axis(const struct cal_solver *s, uint32_t use)

@@ -1,7 +1,7 @@
 #include "solver/base/error.h"
-#include "solver/summary/count.h"
-#include "solver/summary/histogram.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/count.h"
+#include "solver/stats/histogram.h"
+#include "solver/stats/slices.h"
 
 void cal_summary_init(struct cal_summary *summary)
 {

@@ -1,10 +1,10 @@
-/* placement.h: a verified observation, and where its values fall among the tensor's slices. */
-#ifndef CAL_PLACEMENT_H
-#define CAL_PLACEMENT_H
+/* site.h: a verified observation, and where its values fall among the tensor's slices. */
+#ifndef CAL_SITE_H
+#define CAL_SITE_H
 
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 
-struct cal_placement {
+struct cal_site {
     uint64_t n;                 /* elements observed */
     uint64_t whole;             /* as in a summary */
     struct cal_slicing slicing; /* all zero if there are no slices */
@@ -14,7 +14,7 @@ struct cal_placement {
 
 /* Fails with CAL_EINVALID if the tensor or the options are malformed or do not fit each other,
  * and with CAL_ELIMIT if there are too many elements or slices. */
-int cal_placement_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
-                       struct cal_placement *out, struct cal_error *err);
+int cal_site_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                  struct cal_site *out, struct cal_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 
 #define CAL_RANGE_EMPTY ((struct cal_range){INFINITY, -INFINITY})
 

@@ -2,7 +2,7 @@
 #ifndef CAL_SLICES_H
 #define CAL_SLICES_H
 
-#include "solver/summary/range.h"
+#include "solver/stats/range.h"
 
 enum { CAL_MAX_SLICES = 1 << 22 };
 

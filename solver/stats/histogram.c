@@ -1,8 +1,8 @@
-#include "solver/summary/histogram.h"
+#include "solver/stats/histogram.h"
 
 #include <stdlib.h>
 
-#include "solver/summary/count.h"
+#include "solver/stats/count.h"
 
 struct cal_histogram *cal_histogram_new(void)
 {

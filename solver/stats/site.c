@@ -1,10 +1,10 @@
-#include "solver/summary/placement.h"
+#include "solver/stats/site.h"
 
 #include <inttypes.h>
 
 #include "solver/base/error.h"
 #include "solver/base/tensor.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 static int verify_shard(const struct cal_tensor *tensor, const struct cal_observe_options *options,
                         uint64_t *whole, struct cal_error *err)
@@ -49,7 +49,7 @@ static int find_block_axis(int rank, const struct cal_observe_options *options,
 }
 
 static int find_slices(const struct cal_tensor *tensor, const struct cal_observe_options *options,
-                       struct cal_placement *out, struct cal_error *err)
+                       struct cal_site *out, struct cal_error *err)
 {
     struct cal_slicing slicing = {0};
     int code = find_axis("axis", options->axis, tensor->rank, &slicing.axis, err);
@@ -80,10 +80,10 @@ static int find_slices(const struct cal_tensor *tensor, const struct cal_observe
     return 0;
 }
 
-int cal_placement_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
-                       struct cal_placement *out, struct cal_error *err)
+int cal_site_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                  struct cal_site *out, struct cal_error *err)
 {
-    *out = (struct cal_placement){0};
+    *out = (struct cal_site){0};
     int code = cal_tensor_verify(tensor, &out->n, err);
     if (!code && (options->whole_shape || options->offset))
         code = verify_shard(tensor, options, &out->whole, err);

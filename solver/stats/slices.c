@@ -1,4 +1,4 @@
-#include "solver/summary/slices.h"
+#include "solver/stats/slices.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #ifndef CAL_VERIFY_H
 #define CAL_VERIFY_H
 
-#include "solver/summary/public.h"
+#include "solver/stats/public.h"
 
 /* Fails with CAL_EINVALID if the counts, the slices or the histogram contradict the range. A
  * solver that trusted such slices or bins would cut off values without knowing. */

@@ -1,4 +1,4 @@
-#include "solver/summary/scan.h"
+#include "solver/stats/scan.h"
 
 #include <math.h>
 #include <string.h>
@@ -43,10 +43,10 @@ static void run_kernels(struct cal_scan *scan, const struct box *box)
         tally = &again; /* which must not count twice */
     }
     if (box->columns.step)
-        scan->kernels->range_columns(&panel, &(struct cal_ranges){box->min, box->max, 1}, tally);
+        scan->kernels->range_columns(&panel, &(struct cal_extremes){box->min, box->max, 1}, tally);
     else
-        scan->kernels->range_rows(&panel, &(struct cal_ranges){box->min, box->max, box->rows.step},
-                                  tally);
+        scan->kernels->range_rows(
+            &panel, &(struct cal_extremes){box->min, box->max, box->rows.step}, tally);
 }
 
 /* For a box whose elements are not adjacent: runs the kernels on a dense copy. */
@@ -191,46 +191,48 @@ static void scan_box(struct cal_scan *scan, const struct box *box)
     }
 }
 
-/* Takes from the view its fastest outer dimension that moves between slices, or that does not. */
-static struct cal_dim take(struct cal_view *view, bool sliced)
+/* Takes from the traversal its fastest outer dimension that moves between slices, or that does not.
+ */
+static struct cal_dim take(struct cal_traversal *traversal, bool sliced)
 {
-    for (int d = 1; d < view->rank; d++) {
-        struct cal_dim dim = view->dims[d];
+    for (int d = 1; d < traversal->rank; d++) {
+        struct cal_dim dim = traversal->dims[d];
         if ((dim.step != 0) == sliced) {
-            view->rank--;
-            memmove(&view->dims[d], &view->dims[d + 1], (size_t)(view->rank - d) * sizeof dim);
+            traversal->rank--;
+            memmove(&traversal->dims[d], &traversal->dims[d + 1],
+                    (size_t)(traversal->rank - d) * sizeof dim);
             return dim;
         }
     }
     return (struct cal_dim){.n = 1};
 }
 
-/* Scans `box` at each index of the view's dimensions from `d` down to 1. */
+/* Scans `box` at each index of the traversal's dimensions from `d` down to 1. */
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than the rank
-static void scan_outer(struct cal_scan *scan, const struct cal_view *view, int d,
+static void scan_outer(struct cal_scan *scan, const struct cal_traversal *traversal, int d,
                        const struct box *box)
 {
     if (d == 0) {
         scan_box(scan, box);
         return;
     }
-    for (size_t i = 0; i < view->dims[d].n; i++) {
+    for (size_t i = 0; i < traversal->dims[d].n; i++) {
         struct box moved = *box;
-        struct cal_dim dim = view->dims[d];
+        struct cal_dim dim = traversal->dims[d];
         crop(&moved, &dim, i, 1);
-        scan_outer(scan, view, d - 1, &moved);
+        scan_outer(scan, traversal, d - 1, &moved);
     }
 }
 
-void cal_scan_view(struct cal_scan *scan, struct cal_view *view)
+void cal_scan_view(struct cal_scan *scan, struct cal_traversal *traversal)
 {
-    struct box box = {.data = view->data,
-                      .columns = view->dims[0],
+    struct box box = {.data = traversal->data,
+                      .columns = traversal->dims[0],
                       .rows = {.n = 1},
-                      .layers = take(view, false),
-                      .min = scan->min + view->slice,
-                      .max = scan->max + view->slice};
+                      .layers = take(traversal, false),
+                      .min = scan->min + traversal->slice,
+                      .max = scan->max + traversal->slice};
     if (!box.columns.step)
-        box.rows = take(view, scan->sliced);
-    scan_outer(scan, view, view->rank - 1, &box);
+        box.rows = take(traversal, scan->sliced);
+    scan_outer(scan, traversal, traversal->rank - 1, &box);
 }

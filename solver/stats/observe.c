@@ -1,12 +1,12 @@
-#include "solver/summary/observe.h"
+#include "solver/stats/observe.h"
 
 #include <stdlib.h>
 
 #include "solver/base/error.h"
 #include "solver/kernels/float_mode.h"
-#include "solver/summary/histogram.h"
-#include "solver/summary/scan.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/histogram.h"
+#include "solver/stats/scan.h"
+#include "solver/stats/slices.h"
 
 /* The bins in use of one sign, borrowed from the table. Takes what they count off `zeros`. */
 static struct cal_bins used_bins(struct cal_bin_table *table, size_t side, uint64_t repeats,
@@ -29,20 +29,20 @@ static struct cal_bins used_bins(struct cal_bin_table *table, size_t side, uint6
 }
 
 static void scan_tensor(struct cal_scan *scan, const struct cal_tensor *tensor,
-                        const struct cal_placement *place)
+                        const struct cal_site *site)
 {
     cal_float_mode host = cal_float_mode_enter();
-    for (int part = 0; part < cal_view_count(place); part++) {
-        struct cal_view view;
-        if (cal_view_init(&view, tensor, place, part))
-            cal_scan_view(scan, &view);
+    for (int part = 0; part < cal_traversal_count(site); part++) {
+        struct cal_traversal traversal;
+        if (cal_traversal_init(&traversal, tensor, site, part))
+            cal_scan_view(scan, &traversal);
     }
     cal_float_mode_leave(host);
 }
 
 /* Summarizes the tensor in `slices` and `table`, which may be NULL, and merges that. */
 static int observe(const struct cal_kernels *kernels, struct cal_summary *summary,
-                   const struct cal_tensor *tensor, const struct cal_placement *place,
+                   const struct cal_tensor *tensor, const struct cal_site *site,
                    struct cal_slices *slices, struct cal_bin_table *table, struct cal_error *err)
 {
     struct cal_range only = CAL_RANGE_EMPTY;
@@ -53,17 +53,17 @@ static int observe(const struct cal_kernels *kernels, struct cal_summary *summar
                             .max = slices ? slices->max : &only.max,
                             .table = table,
                             .tally = {.range = CAL_RANGE_EMPTY}};
-    if (place->n)
-        scan_tensor(&scan, tensor, place);
-    uint64_t repeats = cal_view_repeats(tensor, place);
+    if (site->n)
+        scan_tensor(&scan, tensor, site);
+    uint64_t repeats = cal_traversal_repeats(tensor, site);
     struct cal_summary seen = {.range = scan.tally.range,
                                .batches = 1,
                                .nan = scan.tally.nan * repeats,
                                .pos_inf = scan.tally.pos_inf * repeats,
                                .neg_inf = scan.tally.neg_inf * repeats,
-                               .whole = place->whole,
+                               .whole = site->whole,
                                .slices = slices};
-    seen.count = place->n - seen.nan - seen.pos_inf - seen.neg_inf;
+    seen.count = site->n - seen.nan - seen.pos_inf - seen.neg_inf;
     struct cal_histogram histogram = {.zeros = seen.count, .unbinned = CAL_RANGE_EMPTY};
     if (table) {
         histogram.positive = used_bins(table, 0, repeats, &histogram.zeros);
@@ -79,18 +79,18 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
 {
     static const struct cal_observe_options defaults = {.histogram = true};
     options = options ? options : &defaults;
-    struct cal_placement place;
-    int code = cal_placement_find(tensor, options, &place, err);
-    if (!code && place.slicing.n_channels)
-        code = cal_slicing_match(cal_summary_slicing(summary), place.slicing, err);
+    struct cal_site site;
+    int code = cal_site_find(tensor, options, &site, err);
+    if (!code && site.slicing.n_channels)
+        code = cal_slicing_match(cal_summary_slicing(summary), site.slicing, err);
     if (code)
         return code;
 
     /* Only a growing histogram can make the merge fail. Without one, the summary's own slices
-     * are widened in place, which matters when there are few values to a slice. */
-    struct cal_slices *slices = place.slicing.n_channels ? summary->slices : NULL, *fresh = NULL;
-    if (place.slicing.n_channels && (!slices || options->histogram)) {
-        code = cal_slices_new(place.slicing, &fresh, err);
+     * are widened in site, which matters when there are few values to a slice. */
+    struct cal_slices *slices = site.slicing.n_channels ? summary->slices : NULL, *fresh = NULL;
+    if (site.slicing.n_channels && (!slices || options->histogram)) {
+        code = cal_slices_new(site.slicing, &fresh, err);
         if (code)
             return code;
         slices = fresh;
@@ -101,7 +101,7 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
     if (options->histogram && !table)
         code = CAL_FAIL_NOMEM(err);
     else
-        code = observe(kernels, summary, tensor, &place, slices, table, err);
+        code = observe(kernels, summary, tensor, &site, slices, table, err);
     free(table);
     cal_slices_free(fresh);
     return code;

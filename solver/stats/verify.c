@@ -1,12 +1,12 @@
-#include "solver/summary/verify.h"
+#include "solver/stats/verify.h"
 
 #include <inttypes.h>
 
 #include "solver/base/array.h"
 #include "solver/base/error.h"
-#include "solver/summary/count.h"
-#include "solver/summary/histogram.h"
-#include "solver/summary/slices.h"
+#include "solver/stats/count.h"
+#include "solver/stats/histogram.h"
+#include "solver/stats/slices.h"
 
 static float float_of_order(int32_t order)
 {

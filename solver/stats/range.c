@@ -1,4 +1,4 @@
-#include "solver/summary/range.h"
+#include "solver/stats/range.h"
 
 #include <float.h>
 
