@@ -95,7 +95,7 @@ static void finish_if_drained(struct daemon *daemon)
         (!overdue && daemon->http && cal_http_is_answering(daemon->http)))
         return;
     uv_close((uv_handle_t *)&daemon->tick, NULL);
-    /* Off the loop, which must still hand back the jobs that HTTP's threads wait for. */
+    /* Off the loop, which must still hand back the tasks that HTTP's threads wait for. */
     daemon->closing_http.data = daemon->http;
     uv_queue_work(&daemon->loop, &daemon->closing_http, close_http, finish);
 }

@@ -6,7 +6,7 @@
 #include "server/access/grant.h"
 #include "server/handlers/session.h"
 #include "server/runs/ledger.h"
-#include "server/runs/view.h"
+#include "server/runs/snapshot.h"
 
 struct cal_call {
     const msgpack_object *params;

@@ -16,27 +16,27 @@ static void add_bucket(void *buckets, const struct cal_sheet *bucket)
                             CAL_ARRAYS);
 }
 
-static int pack_history(struct cal_store *store, const struct cal_view_request *request,
+static int pack_history(struct cal_store *store, const struct cal_snapshot_request *request,
                         struct cal_buffer *out, struct cal_error *err)
 {
     struct cal_record record = cal_record_open(out);
     struct cal_list buckets = cal_list_open(cal_record_key(&record, "buckets"));
-    struct cal_view view;
-    int rc = cal_view_visit(&view, store, request, add_bucket, &buckets, err);
-    if (!rc && view.run.catalog.names.n == 0)
+    struct cal_snapshot snapshot;
+    int rc = cal_snapshot_visit(&snapshot, store, request, add_bucket, &buckets, err);
+    if (!rc && snapshot.run.catalog.names.n == 0)
         rc = cal_fail_no_tensor(cal_names_text(request->tensors, 0), err);
     if (rc)
         out->size = record.header_at; /* it may be run again */
     else
-        cal_pack_bool(cal_record_key(&record, "weight"), view.run.catalog.forms[0].weight);
-    cal_view_fini(&view);
+        cal_pack_bool(cal_record_key(&record, "weight"), snapshot.run.catalog.forms[0].weight);
+    cal_snapshot_fini(&snapshot);
     return rc;
 }
 
 int cal_query_history(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
     struct cal_names tensors = {0};
-    struct cal_view_request request = {.tensors = &tensors, .in_haste = call->in_haste};
+    struct cal_snapshot_request request = {.tensors = &tensors, .in_haste = call->in_haste};
     struct cal_text tensor = {0};
     bool histograms = false;
     const struct cal_field fields[] = {

@@ -27,22 +27,22 @@ static int recall(struct cal_store *store, struct question *question, struct cal
 
 /* Without a graph each tensor is solved alone, so to explain one needs no other. Overrides do: each
  * must match something. */
-static int load_view(struct cal_store *store, const struct question *question,
-                     struct cal_view *view, struct cal_error *err)
+static int load_snapshot(struct cal_store *store, const struct question *question,
+                         struct cal_snapshot *snapshot, struct cal_error *err)
 {
     const struct cal_solve_request *request = &question->request;
-    struct cal_view_request wanted = {
+    struct cal_snapshot_request wanted = {
         .run = request->run, .steps = request->steps, .purpose = CAL_TO_SOLVE};
     struct cal_names one = {0};
     if (question->explains && request->tensor.size && !question->has_graph && !request->overrides &&
         !cal_names_add(&one, request->tensor, &(uint32_t){0}, NULL))
         wanted.tensors = &one;
-    int rc = cal_view_load(view, store, &wanted, err);
+    int rc = cal_snapshot_load(snapshot, store, &wanted, err);
     if (!rc && wanted.tensors &&
-        (view->graph.size || !cal_window_has(&view->window, request->tensor))) {
-        cal_view_fini(view);
+        (snapshot->graph.size || !cal_window_has(&snapshot->window, request->tensor))) {
+        cal_snapshot_fini(snapshot);
         wanted.tensors = NULL;
-        rc = cal_view_load(view, store, &wanted, err);
+        rc = cal_snapshot_load(snapshot, store, &wanted, err);
     }
     cal_names_fini(&one);
     return rc;
@@ -52,22 +52,22 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
                  struct cal_error *err)
 {
     const struct cal_solve_request *request = &question->request;
-    struct cal_view view;
+    struct cal_snapshot snapshot;
     msgpack_unpacked graph = {0};
-    int rc = load_view(store, question, &view, err);
-    if (!rc && view.graph.size)
-        rc = cal_unpack(cal_buffer_text(&view.graph), &graph, err);
+    int rc = load_snapshot(store, question, &snapshot, err);
+    if (!rc && snapshot.graph.size)
+        rc = cal_unpack(cal_buffer_text(&snapshot.graph), &graph, err);
     if (!rc) {
         cal_metric_add(CAL_METRIC_SOLVES, 1);
         rc = err->code = (question->explains ? cal_explain_answer : cal_solve_answer)(
-            request, view.graph.size ? &graph.data : NULL, &view.window, out, err);
+            request, snapshot.graph.size ? &graph.data : NULL, &snapshot.window, out, err);
         /* The run may have changed since the answer was looked for. */
         if ((rc == 0 || rc == CAL_EUNSOLVABLE) && !out->failed)
-            cal_answers_keep(cal_buffer_text(&question->key), view.run.head.stamp,
+            cal_answers_keep(cal_buffer_text(&question->key), snapshot.run.head.stamp,
                              cal_buffer_text(out), err);
     }
     msgpack_unpacked_destroy(&graph);
-    cal_view_fini(&view);
+    cal_snapshot_fini(&snapshot);
     return rc;
 }
 

@@ -26,10 +26,10 @@ static int check_found(const struct cal_window *window, const struct cal_names *
     return 0;
 }
 
-static int pack_stats(struct cal_buffer *out, const struct cal_view *view, bool detail,
+static int pack_stats(struct cal_buffer *out, const struct cal_snapshot *snapshot, bool detail,
                       struct cal_error *err)
 {
-    const struct cal_window *window = &view->window;
+    const struct cal_window *window = &snapshot->window;
     uint32_t *order = cal_names_sorted(window->names);
     if (!order)
         return CAL_FAIL_NOMEM(err);
@@ -39,8 +39,9 @@ static int pack_stats(struct cal_buffer *out, const struct cal_view *view, bool 
             order[n++] = order[i];
     struct cal_record record = cal_record_open(out);
     cal_pack_span(cal_record_key(&record, "steps"), window->steps);
-    if (view->graph.size)
-        cal_buffer_append(cal_record_key(&record, "graph"), view->graph.bytes, view->graph.size);
+    if (snapshot->graph.size)
+        cal_buffer_append(cal_record_key(&record, "graph"), snapshot->graph.bytes,
+                          snapshot->graph.size);
     cal_pack_map(cal_record_key(&record, "tensors"), n);
     for (size_t i = 0; i < n; i++) {
         cal_pack_text(out, cal_names_text(window->names, order[i]));
@@ -66,7 +67,7 @@ static int read_names(const msgpack_object *value, void *names, struct cal_error
 
 int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    struct cal_view_request request = {.steps = CAL_SPAN_EMPTY, .in_haste = call->in_haste};
+    struct cal_snapshot_request request = {.steps = CAL_SPAN_EMPTY, .in_haste = call->in_haste};
     struct cal_names wanted = {0};
     bool detail = false, to_solve = false;
     const struct cal_field fields[] = {
@@ -81,11 +82,11 @@ int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_e
         request.purpose = to_solve ? CAL_TO_SOLVE : CAL_TO_LIST;
         request.tensors = cal_map_find(call->params, "tensors") ? &wanted : NULL;
         request.skips_histograms = !detail;
-        struct cal_view view;
-        if (!(rc = cal_view_load(&view, store, &request, err)) &&
-            !(rc = check_found(&view.window, &wanted, err)))
-            rc = pack_stats(&call->result, &view, detail, err);
-        cal_view_fini(&view);
+        struct cal_snapshot snapshot;
+        if (!(rc = cal_snapshot_load(&snapshot, store, &request, err)) &&
+            !(rc = check_found(&snapshot.window, &wanted, err)))
+            rc = pack_stats(&call->result, &snapshot, detail, err);
+        cal_snapshot_fini(&snapshot);
     }
     cal_names_fini(&wanted);
     return rc;

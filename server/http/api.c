@@ -99,47 +99,48 @@ static int pack_request(const struct cal_http_request *request, const char *meth
     return CAL_MIN(rc, 0);
 }
 
-static void wake(struct cal_job *job)
+static void wake(struct cal_task *task)
 {
-    sem_post(job->owner);
+    sem_post(task->owner);
 }
 
-static void run(struct cal_service *service, struct cal_job *job)
+static void run(struct cal_service *service, struct cal_task *task)
 {
-    struct cal_error *error = &job->error;
-    const struct cal_handler *handler = job->handler;
+    struct cal_error *error = &task->error;
+    const struct cal_handler *handler = task->handler;
     if (!(handler->scope & (CAL_MAY_READ | CAL_MAY_CONNECT)) || (handler->traits & CAL_RPC_ONLY)) {
         cal_error_set(error, CAL_EDENIED, "HTTP has only the queries; call \"%s\" by RPC",
                       handler->name);
-    } else if (cal_handler_permit(handler, &job->call, error)) {
+    } else if (cal_handler_permit(handler, &task->call, error)) {
         cal_metric_add(CAL_METRIC_REFUSED_TOKEN, 1);
     } else if (service->draining) {
         cal_error_set(error, CAL_EUNAVAILABLE, "the daemon is stopping");
     } else {
         sem_t finished;
         sem_init(&finished, 0, 0);
-        job->owner = &finished;
-        job->finish = wake;
-        cal_workers_submit(service->workers, job);
+        task->owner = &finished;
+        task->finish = wake;
+        cal_workers_submit(service->workers, task);
         while (sem_wait(&finished) != 0)
             continue; /* a signal came */
         sem_destroy(&finished);
-        job->owner = NULL;
+        task->owner = NULL;
     }
 }
 
 /* A value takes many times its size while it is turned into JSON, so large ones go in turn. */
-static void answer(struct cal_service *service, struct cal_job *job, struct cal_response *response)
+static void answer(struct cal_service *service, struct cal_task *task,
+                   struct cal_response *response)
 {
     static pthread_mutex_t large = PTHREAD_MUTEX_INITIALIZER;
-    cal_job_fit_result(job, &service->budget);
-    struct cal_text result = cal_buffer_text(&job->call.result);
+    cal_task_fit_result(task, &service->budget);
+    struct cal_text result = cal_buffer_text(&task->call.result);
     size_t held = 0;
     cal_budget_hold(&service->budget, &held, result.size);
     if (result.size > CAL_LARGE_BYTES)
         pthread_mutex_lock(&large);
-    if (job->error.code || set_json(response, 0, result, &job->error))
-        fail_with_faults(response, &job->error, cal_job_faults(job));
+    if (task->error.code || set_json(response, 0, result, &task->error))
+        fail_with_faults(response, &task->error, cal_task_faults(task));
     if (result.size > CAL_LARGE_BYTES)
         pthread_mutex_unlock(&large);
     cal_budget_hold(&service->budget, &held, 0);
@@ -150,19 +151,19 @@ void cal_api_call(const struct cal_http_request *request, const char *method,
 {
     struct cal_buffer message = {0};
     struct cal_error error;
-    struct cal_job *job = NULL;
-    if (!pack_request(request, method, &message, &error) && !(job = cal_job_new(&message)))
+    struct cal_task *task = NULL;
+    if (!pack_request(request, method, &message, &error) && !(task = cal_task_new(&message)))
         (void)CAL_FAIL_NOMEM(&error);
-    if (!job) {
+    if (!task) {
         cal_buffer_fini(&message);
         cal_response_fail(response, &error);
         return;
     }
-    job->call.grant = grant;
-    cal_job_unpack(job);
-    if (job->handler)
-        run(request->service, job);
-    answer(request->service, job, response);
-    cal_job_count(job);
-    cal_job_free(job);
+    task->call.grant = grant;
+    cal_task_unpack(task);
+    if (task->handler)
+        run(request->service, task);
+    answer(request->service, task, response);
+    cal_task_count(task);
+    cal_task_free(task);
 }

@@ -1,4 +1,4 @@
-/* http.h: the HTTP port. Each connection has a thread of its own, which may wait for a job, so
+/* http.h: the HTTP port. Each connection has a thread of its own, which may wait for a task, so
  * neither its TLS nor its JSON takes the loop's time. The loop's thread calls all of these. */
 #ifndef CAL_HTTP_H
 #define CAL_HTTP_H
@@ -22,7 +22,7 @@ int cal_http_renew(struct cal_http *http, const struct cal_certificate *certific
 /* Ends the connections whose time is up. */
 void cal_http_tick(struct cal_http *http);
 
-/* Whether a request is being answered. Closing waits for the jobs of those that are. */
+/* Whether a request is being answered. Closing waits for the tasks of those that are. */
 bool cal_http_is_answering(struct cal_http *http);
 void cal_http_close(struct cal_http *http);
 

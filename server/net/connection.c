@@ -92,7 +92,7 @@ static void receive(struct cal_connection *connection)
     }
 }
 
-/* Returns whether that emptied the output, which may let more jobs start. */
+/* Returns whether that emptied the output, which may let more tasks start. */
 static bool send_output(struct cal_connection *connection, size_t *allowance)
 {
     struct cal_text bytes = cal_gateway_output(&connection->gateway);
@@ -118,7 +118,7 @@ static void end_if_answered(struct cal_connection *connection)
 {
     struct cal_gateway *gateway = &connection->gateway;
     bool more_may_come = !gateway->deaf && (!gateway->input_ended || gateway->input.size);
-    if (more_may_come || gateway->jobs || cal_gateway_output(gateway).size)
+    if (more_may_come || gateway->tasks || cal_gateway_output(gateway).size)
         return;
     if (connection->stage == OPEN)
         cal_channel_shut(&connection->channel);

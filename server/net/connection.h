@@ -32,7 +32,7 @@ void cal_connections_tick(struct cal_connections *all);
 /* Takes no more requests, answers those that have come, and closes. */
 void cal_connections_drain(struct cal_connections *all);
 
-/* Closes at once. A connection is gone when its running jobs have finished too. */
+/* Closes at once. A connection is gone when its running tasks have finished too. */
 void cal_connections_close(struct cal_connections *all);
 
 #endif

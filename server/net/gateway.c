@@ -7,10 +7,10 @@
 #include "server/base/log.h"
 
 enum {
-    BUSY_BYTES = 32 << 20, /* of jobs or of replies, past which no more input is taken */
-    BUSY_JOBS = 1024,
+    BUSY_BYTES = 32 << 20, /* of tasks or of replies, past which no more input is taken */
+    BUSY_TASKS = 1024,
     STRANGER_BYTES = 4096, /* the most that a message may have before a token is shown */
-    HEAVY_BYTES = 1 << 20, /* a job of this cost is unpacked off the loop */
+    HEAVY_BYTES = 1 << 20, /* a task of this cost is unpacked off the loop */
     TLS_FIRST_BYTE = 0x16,
 };
 
@@ -22,24 +22,24 @@ static size_t unsent(const struct cal_gateway *gateway)
 static void recount(struct cal_gateway *gateway)
 {
     cal_budget_hold(&gateway->service->budget, &gateway->held,
-                    gateway->input.size + gateway->job_bytes + gateway->output.size +
+                    gateway->input.size + gateway->task_bytes + gateway->output.size +
                         gateway->tail.size);
 }
 
-static void drop_job(struct cal_gateway *gateway, struct cal_job *job)
+static void drop_task(struct cal_gateway *gateway, struct cal_task *task)
 {
-    DL_DELETE2(gateway->jobs, job, prev_owned, next_owned);
-    gateway->n_jobs--;
-    gateway->job_bytes -= job->cost;
-    cal_job_free(job);
+    DL_DELETE2(gateway->tasks, task, prev_owned, next_owned);
+    gateway->n_tasks--;
+    gateway->task_bytes -= task->cost;
+    cal_task_free(task);
 }
 
 static void drop_waiting(struct cal_gateway *gateway)
 {
-    for (struct cal_job *job;
-         gateway->jobs && (job = gateway->first_waiting) && job != gateway->unpacking;) {
-        gateway->first_waiting = job->next_owned;
-        drop_job(gateway, job);
+    for (struct cal_task *task;
+         gateway->tasks && (task = gateway->first_waiting) && task != gateway->unpacking;) {
+        gateway->first_waiting = task->next_owned;
+        drop_task(gateway, task);
     }
 }
 
@@ -53,63 +53,63 @@ static void note_refusal(struct cal_gateway *gateway, enum cal_metric reason,
 
 static void reply_to_first(struct cal_gateway *gateway)
 {
-    struct cal_job *job = gateway->jobs;
-    struct cal_buffer *result = &job->call.result;
-    cal_job_fit_result(job, &gateway->service->budget);
-    if (job->error.code) {
-        cal_refusal_pack(&gateway->output, job->id, &job->error, cal_job_faults(job));
+    struct cal_task *task = gateway->tasks;
+    struct cal_buffer *result = &task->call.result;
+    cal_task_fit_result(task, &gateway->service->budget);
+    if (task->error.code) {
+        cal_refusal_pack(&gateway->output, task->id, &task->error, cal_task_faults(task));
     } else if (result->size > CAL_LARGE_BYTES && gateway->n_running == 0) {
-        cal_reply_pack_start(&gateway->output, job->id);
+        cal_reply_pack_start(&gateway->output, task->id);
         gateway->tail = *result;
         *result = (struct cal_buffer){0};
     } else {
-        cal_reply_pack(&gateway->output, job->id, cal_buffer_text(result));
+        cal_reply_pack(&gateway->output, task->id, cal_buffer_text(result));
     }
     gateway->broken |= gateway->output.failed;
-    cal_job_count(job);
-    drop_job(gateway, job);
+    cal_task_count(task);
+    drop_task(gateway, task);
 }
 
-static void on_job_finished(struct cal_job *job)
+static void on_task_finished(struct cal_task *task)
 {
-    struct cal_gateway *gateway = job->owner;
+    struct cal_gateway *gateway = task->owner;
     /* The replies that one commit gives a connection go out in one write. */
-    bool more_follow = job->next && job->next->owner == gateway;
+    bool more_follow = task->next && task->next->owner == gateway;
     gateway->n_running--;
     reply_to_first(gateway);
     if (!more_follow)
         gateway->changed(gateway);
 }
 
-static void add_job(struct cal_gateway *gateway, struct cal_job *job)
+static void add_task(struct cal_gateway *gateway, struct cal_task *task)
 {
-    if (!job) {
+    if (!task) {
         gateway->broken = gateway->deaf = true;
         return;
     }
-    job->owner = gateway;
-    job->finish = on_job_finished;
-    job->call.session = &gateway->session;
-    job->call.grant = &gateway->grant;
-    DL_APPEND2(gateway->jobs, job, prev_owned, next_owned);
+    task->owner = gateway;
+    task->finish = on_task_finished;
+    task->call.session = &gateway->session;
+    task->call.grant = &gateway->grant;
+    DL_APPEND2(gateway->tasks, task, prev_owned, next_owned);
     if (!gateway->first_waiting)
-        gateway->first_waiting = job;
-    gateway->n_jobs++;
-    gateway->job_bytes += job->cost;
+        gateway->first_waiting = task;
+    gateway->n_tasks++;
+    gateway->task_bytes += task->cost;
 }
 
 void cal_gateway_refuse(struct cal_gateway *gateway, enum cal_metric reason,
                         const struct cal_error *error)
 {
     note_refusal(gateway, reason, error);
-    add_job(gateway, cal_job_new_failed(error));
+    add_task(gateway, cal_task_new_failed(error));
     gateway->deaf = true;
 }
 
 static void unpack_off_loop(uv_work_t *work)
 {
     const struct cal_gateway *gateway = work->data;
-    cal_job_unpack(gateway->unpacking);
+    cal_task_unpack(gateway->unpacking);
 }
 
 static void on_unpacked(uv_work_t *work, int status)
@@ -120,11 +120,12 @@ static void on_unpacked(uv_work_t *work, int status)
     gateway->changed(gateway);
 }
 
-/* Makes a job of the message that starts `at` bytes into the input. Gives where the next starts. */
+/* Makes a task of the message that starts `at` bytes into the input. Gives where the next starts.
+ */
 static size_t take_message(struct cal_gateway *gateway, size_t at)
 {
     struct cal_buffer *input = &gateway->input, message = {0};
-    size_t size = gateway->frame.size, cost = cal_job_cost(&gateway->frame), next = at + size;
+    size_t size = gateway->frame.size, cost = cal_task_cost(&gateway->frame), next = at + size;
     gateway->frame = (struct cal_frame){0};
     /* A message that fills most of the input keeps that memory, and the rest is copied. */
     if (at == 0 && size > input->capacity / 3 && input->size - size < size) {
@@ -136,16 +137,16 @@ static size_t take_message(struct cal_gateway *gateway, size_t at)
     } else {
         cal_buffer_append(&message, input->bytes + at, size);
     }
-    struct cal_job *job = cal_job_new(&message);
-    if (job)
-        job->cost = cost;
-    add_job(gateway, job);
-    if (job && cost >= HEAVY_BYTES) {
-        gateway->unpacking = job;
+    struct cal_task *task = cal_task_new(&message);
+    if (task)
+        task->cost = cost;
+    add_task(gateway, task);
+    if (task && cost >= HEAVY_BYTES) {
+        gateway->unpacking = task;
         gateway->work.data = gateway;
         uv_queue_work(gateway->loop, &gateway->work, unpack_off_loop, on_unpacked);
-    } else if (job) {
-        cal_job_unpack(job);
+    } else if (task) {
+        cal_task_unpack(task);
     }
     recount(gateway);
     return next;
@@ -153,11 +154,11 @@ static size_t take_message(struct cal_gateway *gateway, size_t at)
 
 static bool is_busy(const struct cal_gateway *gateway)
 {
-    if (!gateway->jobs && unsent(gateway) == 0)
+    if (!gateway->tasks && unsent(gateway) == 0)
         return false;
     /* A stranger's message may be the token that lifts the limit on the next one. */
-    return gateway->n_jobs >= BUSY_JOBS || gateway->job_bytes >= BUSY_BYTES || gateway->unpacking ||
-           gateway->starved || !gateway->grant.scopes ||
+    return gateway->n_tasks >= BUSY_TASKS || gateway->task_bytes >= BUSY_BYTES ||
+           gateway->unpacking || gateway->starved || !gateway->grant.scopes ||
            cal_budget_is_tight(&gateway->service->budget);
 }
 
@@ -190,8 +191,8 @@ static int scan(struct cal_gateway *gateway, struct cal_text rest, enum cal_metr
         return CAL_FAIL(err, CAL_EINVALID, "broken msgpack: the message is cut short");
     *reason = CAL_METRIC_REFUSED_MEMORY;
     int rc = cal_budget_check(&gateway->service->budget, CAL_MIN(rest.size, gateway->frame.size),
-                              cal_job_cost(&gateway->frame), err);
-    gateway->starved = rc == CAL_EUNAVAILABLE && (gateway->jobs || unsent(gateway));
+                              cal_task_cost(&gateway->frame), err);
+    gateway->starved = rc == CAL_EUNAVAILABLE && (gateway->tasks || unsent(gateway));
     return gateway->starved ? 0 : rc ? CAL_FAIL_AT(err, rc, "the message") : whole;
 }
 
@@ -248,17 +249,17 @@ static int authenticate(struct cal_gateway *gateway, struct cal_call *call, stru
                : CAL_FAIL(err, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
 }
 
-/* Fails the job unless the client may ask it, and ends the conversation with a stranger. */
-static void admit(struct cal_gateway *gateway, struct cal_job *job)
+/* Fails the task unless the client may ask it, and ends the conversation with a stranger. */
+static void admit(struct cal_gateway *gateway, struct cal_task *task)
 {
-    struct cal_error *error = &job->error;
-    if (job->handler && !job->handler->scope)
-        (void)authenticate(gateway, &job->call, error);
-    else if (!gateway->grant.scopes && job->bytes.size)
+    struct cal_error *error = &task->error;
+    if (task->handler && !task->handler->scope)
+        (void)authenticate(gateway, &task->call, error);
+    else if (!gateway->grant.scopes && task->bytes.size)
         cal_error_set(error, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
-    else if (job->handler)
-        (void)cal_handler_permit(job->handler, &job->call, error);
-    if (!job->bytes.size || !cal_code_is_access(error->code))
+    else if (task->handler)
+        (void)cal_handler_permit(task->handler, &task->call, error);
+    if (!task->bytes.size || !cal_code_is_access(error->code))
         return;
     note_refusal(gateway, CAL_METRIC_REFUSED_TOKEN, error);
     if (error->code == CAL_EUNAUTHENTICATED) {
@@ -267,9 +268,9 @@ static void admit(struct cal_gateway *gateway, struct cal_job *job)
     }
 }
 
-static bool only_writes(const struct cal_job *job)
+static bool only_writes(const struct cal_task *task)
 {
-    return job->handler && job->handler->write && !job->handler->query;
+    return task->handler && task->handler->write && !task->handler->query;
 }
 
 static bool reader_lags(const struct cal_gateway *gateway)
@@ -278,26 +279,26 @@ static bool reader_lags(const struct cal_gateway *gateway)
            (gateway->output.size && cal_budget_is_tight(&gateway->service->budget));
 }
 
-/* Running jobs read the grant, and their replies come first. */
-static bool may_join(const struct cal_gateway *gateway, const struct cal_job *job)
+/* Running tasks read the grant, and their replies come first. */
+static bool may_join(const struct cal_gateway *gateway, const struct cal_task *task)
 {
-    return only_writes(job) && only_writes(gateway->jobs) && !grant_is_stale(gateway) &&
-           !cal_handler_permit(job->handler, &job->call, NULL);
+    return only_writes(task) && only_writes(gateway->tasks) && !grant_is_stale(gateway) &&
+           !cal_handler_permit(task->handler, &task->call, NULL);
 }
 
-/* Returns whether it answered any job, which makes room for more. */
-static bool start_jobs(struct cal_gateway *gateway)
+/* Returns whether it answered any task, which makes room for more. */
+static bool start_tasks(struct cal_gateway *gateway)
 {
     bool answered = false;
-    for (struct cal_job *job; (job = gateway->first_waiting) && job != gateway->unpacking;) {
-        if (reader_lags(gateway) || (gateway->n_running > 0 && !may_join(gateway, job)))
+    for (struct cal_task *task; (task = gateway->first_waiting) && task != gateway->unpacking;) {
+        if (reader_lags(gateway) || (gateway->n_running > 0 && !may_join(gateway, task)))
             break;
-        gateway->first_waiting = job->next_owned;
+        gateway->first_waiting = task->next_owned;
         if (gateway->n_running == 0)
-            admit(gateway, job);
-        if (!job->error.code && job->handler->scope) {
+            admit(gateway, task);
+        if (!task->error.code && task->handler->scope) {
             gateway->n_running++;
-            cal_workers_submit(gateway->service->workers, job);
+            cal_workers_submit(gateway->service->workers, task);
         } else {
             reply_to_first(gateway);
             answered = true;
@@ -314,7 +315,7 @@ void cal_gateway_advance(struct cal_gateway *gateway)
         find_grant(gateway);
     do
         parse_input(gateway);
-    while (start_jobs(gateway));
+    while (start_tasks(gateway));
     recount(gateway);
 }
 
@@ -351,7 +352,7 @@ void cal_gateway_abandon(struct cal_gateway *gateway)
 {
     gateway->deaf = true;
     if (gateway->n_running > 0)
-        gateway->jobs->abandoned = true;
+        gateway->tasks->abandoned = true;
     drop_waiting(gateway);
     cal_buffer_fini(&gateway->input);
     cal_buffer_fini(&gateway->output);

@@ -1,6 +1,6 @@
-/* gateway.h: one client's conversation: bytes in, jobs, and bytes out. It knows no socket.
+/* gateway.h: one client's conversation: bytes in, tasks, and bytes out. It knows no socket.
  * Requests take effect, and are answered, in the order in which they came. Writes that follow one
- * another run together, so that a pipeline shares commits; any other job runs alone. */
+ * another run together, so that a pipeline shares commits; any other task runs alone. */
 #ifndef CAL_GATEWAY_H
 #define CAL_GATEWAY_H
 
@@ -12,12 +12,12 @@ struct cal_gateway {
     struct cal_service *service;
     uv_loop_t *loop;
     const char *peer;                             /* for the log */
-    void (*changed)(struct cal_gateway *gateway); /* a job has finished: advance it, or free it */
+    void (*changed)(struct cal_gateway *gateway); /* a task has finished: advance it, or free it */
 
     struct cal_buffer input; /* append to it, then advance */
     bool input_ended;
     bool deaf;   /* it takes no more requests */
-    bool broken; /* it has lost a job or a reply for want of memory */
+    bool broken; /* it has lost a task or a reply for want of memory */
     bool begun;  /* its first byte has come */
 
     struct cal_digest secret;
@@ -26,24 +26,24 @@ struct cal_gateway {
     struct cal_session session;
 
     struct cal_frame frame;
-    struct cal_job *jobs; /* the first `n_running` are with the workers */
-    struct cal_job *first_waiting;
-    struct cal_job *unpacking; /* the last job, while it is on another thread */
+    struct cal_task *tasks; /* the first `n_running` are with the workers */
+    struct cal_task *first_waiting;
+    struct cal_task *unpacking; /* the last task, while it is on another thread */
     uv_work_t work;
-    size_t n_jobs, n_running, job_bytes;
-    bool starved; /* the next message needs memory that its own jobs or replies hold */
+    size_t n_tasks, n_running, task_bytes;
+    bool starved; /* the next message needs memory that its own tasks or replies hold */
 
     struct cal_buffer output, tail; /* a large result follows as the tail, uncopied */
     size_t sent;                    /* of `output` */
     size_t held;                    /* of the budget */
 };
 
-/* Turns input into jobs, starts those that can run, and answers those that need no worker. */
+/* Turns input into tasks, starts those that can run, and answers those that need no worker. */
 void cal_gateway_advance(struct cal_gateway *gateway);
 
 bool cal_gateway_wants_input(const struct cal_gateway *gateway);
 
-/* Whether other threads have jobs of it. It cannot be freed until they are back. */
+/* Whether other threads have tasks of it. It cannot be freed until they are back. */
 bool cal_gateway_is_working(const struct cal_gateway *gateway);
 
 /* The next bytes to send, and the note that so many of them were. */

@@ -11,7 +11,7 @@ void cal_linger_expect(struct cal_linger *linger, size_t n, uint64_t commit_ns)
     linger->deadline_ns = uv_hrtime() + CAL_MIN(2 * commit_ns, (uint64_t)MOST_LINGER_NS);
 }
 
-struct cal_job *cal_linger_take(struct cal_linger *linger)
+struct cal_task *cal_linger_take(struct cal_linger *linger)
 {
     if (linger->n_expected == 0)
         return NULL;
@@ -19,12 +19,12 @@ struct cal_job *cal_linger_take(struct cal_linger *linger)
     uint64_t now_ns = uv_hrtime();
     if (now_ns < linger->deadline_ns)
         (void)cal_queue_await(linger->queue, n_awaited, linger->deadline_ns - now_ns);
-    struct cal_job *jobs = cal_queue_take_all(linger->queue);
-    for (const struct cal_job *job = jobs; job; job = job->next)
+    struct cal_task *tasks = cal_queue_take_all(linger->queue);
+    for (const struct cal_task *task = tasks; task; task = task->next)
         n++;
     if (n >= linger->n_expected)
         linger->misses = 0;
     linger->misses += n < n_awaited;
     linger->n_expected = n < n_awaited || n >= linger->n_expected ? 0 : linger->n_expected - n;
-    return jobs;
+    return tasks;
 }

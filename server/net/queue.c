@@ -5,20 +5,20 @@
 
 enum { SECOND_NS = 1000 * 1000 * 1000 };
 
-void cal_queue_add(struct cal_queue *queue, struct cal_job *job)
+void cal_queue_add(struct cal_queue *queue, struct cal_task *task)
 {
-    struct cal_job *alone = NULL;
-    DL_APPEND(alone, job);
+    struct cal_task *alone = NULL;
+    DL_APPEND(alone, task);
     cal_queue_add_all(queue, alone);
 }
 
-size_t cal_queue_add_all(struct cal_queue *queue, struct cal_job *jobs)
+size_t cal_queue_add_all(struct cal_queue *queue, struct cal_task *tasks)
 {
     size_t n = 0;
-    for (const struct cal_job *job = jobs; job; job = job->next)
+    for (const struct cal_task *task = tasks; task; task = task->next)
         n++;
     pthread_mutex_lock(&queue->lock);
-    DL_CONCAT(queue->jobs, jobs);
+    DL_CONCAT(queue->tasks, tasks);
     bool wakes = (queue->n += n) >= queue->n_awaited;
     pthread_mutex_unlock(&queue->lock);
     if (wakes)
@@ -26,29 +26,29 @@ size_t cal_queue_add_all(struct cal_queue *queue, struct cal_job *jobs)
     return n;
 }
 
-struct cal_job *cal_queue_take(struct cal_queue *queue)
+struct cal_task *cal_queue_take(struct cal_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
-    while (!queue->jobs && !queue->closed)
+    while (!queue->tasks && !queue->closed)
         pthread_cond_wait(&queue->filled, &queue->lock);
-    struct cal_job *job = queue->jobs;
-    if (job) {
-        DL_DELETE(queue->jobs, job);
-        job->next = NULL;
+    struct cal_task *task = queue->tasks;
+    if (task) {
+        DL_DELETE(queue->tasks, task);
+        task->next = NULL;
         queue->n--;
     }
     pthread_mutex_unlock(&queue->lock);
-    return job;
+    return task;
 }
 
-struct cal_job *cal_queue_take_all(struct cal_queue *queue)
+struct cal_task *cal_queue_take_all(struct cal_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
-    struct cal_job *jobs = queue->jobs;
-    queue->jobs = NULL;
+    struct cal_task *tasks = queue->tasks;
+    queue->tasks = NULL;
     queue->n = 0;
     pthread_mutex_unlock(&queue->lock);
-    return jobs;
+    return tasks;
 }
 
 size_t cal_queue_length(struct cal_queue *queue)
@@ -71,7 +71,7 @@ bool cal_queue_await(struct cal_queue *queue, size_t n, uint64_t timeout_ns)
     while (queue->n < n && !queue->closed &&
            pthread_cond_clockwait(&queue->filled, &queue->lock, CLOCK_MONOTONIC, &deadline) == 0) {
     }
-    bool goes_on = queue->jobs || !queue->closed;
+    bool goes_on = queue->tasks || !queue->closed;
     pthread_mutex_unlock(&queue->lock);
     return goes_on;
 }

@@ -23,18 +23,18 @@ struct worker {
 
 struct cal_workers {
     struct cal_queue writes, queries, long_queries, solves, finished, committed;
-    struct cal_job *to_acknowledge; /* the loop's own */
+    struct cal_task *to_acknowledge; /* the loop's own */
     uv_async_t wake;
-    _Atomic int64_t n_jobs, n_solves; /* that run or wait */
+    _Atomic int64_t n_tasks, n_solves; /* that run or wait */
     _Atomic bool shedding;
     const struct cal_settings *settings;
     size_t n_threads;
     struct worker threads[]; /* the writer, the readers, the long ones, and then those that solve */
 };
 
-static void hand_back(struct cal_workers *workers, struct cal_job *job)
+static void hand_back(struct cal_workers *workers, struct cal_task *task)
 {
-    cal_queue_add(&workers->finished, job);
+    cal_queue_add(&workers->finished, task);
     uv_async_send(&workers->wake);
 }
 
@@ -42,26 +42,26 @@ static void hand_back(struct cal_workers *workers, struct cal_job *job)
  * their next requests too, so that a query never waits behind all of them. */
 static void acknowledge_some(struct cal_workers *workers)
 {
-    struct cal_job *committed = cal_queue_take_all(&workers->committed);
+    struct cal_task *committed = cal_queue_take_all(&workers->committed);
     DL_CONCAT(workers->to_acknowledge, committed);
     for (int n_owners = 0; workers->to_acknowledge && n_owners < OWNERS_A_TURN;) {
-        struct cal_job *job = workers->to_acknowledge;
-        DL_DELETE(workers->to_acknowledge, job);
-        n_owners += !job->next || job->next->owner != job->owner;
-        workers->n_jobs--;
-        job->finish(job);
+        struct cal_task *task = workers->to_acknowledge;
+        DL_DELETE(workers->to_acknowledge, task);
+        n_owners += !task->next || task->next->owner != task->owner;
+        workers->n_tasks--;
+        task->finish(task);
     }
     if (workers->to_acknowledge)
         uv_async_send(&workers->wake);
 }
 
-static void finish_jobs(uv_async_t *wake)
+static void finish_tasks(uv_async_t *wake)
 {
     struct cal_workers *workers = wake->data;
-    for (struct cal_job *job = cal_queue_take_all(&workers->finished), *next; job; job = next) {
-        next = job->next;
-        workers->n_jobs--;
-        job->finish(job);
+    for (struct cal_task *task = cal_queue_take_all(&workers->finished), *next; task; task = next) {
+        next = task->next;
+        workers->n_tasks--;
+        task->finish(task);
     }
     acknowledge_some(workers);
 }
@@ -73,12 +73,12 @@ static void *run_writer(void *argument)
     cal_writer_init(&writer, self->store, self->all->settings);
     struct cal_queue *writes = &self->all->writes;
     struct cal_linger linger = {.queue = writes};
-    for (struct cal_job *jobs;
-         (jobs = cal_linger_take(&linger)) || cal_queue_await(writes, 1, TEND_NS);) {
-        if (jobs || (jobs = cal_queue_take_all(writes))) {
-            cal_writer_commit(&writer, jobs, &linger);
+    for (struct cal_task *tasks;
+         (tasks = cal_linger_take(&linger)) || cal_queue_await(writes, 1, TEND_NS);) {
+        if (tasks || (tasks = cal_queue_take_all(writes))) {
+            cal_writer_commit(&writer, tasks, &linger);
             size_t n_waiting = cal_queue_length(writes);
-            size_t n_answered = cal_queue_add_all(&self->all->committed, jobs);
+            size_t n_answered = cal_queue_add_all(&self->all->committed, tasks);
             uv_async_send(&self->all->wake);
             cal_linger_expect(&linger, n_waiting + n_answered, writer.ledger.commit_ns);
         }
@@ -97,21 +97,21 @@ static int64_t count_solves(struct cal_workers *workers, int change)
 static void *run_reader(void *argument)
 {
     struct worker *self = argument;
-    for (struct cal_job *job; (job = cal_queue_take(self->queue));) {
+    for (struct cal_task *task; (task = cal_queue_take(self->queue));) {
         bool is_solve = self->queue == &self->all->solves;
         if (is_solve && self->all->shedding)
-            job->abandoned = true;
-        job->call.in_haste = self->queue == &self->all->queries;
+            task->abandoned = true;
+        task->call.in_haste = self->queue == &self->all->queries;
         uint64_t start_ns = uv_hrtime();
-        cal_job_query(job, self->store);
+        cal_task_query(task, self->store);
         if (is_solve)
             count_solves(self->all, -1);
-        if (job->error.code == CAL_TAKES_LONG)
-            cal_queue_add(&self->all->long_queries, job);
-        else if (!job->error.code && job->handler->write)
-            cal_queue_add(&self->all->writes, job);
+        if (task->error.code == CAL_TAKES_LONG)
+            cal_queue_add(&self->all->long_queries, task);
+        else if (!task->error.code && task->handler->write)
+            cal_queue_add(&self->all->writes, task);
         else
-            hand_back(self->all, job);
+            hand_back(self->all, task);
         /* Otherwise each thread in turn would come to keep the memory of the largest solve. */
         if (uv_hrtime() - start_ns > TRIM_AFTER_NS)
             malloc_trim(0);
@@ -119,34 +119,34 @@ static void *run_reader(void *argument)
     return NULL;
 }
 
-static void submit_solve(struct cal_workers *workers, struct cal_job *job)
+static void submit_solve(struct cal_workers *workers, struct cal_task *task)
 {
     const struct cal_settings *settings = workers->settings;
     if (count_solves(workers, 1) <= settings->solve_threads + settings->max_queued_solves) {
-        cal_queue_add(&workers->solves, job);
+        cal_queue_add(&workers->solves, task);
         return;
     }
     count_solves(workers, -1);
     cal_metric_add(CAL_METRIC_REFUSED_SOLVES, 1);
-    cal_error_set(&job->error, CAL_EUNAVAILABLE,
+    cal_error_set(&task->error, CAL_EUNAVAILABLE,
                   "the daemon is at its limit of %d queued solves; try again, or raise its "
                   "--max-queued-solves",
                   (int)settings->max_queued_solves);
-    hand_back(workers, job);
+    hand_back(workers, task);
 }
 
-void cal_workers_submit(struct cal_workers *workers, struct cal_job *job)
+void cal_workers_submit(struct cal_workers *workers, struct cal_task *task)
 {
-    workers->n_jobs++;
-    if (job->handler->traits & CAL_SLOW)
-        submit_solve(workers, job);
+    workers->n_tasks++;
+    if (task->handler->traits & CAL_SLOW)
+        submit_solve(workers, task);
     else
-        cal_queue_add(job->handler->query ? &workers->queries : &workers->writes, job);
+        cal_queue_add(task->handler->query ? &workers->queries : &workers->writes, task);
 }
 
 bool cal_workers_are_busy(const struct cal_workers *workers)
 {
-    return workers->n_jobs > 0;
+    return workers->n_tasks > 0;
 }
 
 void cal_workers_shed_solves(struct cal_workers *workers)
@@ -171,7 +171,7 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
 {
     size_t n_threads = 1 + N_READERS + N_LONG_READERS + (size_t)settings->solve_threads;
     struct cal_workers *workers = calloc(1, sizeof *workers + n_threads * sizeof(struct worker));
-    if (!workers || uv_async_init(loop, &workers->wake, finish_jobs) != 0) {
+    if (!workers || uv_async_init(loop, &workers->wake, finish_tasks) != 0) {
         free(workers);
         return CAL_FAIL_NOMEM(err);
     }

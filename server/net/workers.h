@@ -1,5 +1,5 @@
 /* workers.h: the threads that keep the disk and the solver off the event loop.
- * One thread writes: it takes all the jobs that wait, and commits them as one. Several answer
+ * One thread writes: it takes all the tasks that wait, and commits them as one. Several answer
  * quick queries, others those that read much, and yet others solve, so that no number of long
  * queries or solves delays anything else. */
 #ifndef CAL_WORKERS_H
@@ -8,7 +8,7 @@
 #include <uv.h>
 
 #include "server/base/settings.h"
-#include "server/net/job.h"
+#include "server/net/task.h"
 
 struct cal_workers;
 
@@ -16,16 +16,16 @@ struct cal_workers;
 int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struct cal_workers **out,
                      struct cal_error *err);
 
-/* Call it when no job is left. The memory is freed once the loop has run. */
+/* Call it when no task is left. The memory is freed once the loop has run. */
 void cal_workers_close(struct cal_workers *workers);
 
 /* From now on, solves that have not begun are refused. */
 void cal_workers_shed_solves(struct cal_workers *workers);
 
-/* Whether a job has been submitted and has not yet finished. */
+/* Whether a task has been submitted and has not yet finished. */
 bool cal_workers_are_busy(const struct cal_workers *workers);
 
 /* Any thread may call it. Jobs that only write finish in the order in which they came. */
-void cal_workers_submit(struct cal_workers *workers, struct cal_job *job);
+void cal_workers_submit(struct cal_workers *workers, struct cal_task *task);
 
 #endif

@@ -29,19 +29,19 @@ void cal_writer_fini(struct cal_writer *writer)
 }
 
 /* A commit of nothing but names and refusals passes on a full disk too. */
-static bool stored_any(const struct cal_job *jobs)
+static bool stored_any(const struct cal_task *tasks)
 {
-    while (jobs && (jobs->error.code || (jobs->handler->traits & CAL_NO_RUN)))
-        jobs = jobs->next;
-    return jobs != NULL;
+    while (tasks && (tasks->error.code || (tasks->handler->traits & CAL_NO_RUN)))
+        tasks = tasks->next;
+    return tasks != NULL;
 }
 
-void cal_writer_commit(struct cal_writer *writer, struct cal_job *jobs, struct cal_linger *linger)
+void cal_writer_commit(struct cal_writer *writer, struct cal_task *tasks, struct cal_linger *linger)
 {
     struct cal_error error;
-    int rc = cal_group_write(&writer->ledger, jobs, linger, time(NULL), &error);
+    int rc = cal_group_write(&writer->ledger, tasks, linger, time(NULL), &error);
     cal_metric_add(rc ? CAL_METRIC_COMMIT_FAILURES : CAL_METRIC_COMMITS, 1);
-    if (rc || stored_any(jobs))
+    if (rc || stored_any(tasks))
         cal_metric_set(CAL_METRIC_WRITES_FAILING, rc != 0);
     if (rc)
         cal_log(CAL_ERROR, "cannot commit", "error", error.message, NULL);

@@ -19,7 +19,8 @@ void cal_writer_init(struct cal_writer *writer, struct cal_store *store,
 void cal_writer_fini(struct cal_writer *writer);
 
 /* As `cal_group_write`. */
-void cal_writer_commit(struct cal_writer *writer, struct cal_job *jobs, struct cal_linger *linger);
+void cal_writer_commit(struct cal_writer *writer, struct cal_task *tasks,
+                       struct cal_linger *linger);
 
 /* Does the chores that are due. Call it at least once a second. */
 void cal_writer_tend(struct cal_writer *writer);

@@ -53,18 +53,18 @@ static void call(const char *method, const char *params)
     struct cal_buffer message = {0};
     cal_request_pack(&message, 0, method);
     REQUIRE(cal_json_read(cal_text_of(params), &message, NULL) == 0);
-    struct cal_job *job = cal_job_new(&message);
-    cal_job_unpack(job);
-    job->call.session = &session;
+    struct cal_task *task = cal_task_new(&message);
+    cal_task_unpack(task);
+    task->call.session = &session;
     struct cal_error err;
-    if (job->handler->query)
-        cal_job_query(job, reader);
+    if (task->handler->query)
+        cal_task_query(task, reader);
     else
-        REQUIRE(cal_group_write(&ledger, job, NULL, 1, &err) == 0);
-    if (job->error.code == CAL_EIO || cal_code_is_passing(job->error.code))
-        fprintf(stderr, "%s: %s\n", method, job->error.message);
-    REQUIRE(job->error.code != CAL_EIO && !cal_code_is_passing(job->error.code));
-    cal_job_free(job);
+        REQUIRE(cal_group_write(&ledger, task, NULL, 1, &err) == 0);
+    if (task->error.code == CAL_EIO || cal_code_is_passing(task->error.code))
+        fprintf(stderr, "%s: %s\n", method, task->error.message);
+    REQUIRE(task->error.code != CAL_EIO && !cal_code_is_passing(task->error.code));
+    cal_task_free(task);
     cal_session_fini(&session);
 }
 

@@ -85,7 +85,7 @@ static void converse(const uint8_t *data, size_t size, size_t piece)
         gateway.input_ended = at + piece >= size;
         work_off(&gateway, &replies);
     }
-    REQUIRE(!gateway.broken && !gateway.jobs && gateway.input.size == 0 && replies.size > 0);
+    REQUIRE(!gateway.broken && !gateway.tasks && gateway.input.size == 0 && replies.size > 0);
     check_replies(cal_buffer_text(&replies));
     cal_buffer_fini(&replies);
     cal_gateway_fini(&gateway);

@@ -3,22 +3,22 @@
 
 enum { SECOND_NS = 1000 * 1000 * 1000 };
 
-static struct cal_job jobs[4];
+static struct cal_task tasks[4];
 static struct cal_queue queue;
 
-/* Queues so many jobs, and counts those that lingering then gives. */
+/* Queues so many tasks, and counts those that lingering then gives. */
 static size_t arrive(struct cal_linger *linger, size_t n)
 {
     for (size_t i = 0; i < n; i++)
-        cal_queue_add(&queue, &jobs[i]);
+        cal_queue_add(&queue, &tasks[i]);
     size_t n_given = 0;
-    for (const struct cal_job *job = cal_linger_take(linger); job; job = job->next)
+    for (const struct cal_task *task = cal_linger_take(linger); task; task = task->next)
         n_given++;
     cal_queue_take_all(&queue);
     return n_given;
 }
 
-TEST(it_gives_jobs_until_all_that_were_expected_have_come)
+TEST(it_gives_tasks_until_all_that_were_expected_have_come)
 {
     struct cal_linger linger = {.queue = &queue};
     cal_linger_expect(&linger, 4, SECOND_NS);
@@ -56,7 +56,7 @@ int main(void)
 {
     queue = CAL_QUEUE_EMPTY;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(it_gives_jobs_until_all_that_were_expected_have_come),
+        cmocka_unit_test(it_gives_tasks_until_all_that_were_expected_have_come),
         cmocka_unit_test(it_gives_up_on_writers_that_stay_away),
         cmocka_unit_test(it_seldom_tries_while_that_is_in_vain_and_recovers),
     };

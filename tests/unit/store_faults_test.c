@@ -69,19 +69,19 @@ static void stop(struct world *world)
     cal_store_close(world->ledger.store);
 }
 
-static struct cal_job *new_job(struct world *world, const char *method, const char *json)
+static struct cal_task *new_task(struct world *world, const char *method, const char *json)
 {
     struct cal_buffer message = {0};
     cal_request_pack(&message, 0, method);
     assert_int_equal(cal_json_read(cal_text_of(json), &message, NULL), 0);
-    struct cal_job *job = cal_job_new(&message);
-    cal_job_unpack(job);
-    job->call.session = &world->session;
-    return job;
+    struct cal_task *task = cal_task_new(&message);
+    cal_task_unpack(task);
+    task->call.session = &world->session;
+    return task;
 }
 
 /* The last writer has a run of its own. Tensor "w<writer>" counts a writer's batches. */
-static struct cal_job *new_batch(struct world *world, int writer, int seq)
+static struct cal_task *new_batch(struct world *world, int writer, int seq)
 {
     char json[512];
     snprintf(json, sizeof json,
@@ -92,13 +92,13 @@ static struct cal_job *new_batch(struct world *world, int writer, int seq)
              " \"weights\": {\"weight\": [-%d, %d]}}",
              writer == N_WRITERS - 1, writer, seq, NOW, seq / 2, writer, seq, seq % 16, seq, writer,
              writer, seq);
-    return new_job(world, "observe", json);
+    return new_task(world, "observe", json);
 }
 
 /* Commits what the writers have not had acknowledged, up to batch `last`, as one group. */
 static bool send_up_to(struct world *world, int last, int failing_allocation)
 {
-    struct cal_job *jobs = NULL, **end = &jobs;
+    struct cal_task *tasks = NULL, **end = &tasks;
     for (int writer = 0; writer < N_WRITERS; writer++) {
         for (int seq = world->acknowledged[writer] + 1; seq <= last; seq++, end = &(*end)->next)
             *end = new_batch(world, writer, seq);
@@ -106,14 +106,14 @@ static bool send_up_to(struct world *world, int last, int failing_allocation)
     }
     struct cal_error err;
     allocations_left = failing_allocation;
-    int rc = cal_group_write(&world->ledger, jobs, NULL, NOW, &err);
+    int rc = cal_group_write(&world->ledger, tasks, NULL, NOW, &err);
     disk.has_failed |= failing_allocation && allocations_left == 0;
     allocations_left = 0;
-    for (struct cal_job *next; jobs; jobs = next) {
-        next = jobs->next;
-        if (jobs->error.code != (rc ? CAL_EUNAVAILABLE : 0))
-            fail_msg("code %d: %s", jobs->error.code, jobs->error.message);
-        cal_job_free(jobs);
+    for (struct cal_task *next; tasks; tasks = next) {
+        next = tasks->next;
+        if (tasks->error.code != (rc ? CAL_EUNAVAILABLE : 0))
+            fail_msg("code %d: %s", tasks->error.code, tasks->error.message);
+        cal_task_free(tasks);
     }
     for (int writer = 0; writer < N_WRITERS && !rc; writer++)
         world->acknowledged[writer] = last;
@@ -123,18 +123,18 @@ static bool send_up_to(struct world *world, int last, int failing_allocation)
 /* Appends the answer, or nothing if there is no such run. */
 static void ask_stats(struct world *world, int run, struct cal_buffer *out)
 {
-    struct cal_job *job = new_job(world, "stats",
-                                  run ? "{\"run\": \"r1\", \"detail\": true}"
-                                      : "{\"run\": \"r0\", \"detail\": true}");
+    struct cal_task *task = new_task(world, "stats",
+                                     run ? "{\"run\": \"r1\", \"detail\": true}"
+                                         : "{\"run\": \"r0\", \"detail\": true}");
     struct cal_store *reader = NULL;
     assert_int_equal(cal_store_open(disk.platters[0].path, 1000, CAL_READS, &reader, NULL), 0);
-    int rc = cal_query_stats(reader, &job->call, &job->error);
+    int rc = cal_query_stats(reader, &task->call, &task->error);
     if (rc && rc != CAL_ENOTFOUND)
-        fail_msg("%s", job->error.message);
+        fail_msg("%s", task->error.message);
     if (!rc)
-        cal_buffer_append(out, job->call.result.bytes, job->call.result.size);
+        cal_buffer_append(out, task->call.result.bytes, task->call.result.size);
     cal_store_close(reader);
-    cal_job_free(job);
+    cal_task_free(task);
 }
 
 static int64_t count_stored(struct world *world, int writer)

@@ -1,12 +1,12 @@
-/* view.h: what a query needs of a run, copied out of one snapshot, so that the store is free
+/* snapshot.h: what a query needs of a run, copied out of one snapshot, so that the store is free
  * again before a solve begins. */
-#ifndef CAL_RUNS_VIEW_H
-#define CAL_RUNS_VIEW_H
+#ifndef CAL_SNAPSHOT_H
+#define CAL_SNAPSHOT_H
 
 #include "server/runs/pieces.h"
 #include "solver/steps/window.h"
 
-struct cal_view {
+struct cal_snapshot {
     struct cal_stored_run run;
     struct cal_window window;
     struct cal_buffer graph; /* packed; empty without one */
@@ -17,7 +17,7 @@ enum cal_purpose {
     CAL_TO_SOLVE /* by default the recent steps; with the graph; fails if a rank is missing */
 };
 
-struct cal_view_request {
+struct cal_snapshot_request {
     struct cal_text run;
     struct cal_span steps; /* empty for the default */
     enum cal_purpose purpose;
@@ -28,17 +28,17 @@ struct cal_view_request {
 
 enum { CAL_TAKES_LONG = 1 };
 
-/* `view` needs `cal_view_fini` whatever the result. */
-int cal_view_load(struct cal_view *view, struct cal_store *store,
-                  const struct cal_view_request *request, struct cal_error *err);
+/* `snapshot` needs `cal_snapshot_fini` whatever the result. */
+int cal_snapshot_load(struct cal_snapshot *snapshot, struct cal_store *store,
+                      const struct cal_snapshot_request *request, struct cal_error *err);
 
 /* The same, but in place of a window it gives each bucket, flattened and newest first. */
 typedef void cal_bucket_visitor(void *context, const struct cal_sheet *bucket);
-int cal_view_visit(struct cal_view *view, struct cal_store *store,
-                   const struct cal_view_request *request, cal_bucket_visitor *visit, void *context,
-                   struct cal_error *err);
+int cal_snapshot_visit(struct cal_snapshot *snapshot, struct cal_store *store,
+                       const struct cal_snapshot_request *request, cal_bucket_visitor *visit,
+                       void *context, struct cal_error *err);
 
-void cal_view_fini(struct cal_view *view);
+void cal_snapshot_fini(struct cal_snapshot *snapshot);
 
 /* Gives CAL_ENOTFOUND, with a message for the user. */
 int cal_fail_no_tensor(struct cal_text tensor, struct cal_error *err);

@@ -1,4 +1,4 @@
-#include "server/runs/view.h"
+#include "server/runs/snapshot.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -102,16 +102,17 @@ static int take_bucket(const struct cal_stored_run *run, size_t first, size_t en
     return rc;
 }
 
-static int fill_window(struct cal_view *view, struct cal_span chosen, enum cal_reach before,
+static int fill_window(struct cal_snapshot *snapshot, struct cal_span chosen, enum cal_reach before,
                        struct cal_error *err)
 {
-    const struct cal_head *head = &view->run.head;
-    const struct cal_catalog *catalog = &view->run.catalog;
-    struct filling filling = {&view->window, .wanted = calloc(catalog->names.n + 1, sizeof(bool))};
-    int rc =
-        filling.wanted ? cal_window_init(&view->window, &catalog->names, err) : CAL_FAIL_NOMEM(err);
+    const struct cal_head *head = &snapshot->run.head;
+    const struct cal_catalog *catalog = &snapshot->run.catalog;
+    struct filling filling = {&snapshot->window,
+                              .wanted = calloc(catalog->names.n + 1, sizeof(bool))};
+    int rc = filling.wanted ? cal_window_init(&snapshot->window, &catalog->names, err)
+                            : CAL_FAIL_NOMEM(err);
     for (size_t id = 0; id < catalog->names.n && !rc; id++)
-        view->window.tensors[id].weight = catalog->forms[id].weight;
+        snapshot->window.tensors[id].weight = catalog->forms[id].weight;
     for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
         end = cal_pieces_bucket(head, first, &filling.steps);
         bool has_steps = !cal_span_is_empty(filling.steps);
@@ -119,23 +120,23 @@ static int fill_window(struct cal_view *view, struct cal_span chosen, enum cal_r
             !has_steps || cal_span_overlaps(filling.steps, chosen) ? CAL_INSIDE : before;
         if (cal_head_keeps(head, filling.steps) &&
             !(has_steps && filling.steps.first > chosen.last))
-            rc = take_bucket(&view->run, first, end, &filling, err);
+            rc = take_bucket(&snapshot->run, first, end, &filling, err);
     }
     free(filling.wanted);
     return rc;
 }
 
-static int check_steps(const struct cal_view *view, struct cal_error *err)
+static int check_steps(const struct cal_snapshot *snapshot, struct cal_error *err)
 {
-    struct cal_span stored = cal_head_stored_steps(&view->run.head);
+    struct cal_span stored = cal_head_stored_steps(&snapshot->run.head);
     if (cal_span_is_empty(stored))
         return CAL_FAIL(err, CAL_EINVALID, "run \"%.*s\" has no steps to choose from",
-                        CAL_TEXT_ARG(view->run.name));
-    if (cal_span_is_empty(view->window.steps))
+                        CAL_TEXT_ARG(snapshot->run.name));
+    if (cal_span_is_empty(snapshot->window.steps))
         return CAL_FAIL(err, CAL_EINVALID,
                         "run \"%.*s\" has nothing in these steps; its steps go from %" PRId64
                         " to %" PRId64,
-                        CAL_TEXT_ARG(view->run.name), stored.first, stored.last);
+                        CAL_TEXT_ARG(snapshot->run.name), stored.first, stored.last);
     return 0;
 }
 
@@ -149,13 +150,13 @@ static bool takes_long(const struct cal_head *head, const struct cal_names *tens
 }
 
 /* Begins a transaction, and reads all but the statistics. */
-static int open_run(struct cal_view *view, struct cal_store *store,
-                    const struct cal_view_request *request, struct cal_error *err)
+static int open_run(struct cal_snapshot *snapshot, struct cal_store *store,
+                    const struct cal_snapshot_request *request, struct cal_error *err)
 {
-    *view = (struct cal_view){.run = {.store = store,
-                                      .name = request->run,
-                                      .skips_histograms = request->skips_histograms}};
-    struct cal_stored_run *run = &view->run;
+    *snapshot = (struct cal_snapshot){.run = {.store = store,
+                                              .name = request->run,
+                                              .skips_histograms = request->skips_histograms}};
+    struct cal_stored_run *run = &snapshot->run;
     int rc = cal_store_begin(store, err);
     if (rc || (rc = cal_head_load(&run->head, store, run->name, err)) ||
         (request->purpose == CAL_TO_SOLVE && (rc = check_ranks(&run->head, request->steps, err))))
@@ -170,48 +171,50 @@ static int open_run(struct cal_view *view, struct cal_store *store,
                                     err);
 }
 
-static int load_graph(struct cal_view *view, struct cal_error *err)
+static int load_graph(struct cal_snapshot *snapshot, struct cal_error *err)
 {
-    struct cal_key key = {CAL_KIND_GRAPH, view->run.name, 0};
-    int rc = view->run.head.has_graph ? cal_store_get(view->run.store, key, &view->graph, err) : 0;
+    struct cal_key key = {CAL_KIND_GRAPH, snapshot->run.name, 0};
+    int rc = snapshot->run.head.has_graph
+                 ? cal_store_get(snapshot->run.store, key, &snapshot->graph, err)
+                 : 0;
     return rc == CAL_ENOTFOUND ? cal_store_fail_damaged(key, err) : rc;
 }
 
-static int load_window(struct cal_view *view, const struct cal_view_request *request,
+static int load_window(struct cal_snapshot *snapshot, const struct cal_snapshot_request *request,
                        struct cal_error *err)
 {
     if (!cal_span_is_empty(request->steps)) {
-        int rc = fill_window(view, request->steps, CAL_BEFORE, err);
-        return rc ? rc : check_steps(view, err);
+        int rc = fill_window(snapshot, request->steps, CAL_BEFORE, err);
+        return rc ? rc : check_steps(snapshot, err);
     }
     if (request->purpose == CAL_TO_SOLVE)
-        return fill_window(view, recent_steps(&view->run.head), CAL_BEFORE_WIDENING, err);
-    return fill_window(view, (struct cal_span){0, INT64_MAX}, CAL_BEFORE, err);
+        return fill_window(snapshot, recent_steps(&snapshot->run.head), CAL_BEFORE_WIDENING, err);
+    return fill_window(snapshot, (struct cal_span){0, INT64_MAX}, CAL_BEFORE, err);
 }
 
-int cal_view_load(struct cal_view *view, struct cal_store *store,
-                  const struct cal_view_request *request, struct cal_error *err)
+int cal_snapshot_load(struct cal_snapshot *snapshot, struct cal_store *store,
+                      const struct cal_snapshot_request *request, struct cal_error *err)
 {
-    int rc = open_run(view, store, request, err);
+    int rc = open_run(snapshot, store, request, err);
     if (!rc && request->purpose == CAL_TO_SOLVE)
-        rc = load_graph(view, err);
+        rc = load_graph(snapshot, err);
     if (!rc)
-        rc = load_window(view, request, err);
+        rc = load_window(snapshot, request, err);
     cal_store_rollback(store);
     return rc;
 }
 
-int cal_view_visit(struct cal_view *view, struct cal_store *store,
-                   const struct cal_view_request *request, cal_bucket_visitor *visit, void *context,
-                   struct cal_error *err)
+int cal_snapshot_visit(struct cal_snapshot *snapshot, struct cal_store *store,
+                       const struct cal_snapshot_request *request, cal_bucket_visitor *visit,
+                       void *context, struct cal_error *err)
 {
-    const struct cal_head *head = &view->run.head;
-    int rc = open_run(view, store, request, err);
+    const struct cal_head *head = &snapshot->run.head;
+    int rc = open_run(snapshot, store, request, err);
     for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
         struct cal_sheet bucket = {0};
         end = cal_pieces_bucket(head, first, &bucket.steps);
         if (cal_head_keeps(head, bucket.steps) &&
-            !(rc = cal_pieces_load(&view->run, first, end, &bucket, err)) &&
+            !(rc = cal_pieces_load(&snapshot->run, first, end, &bucket, err)) &&
             !(rc = cal_sheet_flatten(&bucket, err)))
             visit(context, &bucket);
         cal_sheet_fini(&bucket);
@@ -226,10 +229,10 @@ int cal_fail_no_tensor(struct cal_text tensor, struct cal_error *err)
                     CAL_TEXT_ARG(tensor));
 }
 
-void cal_view_fini(struct cal_view *view)
+void cal_snapshot_fini(struct cal_snapshot *snapshot)
 {
-    cal_window_fini(&view->window);
-    cal_catalog_fini(&view->run.catalog);
-    cal_head_fini(&view->run.head);
-    cal_buffer_fini(&view->graph);
+    cal_window_fini(&snapshot->window);
+    cal_catalog_fini(&snapshot->run.catalog);
+    cal_head_fini(&snapshot->run.head);
+    cal_buffer_fini(&snapshot->graph);
 }

@@ -1,0 +1,51 @@
+/* task.h: one request, from its arrival to its reply. It belongs to one thread at a time. */
+#ifndef CAL_TASK_H
+#define CAL_TASK_H
+
+#include "proto/frame.h"
+#include "server/handlers/handlers.h"
+
+struct cal_task {
+    int64_t id;
+    const struct cal_handler *handler;
+    struct cal_call call;
+    struct cal_error error; /* its code is 0 unless the task has failed */
+    uint64_t arrived_ns;
+    size_t cost;            /* for its owner to count against the budget */
+    _Atomic bool abandoned; /* any thread may set it: a query that has not begun is left out */
+
+    void (*finish)(struct cal_task *task); /* called on the loop once the workers are done */
+    void *owner;
+    struct cal_task *prev, *next;             /* in a queue of the workers */
+    struct cal_task *prev_owned, *next_owned; /* in the owner's list */
+
+    struct cal_buffer bytes;
+    msgpack_unpacked message;
+};
+
+/* The memory that the task of a message takes once it is unpacked. */
+size_t cal_task_cost(const struct cal_frame *frame);
+
+/* Takes over the bytes of a scanned message, and frees them if it returns NULL. */
+struct cal_task *cal_task_new(struct cal_buffer *message);
+
+/* A task that only carries an error to the client, in its turn. */
+struct cal_task *cal_task_new_failed(const struct cal_error *error);
+void cal_task_free(struct cal_task *task);
+
+/* Finds the id, the handler and the params, or fails the task. */
+void cal_task_unpack(struct cal_task *task);
+
+/* Runs the handler's query, and fails a result that no client would take. */
+void cal_task_query(struct cal_task *task, struct cal_store *store);
+
+/* Fails a large result for which the budget has no room. */
+void cal_task_fit_result(struct cal_task *task, const struct cal_budget *budget);
+
+/* The packed faults that go with the task's error, or nothing. */
+struct cal_text cal_task_faults(const struct cal_task *task);
+
+/* Counts the task in the metrics, as answered. */
+void cal_task_count(const struct cal_task *task);
+
+#endif
