@@ -29,6 +29,14 @@ int cal_ticket_read(const msgpack_object *params, struct cal_ticket *out, struct
     return rc ? CAL_FAIL_AT(err, rc, "sent") : 0;
 }
 
+int cal_read_elapsed(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    int64_t *ms = out;
+    int rc = cal_read_natural(value, ms, err);
+    *ms = CAL_MAX(*ms, 1);
+    return rc;
+}
+
 int cal_source_check(const struct cal_source *source, struct cal_error *err)
 {
     if (source->n_ranks > CAL_MAX_RANKS)
@@ -45,6 +53,18 @@ int cal_source_check(const struct cal_source *source, struct cal_error *err)
     return 0;
 }
 
+bool cal_batch_key_varies(struct cal_text key)
+{
+    return cal_text_is(key, "age_ms") || cal_text_is(key, "ended_ms") ||
+           cal_text_is(key, "revision") || cal_text_is(key, "lost");
+}
+
+static void pack_if_given(struct cal_record *record, const char *key, int64_t value)
+{
+    if (value > 0)
+        cal_pack_int(cal_record_key(record, key), value);
+}
+
 void cal_batch_pack_start(struct cal_buffer *out, const struct cal_source *source,
                           struct cal_ticket ticket)
 {
@@ -52,12 +72,15 @@ void cal_batch_pack_start(struct cal_buffer *out, const struct cal_source *sourc
     cal_pack_text(cal_record_key(&record, "run"), source->run);
     cal_pack_text(cal_record_key(&record, "writer"), ticket.writer);
     cal_pack_int(cal_record_key(&record, "seq"), ticket.seq);
-    if (ticket.sent)
-        cal_pack_int(cal_record_key(&record, "sent"), ticket.sent);
-    if (source->attempt.bytes) {
+    pack_if_given(&record, "sent", ticket.sent);
+    if (source->attempt.bytes)
         cal_pack_text(cal_record_key(&record, "attempt"), source->attempt);
-        cal_pack_int(cal_record_key(&record, "started_ms"), source->started_ms);
-    }
+    pack_if_given(&record, "started_ms", source->started_ms);
+    pack_if_given(&record, "age_ms", source->age_ms);
+    pack_if_given(&record, "ended_ms", source->ended_ms);
+    pack_if_given(&record, "revision", source->revision);
+    if (source->lost)
+        cal_pack_bool(cal_record_key(&record, "lost"), true);
     if (source->n_ranks) {
         cal_pack_int(cal_record_key(&record, "rank"), source->rank);
         cal_pack_int(cal_record_key(&record, "ranks"), source->n_ranks);
@@ -119,6 +142,10 @@ int cal_batch_read(struct cal_batch *batch, const msgpack_object *params, struct
         {"sent", cal_read_any, &ticket, CAL_OPTIONAL},
         {"attempt", cal_read_name, &source->attempt, CAL_OPTIONAL},
         {"started_ms", cal_read_natural, &source->started_ms, CAL_OPTIONAL},
+        {"age_ms", cal_read_elapsed, &source->age_ms, CAL_OPTIONAL},
+        {"ended_ms", cal_read_elapsed, &source->ended_ms, CAL_OPTIONAL},
+        {"revision", cal_read_natural, &source->revision, CAL_OPTIONAL},
+        {"lost", cal_read_bool, &source->lost, CAL_OPTIONAL},
         {"rank", cal_read_natural, &source->rank, CAL_OPTIONAL},
         {"ranks", cal_read_natural, &source->n_ranks, CAL_OPTIONAL},
         {"step", cal_read_natural, &step, CAL_OPTIONAL},

@@ -23,6 +23,7 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
     struct cal_word format = {"json mlir dot slices brief", CAL_SOLVE_SOLUTION};
     const struct cal_field fields[] = {
         {"run", cal_read_name, &request.run, CAL_OPTIONAL},
+        {"attempt", cal_read_name, &request.attempt, CAL_OPTIONAL},
         {"steps", cal_read_span, &request.steps, CAL_OPTIONAL},
         {"target", cal_read_any, &request.target, CAL_OPTIONAL},
         {"method", cal_read_name, &method, CAL_OPTIONAL},
@@ -49,7 +50,7 @@ int cal_local_request_read(const msgpack_object *params, struct cal_solve_reques
                            struct cal_error *err)
 {
     int rc = cal_solve_request_read(params, out, err);
-    if (!rc && (out->run.size || !cal_span_is_empty(out->steps)))
+    if (!rc && (out->run.size || out->attempt.size || !cal_span_is_empty(out->steps)))
         return CAL_FAIL(err, CAL_EINVALID,
                         "a run and its steps need a daemon; solve the run there");
     return rc;

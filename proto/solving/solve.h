@@ -20,9 +20,10 @@ enum cal_solve_format {
 
 /* All of it points into the parameters, so there is nothing to free. */
 struct cal_solve_request {
-    struct cal_text run;    /* absent in a solve without a daemon */
-    struct cal_span steps;  /* CAL_SPAN_EMPTY for the default */
-    struct cal_text tensor; /* to explain */
+    struct cal_text run;     /* absent in a solve without a daemon */
+    struct cal_text attempt; /* absent for the current one */
+    struct cal_span steps;   /* CAL_SPAN_EMPTY for the default */
+    struct cal_text tensor;  /* to explain */
     enum cal_solve_format format;
     struct cal_method method;
     const msgpack_object *target, *overrides; /* each may be NULL */

@@ -56,9 +56,10 @@ int cal_call_claim(const struct cal_call *call, struct cal_ledger *ledger, struc
  * transaction sound. */
 bool cal_is_refusal(int code);
 
-/* Solves `run` with a map of options as `solve` takes them, into an empty `out`. */
-int cal_solve_run(struct cal_store *store, struct cal_text run, const msgpack_object *options,
-                  struct cal_buffer *out, struct cal_error *err);
+/* Solves `run` with a map of options as `solve` takes them, into an empty `out`. An `attempt`
+ * that is not absent replaces theirs. */
+int cal_solve_run(struct cal_store *store, struct cal_text run, struct cal_text attempt,
+                  const msgpack_object *options, struct cal_buffer *out, struct cal_error *err);
 
 cal_query cal_query_explain, cal_query_save, cal_query_solution, cal_query_solutions;
 cal_write cal_write_save, cal_write_delete_solution;

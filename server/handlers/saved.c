@@ -8,12 +8,12 @@
 #include "server/store/record.h"
 
 struct saving {
-    struct cal_text run, name;
+    struct cal_text run, name, attempt;
     const msgpack_object *options;
     bool replace;
 };
 
-enum { N_KEYS_TO_FIND = 2, N_KEYS_TO_SAVE = 4 };
+enum { N_KEYS_TO_FIND = 2, N_KEYS_TO_SAVE = 5 };
 
 static int read_params(const struct cal_call *call, size_t n_keys, struct saving *out,
                        struct cal_error *err)
@@ -24,6 +24,7 @@ static int read_params(const struct cal_call *call, size_t n_keys, struct saving
         {"run", cal_read_name, &out->run, CAL_REQUIRED},
         {"name", cal_read_name, &out->name, CAL_REQUIRED},
         {"options", cal_read_any, &out->options, CAL_OPTIONAL},
+        {"attempt", cal_read_name, &out->attempt, CAL_OPTIONAL},
         {"replace", cal_read_bool, &out->replace, CAL_OPTIONAL},
     };
     return cal_read_fields(call->params, fields, n_keys, err);
@@ -54,7 +55,7 @@ int cal_query_save(struct cal_store *store, struct cal_call *call, struct cal_er
         return rc;
     if (cal_map_find(saving.options, "run") || cal_map_find(saving.options, "format"))
         return CAL_FAIL(err, CAL_EINVALID, "options: a saved solution takes no run or format");
-    return cal_solve_run(store, saving.run, saving.options, &call->result, err);
+    return cal_solve_run(store, saving.run, saving.attempt, saving.options, &call->result, err);
 }
 
 static int pack_label(const struct saving *saving, struct cal_text solution, int64_t now,

@@ -15,13 +15,12 @@ struct question {
 static int recall(struct cal_store *store, struct question *question, struct cal_buffer *out,
                   bool *known, struct cal_error *err)
 {
-    struct cal_head head;
-    int rc = cal_head_load(&head, store, question->request.run, err);
+    int64_t stamp = 0;
+    int rc = cal_snapshot_peek(store, question->request.run, question->request.attempt, &stamp,
+                               &question->has_graph, err);
     if (rc)
         return rc;
-    *known = cal_answers_recall(cal_buffer_text(&question->key), head.stamp, out, err);
-    question->has_graph = head.has_graph;
-    cal_head_fini(&head);
+    *known = cal_answers_recall(cal_buffer_text(&question->key), stamp, out, err);
     return *known ? err->code : 0;
 }
 
@@ -31,8 +30,10 @@ static int load_snapshot(struct cal_store *store, const struct question *questio
                          struct cal_snapshot *snapshot, struct cal_error *err)
 {
     const struct cal_solve_request *request = &question->request;
-    struct cal_snapshot_request wanted = {
-        .run = request->run, .steps = request->steps, .purpose = CAL_TO_SOLVE};
+    struct cal_snapshot_request wanted = {.run = request->run,
+                                          .attempt = request->attempt,
+                                          .steps = request->steps,
+                                          .purpose = CAL_TO_SOLVE};
     struct cal_names one = {0};
     if (question->explains && request->tensor.size && !question->has_graph && !request->overrides &&
         !cal_names_add(&one, request->tensor, &(uint32_t){0}, NULL))
@@ -63,16 +64,17 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
             request, snapshot.graph.size ? &graph.data : NULL, &snapshot.window, out, err);
         /* The run may have changed since the answer was looked for. */
         if ((rc == 0 || rc == CAL_EUNSOLVABLE) && !out->failed)
-            cal_answers_keep(cal_buffer_text(&question->key), snapshot.run.head.stamp,
-                             cal_buffer_text(out), err);
+            cal_answers_keep(cal_buffer_text(&question->key), snapshot.stamp, cal_buffer_text(out),
+                             err);
     }
     msgpack_unpacked_destroy(&graph);
     cal_snapshot_fini(&snapshot);
     return rc;
 }
 
-static int answer(struct cal_store *store, struct cal_text run, const msgpack_object *options,
-                  bool explains, struct cal_buffer *out, struct cal_error *err)
+static int answer(struct cal_store *store, struct cal_text run, struct cal_text attempt,
+                  const msgpack_object *options, bool explains, struct cal_buffer *out,
+                  struct cal_error *err)
 {
     struct question question = {.explains = explains};
     int rc = cal_solve_request_read(options, &question.request, err);
@@ -80,10 +82,13 @@ static int answer(struct cal_store *store, struct cal_text run, const msgpack_ob
         return rc;
     if (run.bytes)
         question.request.run = run;
+    if (attempt.bytes)
+        question.request.attempt = attempt;
     if (!question.request.run.bytes)
         return CAL_FAIL(err, CAL_EINVALID, "key \"run\" is missing");
     cal_pack_bool(&question.key, explains);
     cal_pack_text(&question.key, question.request.run);
+    cal_pack_text(&question.key, question.request.attempt);
     cal_pack_object(&question.key, options);
     bool known = false;
     if (!(rc = cal_buffer_check(&question.key, err)) &&
@@ -93,18 +98,20 @@ static int answer(struct cal_store *store, struct cal_text run, const msgpack_ob
     return rc;
 }
 
-int cal_solve_run(struct cal_store *store, struct cal_text run, const msgpack_object *options,
-                  struct cal_buffer *out, struct cal_error *err)
+int cal_solve_run(struct cal_store *store, struct cal_text run, struct cal_text attempt,
+                  const msgpack_object *options, struct cal_buffer *out, struct cal_error *err)
 {
-    return answer(store, run, options, false, out, err);
+    return answer(store, run, attempt, options, false, out, err);
 }
 
 int cal_query_solve(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    return answer(store, (struct cal_text){0}, call->params, false, &call->result, err);
+    return answer(store, (struct cal_text){0}, (struct cal_text){0}, call->params, false,
+                  &call->result, err);
 }
 
 int cal_query_explain(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    return answer(store, (struct cal_text){0}, call->params, true, &call->result, err);
+    return answer(store, (struct cal_text){0}, (struct cal_text){0}, call->params, true,
+                  &call->result, err);
 }

@@ -73,11 +73,27 @@ int cal_cursor_save(struct cal_cursor *cursor, struct cal_store *store, struct c
     return rc;
 }
 
+static bool varies(const msgpack_object *key)
+{
+    struct cal_text text;
+    return cal_read_text(key, &text, NULL) == 0 && cal_batch_key_varies(text);
+}
+
 static int check_first(struct cal_cursor *cursor, struct cal_text writer,
                        const msgpack_object *batch, struct cal_error *err)
 {
     struct cal_buffer packed = {0};
-    cal_pack_object(&packed, batch);
+    const msgpack_object_kv *pairs = batch->via.map.ptr;
+    size_t n = 0;
+    for (uint32_t i = 0; i < batch->via.map.size; i++)
+        n += !varies(&pairs[i].key);
+    cal_pack_map(&packed, n);
+    for (uint32_t i = 0; i < batch->via.map.size; i++) {
+        if (!varies(&pairs[i].key)) {
+            cal_pack_object(&packed, &pairs[i].key);
+            cal_pack_object(&packed, &pairs[i].val);
+        }
+    }
     int rc = cal_buffer_check(&packed, err);
     int64_t hash = rc ? 0 : (int64_t)(XXH3_64bits(packed.bytes, packed.size) >> 1);
     cal_buffer_fini(&packed);

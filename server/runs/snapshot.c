@@ -163,6 +163,7 @@ static int open_run(struct cal_snapshot *snapshot, struct cal_store *store,
         return rc;
     if (request->in_haste && takes_long(&run->head, request->tensors))
         return CAL_TAKES_LONG;
+    snapshot->stamp = run->head.stamp;
     cal_pieces_sort(&run->head);
     size_t n_tensors = (size_t)run->head.n_tensors;
     if (!request->tensors)
@@ -190,6 +191,18 @@ static int load_window(struct cal_snapshot *snapshot, const struct cal_snapshot_
     if (request->purpose == CAL_TO_SOLVE)
         return fill_window(snapshot, recent_steps(&snapshot->run.head), CAL_BEFORE_WIDENING, err);
     return fill_window(snapshot, (struct cal_span){0, INT64_MAX}, CAL_BEFORE, err);
+}
+
+int cal_snapshot_peek(struct cal_store *store, struct cal_text run, struct cal_text attempt,
+                      int64_t *stamp, bool *has_graph, struct cal_error *err)
+{
+    (void)attempt;
+    struct cal_head head;
+    int rc = cal_head_load(&head, store, run, err);
+    *stamp = head.stamp;
+    *has_graph = head.has_graph;
+    cal_head_fini(&head);
+    return rc;
 }
 
 int cal_snapshot_load(struct cal_snapshot *snapshot, struct cal_store *store,

@@ -9,7 +9,8 @@
 struct cal_snapshot {
     struct cal_stored_run run;
     struct cal_window window;
-    struct cal_buffer graph; /* packed; empty without one */
+    struct cal_buffer graph, target; /* the attempt's, packed; empty without one */
+    int64_t stamp;                   /* differs after any write to the run */
 };
 
 enum cal_purpose {
@@ -19,7 +20,8 @@ enum cal_purpose {
 
 struct cal_snapshot_request {
     struct cal_text run;
-    struct cal_span steps; /* empty for the default */
+    struct cal_text attempt; /* absent for the current one */
+    struct cal_span steps;   /* empty for the default */
     enum cal_purpose purpose;
     const struct cal_names *tensors; /* only those of them that the run has; NULL for all */
     bool skips_histograms;
@@ -27,6 +29,10 @@ struct cal_snapshot_request {
 };
 
 enum { CAL_TAKES_LONG = 1 };
+
+/* Reads no statistics: only the stamp that a snapshot would have, and whether it has a graph. */
+int cal_snapshot_peek(struct cal_store *store, struct cal_text run, struct cal_text attempt,
+                      int64_t *stamp, bool *has_graph, struct cal_error *err);
 
 /* `snapshot` needs `cal_snapshot_fini` whatever the result. */
 int cal_snapshot_load(struct cal_snapshot *snapshot, struct cal_store *store,
