@@ -96,5 +96,6 @@ int cal_py_add_solve(PyObject *module);
 int cal_py_add_packed(PyObject *module);
 int cal_py_add_types(PyObject *module);
 int cal_py_add_conversions(PyObject *module);
+int cal_py_add_apply(PyObject *module);
 
 #endif
