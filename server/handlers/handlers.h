@@ -5,8 +5,8 @@
 
 #include "server/access/grant.h"
 #include "server/handlers/session.h"
-#include "server/runs/ledger.h"
 #include "server/runs/snapshot.h"
+#include "server/runs/transaction.h"
 
 struct cal_call {
     const msgpack_object *params;
@@ -21,7 +21,7 @@ typedef int cal_query(struct cal_store *store, struct cal_call *call, struct cal
 
 /* Runs on the writing thread, in a transaction that other calls share. It may refuse its input
  * only before it changes anything; any other failure undoes the whole transaction. */
-typedef int cal_write(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err);
+typedef int cal_write(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err);
 
 enum cal_trait {
     CAL_SLOW = 1,     /* its query runs on the solving threads, so that it holds up no quick one */
@@ -50,7 +50,7 @@ int cal_handler_permit(const struct cal_handler *handler, const struct cal_call 
 int cal_handler_find(struct cal_text name, const struct cal_handler **out, struct cal_error *err);
 
 /* Claims the "run" and the "writer" of a write, which may touch no others. */
-int cal_call_claim(const struct cal_call *call, struct cal_ledger *ledger, struct cal_error *err);
+int cal_call_claim(const struct cal_call *call, struct cal_transaction *tx, struct cal_error *err);
 
 /* Whether a write's error is its caller's fault or a damaged record's, and so leaves the
  * transaction sound. */

@@ -1,4 +1,4 @@
-/* `runs`, `graph` and `delete`: the methods on a run as a whole. */
+/* `ping`, `runs`, `graph` and `delete`: the methods on the daemon, and on a run as a whole. */
 #include <time.h>
 
 #include "proto/solving/solve.h"
@@ -105,26 +105,26 @@ int cal_query_graph(struct cal_store *store, struct cal_call *call, struct cal_e
     return rc || removes(&upload) ? rc : cal_graph_check(upload.graph, err);
 }
 
-int cal_write_graph(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+int cal_write_graph(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
 {
     struct upload upload = {0};
     struct cal_open_run *run = NULL;
     int rc = read_upload(call, &upload, err);
-    if (rc || (rc = cal_ledger_run_or_new(ledger, upload.run, &run, err)))
+    if (rc || (rc = cal_transaction_run_or_new(tx, upload.run, &run, err)))
         return rc;
     struct cal_key key = {CAL_KIND_GRAPH, upload.run, 0};
     run->exists = run->changed = true;
     run->stored.head.has_graph = !removes(&upload);
     if (removes(&upload))
-        return cal_store_remove(ledger->store, key, 0, err);
+        return cal_store_remove(tx->store, key, 0, err);
     struct cal_buffer value = {0};
     cal_pack_object(&value, upload.graph);
-    rc = cal_store_put(ledger->store, key, &value, err);
+    rc = cal_store_put(tx->store, key, &value, err);
     cal_buffer_fini(&value);
     return rc;
 }
 
-int cal_write_delete(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+int cal_write_delete(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
 {
     struct cal_text name = {0};
     const struct cal_field fields[] = {{"run", cal_read_name, &name, CAL_REQUIRED}};
@@ -132,9 +132,29 @@ int cal_write_delete(struct cal_ledger *ledger, struct cal_call *call, struct ca
     if (rc)
         return rc;
     struct cal_open_run *run = NULL;
-    rc = cal_ledger_run(ledger, name, &run, err);
+    rc = cal_transaction_run(tx, name, &run, err);
     if (!rc && !run->exists)
         return cal_fail_no_run(name, err);
     /* Deleting is the way out for a run that is too damaged to load. */
-    return rc && rc != CAL_EIO ? rc : cal_ledger_delete(ledger, run, err);
+    return rc && rc != CAL_EIO ? rc : cal_transaction_delete(tx, run, err);
+}
+
+/* Shows that the store can be read, and what the caller's token allows. */
+int cal_query_ping(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    int rc = cal_read_fields(call->params, NULL, 0, err);
+    if (rc)
+        return rc;
+    struct cal_buffer value = {0};
+    rc = cal_store_get(store, (struct cal_key){CAL_KIND_HEAD, cal_text_of(""), 0}, &value, err);
+    cal_buffer_fini(&value);
+    const struct cal_grant *grant = call->grant;
+    struct cal_record record = cal_record_open(&call->result);
+    cal_pack_string(cal_record_key(&record, "version"), cal_version());
+    cal_pack_string(cal_record_key(&record, "token"), grant->name);
+    cal_pack_bool(cal_record_key(&record, "read"), grant->scopes & CAL_MAY_READ);
+    cal_pack_bool(cal_record_key(&record, "write"), grant->scopes & CAL_MAY_WRITE);
+    cal_pack_bool(cal_record_key(&record, "admin"), grant->scopes & CAL_MAY_ADMIN);
+    cal_pack_string(cal_record_key(&record, "prefix"), grant->prefix);
+    return rc == CAL_ENOTFOUND ? 0 : rc;
 }

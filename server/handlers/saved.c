@@ -30,13 +30,13 @@ static int read_params(const struct cal_call *call, size_t n_keys, struct saving
     return cal_read_fields(call->params, fields, n_keys, err);
 }
 
-static struct cal_key key_of(enum cal_kind kind, const struct saving *saving)
+static struct cal_key key_of(enum cal_record_kind kind, const struct saving *saving)
 {
     return (struct cal_key){kind, saving->run,
                             (int64_t)(XXH3_64bits(saving->name.bytes, saving->name.size) >> 1)};
 }
 
-static int get(struct cal_store *store, enum cal_kind kind, const struct saving *saving,
+static int get(struct cal_store *store, enum cal_record_kind kind, const struct saving *saving,
                struct cal_buffer *value, struct cal_error *err)
 {
     int rc = cal_store_get(store, key_of(kind, saving), value, err);
@@ -77,29 +77,29 @@ static int pack_label(const struct saving *saving, struct cal_text solution, int
 }
 
 /* Fails with CAL_ENOTFOUND if the run is missing, and otherwise says whether the solution is. */
-static int look_up(struct cal_ledger *ledger, const struct saving *saving, bool *exists,
+static int look_up(struct cal_transaction *tx, const struct saving *saving, bool *exists,
                    struct cal_error *err)
 {
     struct cal_open_run *run = NULL;
-    int rc = cal_ledger_run(ledger, saving->run, &run, err);
+    int rc = cal_transaction_run(tx, saving->run, &run, err);
     if (!rc && !run->exists)
         rc = cal_fail_no_run(saving->run, err);
     if (rc)
         return rc;
     struct cal_buffer label = {0};
-    rc = get(ledger->store, CAL_KIND_LABEL, saving, &label, err);
+    rc = get(tx->store, CAL_KIND_LABEL, saving, &label, err);
     cal_buffer_fini(&label);
     *exists = rc != CAL_ENOTFOUND;
     /* A damaged one can still be replaced or deleted. */
     return rc == CAL_ENOTFOUND || rc == CAL_EIO ? 0 : rc;
 }
 
-int cal_write_save(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+int cal_write_save(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
 {
     struct saving saving;
     bool exists = false;
     int rc = read_params(call, N_KEYS_TO_SAVE, &saving, err);
-    if (rc || (rc = look_up(ledger, &saving, &exists, err)))
+    if (rc || (rc = look_up(tx, &saving, &exists, err)))
         return rc;
     if (exists && !saving.replace)
         return CAL_FAIL(err, CAL_ECONFLICT,
@@ -107,24 +107,24 @@ int cal_write_save(struct cal_ledger *ledger, struct cal_call *call, struct cal_
                         CAL_TEXT_ARG(saving.run), CAL_TEXT_ARG(saving.name));
     struct cal_buffer solution = call->result;
     call->result = (struct cal_buffer){0};
-    if (!(rc = pack_label(&saving, cal_buffer_text(&solution), ledger->now, &call->result, err)) &&
-        !(rc = cal_store_put(ledger->store, key_of(CAL_KIND_LABEL, &saving), &call->result, err)))
-        rc = cal_store_put(ledger->store, key_of(CAL_KIND_SOLUTION, &saving), &solution, err);
+    if (!(rc = pack_label(&saving, cal_buffer_text(&solution), tx->now, &call->result, err)) &&
+        !(rc = cal_store_put(tx->store, key_of(CAL_KIND_LABEL, &saving), &call->result, err)))
+        rc = cal_store_put(tx->store, key_of(CAL_KIND_SOLUTION, &saving), &solution, err);
     cal_buffer_fini(&solution);
     return rc;
 }
 
-int cal_write_delete_solution(struct cal_ledger *ledger, struct cal_call *call,
+int cal_write_delete_solution(struct cal_transaction *tx, struct cal_call *call,
                               struct cal_error *err)
 {
     struct saving saving;
     bool exists = false;
     int rc = read_params(call, N_KEYS_TO_FIND, &saving, err);
-    if (rc || (rc = look_up(ledger, &saving, &exists, err)) || !exists)
+    if (rc || (rc = look_up(tx, &saving, &exists, err)) || !exists)
         return rc ? rc : CAL_ENOTFOUND;
-    for (enum cal_kind kind = CAL_KIND_LABEL; kind <= CAL_KIND_SOLUTION && !rc; kind++) {
+    for (enum cal_record_kind kind = CAL_KIND_LABEL; kind <= CAL_KIND_SOLUTION && !rc; kind++) {
         struct cal_key key = key_of(kind, &saving);
-        rc = cal_store_remove(ledger->store, key, key.index, err);
+        rc = cal_store_remove(tx->store, key, key.index, err);
     }
     return rc;
 }

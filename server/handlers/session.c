@@ -57,9 +57,9 @@ static int count_last_name(struct cal_session *session, struct cal_error *err)
                            "the declared names are over the limit of the daemon's --memory-budget");
 }
 
-int cal_write_declare(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+int cal_write_declare(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
 {
-    (void)ledger;
+    (void)tx;
     struct cal_names *declared = &call->session->declared;
     int64_t first = 0;
     msgpack_object_array names = {0};

@@ -4,7 +4,7 @@
 
 #include "server/base/budget.h"
 #include "server/handlers/transfer.h"
-#include "server/runs/ledger.h"
+#include "server/runs/transaction.h"
 
 struct cal_session {
     struct cal_transfer transfer;

@@ -8,7 +8,7 @@
 
 #include "server/handlers/handlers.h"
 #include "server/runs/archive.h"
-#include "server/store/scratch.h"
+#include "server/store/files.h"
 
 enum { CHUNK_BYTES = 4 << 20 };
 
@@ -141,18 +141,18 @@ int cal_query_import(struct cal_store *store, struct cal_call *call, struct cal_
 }
 
 /* Runs for each chunk, so that a name which is taken is refused at the first. */
-int cal_write_import(struct cal_ledger *ledger, struct cal_call *call, struct cal_error *err)
+int cal_write_import(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
 {
     struct cal_transfer *transfer = &call->session->transfer;
     struct chunk chunk = {0};
     struct cal_open_run *run = NULL;
     int rc = read_chunk(call, &chunk, err);
-    if (!rc && !(rc = cal_ledger_run_or_new(ledger, chunk.run, &run, err)) && run->exists)
+    if (!rc && !(rc = cal_transaction_run_or_new(tx, chunk.run, &run, err)) && run->exists)
         rc = CAL_FAIL(err, CAL_EINVALID,
                       "there is a run \"%.*s\" already; delete it, or import under another name",
                       CAL_TEXT_ARG(chunk.run));
     if (!rc && transfer->kind == CAL_IMPORTED)
-        rc = cal_archive_restore(ledger, run, transfer->fd, err);
+        rc = cal_archive_restore(tx, run, transfer->fd, err);
     if (rc || !chunk.more)
         cal_transfer_end(transfer);
     return rc;

@@ -6,8 +6,8 @@
 #include <utlist.h>
 
 #include "server/base/metrics.h"
+#include "server/net/committer.h"
 #include "server/net/queue.h"
-#include "server/net/writer.h"
 
 enum { N_READERS = 4, N_LONG_READERS = 2, OWNERS_A_TURN = 32 };
 enum { TEND_NS = 1000 * 1000 * 1000 };
@@ -29,7 +29,8 @@ struct cal_workers {
     _Atomic bool shedding;
     const struct cal_settings *settings;
     size_t n_threads;
-    struct worker threads[]; /* the writer, the readers, the long ones, and then those that solve */
+    struct worker
+        threads[]; /* the one that commits, the readers, the long ones, and then those that solve */
 };
 
 static void hand_back(struct cal_workers *workers, struct cal_task *task)
@@ -66,25 +67,25 @@ static void finish_tasks(uv_async_t *wake)
     acknowledge_some(workers);
 }
 
-static void *run_writer(void *argument)
+static void *run_committer(void *argument)
 {
     struct worker *self = argument;
-    struct cal_writer writer;
-    cal_writer_init(&writer, self->store, self->all->settings);
+    struct cal_committer committer;
+    cal_committer_init(&committer, self->store, self->all->settings);
     struct cal_queue *writes = &self->all->writes;
     struct cal_linger linger = {.queue = writes};
     for (struct cal_task *tasks;
          (tasks = cal_linger_take(&linger)) || cal_queue_await(writes, 1, TEND_NS);) {
         if (tasks || (tasks = cal_queue_take_all(writes))) {
-            cal_writer_commit(&writer, tasks, &linger);
+            cal_committer_commit(&committer, tasks, &linger);
             size_t n_waiting = cal_queue_length(writes);
             size_t n_answered = cal_queue_add_all(&self->all->committed, tasks);
             uv_async_send(&self->all->wake);
-            cal_linger_expect(&linger, n_waiting + n_answered, writer.ledger.commit_ns);
+            cal_linger_expect(&linger, n_waiting + n_answered, committer.tx.commit_ns);
         }
-        cal_writer_tend(&writer);
+        cal_committer_tend(&committer);
     }
-    cal_writer_fini(&writer);
+    cal_committer_fini(&committer);
     return NULL;
 }
 
@@ -161,7 +162,7 @@ static int start(struct worker *worker, const struct cal_settings *settings, boo
                             writes ? CAL_WRITES : CAL_READS, &worker->store, err);
     if (rc)
         return rc;
-    int status = pthread_create(&worker->thread, NULL, writes ? run_writer : run_reader, worker);
+    int status = pthread_create(&worker->thread, NULL, writes ? run_committer : run_reader, worker);
     worker->started = status == 0;
     return status ? CAL_FAIL(err, CAL_ENOMEM, "cannot start a thread: %s", strerror(status)) : 0;
 }

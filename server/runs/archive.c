@@ -6,12 +6,12 @@
 
 #include "proto/limits.h"
 #include "server/runs/audit.h"
+#include "server/store/files.h"
 #include "server/store/record.h"
-#include "server/store/scratch.h"
 
 static const char magic[16] = "calibrant run 1\n";
 enum { MAGIC_NAME_BYTES = 14 };
-#define END_MARK ((enum cal_kind)0)
+#define END_MARK ((enum cal_record_kind)0)
 
 /* Stands before each record. The last has END_MARK for its kind, and their number as its index. */
 struct label {
@@ -50,7 +50,7 @@ int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, stru
 {
     struct place at = {fd, sizeof magic, 0};
     int rc = cal_store_begin(store, err);
-    for (enum cal_kind kind = CAL_KIND_HEAD; kind < CAL_KIND_END && !rc; kind++) {
+    for (enum cal_record_kind kind = CAL_KIND_HEAD; kind < CAL_KIND_END && !rc; kind++) {
         rc = cal_store_scan(store, (struct cal_key_range){.kind = kind, .only = run}, write_record,
                             &at, err);
         if (!rc && at.n_records == 0)
@@ -78,7 +78,7 @@ static int read_record(struct place *at, struct cal_key *key, struct cal_buffer 
         return CAL_FAIL(err, CAL_EINVALID, "record %" PRId64 " has a wrong label", at->n_records);
     if ((int64_t)size > left)
         return CAL_FAIL(err, CAL_EINVALID, "it is cut short");
-    *key = (struct cal_key){(enum cal_kind)kind, key->name, (int64_t)le64toh(label.index)};
+    *key = (struct cal_key){(enum cal_record_kind)kind, key->name, (int64_t)le64toh(label.index)};
     value->size = 0;
     if (!cal_buffer_extend(value, size + 1))
         return CAL_FAIL_NOMEM(err);
@@ -123,7 +123,7 @@ int cal_archive_verify(int fd, struct cal_error *err)
     return rc ? CAL_FAIL_AT(err, rc, "the file cannot be imported") : 0;
 }
 
-int cal_archive_restore(struct cal_ledger *ledger, struct cal_open_run *run, int fd,
+int cal_archive_restore(struct cal_transaction *tx, struct cal_open_run *run, int fd,
                         struct cal_error *err)
 {
     struct place at = {fd, sizeof magic, 0};
@@ -133,10 +133,10 @@ int cal_archive_restore(struct cal_ledger *ledger, struct cal_open_run *run, int
     while (!rc && (rc = read_record(&at, &key, &value, err)) == 1)
         rc = key.kind == CAL_KIND_HEAD ? cal_stored_decode(key, cal_buffer_text(&value),
                                                            cal_read_head, &run->stored.head, err)
-                                       : cal_store_put(ledger->store, key, &value, err);
+                                       : cal_store_put(tx->store, key, &value, err);
     cal_buffer_fini(&value);
     if (!rc)
-        rc = cal_ledger_adopt(ledger, run, err);
+        rc = cal_transaction_adopt(tx, run, err);
     /* Part of it may be written, so this must not pass for a refusal. */
     if (rc && err)
         err->code = CAL_EUNAVAILABLE;

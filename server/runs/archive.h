@@ -2,7 +2,7 @@
 #ifndef CAL_ARCHIVE_H
 #define CAL_ARCHIVE_H
 
-#include "server/runs/ledger.h"
+#include "server/runs/transaction.h"
 
 /* Writes one snapshot of a run to an empty file. */
 int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, struct cal_error *err);
@@ -11,7 +11,7 @@ int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, stru
 int cal_archive_verify(int fd, struct cal_error *err);
 
 /* Makes a run that does not exist yet from a verified file. */
-int cal_archive_restore(struct cal_ledger *ledger, struct cal_open_run *run, int fd,
+int cal_archive_restore(struct cal_transaction *tx, struct cal_open_run *run, int fd,
                         struct cal_error *err);
 
 #endif

@@ -39,7 +39,7 @@ static int start_attempt(struct cal_open_run *run, const struct cal_source *sour
                          struct cal_error *err)
 {
     struct cal_head *head = &run->stored.head;
-    int rc = cal_ledger_store_waiting(run, err);
+    int rc = cal_transaction_store_waiting(run, err);
     if (rc || (rc = cal_pieces_retire(&run->stored, err)) ||
         (rc = cal_head_list_attempt(head, source->attempt, INT64_MAX, err)))
         return rc;

@@ -4,7 +4,7 @@
 #ifndef CAL_ATTEMPT_H
 #define CAL_ATTEMPT_H
 
-#include "server/runs/ledger.h"
+#include "server/runs/transaction.h"
 
 enum cal_standing { CAL_CURRENT, CAL_NEW, CAL_EARLIER, CAL_SUPERSEDED };
 

@@ -56,8 +56,8 @@ static int check_head(struct cal_head *head, const msgpack_object *value, struct
                     cal_span_holds(head->steps, piece->steps);
         rc = expect(is_span(piece->steps) && fits && is_span(piece->ids) &&
                         piece->ids.last < head->n_tensors && piece->index >= 0 &&
-                        piece->n_parts > 0 && piece->n_parts <= head->next_index - piece->index,
-                    "a piece has impossible steps, tensors or parts", err);
+                        piece->n_records > 0 && piece->n_records <= head->next_index - piece->index,
+                    "a piece has impossible steps, tensors or records", err);
     }
     if (rc || head->attempt_ids.n > 0)
         return rc;
@@ -92,28 +92,28 @@ static int check_rows(struct cal_audit *audit, const struct cal_piece *piece,
                     "it has a tensor that the run lacks", err);
     if (!rc && !cal_span_is_empty(piece->ids))
         rc = expect(cal_span_holds(piece->ids, ids) &&
-                        (audit->n_parts == 0 || ids.first > audit->last_id),
+                        (audit->n_records == 0 || ids.first > audit->last_id),
                     "its tensors are out of order, or not its piece's", err);
     audit->last_id = ids.last;
     cal_rows_fini(&rows);
     return rc;
 }
 
-static int check_part(struct cal_audit *audit, int64_t index, const msgpack_object *value,
-                      size_t size, struct cal_error *err)
+static int check_piece(struct cal_audit *audit, int64_t index, const msgpack_object *value,
+                       size_t size, struct cal_error *err)
 {
     if (audit->n_whole_pieces == audit->head.n_pieces)
         return CAL_FAIL(err, CAL_EINVALID, "it belongs to no piece");
     const struct cal_piece *piece = &audit->head.pieces[audit->n_whole_pieces];
-    int rc = expect(index == piece->index + audit->n_parts, "it is out of place", err);
+    int rc = expect(index == piece->index + audit->n_records, "it is out of place", err);
     if (rc || (rc = check_rows(audit, piece, value, err)))
         return rc;
     audit->n_bytes += (int64_t)size;
-    if (++audit->n_parts < piece->n_parts)
+    if (++audit->n_records < piece->n_records)
         return 0;
     rc = expect(audit->n_bytes == piece->bytes, "its piece has another size", err);
     audit->n_whole_pieces++;
-    audit->n_parts = audit->n_bytes = 0;
+    audit->n_records = audit->n_bytes = 0;
     return rc;
 }
 
@@ -126,8 +126,8 @@ static int check_value(struct cal_audit *audit, struct cal_key key, const msgpac
         return check_head(&audit->head, value, err);
     case CAL_KIND_CATALOG:
         return check_page(audit, key.index, value, err);
-    case CAL_KIND_PART:
-        return check_part(audit, key.index, value, size, err);
+    case CAL_KIND_ROWS:
+        return check_piece(audit, key.index, value, size, err);
     case CAL_KIND_GRAPH:
         audit->has_graph = true;
         rc = expect(key.index == 0, "it is out of place", err);

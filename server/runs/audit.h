@@ -3,14 +3,14 @@
 #ifndef CAL_AUDIT_H
 #define CAL_AUDIT_H
 
-#include "server/runs/pieces.h"
+#include "server/runs/buckets.h"
 
 struct cal_audit {
     struct cal_key last;
     struct cal_head head; /* its pieces are ordered by their records */
     struct cal_catalog catalog;
     size_t n_whole_pieces;
-    int64_t n_parts, n_bytes, last_id; /* of the next piece, so far */
+    int64_t n_records, n_bytes, last_id; /* of the next piece, so far */
     bool has_graph;
 };
 

@@ -171,7 +171,7 @@ static void pack_lists(struct cal_record *record, const struct cal_head *head)
     cal_pack_array(cal_record_key(record, "pieces"), head->n_pieces);
     for (size_t i = 0; i < head->n_pieces; i++) {
         const struct cal_piece *p = &head->pieces[i];
-        int64_t v[] = {p->steps.first, p->steps.last, p->index, p->n_parts,   p->bytes,
+        int64_t v[] = {p->steps.first, p->steps.last, p->index, p->n_records, p->bytes,
                        p->earlier,     p->nan,        p->inf,   p->ids.first, p->ids.last};
         cal_pack_ints(out, v, CAL_COUNT(v));
     }

@@ -10,11 +10,12 @@
 /* A stored sheet. A bucket's statistics are the merge of the pieces that lie in it. */
 struct cal_piece {
     struct cal_span steps;
-    int64_t index, n_parts; /* its records */
+    int64_t index, n_records; /* its records */
     int64_t bytes;
     bool earlier;     /* from an attempt before the current one */
     int64_t nan, inf; /* among its activations */
-    /* Of its tensors, which ascend from part to part. Empty if they may be any, in any order. */
+    /* Of its tensors, which ascend from record to record. Empty if they may be any, in any order.
+     */
     struct cal_span ids;
 };
 

@@ -57,8 +57,8 @@ static struct cal_span recent_steps(const struct cal_head *head)
     return cal_window_recent(CAL_MIN(stored.first, reached), reached);
 }
 
-/* A bucket on its way into the window. Its parts go there one by one, so that it is never whole in
- * memory beside it. */
+/* A bucket on its way into the window. Its records go there one by one, so that it is never whole
+ * in memory beside it. */
 struct filling {
     struct cal_window *window;
     struct cal_span steps;
@@ -98,7 +98,7 @@ static int take_bucket(const struct cal_stored_run *run, size_t first, size_t en
     }
     int rc = 0;
     for (size_t i = first; i < end && taker.n_wanted > 0 && !rc; i++)
-        rc = cal_parts_read(run, &run->head.pieces[i], &taker, err);
+        rc = cal_piece_read(run, &run->head.pieces[i], &taker, err);
     return rc;
 }
 
@@ -145,7 +145,7 @@ static bool takes_long(const struct cal_head *head, const struct cal_names *tens
     size_t n_tensors = tensors ? tensors->n : (size_t)head->n_tensors;
     int64_t bytes = head->n_tensors * NAME_BYTES;
     for (size_t i = 0; i < head->n_pieces; i++)
-        bytes += cal_parts_bytes(&head->pieces[i], n_tensors);
+        bytes += cal_piece_bytes(&head->pieces[i], n_tensors);
     return bytes > HASTE_BYTES;
 }
 

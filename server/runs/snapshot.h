@@ -3,7 +3,7 @@
 #ifndef CAL_SNAPSHOT_H
 #define CAL_SNAPSHOT_H
 
-#include "server/runs/pieces.h"
+#include "server/runs/buckets.h"
 #include "solver/steps/window.h"
 
 struct cal_snapshot {

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "server/base/log.h"
-#include "server/runs/tally.h"
 #include "server/store/record.h"
 
 enum { RUNS_A_STEP = 64, WRITERS_A_STEP = 2048, LONGEST_REST_SECONDS = 600 };
@@ -24,10 +23,10 @@ static int read_is_old_run(const msgpack_object *value, void *cutoff, struct cal
 
 static int read_is_old_writer(const msgpack_object *value, void *cutoff, struct cal_error *err)
 {
-    struct cal_cursor cursor = {0};
+    struct cal_writer writer = {0};
     bool is_old =
-        !cal_read_cursor(value, &cursor, err) && cal_cursor_is_old(&cursor, *(int64_t *)cutoff);
-    cal_cursor_fini(&cursor);
+        !cal_read_writer(value, &writer, err) && cal_writer_is_old(&writer, *(int64_t *)cutoff);
+    cal_writer_fini(&writer);
     return is_old;
 }
 
@@ -45,56 +44,56 @@ static int look_at(void *context, struct cal_key key, struct cal_text value, str
                : cal_buffer_check(&search->last_name, err);
 }
 
-static int delete_runs(struct cal_ledger *ledger, const struct search *search,
+static int delete_runs(struct cal_transaction *tx, const struct search *search,
                        struct cal_error *err)
 {
     int rc = 0;
     for (uint32_t i = 0; i < search->old.n && !rc; i++) {
         struct cal_open_run *run = NULL;
-        rc = cal_ledger_run(ledger, cal_names_text(&search->old, i), &run, err);
+        rc = cal_transaction_run(tx, cal_names_text(&search->old, i), &run, err);
         /* A run that is too damaged to load cannot have been written to since the search. */
         if (rc == CAL_EIO || (!rc && run->exists && run->stored.head.updated < search->cutoff)) {
             cal_log(CAL_INFO, "deleting a run past its retention", "run", run->name, NULL);
-            rc = cal_ledger_delete(ledger, run, err);
+            rc = cal_transaction_delete(tx, run, err);
         }
     }
     return rc;
 }
 
-static int forget_writers(struct cal_ledger *ledger, const struct search *search,
+static int forget_writers(struct cal_transaction *tx, const struct search *search,
                           struct cal_error *err)
 {
-    struct cal_store *store = ledger->store;
+    struct cal_store *store = tx->store;
     int64_t horizon = 0;
-    int rc = cal_store_lock(store, &CAL_TALLY_HORIZON, 1, err);
+    int rc = cal_store_lock(store, &CAL_HORIZON_KEY, 1, err);
     if (!rc)
-        rc = cal_tally_horizon(store, search->cutoff, &horizon, err);
+        rc = cal_horizon_load(store, search->cutoff, &horizon, err);
     for (uint32_t i = 0; i < search->old.n && !rc; i++) {
         struct cal_key key = {CAL_KIND_WRITER, cal_names_text(&search->old, i), 0};
-        struct cal_cursor cursor;
-        rc = cal_cursor_load(&cursor, store, key.name, err);
-        if (!rc && cal_cursor_is_old(&cursor, search->cutoff)) {
-            horizon = CAL_MAX(horizon, cursor.sent);
+        struct cal_writer writer;
+        rc = cal_writer_load(&writer, store, key.name, err);
+        if (!rc && cal_writer_is_old(&writer, search->cutoff)) {
+            horizon = CAL_MAX(horizon, writer.sent);
             rc = cal_store_remove(store, key, 0, err);
         }
-        cal_cursor_fini(&cursor);
+        cal_writer_fini(&writer);
     }
-    return rc ? rc : cal_tally_save(store, CAL_TALLY_HORIZON, horizon, err);
+    return rc ? rc : cal_stored_put_int(store, CAL_HORIZON_KEY, horizon, err);
 }
 
-static int remove_old(struct cal_ledger *ledger, enum cal_kind kind, const struct search *search,
-                      struct cal_error *err)
+static int remove_old(struct cal_transaction *tx, enum cal_record_kind kind,
+                      const struct search *search, struct cal_error *err)
 {
     int rc = 0;
     for (uint32_t i = 0; i < search->old.n && !rc; i++)
-        rc = cal_ledger_claim(ledger, kind, cal_names_text(&search->old, i), err);
-    if (!rc && !(rc = cal_ledger_lock(ledger, err)))
-        rc = (kind == CAL_KIND_HEAD ? delete_runs : forget_writers)(ledger, search, err);
-    return rc ? rc : cal_ledger_commit(ledger, err);
+        rc = cal_transaction_claim(tx, kind, cal_names_text(&search->old, i), err);
+    if (!rc && !(rc = cal_transaction_lock(tx, err)))
+        rc = (kind == CAL_KIND_HEAD ? delete_runs : forget_writers)(tx, search, err);
+    return rc ? rc : cal_transaction_commit(tx, err);
 }
 
-static int step(struct cal_pass *pass, enum cal_kind kind, int64_t keep_s,
-                struct cal_ledger *ledger, int64_t now, struct cal_error *err)
+static int step(struct cal_pass *pass, enum cal_record_kind kind, int64_t keep_s,
+                struct cal_transaction *tx, int64_t now, struct cal_error *err)
 {
     if (keep_s == 0 || llabs(now - pass->ended) < CAL_MIN(keep_s / 4, LONGEST_REST_SECONDS))
         return 0;
@@ -102,11 +101,11 @@ static int step(struct cal_pass *pass, enum cal_kind kind, int64_t keep_s,
     struct cal_key_range page = {.kind = kind,
                                  .after = cal_buffer_text(&pass->after),
                                  .limit = kind == CAL_KIND_HEAD ? RUNS_A_STEP : WRITERS_A_STEP};
-    int rc = cal_ledger_begin(ledger, now, err);
+    int rc = cal_transaction_begin(tx, now, err);
     if (!rc)
-        rc = cal_store_scan(ledger->store, page, look_at, &search, err);
-    if (rc || search.old.n == 0 || (rc = remove_old(ledger, kind, &search, err)))
-        cal_ledger_rollback(ledger);
+        rc = cal_store_scan(tx->store, page, look_at, &search, err);
+    if (rc || search.old.n == 0 || (rc = remove_old(tx, kind, &search, err)))
+        cal_transaction_rollback(tx);
     if (rc || search.n_seen < page.limit) {
         cal_buffer_fini(&search.last_name);
         pass->ended = now;
@@ -117,12 +116,12 @@ static int step(struct cal_pass *pass, enum cal_kind kind, int64_t keep_s,
     return rc;
 }
 
-int cal_sweep_step(struct cal_sweep *sweep, struct cal_ledger *ledger, int64_t now,
+int cal_sweep_step(struct cal_sweep *sweep, struct cal_transaction *tx, int64_t now,
                    struct cal_error *err)
 {
-    const struct cal_keeping *keeping = &ledger->keeping;
-    int rc = step(&sweep->runs, CAL_KIND_HEAD, keeping->runs_s, ledger, now, err);
-    return rc ? rc : step(&sweep->writers, CAL_KIND_WRITER, keeping->writers_s, ledger, now, err);
+    const struct cal_keeping *keeping = &tx->keeping;
+    int rc = step(&sweep->runs, CAL_KIND_HEAD, keeping->runs_s, tx, now, err);
+    return rc ? rc : step(&sweep->writers, CAL_KIND_WRITER, keeping->writers_s, tx, now, err);
 }
 
 void cal_sweep_fini(struct cal_sweep *sweep)

@@ -2,7 +2,7 @@
 #ifndef CAL_SWEEP_H
 #define CAL_SWEEP_H
 
-#include "server/runs/ledger.h"
+#include "server/runs/transaction.h"
 
 /* A pass over the records of one kind. */
 struct cal_pass {
@@ -18,7 +18,7 @@ struct cal_sweep {
 void cal_sweep_fini(struct cal_sweep *sweep);
 
 /* Call it about once a second, outside a transaction. */
-int cal_sweep_step(struct cal_sweep *sweep, struct cal_ledger *ledger, int64_t now,
+int cal_sweep_step(struct cal_sweep *sweep, struct cal_transaction *tx, int64_t now,
                    struct cal_error *err);
 
 #endif

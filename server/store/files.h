@@ -20,4 +20,8 @@ int64_t cal_files_size(const char *path, const char *suffix);
 int cal_files_make_scratch(const char *path, struct cal_buffer *name, int *fd,
                            struct cal_error *err);
 
+/* Each moves all the bytes, or fails with CAL_EUNAVAILABLE. A read past the end is CAL_EINVALID. */
+int cal_scratch_put(int fd, int64_t offset, const void *bytes, size_t size, struct cal_error *err);
+int cal_scratch_get(int fd, int64_t offset, void *bytes, size_t size, struct cal_error *err);
+
 #endif

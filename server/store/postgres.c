@@ -21,7 +21,7 @@ enum {
 
 /* A key that the transaction has locked. */
 struct held {
-    enum cal_kind kind;
+    enum cal_record_kind kind;
     struct cal_buffer name, value; /* as it was then; empty if it was absent */
     int64_t checksum;
     bool written;

@@ -33,6 +33,16 @@ int cal_stored_load(struct cal_store *store, struct cal_key key, cal_reader *rea
     return rc == CAL_ENOTFOUND ? cal_store_fail_damaged(key, err) : rc;
 }
 
+int cal_stored_put_int(struct cal_store *store, struct cal_key key, int64_t value,
+                       struct cal_error *err)
+{
+    struct cal_buffer packed = {0};
+    cal_pack_int(&packed, value);
+    int rc = cal_store_put(store, key, &packed, err);
+    cal_buffer_fini(&packed);
+    return rc;
+}
+
 int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err)
 {
     if (value->type != MSGPACK_OBJECT_ARRAY || value->via.array.size != n)

@@ -17,6 +17,9 @@ int cal_stored_find(struct cal_store *store, struct cal_key key, cal_reader *rea
 int cal_stored_load(struct cal_store *store, struct cal_key key, cal_reader *read, void *out,
                     struct cal_error *err);
 
+int cal_stored_put_int(struct cal_store *store, struct cal_key key, int64_t value,
+                       struct cal_error *err);
+
 /* Reads an array of exactly `n` integers. */
 int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err);
 void cal_pack_ints(struct cal_buffer *out, const int64_t *numbers, size_t n);

@@ -220,8 +220,8 @@ static struct cal_text column(sqlite3_stmt *statement, int which)
 }
 
 /* Runs a statement to its end, and hands any rows to `take`. */
-static int execute(sqlite3_stmt *statement, enum cal_kind kind, cal_blob_taker *take, void *context,
-                   struct cal_error *err)
+static int execute(sqlite3_stmt *statement, enum cal_record_kind kind, cal_blob_taker *take,
+                   void *context, struct cal_error *err)
 {
     sqlite3 *db = sqlite3_db_handle(statement);
     int status;

@@ -135,7 +135,7 @@ int cal_store_fail_damaged(struct cal_key key, struct cal_error *err)
 {
     const char *owner = key.kind >= CAL_KIND_HEAD     ? "run"
                         : key.kind == CAL_KIND_WRITER ? "writer"
-                                                      : "tally";
+                                                      : "total";
     if (err)
         err->code = CAL_EIO;
     return CAL_FAIL_AT(err, CAL_EIO, "record %d/%" PRId64 " of %s \"%.*s\" is damaged",

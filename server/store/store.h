@@ -8,12 +8,12 @@
 #include "solver/base/buffer.h"
 
 /* These numbers are stored. */
-enum cal_kind {
-    CAL_KIND_TALLY = 0,   /* by what it counts: a number about the whole store */
-    CAL_KIND_WRITER = 1,  /* by writer id: its cursor */
+enum cal_record_kind {
+    CAL_KIND_TOTAL = 0,   /* by what it counts: a number about the whole store */
+    CAL_KIND_WRITER = 1,  /* by writer id: how far it has come */
     CAL_KIND_HEAD = 2,    /* by run, as are all that follow: its state and list of pieces */
     CAL_KIND_CATALOG = 3, /* a page of its tensors */
-    CAL_KIND_PART = 4,    /* a part of a piece of its statistics */
+    CAL_KIND_ROWS = 4,    /* some rows of a piece of its statistics */
     CAL_KIND_GRAPH = 5,
     CAL_KIND_LABEL = 6, /* what a listing shows of a saved solution */
     CAL_KIND_SOLUTION = 7,
@@ -21,7 +21,7 @@ enum cal_kind {
 };
 
 struct cal_key {
-    enum cal_kind kind;
+    enum cal_record_kind kind;
     struct cal_text name;
     int64_t index;
 };
@@ -70,7 +70,7 @@ int cal_store_remove(struct cal_store *store, struct cal_key key, int64_t last,
 
 /* Records of one kind. */
 struct cal_key_range {
-    enum cal_kind kind;
+    enum cal_record_kind kind;
     struct cal_text only;  /* those of this name; or, if it is absent, */
     struct cal_text after; /* those of later names, or all */
     int64_t limit;         /* at most this many, unless it is 0 */

@@ -5,20 +5,20 @@
 
 #include "proto/json.h"
 #include "proto/rpc.h"
-#include "server/net/group.h"
+#include "server/net/committer.h"
 #include "server/runs/archive.h"
-#include "server/store/scratch.h"
+#include "server/store/files.h"
 #include "tests/fuzz/fuzz.h"
 
 static char folder[] = "/dev/shm/calibrant-fuzz-XXXXXX", database[sizeof folder + 16];
-static struct cal_ledger ledger;
+static struct cal_transaction tx;
 static struct cal_store *reader;
 
 static void clean_up(void)
 {
     cal_store_close(reader);
-    cal_ledger_fini(&ledger);
-    cal_store_close(ledger.store);
+    cal_transaction_fini(&tx);
+    cal_store_close(tx.store);
     unlink(database);
     rmdir(folder);
 }
@@ -27,7 +27,7 @@ static void set_up(void)
 {
     REQUIRE(mkdtemp(folder));
     snprintf(database, sizeof database, "%s/fuzz.db", folder);
-    REQUIRE(cal_store_open(database, 1000, CAL_WRITES, &ledger.store, NULL) == 0);
+    REQUIRE(cal_store_open(database, 1000, CAL_WRITES, &tx.store, NULL) == 0);
     REQUIRE(cal_store_open(database, 1000, CAL_READS, &reader, NULL) == 0);
     REQUIRE(atexit(clean_up) == 0);
 }
@@ -40,7 +40,7 @@ static void write_with_checksums(int fd, const uint8_t *data, size_t size)
         memcpy(label, data + at, sizeof label);
         if (label[0] >= CAL_KIND_END || label[2] > size - at - sizeof label)
             return;
-        struct cal_key key = {.kind = (enum cal_kind)label[0], .index = (int64_t)label[1]};
+        struct cal_key key = {.kind = (enum cal_record_kind)label[0], .index = (int64_t)label[1]};
         struct cal_text value = {(const char *)data + at + sizeof label, label[2]};
         label[3] = (uint64_t)cal_store_checksum(key, value);
         REQUIRE(cal_scratch_put(fd, (int64_t)at, label, sizeof label, NULL) == 0);
@@ -60,7 +60,7 @@ static void call(const char *method, const char *params)
     if (task->handler->query)
         cal_task_query(task, reader);
     else
-        REQUIRE(cal_group_write(&ledger, task, NULL, 1, &err) == 0);
+        REQUIRE(cal_group_write(&tx, task, NULL, 1, &err) == 0);
     if (task->error.code == CAL_EIO || cal_code_is_passing(task->error.code))
         fprintf(stderr, "%s: %s\n", method, task->error.message);
     REQUIRE(task->error.code != CAL_EIO && !cal_code_is_passing(task->error.code));
@@ -71,9 +71,9 @@ static void call(const char *method, const char *params)
 static void import_and_use(int fd)
 {
     struct cal_open_run *run = NULL;
-    REQUIRE(!cal_ledger_begin(&ledger, 1, NULL) &&
-            !cal_ledger_run_or_new(&ledger, cal_text_of("r"), &run, NULL) &&
-            !cal_archive_restore(&ledger, run, fd, NULL) && !cal_ledger_commit(&ledger, NULL));
+    REQUIRE(!cal_transaction_begin(&tx, 1, NULL) &&
+            !cal_transaction_run_or_new(&tx, cal_text_of("r"), &run, NULL) &&
+            !cal_archive_restore(&tx, run, fd, NULL) && !cal_transaction_commit(&tx, NULL));
     call("stats", "{\"run\": \"r\", \"detail\": true}");
     call("stats", "{\"run\": \"r\", \"to_solve\": true}");
     call("observe", "{\"run\": \"r\", \"step\": 999, \"ranges\": {\"x\": [0, 1]}}");

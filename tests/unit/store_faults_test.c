@@ -3,7 +3,7 @@
 #include "proto/frame.h"
 #include "proto/json.h"
 #include "proto/rpc.h"
-#include "server/net/group.h"
+#include "server/net/committer.h"
 #include "tests/unit/faulty_disk.h"
 
 enum { N_WRITERS = 3, WINDOW = 3, NOW = 1800000000 };
@@ -47,16 +47,16 @@ static void *sqlite_realloc(void *old, int size)
 
 /* A daemon without its sockets and threads, and its writers. */
 struct world {
-    struct cal_ledger ledger;
+    struct cal_transaction tx;
     struct cal_session session;
     int acknowledged[N_WRITERS], sent[N_WRITERS];
 };
 
 static bool start(struct world *world)
 {
-    world->ledger = (struct cal_ledger){0};
+    world->tx = (struct cal_transaction){0};
     struct cal_error err;
-    int rc = cal_store_open(disk.platters[0].path, 1000, CAL_WRITES, &world->ledger.store, &err);
+    int rc = cal_store_open(disk.platters[0].path, 1000, CAL_WRITES, &world->tx.store, &err);
     if (rc && !disk.has_failed && !disk.ignores_syncs)
         fail_msg("%s", err.message);
     return rc == 0;
@@ -65,8 +65,8 @@ static bool start(struct world *world)
 static void stop(struct world *world)
 {
     cal_session_fini(&world->session);
-    cal_ledger_fini(&world->ledger);
-    cal_store_close(world->ledger.store);
+    cal_transaction_fini(&world->tx);
+    cal_store_close(world->tx.store);
 }
 
 static struct cal_task *new_task(struct world *world, const char *method, const char *json)
@@ -106,7 +106,7 @@ static bool send_up_to(struct world *world, int last, int failing_allocation)
     }
     struct cal_error err;
     allocations_left = failing_allocation;
-    int rc = cal_group_write(&world->ledger, tasks, NULL, NOW, &err);
+    int rc = cal_group_write(&world->tx, tasks, NULL, NOW, &err);
     disk.has_failed |= failing_allocation && allocations_left == 0;
     allocations_left = 0;
     for (struct cal_task *next; tasks; tasks = next) {

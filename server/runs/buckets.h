@@ -1,11 +1,11 @@
-/* pieces.h: a run's statistics in the store.
+/* buckets.h: a run's statistics in the store.
  * A commit only adds pieces, so its cost follows the size of its batches and not of the run. The
  * pieces of a bucket are folded into one once they outweigh it, which keeps the run's size
  * bounded. Merging is exact, so no answer depends on when that happens. */
-#ifndef CAL_PIECES_H
-#define CAL_PIECES_H
+#ifndef CAL_BUCKETS_H
+#define CAL_BUCKETS_H
 
-#include "server/runs/parts.h"
+#include "server/runs/piece.h"
 
 /* Orders the pieces by bucket, as `cal_bucket_compare` does. */
 void cal_pieces_sort(struct cal_head *head);

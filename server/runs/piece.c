@@ -1,4 +1,4 @@
-#include "server/runs/parts.h"
+#include "server/runs/piece.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -7,27 +7,27 @@
 #include "server/store/record.h"
 
 /* In memory. That is about 200 histograms, which take a quarter of a millisecond to search. */
-enum { PART_BYTES = 1 << 20 };
+enum { RECORD_BYTES = 1 << 20 };
 
-static int store_part(struct cal_stored_run *run, const struct cal_rows *rows,
-                      struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
+static int store_record(struct cal_stored_run *run, const struct cal_rows *rows,
+                        struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
 {
     value->size = 0;
     size_t n_packed = cal_rows_pack(value, piece->steps, rows, 0);
-    assert(n_packed == rows->n); /* a message's parts are larger than these */
+    assert(n_packed == rows->n); /* a message holds more than a record */
     (void)n_packed;
-    piece->n_parts++;
+    piece->n_records++;
     piece->bytes += (int64_t)value->size;
-    struct cal_key key = {CAL_KIND_PART, run->name, run->head.next_index++};
+    struct cal_key key = {CAL_KIND_ROWS, run->name, run->head.next_index++};
     return cal_store_put(run->store, key, value, err);
 }
 
-static bool fits_one_part(const struct cal_rows *rows)
+static bool fits_one_record(const struct cal_rows *rows)
 {
     size_t bytes = rows->columns.n * CAL_COLUMN_ENTRY_BYTES;
-    for (size_t i = 0; i < rows->n && bytes <= PART_BYTES; i++)
+    for (size_t i = 0; i < rows->n && bytes <= RECORD_BYTES; i++)
         bytes += cal_row_bytes(&rows->items[i]);
-    return bytes <= PART_BYTES;
+    return bytes <= RECORD_BYTES;
 }
 
 /* Where each id stands among rows that hold it at most once as a column and once as an item. */
@@ -41,19 +41,19 @@ static struct cal_place *places_of(const struct cal_rows *rows, size_t n_tensors
     return places;
 }
 
-/* Appends a tensor's rows to `part`, which borrows their summaries. Gives their size. */
-static size_t borrow(const struct cal_rows *rows, struct cal_place place, struct cal_rows *part)
+/* Appends a tensor's rows to `record`, which borrows their summaries. Gives their size. */
+static size_t borrow(const struct cal_rows *rows, struct cal_place place, struct cal_rows *record)
 {
     size_t bytes = 0;
     if (place.column) {
         struct cal_row row = cal_columns_row(&rows->columns, place.column - 1);
-        cal_columns_append(&part->columns, row.id, row.summary.range, row.summary.batches,
+        cal_columns_append(&record->columns, row.id, row.summary.range, row.summary.batches,
                            row.summary.count);
         bytes += CAL_COLUMN_ENTRY_BYTES;
     }
     if (place.item) {
-        part->items[part->n] = rows->items[place.item - 1];
-        bytes += cal_row_bytes(&part->items[part->n++]);
+        record->items[record->n] = rows->items[place.item - 1];
+        bytes += cal_row_bytes(&record->items[record->n++]);
     }
     return bytes;
 }
@@ -65,28 +65,28 @@ static int store_in_order(struct cal_stored_run *run, const struct cal_rows *row
     struct cal_place *places = places_of(rows, n_tensors);
     if (!places)
         return CAL_FAIL_NOMEM(err);
-    struct cal_rows part = {0};
-    int rc = cal_rows_reserve(&part, rows->columns.n, rows->n, err);
+    struct cal_rows record = {0};
+    int rc = cal_rows_reserve(&record, rows->columns.n, rows->n, err);
     for (size_t id = 0; id < n_tensors && !rc;) {
-        for (size_t bytes = 0; id < n_tensors && bytes < PART_BYTES; id++)
-            bytes += borrow(rows, places[id], &part);
-        if (!cal_rows_is_empty(&part))
-            rc = store_part(run, &part, piece, value, err);
-        part.n = part.columns.n = 0;
+        for (size_t bytes = 0; id < n_tensors && bytes < RECORD_BYTES; id++)
+            bytes += borrow(rows, places[id], &record);
+        if (!cal_rows_is_empty(&record))
+            rc = store_record(run, &record, piece, value, err);
+        record.n = record.columns.n = 0;
     }
-    cal_rows_fini(&part);
+    cal_rows_fini(&record);
     free(places);
     return rc;
 }
 
-int cal_parts_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
+int cal_piece_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
                     struct cal_piece *piece, struct cal_error *err)
 {
     *piece = (struct cal_piece){
         .steps = sheet->steps, .index = run->head.next_index, .ids = cal_rows_ids(&sheet->rows)};
     struct cal_buffer value = {0};
-    int rc = fits_one_part(&sheet->rows) ? store_part(run, &sheet->rows, piece, &value, err)
-                                         : store_in_order(run, &sheet->rows, piece, &value, err);
+    int rc = fits_one_record(&sheet->rows) ? store_record(run, &sheet->rows, piece, &value, err)
+                                           : store_in_order(run, &sheet->rows, piece, &value, err);
     cal_buffer_fini(&value);
     return rc;
 }
@@ -95,8 +95,8 @@ struct loading {
     const struct cal_stored_run *run;
     const struct cal_piece *piece;
     const struct cal_rows_taker *taker;
-    struct cal_span ids; /* that the part spans */
-    int64_t sought;      /* a part that does not span this id is only looked at; -1 for none */
+    struct cal_span ids; /* that the record spans */
+    int64_t sought;      /* a record that does not span this id is only looked at; -1 for none */
 };
 
 static bool is_wanted(const struct cal_rows_taker *taker, uint32_t id)
@@ -114,7 +114,7 @@ static bool note_row(void *context, uint32_t stored_id)
     return id == CAL_NO_ID ? !catalog->is_excerpt : is_wanted(loading->taker, id);
 }
 
-static int read_part(const msgpack_object *value, void *out, struct cal_error *err)
+static int read_record(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct loading *loading = out;
     const struct cal_row_filter filter = {note_row, loading, loading->run->skips_histograms};
@@ -131,35 +131,36 @@ static int read_part(const msgpack_object *value, void *out, struct cal_error *e
     return rc;
 }
 
-static int load_part(struct loading *loading, int64_t part, struct cal_error *err)
+static int load_record(struct loading *loading, int64_t record, struct cal_error *err)
 {
     const struct cal_stored_run *run = loading->run;
-    struct cal_key key = {CAL_KIND_PART, run->name, loading->piece->index + part};
-    return cal_stored_load(run->store, key, read_part, loading, err);
+    struct cal_key key = {CAL_KIND_ROWS, run->name, loading->piece->index + record};
+    return cal_stored_load(run->store, key, read_record, loading, err);
 }
 
-/* The parts that may hold a tensor, and the ids that they can span. */
+/* The records that may hold a tensor, and the ids that they can span. */
 struct search {
-    struct cal_span parts, ids;
+    struct cal_span records, ids;
 };
 
-/* Loads the part that spans the sought id, if there is one, and takes all that lies up to there
+/* Loads the record that spans the sought id, if there is one, and takes all that lies up to there
  * off the search. Tensors are mostly alike in size, so the id says where to look first. */
-static int find_part(struct loading *loading, struct search *rest, struct cal_error *err)
+static int find_record(struct loading *loading, struct search *rest, struct cal_error *err)
 {
     struct search within = *rest;
-    while (!cal_span_is_empty(within.parts) && loading->sought >= rest->ids.first) {
-        int64_t part = within.parts.first + (loading->sought - within.ids.first) *
-                                                (within.parts.last - within.parts.first + 1) /
-                                                (within.ids.last - within.ids.first + 1);
-        int rc = load_part(loading, part, err);
+    while (!cal_span_is_empty(within.records) && loading->sought >= rest->ids.first) {
+        int64_t record =
+            within.records.first + (loading->sought - within.ids.first) *
+                                       (within.records.last - within.records.first + 1) /
+                                       (within.ids.last - within.ids.first + 1);
+        int rc = load_record(loading, record, err);
         if (rc)
             return rc;
         if (loading->sought < loading->ids.first) {
-            within.parts.last = part - 1;
+            within.records.last = record - 1;
             within.ids.last = CAL_MIN(within.ids.last, loading->ids.first - 1);
         } else {
-            rest->parts.first = within.parts.first = part + 1;
+            rest->records.first = within.records.first = record + 1;
             rest->ids.first = within.ids.first = loading->ids.last + 1;
         }
     }
@@ -168,7 +169,7 @@ static int find_part(struct loading *loading, struct search *rest, struct cal_er
 
 static bool is_worth_searching(const struct cal_piece *piece, size_t n_tensors)
 {
-    return !cal_span_is_empty(piece->ids) && (int64_t)n_tensors < piece->n_parts;
+    return !cal_span_is_empty(piece->ids) && (int64_t)n_tensors < piece->n_records;
 }
 
 /* The stored id of a tensor that is wanted and that the piece may hold, or else -1. */
@@ -180,7 +181,7 @@ static int64_t sought_of(const struct loading *loading, uint32_t id)
     return may_hold && is_wanted(loading->taker, id) ? stored_id : -1;
 }
 
-int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *piece,
+int cal_piece_read(const struct cal_stored_run *run, const struct cal_piece *piece,
                    const struct cal_rows_taker *taker, struct cal_error *err)
 {
     const struct cal_catalog *catalog = &run->catalog;
@@ -191,14 +192,14 @@ int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *pie
         n_sought += sought_of(&loading, id) >= 0;
     int rc = 0;
     if (wants_all || !is_worth_searching(piece, n_sought)) {
-        for (int64_t part = 0; part < piece->n_parts && !rc; part++)
-            rc = load_part(&loading, part, err);
+        for (int64_t record = 0; record < piece->n_records && !rc; record++)
+            rc = load_record(&loading, record, err);
         return rc;
     }
-    struct search rest = {{0, piece->n_parts - 1}, piece->ids};
+    struct search rest = {{0, piece->n_records - 1}, piece->ids};
     for (uint32_t id = 0; id < catalog->names.n && n_sought > 0 && !rc; id++)
         if ((loading.sought = sought_of(&loading, id)) >= 0)
-            rc = find_part(&loading, &rest, err);
+            rc = find_record(&loading, &rest, err);
     return rc;
 }
 
@@ -207,17 +208,17 @@ static int add_to_sheet(void *sheet, struct cal_rows *rows, struct cal_error *er
     return cal_sheet_take(sheet, rows, err);
 }
 
-int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
                    struct cal_sheet *sheet, struct cal_error *err)
 {
     sheet->steps = cal_span_hull(sheet->steps, piece->steps);
     const struct cal_rows_taker all = {add_to_sheet, sheet, NULL, run->catalog.names.n};
-    return cal_parts_read(run, piece, &all, err);
+    return cal_piece_read(run, piece, &all, err);
 }
 
-int64_t cal_parts_bytes(const struct cal_piece *piece, size_t n_tensors)
+int64_t cal_piece_bytes(const struct cal_piece *piece, size_t n_tensors)
 {
     if (!is_worth_searching(piece, n_tensors))
         return piece->bytes;
-    return piece->bytes / piece->n_parts * (int64_t)n_tensors;
+    return piece->bytes / piece->n_records * (int64_t)n_tensors;
 }

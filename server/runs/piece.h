@@ -1,8 +1,8 @@
-/* parts.h: the records that hold one piece of a run's statistics.
- * A large piece is cut into parts in the order of its tensors' ids. So a few tensors cost a part or
- * two of each piece, however many the run has. */
-#ifndef CAL_PARTS_H
-#define CAL_PARTS_H
+/* piece.h: the records that hold one piece of a run's statistics.
+ * A large piece is cut into records in the order of its tensors' ids. So a few tensors cost a
+ * record or two of each piece, however many the run has. */
+#ifndef CAL_PIECE_H
+#define CAL_PIECE_H
 
 #include "server/runs/catalog.h"
 #include "server/runs/head.h"
@@ -18,10 +18,10 @@ struct cal_stored_run {
 
 /* Stores a sheet of the catalog's tensors at the run's next indices, and describes it in `piece`.
  */
-int cal_parts_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
+int cal_piece_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
                     struct cal_piece *piece, struct cal_error *err);
 
-/* Takes the rows of some of the catalog's tensors, a part at a time. */
+/* Takes the rows of some of the catalog's tensors, a record at a time. */
 struct cal_rows_taker {
     /* May get rows of other tensors too, and may take summaries over. */
     int (*take)(void *context, struct cal_rows *rows, struct cal_error *err);
@@ -30,14 +30,14 @@ struct cal_rows_taker {
     size_t n_wanted;
 };
 
-int cal_parts_read(const struct cal_stored_run *run, const struct cal_piece *piece,
+int cal_piece_read(const struct cal_stored_run *run, const struct cal_piece *piece,
                    const struct cal_rows_taker *taker, struct cal_error *err);
 
 /* Merges a piece's steps into `sheet`, and its rows of the tensors that the catalog holds. */
-int cal_parts_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
                    struct cal_sheet *sheet, struct cal_error *err);
 
 /* About how many bytes it reads at most to load `n_tensors` of a piece. */
-int64_t cal_parts_bytes(const struct cal_piece *piece, size_t n_tensors);
+int64_t cal_piece_bytes(const struct cal_piece *piece, size_t n_tensors);
 
 #endif

@@ -1,4 +1,4 @@
-#include "server/runs/pieces.h"
+#include "server/runs/buckets.h"
 
 #include <stdlib.h>
 
@@ -58,7 +58,7 @@ int cal_pieces_load(const struct cal_stored_run *run, size_t first, size_t end,
 {
     int rc = 0;
     for (size_t i = first; i < end && !rc; i++)
-        rc = cal_parts_load(run, &run->head.pieces[i], sheet, err);
+        rc = cal_piece_load(run, &run->head.pieces[i], sheet, err);
     return rc;
 }
 
@@ -84,7 +84,7 @@ int cal_pieces_add(struct cal_stored_run *run, const struct cal_sheet *sheet, bo
     if (!CAL_RESERVE(head->pieces, head->pieces_capacity, head->n_pieces + 1))
         return CAL_FAIL_NOMEM(err);
     struct cal_piece *piece = &head->pieces[head->n_pieces++];
-    int rc = cal_parts_store(run, sheet, piece, err);
+    int rc = cal_piece_store(run, sheet, piece, err);
     piece->earlier = earlier;
     count_non_finite(piece, &sheet->rows);
     return rc;
@@ -93,9 +93,9 @@ int cal_pieces_add(struct cal_stored_run *run, const struct cal_sheet *sheet, bo
 /* Leaves a gap in the list, for `close_gaps`. */
 static int drop(struct cal_stored_run *run, struct cal_piece *piece, struct cal_error *err)
 {
-    struct cal_key key = {CAL_KIND_PART, run->name, piece->index};
-    int64_t last = piece->index + piece->n_parts - 1;
-    piece->n_parts = 0;
+    struct cal_key key = {CAL_KIND_ROWS, run->name, piece->index};
+    int64_t last = piece->index + piece->n_records - 1;
+    piece->n_records = 0;
     return cal_store_remove(run->store, key, last, err);
 }
 
@@ -103,7 +103,7 @@ static void close_gaps(struct cal_head *head)
 {
     size_t kept = 0;
     for (size_t i = 0; i < head->n_pieces; i++)
-        if (head->pieces[i].n_parts > 0)
+        if (head->pieces[i].n_records > 0)
             head->pieces[kept++] = head->pieces[i];
     head->n_pieces = kept;
 }
@@ -191,7 +191,7 @@ int cal_pieces_cut(struct cal_stored_run *run, int64_t step, struct cal_error *e
         struct cal_piece *piece = &head->pieces[i];
         if (!piece->earlier || piece->steps.last < step)
             continue;
-        rc = piece->steps.first < step ? cal_parts_load(run, piece, &straddling, err) : 0;
+        rc = piece->steps.first < step ? cal_piece_load(run, piece, &straddling, err) : 0;
         /* Damage must not stop a restart, which sends the weights that it trains again. */
         if (!rc || rc == CAL_EIO)
             rc = drop(run, piece, err);

@@ -1,0 +1,330 @@
+#include "server/runs/transaction.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "server/store/record.h"
+
+enum { IDLE_SECONDS = 60 };
+#define N_RUNS_KEY ((struct cal_key){CAL_KIND_TOTAL, cal_text_of("runs"), 0})
+
+static void forget_catalog(struct cal_transaction *tx, struct cal_open_run *run)
+{
+    cal_catalog_fini(&run->stored.catalog);
+    run->catalog_stamp = 0;
+    run->numbering = ++tx->numberings;
+}
+
+static void forget_runs_used_before(struct cal_transaction *tx, int64_t time)
+{
+    for (struct cal_open_run *run = tx->runs, *next; run && tx->runs; run = next) {
+        next = run->hh.next;
+        if (run->last_used < time) {
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see uthash's invariants. */
+            HASH_DELETE(hh, tx->runs, run);
+            cal_catalog_fini(&run->stored.catalog);
+            cal_head_fini(&run->stored.head);
+            free(run);
+        }
+    }
+}
+
+static void end_transaction(struct cal_transaction *tx, bool committed)
+{
+    bool keeps = committed && !cal_store_is_shared(tx->store);
+    for (struct cal_open_run *run = tx->in_use; run; run = run->next_in_use) {
+        if (!committed)
+            forget_catalog(tx, run);
+        if (!(run->head_is_kept = keeps && run->changed))
+            cal_head_fini(&run->stored.head);
+        cal_timeline_fini(&run->waiting);
+        run->in_use = false;
+    }
+    tx->in_use = NULL;
+    cal_names_fini(&tx->claimed_runs);
+    cal_names_fini(&tx->claimed_writers);
+    if (!keeps)
+        cal_writers_fini(&tx->writers);
+    cal_batch_fini(&tx->batch);
+    if (llabs(tx->now - tx->last_sweep) >= IDLE_SECONDS) {
+        forget_runs_used_before(tx, tx->now - IDLE_SECONDS);
+        tx->last_sweep = tx->now;
+    }
+}
+
+void cal_transaction_fini(struct cal_transaction *tx)
+{
+    forget_runs_used_before(tx, INT64_MAX);
+    cal_writers_fini(&tx->writers);
+}
+
+int cal_transaction_begin(struct cal_transaction *tx, int64_t now, struct cal_error *err)
+{
+    /* That bounds their memory, and none that is kept can be old enough for a sweep. */
+    if (now != tx->now)
+        cal_writers_fini(&tx->writers);
+    tx->now = now;
+    tx->n_runs = -1;
+    return cal_store_begin(tx->store, err);
+}
+
+int cal_transaction_claim(struct cal_transaction *tx, enum cal_record_kind kind,
+                          struct cal_text name, struct cal_error *err)
+{
+    uint32_t id = 0;
+    return cal_names_add(kind == CAL_KIND_HEAD ? &tx->claimed_runs : &tx->claimed_writers, name,
+                         &id, err);
+}
+
+int cal_transaction_lock(struct cal_transaction *tx, struct cal_error *err)
+{
+    const struct cal_names *runs = &tx->claimed_runs, *writers = &tx->claimed_writers;
+    struct cal_key *keys = calloc(runs->n + writers->n + 1, sizeof *keys);
+    if (!keys)
+        return CAL_FAIL_NOMEM(err);
+    for (uint32_t i = 0; i < runs->n; i++)
+        keys[i] = (struct cal_key){CAL_KIND_HEAD, cal_names_text(runs, i), 0};
+    for (uint32_t i = 0; i < writers->n; i++)
+        keys[runs->n + i] = (struct cal_key){CAL_KIND_WRITER, cal_names_text(writers, i), 0};
+    int rc = cal_store_lock(tx->store, keys, runs->n + writers->n, err);
+    free(keys);
+    return rc;
+}
+
+static struct cal_open_run *find_or_add(struct cal_transaction *tx, struct cal_text name)
+{
+    struct cal_open_run *run;
+    HASH_FIND(hh, tx->runs, name.bytes, name.size, run);
+    if (run || !(run = calloc(1, sizeof *run + name.size + 1)))
+        return run;
+    memcpy(run->name, name.bytes, name.size);
+    run->stored = (struct cal_stored_run){.store = tx->store, .name = {run->name, name.size}};
+    run->numbering = ++tx->numberings;
+    HASH_ADD_KEYPTR(hh, tx->runs, run->name, name.size, run);
+    if (run->hh.tbl)
+        return run;
+    free(run);
+    return NULL;
+}
+
+static int load_run(struct cal_transaction *tx, struct cal_open_run *run, struct cal_error *err)
+{
+    struct cal_stored_run *stored = &run->stored;
+    if (run->head_is_kept && run->last_used == tx->now)
+        return 0;
+    run->head_is_kept = false;
+    cal_head_fini(&stored->head);
+    int rc = cal_head_load(&stored->head, stored->store, stored->name, err);
+    run->exists = rc != CAL_ENOTFOUND;
+    if (rc && rc != CAL_ENOTFOUND)
+        return rc;
+    if (run->catalog_stamp == stored->head.catalog_stamp)
+        return 0;
+    forget_catalog(tx, run);
+    rc = cal_catalog_load(&stored->catalog, stored->store, stored->name,
+                          (size_t)stored->head.n_tensors, err);
+    run->catalog_stamp = stored->head.catalog_stamp;
+    if (rc) {
+        forget_catalog(tx, run);
+        cal_head_fini(&stored->head);
+    }
+    return rc;
+}
+
+static void use(struct cal_transaction *tx, struct cal_open_run *run)
+{
+    if (run->in_use)
+        return;
+    run->waiting.highest = 0;
+    run->changed = false;
+    run->counted = run->exists;
+    run->in_use = true;
+    run->next_in_use = tx->in_use;
+    tx->in_use = run;
+}
+
+int cal_transaction_run(struct cal_transaction *tx, struct cal_text name, struct cal_open_run **out,
+                        struct cal_error *err)
+{
+    struct cal_open_run *run = *out = find_or_add(tx, name);
+    if (!run)
+        return CAL_FAIL_NOMEM(err);
+    int rc = run->in_use ? 0 : load_run(tx, run, err);
+    run->last_used = tx->now;
+    if (!rc)
+        use(tx, run);
+    return rc;
+}
+
+/* How many runs the transaction has made, less those that it has deleted. */
+static int64_t count_gained(const struct cal_transaction *tx)
+{
+    int64_t n = 0;
+    for (const struct cal_open_run *run = tx->in_use; run; run = run->next_in_use)
+        n += run->exists - run->counted;
+    return n;
+}
+
+static int count(void *n, struct cal_key key, struct cal_text value, struct cal_error *err)
+{
+    (void)key, (void)value, (void)err;
+    ++*(int64_t *)n;
+    return 0;
+}
+
+/* Call it before a head is put or removed, since it may have to count them. */
+static int load_n_runs(struct cal_transaction *tx, struct cal_error *err)
+{
+    if (tx->n_runs >= 0)
+        return 0;
+    int64_t n = 0;
+    int rc = cal_store_lock(tx->store, &N_RUNS_KEY, 1, err);
+    if (!rc)
+        rc = cal_stored_find(tx->store, N_RUNS_KEY, cal_read_natural, &n, err);
+    if (rc == CAL_ENOTFOUND || rc == CAL_EIO) {
+        n = 0;
+        rc = cal_store_scan(tx->store, (struct cal_key_range){.kind = CAL_KIND_HEAD}, count, &n,
+                            err);
+    }
+    tx->n_runs = rc ? -1 : n;
+    return rc;
+}
+
+int cal_transaction_run_or_new(struct cal_transaction *tx, struct cal_text name,
+                               struct cal_open_run **out, struct cal_error *err)
+{
+    int64_t most = tx->keeping.max_runs;
+    int rc = cal_transaction_run(tx, name, out, err);
+    if (rc || (*out)->exists || (rc = load_n_runs(tx, err)))
+        return rc;
+    if (most && tx->n_runs + count_gained(tx) >= most)
+        return CAL_FAIL(err, CAL_ELIMIT,
+                        "run \"%.*s\" is past the limit of %" PRId64
+                        " runs; delete some, or raise --max-runs",
+                        CAL_TEXT_ARG(name), most);
+    return 0;
+}
+
+static int new_stamp(int64_t *stamp, struct cal_error *err)
+{
+    int status = uv_random(NULL, NULL, stamp, sizeof *stamp, 0, NULL);
+    return status ? CAL_FAIL(err, CAL_EUNAVAILABLE, "no random numbers: %s", uv_strerror(status))
+                  : 0;
+}
+
+int cal_transaction_adopt(struct cal_transaction *tx, struct cal_open_run *run,
+                          struct cal_error *err)
+{
+    struct cal_stored_run *stored = &run->stored;
+    forget_catalog(tx, run);
+    run->exists = run->changed = true;
+    int rc = new_stamp(&stored->head.catalog_stamp, err);
+    run->catalog_stamp = stored->head.catalog_stamp;
+    return rc ? rc
+              : cal_catalog_load(&stored->catalog, stored->store, stored->name,
+                                 (size_t)stored->head.n_tensors, err);
+}
+
+static int check_age(struct cal_transaction *tx, struct cal_ticket ticket, struct cal_error *err)
+{
+    int64_t horizon = 0, cutoff = tx->now - tx->keeping.writers_s;
+    int rc = cal_horizon_load(tx->store, tx->keeping.writers_s ? cutoff : 0, &horizon, err);
+    return rc ? rc : cal_writer_check_age(ticket, horizon, err);
+}
+
+int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struct cal_ticket ticket,
+                           struct cal_writer **out, struct cal_error *err)
+{
+    int rc = cal_writers_use(&tx->writers, tx->store, id, out, err);
+    if (rc)
+        return rc;
+    (*out)->updated = tx->now;
+    return (*out)->seq == 0 && ticket.sent ? check_age(tx, ticket, err) : 0;
+}
+
+int cal_transaction_store_waiting(struct cal_open_run *run, struct cal_error *err)
+{
+    struct cal_timeline *waiting = &run->waiting;
+    waiting->highest = run->stored.head.steps.last;
+    int rc = cal_timeline_coarsen(waiting, err);
+    for (size_t i = 0; i < waiting->n && !rc; i++)
+        rc = cal_pieces_add(&run->stored, &waiting->sheets[i], false, err);
+    cal_timeline_fini(waiting);
+    waiting->highest = 0;
+    return rc;
+}
+
+int cal_transaction_delete(struct cal_transaction *tx, struct cal_open_run *run,
+                           struct cal_error *err)
+{
+    use(tx, run); /* one that is too damaged to load is not in use yet */
+    int rc = load_n_runs(tx, err);
+    for (enum cal_record_kind kind = CAL_KIND_HEAD; kind < CAL_KIND_END && !rc; kind++)
+        rc = cal_store_remove(tx->store, (struct cal_key){kind, run->stored.name, 0}, INT64_MAX,
+                              err);
+    forget_catalog(tx, run);
+    cal_head_fini(&run->stored.head);
+    cal_timeline_fini(&run->waiting);
+    run->waiting.highest = 0;
+    run->exists = run->changed = false;
+    return rc;
+}
+
+/* Once nothing is left of the earlier attempts, their batches and tensors no longer count. */
+static int recount(struct cal_stored_run *run, struct cal_error *err)
+{
+    struct cal_head *head = &run->head;
+    bool starts_over = head->oldest_attempt != head->attempt;
+    for (size_t i = 0; i < head->n_pieces && starts_over; i++)
+        starts_over = !head->pieces[i].earlier;
+    if (!starts_over) {
+        head->n_live_tensors += cal_catalog_count_gained(&run->catalog, head->oldest_attempt);
+        return 0;
+    }
+    head->oldest_attempt = head->attempt;
+    head->batches = head->attempt_batches;
+    return cal_catalog_start_over(&run->catalog, head->attempt, &head->n_live_tensors, err);
+}
+
+static int save_run(struct cal_transaction *tx, struct cal_open_run *run, struct cal_error *err)
+{
+    struct cal_stored_run *stored = &run->stored;
+    struct cal_head *head = &stored->head;
+    int rc = new_stamp(&head->stamp, err);
+    if (rc || (rc = recount(stored, err)))
+        return rc;
+    head->updated = tx->now;
+    head->n_tensors = (int64_t)stored->catalog.names.n;
+    if (stored->catalog.n_changes > 0) {
+        run->catalog_stamp = head->catalog_stamp = head->stamp;
+        rc = cal_catalog_save(&stored->catalog, stored->store, stored->name, err);
+    }
+    if (rc || (rc = cal_transaction_store_waiting(run, err)) || (rc = cal_pieces_fold(stored, err)))
+        return rc;
+    return cal_head_save(head, stored->store, stored->name, err);
+}
+
+int cal_transaction_commit(struct cal_transaction *tx, struct cal_error *err)
+{
+    uint64_t start_ns = uv_hrtime();
+    int64_t gained = count_gained(tx);
+    int rc = gained ? load_n_runs(tx, err) : 0;
+    if (!rc && gained)
+        rc = cal_stored_put_int(tx->store, N_RUNS_KEY, tx->n_runs + gained, err);
+    for (struct cal_open_run *run = tx->in_use; run && !rc; run = run->next_in_use)
+        if (run->changed)
+            rc = save_run(tx, run, err);
+    if (rc || (rc = cal_writers_save(&tx->writers, tx->store, err)) ||
+        (rc = cal_store_commit(tx->store, err)))
+        return rc;
+    tx->commit_ns = uv_hrtime() - start_ns;
+    end_transaction(tx, true);
+    return 0;
+}
+
+void cal_transaction_rollback(struct cal_transaction *tx)
+{
+    cal_store_rollback(tx->store);
+    end_transaction(tx, false);
+}
