@@ -79,7 +79,7 @@ class Backward:
         """An output that is None is no float tensor."""
         self._writer, self._floats, self._seeds = writer, floats, 0
         # The parts of each tensor's gradient, with the reader that each came through.
-        self._parts: dict[str, list[tuple[str, Value]]] = defaultdict(list)
+        self._parts: dict[str, list[tuple[str | None, Value]]] = defaultdict(list)
         self.fallbacks: dict[str, str] = {}
         nodes = _telling(writer.nodes, outputs)
         active = {name for name in wanted if name in floats}
@@ -90,7 +90,7 @@ class Backward:
                 active.update(name for name in node.output if name in floats)
         for name, output in outputs.items():
             if output and name in active:
-                self._parts[name].append(("", self._seed(Value(writer, name), output)))
+                self._parts[name].append((None, self._seed(Value(writer, name), output)))
         for node in nodes:
             for i, name in enumerate(_operands(node)):
                 if name in active and (part := self._through(node, i, name)):

@@ -12,7 +12,7 @@ import onnxruntime
 from onnx import TensorProto, helper, inliner, numpy_helper
 
 from calibrant.onnx.gradients.expressions import Dims, Writer
-from calibrant.onnx.model import Array, Model, kind_of, reads_of, subgraphs_of
+from calibrant.onnx.model import Array, Model, attributes_of, kind_of, reads_of, subgraphs_of
 from calibrant.onnx.session import Providers
 
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
@@ -101,16 +101,16 @@ class Forward:
         """With types and shapes, and `_EXPANDED` expanded."""
         nodes = self.writer.nodes
         proto, _ = self._assemble(nodes, [])
-        opsets = self._opsets
-        foreign = [n for n in nodes if not onnx.defs.has(n.op_type, opsets[n.domain], n.domain)]
-        if foreign:  # Only the runtime knows what its own ops give.
-            names = [name for node in foreign for name in node.output if name]
-            for result in self.open(names)[0].get_outputs():
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+        typed = {value.name for value in proto.graph.value_info}
+        untyped = [name for node in nodes for name in node.output if name and name not in typed]
+        if untyped:  # Only the runtime knows what its own ops give.
+            for result in self.open(untyped)[0].get_outputs():
                 if result.type.startswith("tensor("):
                     kind = TensorProto.DataType.Value(result.type[7:-1].upper())
                     value = helper.make_tensor_value_info(result.name, kind, result.shape or None)
                     proto.graph.value_info.append(value)
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+            proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
         defined = [("", kind) for kind in _EXPANDED if any(kind_of(n) == kind for n in nodes)]
         if defined:
             proto.graph.value_info.extend(  # The inliner looks for types nowhere else.
@@ -143,6 +143,19 @@ class Forward:
                 graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
         return proto, large
 
+    def _in_place(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """Reads a weight that is a transposed view, as a tied table is, without a copy."""
+        product = node.op_type in ("MatMul", "FusedMatMul", "Gemm")
+        weight = self.writer.constants.get(node.input[1]) if product else None
+        if weight is None or weight.dtype != np.float32 or weight.ndim != 2 or not weight.flags.fnc:
+            return node
+        inputs, attributes = [*node.input], attributes_of(node)
+        inputs[1] = f"gradient:transposed:{inputs[1]}"
+        self.writer.constants[inputs[1]] = weight.T
+        attributes["transB"] = 1 - attributes.get("transB", 0)
+        op, domain = ("Gemm", "") if node.op_type == "Gemm" else ("FusedMatMul", "com.microsoft")
+        return helper.make_node(op, inputs, node.output, domain=domain, **attributes)
+
     def open(
         self, results: Sequence[str]
     ) -> tuple[onnxruntime.InferenceSession, Mapping[str, Array]]:
@@ -151,7 +164,7 @@ class Forward:
         for node in reversed(self.writer.nodes):
             if not needed.isdisjoint(node.output):
                 needed.update(reads_of(node))
-                nodes.append(node)
+                nodes.append(self._in_place(node))
         proto, large = self._assemble(nodes[::-1], results)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # what fails is raised

@@ -233,6 +233,7 @@ _FIRST: dict[str, Rule] = {
     "MaxPool": windows.max_pool,
     "Resize": windows.resize,
     "STFT": windows.stft,
+    "DFT": windows.dft,
     **_each("Reshape Flatten Squeeze Unsqueeze", lambda s: s.g.reshape(s.x.shape)),
     **_each("Slice Gather GatherElements GatherND Tile Compress", moves.moved),
     **_each("Trilu ReverseSequence", lambda s: s.again(s.g)),

@@ -1,4 +1,4 @@
-"""Rules for the ops that slide a window: convolutions, pools, resizing and the STFT."""
+"""Rules for the ops that slide a window: convolutions, pools, resizing and spectra."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -94,3 +94,15 @@ def stft(s: Step) -> Value:
     signal = frames.op("ConvTranspose", waves, strides=[s.constant(1).item()])
     rest = s.x.shape[1:2] - signal.shape[2:]
     return signal.op("Pad", s.writer.join([0] * 5, rest)).reshape(s.x.shape)
+
+
+def dft(s: Step) -> Value:
+    """The transform the other way, of the spectrum with zeros for the half that was left out."""
+    inverse = s.get("inverse", 0)
+    if inverse and s.get("onesided"):
+        raise NoRuleError
+    axis = s.optional(2) or s.get("axis", 1 if s.writer.opset < 20 else -2)
+    n = s.optional(1) or s.x.shape.op("Gather", axis)
+    back = s.again(s.g, n, inverse=1 - inverse, onesided=0)
+    back = back / n.to_float() if inverse else back * n.to_float()
+    return back.op("Pad", s.writer.join(s.x.shape * 0, s.x.shape - back.shape))
