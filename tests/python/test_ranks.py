@@ -9,6 +9,7 @@ from pathlib import Path
 
 import calibrant
 import pytest
+from calibrant.watching import schedule
 from keys import make_certificate, secret, token_lines
 
 
@@ -101,7 +102,7 @@ def test_two_ranks_fill_a_run_as_one_process_would(local):
     with pytest.raises(calibrant.UnsolvableError, match="rank"):
         client.run("lacks a rank").solve()
 
-    n_dense = sum(calibrant.torch.schedule.is_dense(step, ranks=2) for step in range(200))
+    n_dense = sum(schedule.is_dense(step, ranks=2) for step in range(200))
     assert client.run("steps").stats()["tensors"]["input"]["batches"] == 2 * n_dense
     assert not client.run("steps").solve().get("widened")
     assert solved("steps", "input")["range"] == [1, 1]

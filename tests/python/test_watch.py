@@ -11,7 +11,8 @@ import calibrant
 import numpy as np
 import pytest
 import torch
-from calibrant.torch import WatchWarning, fake_quantize, schedule, watch
+from calibrant.torch import WatchWarning, fake_quantize, watch
+from calibrant.watching import schedule
 from models import Residual, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from calibrant.torch import ranks
+from calibrant.watching.ranks import Group
 
 
 def unwrap(model: nn.Module) -> nn.Module:
@@ -89,6 +90,17 @@ def with_scratch_state(model: nn.Module) -> Iterator[None]:
             state.update(originals)
 
 
+def process_group() -> Group | None:
+    if not (dist.is_available() and dist.is_initialized()):
+        return None
+    store = dist.distributed_c10d._get_default_store()
+    return Group(dist.get_rank(), dist.get_world_size(), store.compare_set)
+
+
+def n_ranks() -> int:
+    return group.size if (group := process_group()) else 1
+
+
 class _RefuseCollectives(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if "c10d" in op.namespace:
@@ -98,4 +110,4 @@ class _RefuseCollectives(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
 def without_collectives() -> AbstractContextManager[Any]:
     """For a pass that the other ranks do not join, in which a collective would hang the job."""
-    return _RefuseCollectives() if ranks.size() > 1 else nullcontext()  # type: ignore[no-untyped-call]
+    return _RefuseCollectives() if n_ranks() > 1 else nullcontext()  # type: ignore[no-untyped-call]

@@ -9,18 +9,38 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from calibrant._native import Summary
 from calibrant.solver import Graph, slices
-from calibrant.torch import isolate, modules, recent, reduce
-from calibrant.torch.failures import Failures, WatchWarning, first_line
+from calibrant.torch import isolate, modules, reduce
 from calibrant.torch.hook import Call
-from calibrant.torch.outbox import Outbox
 from calibrant.torch.reduce import Options, Reduction
+from calibrant.watching.failures import Failures, WatchWarning, first_line
+from calibrant.watching.recorder import Recorder
+from calibrant.watching.schedule import KeptInputs
 
 if TYPE_CHECKING:
     from calibrant.torch.export import Export
+
+_PLAIN = {Tensor, bool, int, float, str, type(None)}
+
+
+def _on_host(value: Any) -> tuple[Callable[[], Any], int]:
+    """Copies a value's tensors to the host. Gives a call that restores it, and its bytes."""
+    leaves, structure = tree_flatten(value)
+    devices = {i: leaf.device for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
+    with isolate.unseen():
+        leaves = [reduce.to_host(x) if i in devices else x for i, x in enumerate(leaves)]
+
+    def restore() -> Any:
+        for i, device in devices.items():
+            if device.type != "cpu":
+                torch.accelerator.synchronize(device)
+            leaves[i] = leaves[i].to(device)
+        return structure.unflatten(leaves)
+
+    return restore, sum(leaves[i].nbytes for i in devices)
 
 
 def _masked(tensor: Tensor, keep: Tensor | None) -> Options:
@@ -36,22 +56,22 @@ class GraphSampler:
     def __init__(self, export: "Export", target: Any) -> None:
         self.export, self.graph = export, export.graph
         self._slices = slices(export.graph, target=target)
-        self._recent = recent.Recent()
+        self._kept = KeptInputs()
         self._weights_step = -1
 
     def _observe(
-        self, outbox: Outbox, step: int, inputs: dict[str, Tensor], keep: Tensor | None
+        self, recorder: Recorder, step: int, inputs: dict[str, Tensor], keep: Tensor | None
     ) -> None:
         def visit(name: str, tensor: Tensor) -> Tensor:
-            outbox.put(name, reduce.start(tensor, _masked(tensor, keep)), step, weight=False)
+            recorder.put(name, reduce.start(tensor, _masked(tensor, keep)), step, weight=False)
             return tensor
 
         self.export.run(self.export.activations, inputs, visit)
 
-    def _observe_weights(self, outbox: Outbox, step: int) -> None:
+    def _observe_weights(self, recorder: Recorder, step: int) -> None:
         def visit(name: str, tensor: Tensor) -> Tensor:
             options: Options = {"histogram": False} | self._slices.get(name, {})
-            outbox.put(name, reduce.start(tensor, options), step, weight=True)
+            recorder.put(name, reduce.start(tensor, options), step, weight=True)
             return tensor
 
         if step != self._weights_step:
@@ -59,19 +79,19 @@ class GraphSampler:
             self._weights_step = step
 
     def sample(
-        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, compiled: bool
+        self, recorder: Recorder, step: int, call: Call, keep: Tensor | None, compiled: bool
     ) -> None:
-        self._observe(outbox, step, self.export.inputs_of(call), keep)
-        self._observe_weights(outbox, step)
+        self._observe(recorder, step, self.export.inputs_of(call), keep)
+        self._observe_weights(recorder, step)
 
     def put_aside(self, call: Call, keep: Tensor | None) -> bool:
-        self._recent.put((self.export.inputs_of(call), keep))
+        self._kept.put(*_on_host((self.export.inputs_of(call), keep)))
         return True
 
-    def catch_up(self, outbox: Outbox, step: int) -> None:
-        for inputs, keep in self._recent.take():
-            self._observe(outbox, step, inputs, keep)
-        self._observe_weights(outbox, step)
+    def catch_up(self, recorder: Recorder, step: int) -> None:
+        for inputs, keep in self._kept.take():
+            self._observe(recorder, step, inputs, keep)
+        self._observe_weights(recorder, step)
 
 
 class ModuleSampler:
@@ -82,18 +102,18 @@ class ModuleSampler:
     def __init__(self, model: nn.Module, shards: modules.Shards, failures: Failures) -> None:
         self._model, self._shards, self._guard = model, shards, failures.guard
         self._weights_step = -1
-        self._recent = recent.Recent()
+        self._kept = KeptInputs()
         self._finish: Callable[[], None] | None = None
 
-    def _observe_weights(self, outbox: Outbox, step: int, name: str, module: nn.Module) -> None:
+    def _observe_weights(self, recorder: Recorder, step: int, name: str, module: nn.Module) -> None:
         with self._guard(), isolate.unseen():
             for key, weight, options in modules.weights_of(name, module):
                 if (part := modules.local_part(weight)) is not None:
                     if place := self._shards.get(key):
                         options |= {"whole_shape": place[0], "offset": place[1]}
-                    outbox.put(key, reduce.start(part[0], options | part[1]), step, weight=True)
+                    recorder.put(key, reduce.start(part[0], options | part[1]), step, weight=True)
 
-    def _hook(self, outbox: Outbox, step: int, keep: Tensor | None) -> modules.Visitor:
+    def _hook(self, recorder: Recorder, step: int, keep: Tensor | None) -> modules.Visitor:
         # One module's output is the next one's input, and is summarized once.
         seen: dict[int, tuple[weakref.ref[Tensor], int, Summary | Reduction]] = {}
         wants_weights, self._weights_step = step != self._weights_step, step
@@ -111,12 +131,12 @@ class ModuleSampler:
 
         def visit(name: str, tensor: Tensor) -> Tensor:
             with self._guard(), isolate.unseen():
-                outbox.put(name, summarize(tensor), step, weight=False)
+                recorder.put(name, summarize(tensor), step, weight=False)
             return tensor
 
         def on_first_call(name: str, module: nn.Module) -> None:
             if wants_weights:
-                self._observe_weights(outbox, step, name, module)
+                self._observe_weights(recorder, step, name, module)
 
         def finish() -> None:
             self._finish = None
@@ -137,27 +157,29 @@ class ModuleSampler:
             self._finish()
 
     def sample(
-        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, compiled: bool
+        self, recorder: Recorder, step: int, call: Call, keep: Tensor | None, compiled: bool
     ) -> None:
         if (
             compiled
             or modules.has_compiled_parts(self._model)
             or modules.has_fast_path(self._model)
         ):
-            self._sample_apart(outbox, step, call, keep, alone=False)
+            self._sample_apart(recorder, step, call, keep, alone=False)
         else:
-            self._sample_within(outbox, step, call, keep)
+            self._sample_within(recorder, step, call, keep)
 
-    def _sample_within(self, outbox: Outbox, step: int, call: Call, keep: Tensor | None) -> None:
+    def _sample_within(
+        self, recorder: Recorder, step: int, call: Call, keep: Tensor | None
+    ) -> None:
         """Observes the call that is beginning."""
         self._unhook()
-        visitor = self._hook(outbox, step, keep)
+        visitor = self._hook(recorder, step, keep)
         # A new hook misses the call that has begun, unless that is of a wrapper around the root.
         if modules.named_modules(self._model)[""] is self._model:
             visitor.enter("", self._model, *call)
 
     def _sample_apart(
-        self, outbox: Outbox, step: int, call: Call, keep: Tensor | None, alone: bool
+        self, recorder: Recorder, step: int, call: Call, keep: Tensor | None, alone: bool
     ) -> None:
         """Observes a call of its own, where hooks would not run or would change the kernels."""
         model = self._model
@@ -177,7 +199,7 @@ class ModuleSampler:
             isolate.without_collectives() if alone else nullcontext(),
         ):
             args, kwargs = tree_map_only(Tensor, copy, call)
-            self._hook(outbox, step, keep)
+            self._hook(recorder, step, keep)
             try:
                 model(*args, **kwargs)
             finally:
@@ -189,21 +211,22 @@ class ModuleSampler:
         return bool(self._shards) or modules.is_sharded(self._model)
 
     def put_aside(self, call: Call, keep: Tensor | None) -> bool:
-        if not recent.is_plain(call):
+        # A copy of the tensors must be a copy of all of it.
+        if not {type(leaf) for leaf in tree_leaves(call)} <= _PLAIN:
             return False
-        self._recent.put((call, keep))
+        self._kept.put(*_on_host((call, keep)))
         return True
 
-    def catch_up(self, outbox: Outbox, step: int) -> None:
+    def catch_up(self, recorder: Recorder, step: int) -> None:
         self._unhook()
         # One rank's shards alone would hide the whole weights of the last sample.
         if step != self._weights_step and not self.is_sharded:
             self._weights_step = step
             for name, module in modules.named_modules(self._model).items():
-                self._observe_weights(outbox, step, name, module)
+                self._observe_weights(recorder, step, name, module)
         with isolate.in_eval_mode(self._model):
-            for call, keep in self._recent.take():
-                self._sample_apart(outbox, step, call, keep, alone=True)
+            for call, keep in self._kept.take():
+                self._sample_apart(recorder, step, call, keep, alone=True)
 
 
 Sampler = GraphSampler | ModuleSampler

@@ -2,26 +2,21 @@
 
 import inspect
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
-from multiprocessing.util import Finalize
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from calibrant import _writers
 from calibrant.client import Client, Run, connect
 from calibrant.errors import InvalidError
 from calibrant.solver import Solution
-from calibrant.torch import fake, hook, isolate, modules, ranks
-from calibrant.torch.failures import Failures
-from calibrant.torch.outbox import Outbox
+from calibrant.torch import fake, hook, isolate, modules
 from calibrant.torch.samplers import GraphSampler, ModuleSampler, Sampler, try_export
-from calibrant.torch.schedule import Schedule
+from calibrant.watching import ranks
+from calibrant.watching.failures import Failures
+from calibrant.watching.recorder import Recorder
+from calibrant.watching.schedule import Schedule
 
 Keep = str | Callable[..., Tensor | None]
 
@@ -34,7 +29,7 @@ def _mask_of(model: nn.Module, keep: Keep | None, call: hook.Call) -> Tensor | N
     return mask
 
 
-class Watcher:
+class Watcher(Recorder):
     """What `watch` gives. It closes by itself when the process ends."""
 
     def __init__(
@@ -48,144 +43,28 @@ class Watcher:
         failures: Failures,
         keep: Keep | None,
     ) -> None:
-        self.model, self.name, self.client = model, name, client
-        self._open_run, self._sampler, self._schedule = open_run, sampler, schedule
-        self._failures, self._keep = failures, keep
-        self._outbox: Outbox | None = None
-        self._pid, self._lock = os.getpid(), threading.RLock()
-        self._caller = threading.current_thread()
-        self._n_pauses = 0
-        self._was_called = self._has_sampled = False
-        self._is_busy = self._is_closed = self._has_job_failed = False
-        if ranks.in_group():
-            self._open()
-        self._detach = hook.attach(model, hook.Listener(schedule.passes_over, self._on_call))
+        super().__init__(name, client, open_run, sampler.graph, schedule, failures)
+        self.model, self._sampler, self._keep = model, sampler, keep
+        self._unhook = hook.attach(model, hook.Listener(schedule.passes_over, self._on_call))
         self._optimizer_hook = register_optimizer_step_post_hook(schedule.on_optimizer_step)
-        _writers.register(self, client.address, name)
-        # Unlike atexit, this also runs in a rank that multiprocessing forked.
-        self._finalizer = Finalize(None, self._close_at_exit, exitpriority=20)
 
-    @property
-    def step(self) -> int:
-        """The training passes so far, from `first_step` on."""
-        return self._schedule.step
-
-    @property
-    def failures(self) -> int:
-        """How often something could not be observed."""
-        return self._failures.count
-
-    @property
-    def run(self) -> Run:
-        outbox = self._open()
-        outbox.send_graph()  # first, so that it does not replace one that the caller sets
-        return outbox.run
-
-    @property
-    def _is_live(self) -> bool:
-        """Not closed, and not a copy in a forked child, such as a loader."""
-        return not self._is_closed and os.getpid() == self._pid
-
-    def _open(self) -> Outbox:
-        """Late, so that `watch` may come before the process group."""
-        if self._outbox is None:
-            self._outbox = Outbox(self.client, self._open_run(), self._sampler.graph)
-        return self._outbox
-
-    @contextmanager
-    def _sampling(self) -> Iterator[None]:
-        """Within it, the calls of the model are our own."""
-        self._is_busy = True
-        try:
-            with self._failures.guard():
-                yield
-        finally:
-            self._is_busy = False
+    def _detach(self) -> None:
+        self._unhook()
+        self._optimizer_hook.remove()
 
     def _on_call(self, call: hook.Call, training: bool, compiled: bool) -> None:
-        if not self._is_live:
-            return
-        with self._lock:
-            if self._is_busy:
-                return
-            outbox, schedule = self._open(), self._schedule
-            if not self._was_called:
-                self._was_called = True
-                schedule.on_host = all(d.type == "cpu" for d in isolate.devices_of(self.model))
-                schedule.shards = ranks.size() if self._sampler.is_sharded else 0
-            self._caller = threading.current_thread()
-            is_step = schedule.is_step(training)
-            try:
-                with self._sampling():
-                    outbox.drain(wait=False)
-                    if not self._n_pauses:
-                        self._consider(outbox, call, is_step, compiled)
-            finally:
-                schedule.step += is_step
-            if training:
-                schedule.look_ahead(may_rest=not outbox.is_waiting)
-
-    def _consider(self, outbox: Outbox, call: hook.Call, is_step: bool, compiled: bool) -> None:
-        is_due = self._schedule.wants_sample(is_step)
-        if is_due or (is_step and self._schedule.wants_inputs()):
+        def sample(is_due: bool) -> None:
             mask = _mask_of(self.model, self._keep, call)
             if is_due or not self._sampler.put_aside(call, mask):
-                self._sampler.sample(outbox, self.step, call, mask, compiled)
-            self._has_sampled = True
+                self._sampler.sample(self, self.step, call, mask, compiled)
 
-    def pause(self) -> None:
-        """Observes nothing until `resume`. Steps are still counted, so the ranks stay in line."""
-        self._n_pauses += 1
-
-    def resume(self) -> None:
-        self._n_pauses = max(self._n_pauses - 1, 0)
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        self.pause()
-        try:
-            yield
-        finally:
-            self.resume()
-
-    def _catch_up(self) -> None:
-        """Queues what was put aside or is still on a device, and the weights of the moment."""
-        with self._lock:
-            if self._has_sampled and not self._is_busy:
-                with self._sampling():
-                    self._sampler.catch_up(self._open(), self.step)
-                with self._failures.guard():
-                    self._open().drain(wait=True)
-
-    def _require_samples(self) -> None:
         if not self._was_called:
-            raise InvalidError(
-                f'run "{self.name}" is empty: the hooks never ran; call the watched model itself, '
-                "not its forward(), a copy or a scripted form"
-            )
-        if not self._has_sampled:
-            cause = next(iter(self._failures.causes), "every call was paused")
-            raise InvalidError(f'run "{self.name}" is empty: {cause}')
+            self._schedule.on_host = all(d.type == "cpu" for d in isolate.devices_of(self.model))
+            self._schedule.shards = isolate.n_ranks() if self._sampler.is_sharded else 0
+        self._record(training, sample)
 
-    def flush(self) -> None:
-        """Catches up, and waits until the daemon has stored it all.
-
-        It is an error if a new job has observed nothing: a query would get an earlier job's data.
-        """
-        self._store()
-        if self._is_live and not self._schedule.first_step:
-            self._require_samples()
-
-    def _store(self) -> None:
-        if self._outbox and self._is_live:
-            # Another thread must not run the model while the job's own may be running it.
-            if self._caller is threading.current_thread() or not self._caller.is_alive():
-                self._catch_up()
-            self._outbox.flush()
-
-    def solve(self, **options: Any) -> Solution:
-        """Flushes, and solves the run as `Run.solve` does."""
-        return dict(self.client.call("solve", run=self.name, **options))
+    def _sample_kept(self) -> None:
+        self._sampler.catch_up(self, self.step)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Flushes, and writes the ONNX model whose names the run has, with the current weights."""
@@ -200,31 +79,6 @@ class Watcher:
         if isinstance(self._sampler, GraphSampler):
             return fake.QuantizedGraph(self._sampler.export, solution)
         return fake.fake_quantize(self.model, solution)
-
-    def close(self) -> None:
-        """Flushes and detaches. It is an error if nothing could be observed."""
-        if not self._is_live:
-            return
-        self._catch_up()
-        self._is_closed = True
-        self._finalizer.cancel()
-        self._detach()
-        self._optimizer_hook.remove()
-        if self._outbox:
-            self._outbox.close()
-        if not self._has_job_failed:  # The job's own error says more than ours would.
-            self._require_samples()
-
-    def _close_at_exit(self) -> None:
-        self._has_job_failed = hasattr(sys, "last_value")  # set by an exception that none caught
-        self.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._has_job_failed = kind is not None
-        self.close()
 
 
 def watch(
@@ -262,5 +116,8 @@ def watch(
     sampler = (
         GraphSampler(export, target) if export else ModuleSampler(model, shards or {}, failures)
     )
-    open_run = partial(ranks.open_run, daemon, run, attempt, alone)
+
+    def open_run() -> Run:
+        return ranks.open_run(daemon, run, attempt, alone, isolate.process_group())
+
     return Watcher(model, run, daemon, open_run, sampler, schedule, failures, keep)

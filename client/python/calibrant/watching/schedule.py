@@ -1,10 +1,15 @@
 """Which steps are sampled. It depends on the step alone, so all ranks agree without talking."""
 
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
 # A solve wants this many observations in the last tenth of the steps.
 ENOUGH = 8
 # A sample costs about half a step on a CPU. On an accelerator, which waits for each of its many
 # small kernels to be launched, it costs several.
 _HOST_GAP, _ACCELERATOR_GAP = 512, 2048
+_MAX_KEPT_BYTES = 256 << 20
 
 
 def _one_in(gap: int, step: int) -> bool:
@@ -92,3 +97,24 @@ class Schedule:
         if self.shards and not self._every:
             return n < ENOUGH or is_dense(n, self.shards)
         return self._is_sampled(n)
+
+
+class KeptInputs:
+    """The inputs of a few recent steps, kept on the host.
+
+    Ranges drift, so the samples that matter are the last ones, and no one knows which those will
+    be. Sampling often enough would be dear. So samples are rare, and these inputs are run with the
+    weights of the moment when the statistics are wanted.
+    """
+
+    def __init__(self) -> None:
+        self._kept: deque[tuple[Callable[[], Any], int]] = deque(maxlen=ENOUGH)
+
+    def put(self, restore: Callable[[], Any], n_bytes: int) -> None:
+        while self._kept and n_bytes + sum(other for _, other in self._kept) > _MAX_KEPT_BYTES:
+            self._kept.popleft()
+        self._kept.append((restore, n_bytes))
+
+    def take(self) -> Iterator[Any]:
+        while self._kept:
+            yield self._kept.popleft()[0]()

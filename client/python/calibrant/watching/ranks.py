@@ -4,8 +4,8 @@ import os
 import socket
 import uuid
 from collections import Counter
-
-import torch.distributed as dist
+from collections.abc import Callable
+from typing import NamedTuple
 
 from calibrant import _local
 from calibrant.client import Client, Run
@@ -14,25 +14,25 @@ from calibrant.errors import InvalidError
 _n_opened: Counter[str] = Counter()
 
 
-def in_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
+class Group(NamedTuple):
+    """A framework's process group, and the store that its ranks share."""
+
+    rank: int
+    size: int
+    compare_set: Callable[[str, str, str], bytes]
+
+    def agree(self, key: str, offer: str) -> str:
+        """The first offer of any rank. A collective would hang if only some ranks came here."""
+        return bytes(self.compare_set(key, "", offer)).decode()
 
 
-def size() -> int:
-    return dist.get_world_size() if in_group() else 1
-
-
-def _agree(key: str, offer: str) -> str:
-    """The first offer of any rank. A collective would hang if only some ranks came here."""
-    store = dist.distributed_c10d._get_default_store()
-    return bytes(store.compare_set(key, "", offer)).decode()
-
-
-def open_run(client: Client, name: str, attempt: str | None, alone: bool) -> Run:
+def open_run(
+    client: Client, name: str, attempt: str | None, alone: bool, group: Group | None
+) -> Run:
     fresh = uuid.uuid4().hex
     if alone:
         return client.run(name, attempt=attempt or fresh)
-    if not in_group():
+    if not group:
         ranks = int(os.environ.get("WORLD_SIZE") or 1)
         if ranks > 1 and not attempt:
             raise InvalidError(
@@ -45,7 +45,8 @@ def open_run(client: Client, name: str, attempt: str | None, alone: bool) -> Run
     restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     _n_opened[name] += 1
     key = f"calibrant/{restart}/{_n_opened[name]}/{name}"
-    if client.is_local and (host := _agree(f"{key}/host", here := socket.gethostname())) != here:
+    here = socket.gethostname()
+    if client.is_local and (host := group.agree(f"{key}/host", here)) != here:
         raise _local.refuse_several_hosts(f"{host} and {here}")
-    attempt = attempt or _agree(f"{key}/attempt", fresh)
-    return client.run(name, attempt=attempt, rank=dist.get_rank(), ranks=dist.get_world_size())
+    attempt = attempt or group.agree(f"{key}/attempt", fresh)
+    return client.run(name, attempt=attempt, rank=group.rank, ranks=group.size)

@@ -1,0 +1,1 @@
+"""What watching a job needs in any framework. A front end subclasses `recorder.Recorder`."""

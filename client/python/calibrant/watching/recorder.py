@@ -1,0 +1,231 @@
+"""A watcher's life, from its first call to its close, apart from the model that it watches."""
+
+import os
+import sys
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.util import Finalize
+from typing import Any, Protocol, Self
+
+from calibrant import _writers
+from calibrant._native import Summary
+from calibrant.client import Client, Run
+from calibrant.errors import Error, InvalidError, UnavailableError
+from calibrant.solver import Graph, Solution
+from calibrant.watching.failures import Failures
+from calibrant.watching.schedule import Schedule
+
+
+class Pending(Protocol):
+    """A summary that a device has yet to finish."""
+
+    def is_ready(self) -> bool: ...
+    def wait(self) -> Summary: ...
+
+
+class Recorder(ABC):
+    """Counts a model's steps, and takes their samples to a run. It closes when the process ends."""
+
+    def __init__(
+        self,
+        name: str,
+        client: Client,
+        open_run: Callable[[], Run],
+        graph: Graph | None,
+        schedule: Schedule,
+        failures: Failures,
+    ) -> None:
+        self.name, self.client = name, client
+        self._open_run, self._graph = open_run, graph
+        self._schedule, self._failures = schedule, failures
+        self._run: Run | None = None
+        self._pending: deque[tuple[str, Pending, int, bool]] = deque()
+        self._pid, self._lock, self._graph_lock = os.getpid(), threading.RLock(), threading.Lock()
+        self._caller = threading.current_thread()
+        self._n_pauses = 0
+        self._was_called = self._has_sampled = self._is_graph_sent = False
+        self._is_busy = self._is_closed = self._has_job_failed = False
+        _writers.register(self, client.address, name)
+        # Unlike atexit, this also runs in a rank that multiprocessing forked.
+        self._finalizer = Finalize(None, self._close_at_exit, exitpriority=20)
+
+    @abstractmethod
+    def _sample_kept(self) -> None:
+        """Samples the kept inputs, and the weights of the moment."""
+
+    @abstractmethod
+    def _detach(self) -> None:
+        """Takes the hooks off the model."""
+
+    @property
+    def step(self) -> int:
+        """The training passes so far, from `first_step` on."""
+        return self._schedule.step
+
+    @property
+    def failures(self) -> int:
+        """How often something could not be observed."""
+        return self._failures.count
+
+    @property
+    def run(self) -> Run:
+        self._send_graph()  # first, so that it does not replace one that the caller sets
+        return self._open()
+
+    @property
+    def _is_live(self) -> bool:
+        """Not closed, and not a copy in a forked child, such as a loader."""
+        return not self._is_closed and os.getpid() == self._pid
+
+    def _open(self) -> Run:
+        """Late, so that `watch` may come before the process group."""
+        if self._run is None:
+            self._run = self._open_run()
+            # Each rank sends a graph, but one is enough to remove that of an earlier job.
+            self._is_graph_sent = self._graph is None and self._run.rank > 0
+            threading.Thread(target=self._offer_graph, daemon=True).start()
+        return self._run
+
+    def _send_graph(self) -> None:
+        self._open()
+        with self._graph_lock:
+            if not self._is_graph_sent:
+                self.client.call("graph", run=self.name, graph=self._graph or False)
+                self._is_graph_sent = True
+
+    def _offer_graph(self) -> None:
+        """From a thread, since the job must not wait for a daemon that is away."""
+        while not self._is_graph_sent and not self._is_closed:
+            try:
+                self._send_graph()
+            except UnavailableError:
+                time.sleep(1)
+            except Error:
+                return  # The next flush meets the same error, and raises it.
+
+    def put(self, name: str, summary: Summary | Pending, step: int, weight: bool) -> None:
+        """Queues a summary, now or once its device has finished it."""
+        if isinstance(summary, Summary):
+            self._open().add(name, summary, step, weight=weight)
+        else:
+            self._pending.append((name, summary, step, weight))
+
+    def _drain(self, wait: bool) -> None:
+        while self._pending and (wait or self._pending[0][1].is_ready()):
+            name, pending, step, weight = self._pending.popleft()
+            self.put(name, pending.wait(), step, weight)
+
+    @contextmanager
+    def _sampling(self) -> Iterator[None]:
+        """Within it, the calls of the model are our own."""
+        self._is_busy = True
+        try:
+            with self._failures.guard():
+                yield
+        finally:
+            self._is_busy = False
+
+    def _record(self, training: bool, sample: Callable[[bool], None]) -> None:
+        """Takes a call of the model. `sample(is_due)` observes it, or else keeps its inputs."""
+        if not self._is_live:
+            return
+        with self._lock:
+            if self._is_busy:
+                return
+            self._open()
+            self._was_called, self._caller = True, threading.current_thread()
+            schedule = self._schedule
+            is_step = schedule.is_step(training)
+            try:
+                with self._sampling():
+                    self._drain(wait=False)
+                    is_due = not self._n_pauses and schedule.wants_sample(is_step)
+                    if is_due or (not self._n_pauses and is_step and schedule.wants_inputs()):
+                        sample(is_due)
+                        self._has_sampled = True
+            finally:
+                schedule.step += is_step
+            if training:
+                schedule.look_ahead(may_rest=not self._pending)
+
+    def pause(self) -> None:
+        """Observes nothing until `resume`. Steps are still counted, so the ranks stay in line."""
+        self._n_pauses += 1
+
+    def resume(self) -> None:
+        self._n_pauses = max(self._n_pauses - 1, 0)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.pause()
+        try:
+            yield
+        finally:
+            self.resume()
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            if self._has_sampled and not self._is_busy:
+                with self._sampling():
+                    self._sample_kept()
+                with self._failures.guard():
+                    self._drain(wait=True)
+
+    def _require_samples(self) -> None:
+        if not self._was_called:
+            raise InvalidError(
+                f'run "{self.name}" is empty: the hooks never ran; call the watched model itself, '
+                "not its forward(), a copy or a scripted form"
+            )
+        if not self._has_sampled:
+            cause = next(iter(self._failures.causes), "every call was paused")
+            raise InvalidError(f'run "{self.name}" is empty: {cause}')
+
+    def flush(self) -> None:
+        """Catches up, and waits until the daemon has stored it all.
+
+        It is an error if a new job has observed nothing: a query would get an earlier job's data.
+        """
+        self._store()
+        if self._is_live and not self._schedule.first_step:
+            self._require_samples()
+
+    def _store(self) -> None:
+        if self._run and self._is_live:
+            # Another thread must not run the model while the job's own may be running it.
+            if self._caller is threading.current_thread() or not self._caller.is_alive():
+                self._catch_up()
+            self.run.flush()
+
+    def solve(self, **options: Any) -> Solution:
+        """Flushes, and solves the run as `Run.solve` does."""
+        return dict(self.client.call("solve", run=self.name, **options))
+
+    def close(self) -> None:
+        """Flushes and detaches. It is an error if nothing could be observed."""
+        if not self._is_live:
+            return
+        self._catch_up()
+        self._is_closed = True
+        self._finalizer.cancel()
+        self._detach()
+        if self._run:
+            with self._run:
+                self._send_graph()
+        if not self._has_job_failed:  # The job's own error says more than ours would.
+            self._require_samples()
+
+    def _close_at_exit(self) -> None:
+        self._has_job_failed = hasattr(sys, "last_value")  # set by an exception that none caught
+        self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._has_job_failed = kind is not None
+        self.close()
