@@ -3,7 +3,7 @@
 #define CAL_CLI_DAEMON_H
 
 #include "client/cli/args.h"
-#include "client/lib/call.h"
+#include "client/lib/client.h"
 
 /* Fails at once if the daemon is away. Otherwise it gives a patient client: to give up on a slow
  * commit would report a failure for a batch that is then stored. */

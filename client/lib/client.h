@@ -1,16 +1,11 @@
-/* client.h: where the daemon is, and a connection that waits for the next query. */
+/* client.h: where the daemon is, and calls of it in msgpack, each of which waits for its answer. */
 #ifndef CAL_CLIENT_H
 #define CAL_CLIENT_H
 
+#include <msgpack.h>
 #include <stdatomic.h>
-#include <sys/types.h>
 
 #include "client/lib/dial.h"
-
-struct cal_query_link {
-    struct cal_link link;
-    pid_t opener;
-};
 
 struct cal_client {
     struct cal_dial dial;
@@ -18,14 +13,18 @@ struct cal_client {
     int outage_ms; /* in place of `timeout_ms`, for a flush to a daemon that has been there */
     _Atomic unsigned turn; /* picks the node for queries */
     /* Taken and put back without a lock, which a fork could leave held. */
-    _Atomic(struct cal_query_link *) idle;
+    _Atomic(struct cal_link *) idle;
 };
 
-/* Takes the idle connection if it is still good, or makes one within the client's timeout. */
-int cal_client_take_link(struct cal_client *client, struct cal_query_link **out,
-                         struct cal_error *err);
+struct cal_answer {
+    struct cal_buffer bytes;
+    msgpack_unpacked message;
+    const msgpack_object *value; /* the result, or the daemon's error map, or else NULL */
+};
 
-/* Keeps the connection for the next query if it is open, and otherwise frees it. */
-void cal_client_return_link(struct cal_client *client, struct cal_query_link *link);
+/* Sends `params`, a packed map, and waits. `answer` needs `cal_answer_fini` whatever the result. */
+int cal_call(struct cal_client *client, const char *method, const struct cal_buffer *params,
+             struct cal_answer *answer, struct cal_error *err);
+void cal_answer_fini(struct cal_answer *answer);
 
 #endif

@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "client/lib/tls.h"
 #include "proto/pack.h"
@@ -157,6 +158,7 @@ static int open_node(const struct cal_dial *dial, const struct cal_address *addr
                      const struct addrinfo *peer, struct cal_link *link, struct cal_until until,
                      struct cal_error *err)
 {
+    link->opener = getpid();
     link->channel.fd = socket(peer->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int status = link->channel.fd < 0 ? errno : connect_to(link->channel.fd, peer, until);
     if (status)

@@ -1,41 +1,20 @@
 #include "client/lib/link.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <time.h>
+#include <unistd.h>
 
 #include "client/lib/tls.h"
 #include "solver/base/array.h"
 
 enum { READ_BYTES = 64 << 10 };
 
-int64_t cal_now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-bool cal_wait_for(int fd, short events, struct cal_until until)
-{
-    struct pollfd fds[] = {{fd, events, 0}, {until.fd, POLLIN, 0}};
-    for (;;) {
-        int64_t left_ms = CAL_MAX(until.deadline_ms - cal_now_ms(), 0);
-        if (poll(fds, CAL_COUNT(fds), (int)CAL_MIN(left_ms, INT_MAX)) >= 0 || errno != EINTR)
-            return fds[0].revents != 0;
-    }
-}
-
-void cal_wait(struct cal_until until)
-{
-    cal_wait_for(-1, 0, until);
-}
-
 void cal_link_close(struct cal_link *link)
 {
-    /* Forked children hold copies of the descriptor, so closing alone would not hang up. */
+    /* Forked children hold copies of the descriptor, so closing alone would not hang up. A child
+     * must not do that on its parent's behalf. */
+    if (link->opener != getpid())
+        link->channel.fd = -1;
     if (link->channel.fd >= 0)
         shutdown(link->channel.fd, SHUT_RDWR);
     cal_tls_enter();
@@ -113,12 +92,17 @@ int cal_link_await(struct cal_link *link, struct cal_until until, struct cal_tex
                    struct cal_error *err)
 {
     int64_t start_ms = cal_now_ms();
-    int rc = 0;
-    while (!rc && !(rc = cal_link_exchange(link, until, err)) &&
-           !(rc = cal_link_receive(link, message, err)))
-        if (cal_now_ms() >= until.deadline_ms ||
-            cal_wait_for(until.fd, POLLIN, (struct cal_until){0, -1}))
-            rc = CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms",
-                          (int)(until.deadline_ms - start_ms));
-    return rc < 0 ? rc : 0;
+    for (int64_t ask_ms = start_ms + CAL_ASK_MS;;) {
+        struct cal_until soon = {CAL_MIN(until.deadline_ms, ask_ms), until.fd};
+        int rc = cal_link_exchange(link, soon, err);
+        if (rc || (rc = cal_link_receive(link, message, err)))
+            return CAL_MIN(rc, 0);
+        int64_t now_ms = cal_now_ms();
+        if (now_ms >= until.deadline_ms ||
+            (until.fd >= 0 ? cal_wait_for(until.fd, POLLIN, (struct cal_until){0, -1})
+                           : now_ms >= ask_ms && cal_is_interrupted()))
+            return CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms",
+                            (int)(until.deadline_ms - start_ms));
+        ask_ms = now_ms >= ask_ms ? now_ms + CAL_ASK_MS : ask_ms;
+    }
 }

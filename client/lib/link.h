@@ -3,6 +3,7 @@
 #ifndef CAL_LINK_H
 #define CAL_LINK_H
 
+#include "client/lib/wait.h"
 #include "proto/channel.h"
 #include "proto/frame.h"
 #include "solver/base/buffer.h"
@@ -14,6 +15,7 @@ struct cal_link {
     struct cal_buffer input;
     size_t taken;
     struct cal_frame frame;
+    pid_t opener;
     bool has_spares; /* other nodes could take this one's place */
 };
 
@@ -23,21 +25,6 @@ static inline bool cal_link_is_open(const struct cal_link *link)
 {
     return link->channel.fd >= 0;
 }
-
-/* Milliseconds on a clock that never jumps. */
-int64_t cal_now_ms(void);
-
-/* What ends a wait: the clock, or `fd` becoming readable unless it is -1. */
-struct cal_until {
-    int64_t deadline_ms;
-    int fd;
-};
-
-/* Sleeps until then. */
-void cal_wait(struct cal_until until);
-
-/* Gives whether `fd` became ready first. */
-bool cal_wait_for(int fd, short events, struct cal_until until);
 
 void cal_link_close(struct cal_link *link);
 

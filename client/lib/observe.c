@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "client/lib/run.h"
-#include "client/lib/sender.h"
 #include "proto/read.h"
 #include "solver/stats/slices.h"
 #include "solver/stats/verify.h"
@@ -13,13 +12,13 @@ enum { LINGER_MS = 200, PROMPT_BYTES = 2 << 20 };
 static int find_tensor(struct cal_run *run, struct cal_text name, bool weight, uint32_t *id,
                        struct cal_error *err)
 {
-    size_t n = run->names.n;
-    if (n == CAL_MAX_TENSORS && cal_names_find(&run->names, name) == CAL_NO_ID)
+    size_t n = run->queue.names.n;
+    if (n == CAL_MAX_TENSORS && cal_names_find(&run->queue.names, name) == CAL_NO_ID)
         return CAL_FAIL(err, CAL_ELIMIT, "it is past the limit of %d tensors in a run",
                         CAL_MAX_TENSORS);
     if (!CAL_RESERVE(run->tensors, run->tensors_capacity, n + 1))
         return CAL_FAIL_NOMEM(err);
-    int rc = cal_names_add(&run->names, name, id, err);
+    int rc = cal_names_add(&run->queue.names, name, id, err);
     if (!rc && *id == n) {
         run->tensors[n] = (struct cal_run_tensor){.weight = weight};
         run->has_weights |= weight;
@@ -36,9 +35,9 @@ int cal_run_tensor(struct cal_run *run, const char *name, enum cal_role role, ui
     int rc = cal_name_check(text, err);
     if (rc)
         return CAL_FAIL_AT(err, rc, "tensor");
-    pthread_mutex_lock(&run->lock);
+    pthread_mutex_lock(&run->queue.lock);
     rc = find_tensor(run, text, role == CAL_WEIGHT, id, err);
-    pthread_mutex_unlock(&run->lock);
+    pthread_mutex_unlock(&run->queue.lock);
     return rc ? CAL_FAIL_AT(err, rc, "tensor \"%s\"", name) : 0;
 }
 
@@ -46,7 +45,7 @@ int cal_run_tensor(struct cal_run *run, const char *name, enum cal_role role, ui
 
 static int check_id(const struct cal_run *run, uint32_t id, struct cal_error *err)
 {
-    if (id >= run->names.n)
+    if (id >= run->queue.names.n)
         return CAL_FAIL(err, CAL_EINVALID, "%" PRIu32 " is no id that cal_run_tensor gave", id);
     return 0;
 }
@@ -54,7 +53,7 @@ static int check_id(const struct cal_run *run, uint32_t id, struct cal_error *er
 static int check_ids(const struct cal_run *run, const uint32_t *ids, size_t n, bool *any_weight,
                      struct cal_error *err)
 {
-    uint32_t any_unknown = 0, n_known = (uint32_t)run->names.n;
+    uint32_t any_unknown = 0, n_known = (uint32_t)run->queue.names.n;
     for (size_t i = 0; i < n; i++)
         any_unknown |= ids[i] >= n_known;
     int rc = 0;
@@ -65,27 +64,28 @@ static int check_ids(const struct cal_run *run, const uint32_t *ids, size_t n, b
 
 static int blame(const struct cal_run *run, uint32_t id, int rc, struct cal_error *err)
 {
-    return CAL_FAIL_AT(err, rc, "tensor \"%s\"", cal_names_text(&run->names, id).bytes);
+    return CAL_FAIL_AT(err, rc, "tensor \"%s\"", cal_names_text(&run->queue.names, id).bytes);
 }
 
-static int queue(struct cal_run *run, int64_t step, const struct cal_rows *rows,
-                 uint64_t n_observations, struct cal_error *err)
+static int enqueue(struct cal_run *run, int64_t step, const struct cal_rows *rows,
+                   uint64_t n_observations, struct cal_error *err)
 {
-    struct cal_outbox *outbox = &run->outbox;
+    struct cal_queue *queue = &run->queue;
     if (step < CAL_NO_STEP)
         return CAL_FAIL(err, CAL_EINVALID, "step is %" PRId64 "; use 0 or more, or CAL_NO_STEP",
                         step);
-    size_t bytes_before = outbox->unsent.bytes;
-    int rc = outbox->sender ? 0 : cal_sender_start(run, &outbox->sender, err);
+    size_t bytes_before = queue->unsent.bytes;
+    int rc =
+        run->sender ? 0 : cal_sender_start(run->client, &run->source, queue, &run->sender, err);
     if (rc || cal_rows_is_empty(rows) ||
-        (rc = cal_timeline_add(&outbox->unsent, cal_span_of(step), rows, err)))
+        (rc = cal_timeline_add(&queue->unsent, cal_span_of(step), rows, err)))
         return rc;
-    outbox->progress.queued += n_observations;
-    bool is_first = outbox->due_ms == 0;
-    bool is_large = bytes_before < PROMPT_BYTES && outbox->unsent.bytes >= PROMPT_BYTES;
+    queue->progress.queued += n_observations;
+    bool is_first = queue->due_ms == 0;
+    bool is_large = bytes_before < PROMPT_BYTES && queue->unsent.bytes >= PROMPT_BYTES;
     if (is_first || is_large) {
-        outbox->due_ms = cal_now_ms() + (is_large ? 0 : LINGER_MS);
-        cal_sender_remind(outbox->sender);
+        queue->due_ms = cal_now_ms() + (is_large ? 0 : LINGER_MS);
+        cal_sender_wake(run->sender);
     }
     return 0;
 }
@@ -98,7 +98,7 @@ static int queue_summary(struct cal_run *run, uint32_t id, int64_t step,
     struct cal_row row = {id, tensor->weight, step, *summary};
     const struct cal_rows rows = {.items = &row, .n = 1};
     int rc = cal_slicing_match(tensor->slicing, slicing, err);
-    if (!rc && !(rc = queue(run, step, &rows, summary->batches, err)) && slicing.n_channels)
+    if (!rc && !(rc = enqueue(run, step, &rows, summary->batches, err)) && slicing.n_channels)
         tensor->slicing = slicing;
     return rc;
 }
@@ -134,19 +134,19 @@ static int queue_ranges(struct cal_run *run, const uint32_t *ids, int64_t step,
         *row = (struct cal_row){row->id, run->tensors[row->id].weight, step, row->summary};
     }
     rows->columns.n = n - rows->n;
-    return queue(run, step, rows, n, err);
+    return enqueue(run, step, rows, n, err);
 }
 
 /* Queues `summary` unless `rc` says that making it failed; either error names the tensor. */
 static int add_or_blame(struct cal_run *run, uint32_t id, int64_t step,
                         const struct cal_summary *summary, int rc, struct cal_error *err)
 {
-    pthread_mutex_lock(&run->lock);
+    pthread_mutex_lock(&run->queue.lock);
     if (check_id(run, id, err))
         rc = CAL_EINVALID;
     else if (rc || (rc = queue_summary(run, id, step, summary, err)))
         blame(run, id, rc, err);
-    pthread_mutex_unlock(&run->lock);
+    pthread_mutex_unlock(&run->queue.lock);
     return rc;
 }
 
@@ -171,8 +171,8 @@ int cal_run_add_summary(struct cal_run *run, uint32_t id, int64_t step,
 int cal_run_add_ranges(struct cal_run *run, const uint32_t *ids, int64_t step,
                        const struct cal_range *ranges, size_t n, struct cal_error *err)
 {
-    pthread_mutex_lock(&run->lock);
+    pthread_mutex_lock(&run->queue.lock);
     int rc = queue_ranges(run, ids, step, ranges, n, err);
-    pthread_mutex_unlock(&run->lock);
+    pthread_mutex_unlock(&run->queue.lock);
     return rc;
 }

@@ -1,23 +1,69 @@
-/* A run's life: opening, flushing and closing. */
+/* A run's life: opening, forks, flushing, and closing, which exit() does too. */
 #include "client/lib/run.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <utlist.h>
 
-#include "client/lib/process.h"
-#include "client/lib/sender.h"
 #include "proto/read.h"
-#include "proto/rpc.h"
 
-void cal_run_init_locks(struct cal_run *run)
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static bool hooked;
+static struct cal_run *open_runs;
+
+/* With the locks held, the child's copy of each run is whole. */
+static void before_fork(void)
 {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&run->answered, &attributes);
-    pthread_condattr_destroy(&attributes);
-    pthread_mutex_init(&run->lock, NULL);
+    pthread_mutex_lock(&lock);
+    for (struct cal_run *run = open_runs; run; run = run->next)
+        pthread_mutex_lock(&run->queue.lock);
+}
+
+static void after_fork_in_parent(void)
+{
+    for (struct cal_run *run = open_runs; run; run = run->next)
+        pthread_mutex_unlock(&run->queue.lock);
+    pthread_mutex_unlock(&lock);
+}
+
+/* What is unsent is the parent's to send. Its thread does not exist here and may have stopped
+ * halfway through anything, so its memory is left alone. */
+static void after_fork_in_child(void)
+{
+    after_fork_in_parent();
+    for (struct cal_run *run = open_runs; run; run = run->next) {
+        cal_sender_abandon(run->sender);
+        run->sender = NULL;
+        cal_queue_init(&run->queue);
+    }
+}
+
+/* exit() may come from a signal handler that interrupted this thread while it held the lock. */
+static bool can_lock(pthread_mutex_t *mutex)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += 2;
+    return pthread_mutex_timedlock(mutex, &deadline) == 0 && pthread_mutex_unlock(mutex) == 0;
+}
+
+static void at_exit(void)
+{
+    if (!can_lock(&lock))
+        return;
+    pthread_mutex_lock(&lock);
+    for (struct cal_run *run = open_runs; run; run = run->next)
+        if (can_lock(&run->queue.lock))
+            (void)cal_run_finish(run, NULL);
+    pthread_mutex_unlock(&lock);
+}
+
+static void hook(void)
+{
+    hooked = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0 &&
+             atexit(at_exit) == 0;
 }
 
 int cal_run_open(struct cal_client *client, const char *name, const struct cal_run_options *options,
@@ -27,7 +73,8 @@ int cal_run_open(struct cal_client *client, const char *name, const struct cal_r
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     struct cal_source source = {cal_text_of(name), cal_text_of(given.attempt), given.rank,
-                                given.n_ranks, now.tv_sec * 1000 + now.tv_nsec / 1000000};
+                                given.n_ranks,
+                                .started_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000};
     int rc = cal_name_check(source.run, err);
     if (rc)
         return CAL_FAIL_AT(err, rc, "run");
@@ -35,7 +82,9 @@ int cal_run_open(struct cal_client *client, const char *name, const struct cal_r
         return CAL_FAIL_AT(err, rc, "attempt");
     if ((rc = cal_source_check(&source, err)))
         return rc;
-    struct cal_run *run = calloc(1, sizeof *run + source.run.size + source.attempt.size + 2);
+    pthread_once(&once, hook);
+    struct cal_run *run =
+        hooked ? calloc(1, sizeof *run + source.run.size + source.attempt.size + 2) : NULL;
     if (!run)
         return CAL_FAIL_NOMEM(err);
     source.run.bytes = memcpy(run->strings, name, source.run.size);
@@ -44,62 +93,27 @@ int cal_run_open(struct cal_client *client, const char *name, const struct cal_r
             memcpy(run->strings + source.run.size + 1, given.attempt, source.attempt.size);
     run->client = client;
     run->source = source;
-    cal_run_init_locks(run);
-    if ((rc = cal_process_add_run(run, err))) {
-        free(run);
-        return rc;
-    }
+    cal_queue_init(&run->queue);
+    pthread_mutex_lock(&lock);
+    DL_APPEND(open_runs, run);
+    pthread_mutex_unlock(&lock);
     *out = run;
     return 0;
 }
 
-static uint64_t n_answered(const struct cal_outbox *outbox)
-{
-    return outbox->progress.stored + outbox->progress.refused;
-}
-
-/* The timeout starts anew at each answer, so a long backlog is no failure. Waiting does not help
- * with a token or a certificate, so those get one fresh try. */
-static bool await_answers(struct cal_run *run)
-{
-    struct cal_outbox *outbox = &run->outbox;
-    uint64_t wanted = outbox->wanted = outbox->progress.queued;
-    outbox->n_flushes++;
-    if (cal_code_is_access(outbox->trouble.code))
-        outbox->trouble.code = 0;
-    if (outbox->settled < wanted)
-        cal_sender_hurry(outbox->sender);
-    while (outbox->settled < wanted) {
-        uint64_t before = n_answered(outbox);
-        int64_t deadline_ms =
-            cal_now_ms() + (before ? run->client->outage_ms : run->client->timeout_ms);
-        struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
-        while (outbox->settled < wanted && n_answered(outbox) == before)
-            if (cal_code_is_access(outbox->trouble.code) ||
-                pthread_cond_timedwait(&run->answered, &run->lock, &deadline) != 0)
-                break;
-        if (outbox->settled < wanted && n_answered(outbox) == before)
-            return false;
-    }
-    return true;
-}
-
 static int flush(struct cal_run *run, bool tell_old_refusal, struct cal_error *err)
 {
-    struct cal_outbox *outbox = &run->outbox;
-    pthread_mutex_lock(&run->lock);
-    int rc = 0;
-    if (!await_answers(run)) {
-        rc = cal_code_is_access(outbox->trouble.code) ? outbox->trouble.code : CAL_EUNAVAILABLE;
-        cal_error_set(err, rc, "%s",
-                      outbox->trouble.code ? outbox->trouble.message
-                                           : "the daemon does not answer");
-    } else if (outbox->refusal_is_news || (tell_old_refusal && outbox->refusal.code)) {
-        rc = outbox->refusal.code;
-        cal_error_set(err, rc, "the daemon refused a batch: %s", outbox->refusal.message);
-        outbox->refusal_is_news = false;
+    struct cal_queue *queue = &run->queue;
+    pthread_mutex_lock(&queue->lock);
+    if (run->sender)
+        cal_sender_wake(run->sender);
+    int rc = cal_queue_await(queue, run->client, err);
+    if (!rc && (queue->refusal_is_news || (tell_old_refusal && queue->refusal.code))) {
+        rc = queue->refusal.code;
+        cal_error_set(err, rc, "the daemon refused a batch: %s", queue->refusal.message);
+        queue->refusal_is_news = false;
     }
-    pthread_mutex_unlock(&run->lock);
+    pthread_mutex_unlock(&run->queue.lock);
     return rc;
 }
 
@@ -110,9 +124,9 @@ int cal_run_flush(struct cal_run *run, struct cal_error *err)
 
 struct cal_progress cal_run_progress(struct cal_run *run)
 {
-    pthread_mutex_lock(&run->lock);
-    struct cal_progress progress = run->outbox.progress;
-    pthread_mutex_unlock(&run->lock);
+    pthread_mutex_lock(&run->queue.lock);
+    struct cal_progress progress = run->queue.progress;
+    pthread_mutex_unlock(&run->queue.lock);
     return progress;
 }
 
@@ -137,17 +151,13 @@ int cal_run_close(struct cal_run *run, struct cal_error *err)
     if (!run)
         return 0;
     int rc = cal_run_finish(run, err);
-    cal_process_remove_run(run);
-    pthread_mutex_lock(&run->lock);
-    run->outbox.closing = true;
-    pthread_mutex_unlock(&run->lock);
-    cal_sender_stop(run->outbox.sender);
-    cal_timeline_fini(&run->outbox.unsent);
+    pthread_mutex_lock(&lock);
+    DL_DELETE(open_runs, run);
+    pthread_mutex_unlock(&lock);
+    cal_sender_stop(run->sender);
+    cal_queue_fini(&run->queue);
     cal_rows_fini(&run->scratch);
     free(run->tensors);
-    cal_names_fini(&run->names);
-    pthread_cond_destroy(&run->answered);
-    pthread_mutex_destroy(&run->lock);
     free(run);
     return rc;
 }

@@ -2,7 +2,7 @@
 #ifndef CAL_CLIENT_SOLUTION_H
 #define CAL_CLIENT_SOLUTION_H
 
-#include "client/lib/call.h"
+#include "client/lib/client.h"
 
 /* Copies what it needs of `answer`. */
 int cal_solution_read(const msgpack_object *answer, struct cal_solution **out,

@@ -2,7 +2,8 @@
 #ifndef CAL_CLIENT_TLS_H
 #define CAL_CLIENT_TLS_H
 
-#include "client/lib/link.h"
+#include "client/lib/wait.h"
+#include "proto/channel.h"
 
 /* Call it before any of the others. */
 int cal_tls_prepare(struct cal_error *err);

@@ -1,4 +1,5 @@
 import multiprocessing
+import signal
 import subprocess
 import sys
 import time
@@ -193,6 +194,26 @@ def test_closing_says_what_was_not_stored(daemon):
         calibrant.connect(timeout_s=0.1) as client,
     ):
         client.run("r").observe("x", [1.0])
+
+
+@pytest.mark.parametrize("call", ["run.flush()", "run.close()", "client.runs()"])
+def test_ctrl_c_ends_a_wait_for_the_daemon(daemon, call):
+    script = f"""
+import calibrant, os, signal, threading
+client = calibrant.connect(timeout_s=3600, answer_timeout_s=3600)
+(run := client.run("r")).add("x", (0, 1))
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    {call}
+except KeyboardInterrupt:
+    os._exit(42)
+"""
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 42
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
 
 
 def test_a_script_that_closes_nothing_loses_nothing(client):

@@ -1,7 +1,7 @@
 /* client.c: handles of the library's clients and runs, which calibrant/client.py wraps. */
 #include "client/python/native/native.h"
 
-#include "client/lib/call.h"
+#include "client/lib/client.h"
 #include "proto/read.h"
 #include "solver/base/array.h"
 
@@ -52,8 +52,8 @@ static PyObject *client_call(PyObject *self, PyObject *args)
         PyThreadState *thread = PyEval_SaveThread();
         int rc = cal_call(((struct client_object *)self)->client, method, &packed, &answer, &err);
         PyEval_RestoreThread(thread);
-        result = rc ? cal_py_raise(&err, cal_map_find(answer.value, "faults"))
-                    : cal_py_unpack(answer.value);
+        result = rc || PyErr_Occurred() ? cal_py_raise(&err, cal_map_find(answer.value, "faults"))
+                                        : cal_py_unpack(answer.value);
         cal_answer_fini(&answer);
     }
     cal_buffer_fini(&packed);
@@ -93,7 +93,12 @@ static int close_run(struct run_object *self, struct cal_error *err)
 static void run_dealloc(PyObject *object)
 {
     struct run_object *self = (struct run_object *)object;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
     (void)close_run(self, NULL);
+    if (PyErr_Occurred())
+        PyErr_WriteUnraisable(NULL);
+    PyErr_Restore(type, value, traceback);
     Py_XDECREF(self->client);
     cal_py_free(object);
 }
@@ -242,8 +247,20 @@ static PyMethodDef run_methods[] = {
     {0},
 };
 
+/* Runs Python's signal handlers. What one raises stays set, and becomes the call's exception. */
+static bool is_interrupted(void)
+{
+    if (!Py_IsInitialized() || !PyGILState_GetThisThreadState())
+        return false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool has_raised = PyErr_Occurred() || PyErr_CheckSignals();
+    PyGILState_Release(state);
+    return has_raised;
+}
+
 int cal_py_add_client(PyObject *module)
 {
+    cal_is_interrupted = is_interrupted;
     static PyType_Slot client_slots[] = {
         {Py_tp_new, client_new},
         {Py_tp_dealloc, client_dealloc},

@@ -1,39 +1,5 @@
 #include "client/python/native/native.h"
 
-PyObject *cal_py_raise(const struct cal_error *err, const msgpack_object *faults)
-{
-    PyObject *errors = PyImport_ImportModule("calibrant.errors");
-    PyObject *list = !errors ? NULL : faults ? cal_py_unpack(faults) : PyList_New(0);
-    PyObject *error =
-        list ? PyObject_CallMethod(errors, "from_c", "iyO", err->code, err->message, list) : NULL;
-    if (error)
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_XDECREF(error);
-    Py_XDECREF(list);
-    Py_XDECREF(errors);
-    return NULL;
-}
-
-PyObject *cal_py_result(int rc, const struct cal_error *err)
-{
-    return rc ? cal_py_raise(err, NULL) : Py_NewRef(Py_None);
-}
-
-void cal_py_free(PyObject *object)
-{
-    PyTypeObject *type = Py_TYPE(object);
-    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
-    Py_DECREF(type);
-}
-
-PyTypeObject *cal_py_add_class(PyObject *module, PyType_Spec *spec)
-{
-    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
-    if (type && PyModule_AddType(module, type))
-        Py_CLEAR(type);
-    return type;
-}
-
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)

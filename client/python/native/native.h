@@ -70,6 +70,14 @@ int cal_py_observation_init(struct cal_py_observation *observation, PyObject *ar
 /* Winning the GIL back can take milliseconds, which work on a few values is not worth. */
 enum { CAL_PY_FEW_VALUES = 16384 };
 
+struct cal_py_summary {
+    PyObject base;
+    struct cal_summary summary;
+    struct cal_observe_options options;
+};
+
+extern PyTypeObject *cal_py_summary_class;
+
 /* The summary within a `Summary`, or NULL without an exception for any other object. */
 const struct cal_summary *cal_py_summary_of(PyObject *object);
 

@@ -4,22 +4,9 @@
 #include "proto/summary.h"
 #include "solver/stats/slices.h"
 
-struct summary_object {
-    PyObject base;
-    struct cal_summary summary;
-    struct cal_observe_options options;
-};
-
-static PyTypeObject *summary_class;
-
-static struct summary_object *cast(PyObject *object)
+static struct cal_py_summary *cast(PyObject *object)
 {
-    return (struct summary_object *)object;
-}
-
-const struct cal_summary *cal_py_summary_of(PyObject *object)
-{
-    return PyObject_TypeCheck(object, summary_class) ? &cast(object)->summary : NULL;
+    return (struct cal_py_summary *)object;
 }
 
 int cal_py_summary_copy(PyObject *object, struct cal_summary *out)
@@ -88,7 +75,7 @@ static int add_without_gil(struct cal_summary *summary, const struct cal_py_obse
 
 /* Without the GIL the values go into new slices, which are then merged with it. Where a slice has
  * few values, that merge holds the GIL about as long as finding ranges in place does. */
-static bool is_worth_releasing_gil(const struct summary_object *self, int64_t n)
+static bool is_worth_releasing_gil(const struct cal_py_summary *self, int64_t n)
 {
     enum { VALUES_PER_SLICE = 256 };
     size_t n_slices =
@@ -202,7 +189,7 @@ static PyObject *summary_repr(PyObject *self)
 
 #define COUNT(field, doc)                                                                  \
     {                                                                                      \
-#field, T_ULONGLONG, offsetof(struct summary_object, summary.field), READONLY, doc \
+#field, T_ULONGLONG, offsetof(struct cal_py_summary, summary.field), READONLY, doc \
     }
 
 static PyMemberDef members[] = {
@@ -246,7 +233,7 @@ int cal_py_add_summary(PyObject *module)
         {Py_tp_getset, properties},
         {0},
     };
-    static PyType_Spec spec = {"calibrant.Summary", sizeof(struct summary_object), 0,
+    static PyType_Spec spec = {"calibrant.Summary", sizeof(struct cal_py_summary), 0,
                                Py_TPFLAGS_DEFAULT, slots};
-    return (summary_class = cal_py_add_class(module, &spec)) ? 0 : -1;
+    return (cal_py_summary_class = cal_py_add_class(module, &spec)) ? 0 : -1;
 }

@@ -1,9 +1,16 @@
-/* value.c: Python values to and from msgpack. It knows no message, as JSON's conversion does not.
- */
+/* value.c: Python's values, errors and objects, to and from ours. It knows no message. */
 #include "client/python/native/native.h"
 
 #include "proto/limits.h"
 #include "proto/summary.h"
+
+PyTypeObject *cal_py_summary_class;
+
+const struct cal_summary *cal_py_summary_of(PyObject *object)
+{
+    bool is_one = PyObject_TypeCheck(object, cal_py_summary_class);
+    return is_one ? &((struct cal_py_summary *)object)->summary : NULL;
+}
 
 static int pack(PyObject *value, struct cal_buffer *out, int depth);
 
@@ -244,4 +251,40 @@ void cal_py_message_fini(struct cal_py_message *message)
 {
     msgpack_unpacked_destroy(&message->unpacked);
     cal_buffer_fini(&message->bytes);
+}
+
+PyObject *cal_py_raise(const struct cal_error *err, const msgpack_object *faults)
+{
+    if (PyErr_Occurred()) /* a signal's handler raised it, and so ended the call */
+        return NULL;
+    PyObject *errors = PyImport_ImportModule("calibrant.errors");
+    PyObject *list = !errors ? NULL : faults ? cal_py_unpack(faults) : PyList_New(0);
+    PyObject *error =
+        list ? PyObject_CallMethod(errors, "from_c", "iyO", err->code, err->message, list) : NULL;
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    Py_XDECREF(list);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+PyObject *cal_py_result(int rc, const struct cal_error *err)
+{
+    return rc ? cal_py_raise(err, NULL) : Py_NewRef(Py_None);
+}
+
+void cal_py_free(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF(type);
+}
+
+PyTypeObject *cal_py_add_class(PyObject *module, PyType_Spec *spec)
+{
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+    if (type && PyModule_AddType(module, type))
+        Py_CLEAR(type);
+    return type;
 }
