@@ -20,7 +20,7 @@ packages_of() {
     web) echo chromium chromium-driver ;;
     neon) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     fuzz) echo clang libclang-rt-dev ;;
-    bench) echo redis-server debian-reference-en ;;
+    bench) echo redis-server debian-reference-en espeak-ng sound-icons ;;
     *) echo "no package group is named $1" >&2 && return 1 ;;
     esac
 }

@@ -22,7 +22,7 @@ GOALS = {"MinMax": Goal.CALIBRATE_MINMAX, "Percentile": Goal.CALIBRATE_PERCENTIL
 def cases(folder: Path) -> list[tuple[str, Path, Feeds]]:
     onnx.save(cnn(), small := folder / "small.onnx")
     real = [
-        (f"{name}, 32 inputs", MODELS[name].path(), MODELS[name].feeds("calibration", 32))
+        (f"{name}, 32 inputs", MODELS[name].path(), MODELS[name].feeds("calibration"))
         for name in ("resnet18", "minilm")
     ]
     batches = [{"x": noise(64, 3, 32, 32, seed=i)} for i in range(32)]

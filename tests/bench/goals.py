@@ -23,6 +23,15 @@ class Goal(Enum):
     CALIBRATE_PERCENTILE = "Calibrate an ONNX model", "`quantize_static`, Percentile", 3
     CALIBRATE_MINMAX = "Calibrate an ONNX model", "`quantize_static`, MinMax", 0.8
     WATCH = "Train with `watch`", "the job unwatched", 1 / 1.01
+    NOISE = "Less int8 output noise", "the best peer", 1
+    NOISE_MEAN = "Less int8 output noise, geometric mean", "the best peer", 4
+    LATENCY = "Run the int8 model", "the fastest peer within 10 dB", 1 / 1.15
+    LATENCY_FLOAT = "Run the int8 model", "the float model", 1
+    MAKE_TIME = "Make the int8 model", "NNCF and AIMET", 3
+    MAKE_MEMORY = "Make the int8 model in less memory", "NNCF and AIMET", 2
+    FROM_RUN = "Less int8 output noise from a run", "calibrant with data", 10**-0.3
+    PREDICTED = "Models whose noise is predicted within 3 dB", "all models", 0.9
+    UNCORRECTED = "The same before measuring", "all models", 0.9
 
     def __init__(self, work: str, peer: str, least: float) -> None:
         self.work, self.peer, self.least = work, peer, least

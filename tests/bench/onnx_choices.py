@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from measure import BUILD
-from onnx_models import MODELS, UNTUNED_MODELS, Model
-from onnx_run import run_all, snr_db
+from onnx_models import MODELS, OPEN_MODELS, Model
+from onnx_run import run_all
 
 sys.path.insert(0, str(BUILD / "python"))
 import calibrant.onnx
@@ -23,21 +23,20 @@ CHOICES = {
 
 
 def weigh(model: Model, path: Path) -> list[float]:
-    summaries = calibrant.onnx.calibrate(model.path(), model.feeds("calibration", model.inputs))
-    test = model.feeds("unseen", model.inputs)
+    summaries = calibrant.onnx.calibrate(model.path(), model.feeds("calibration"))
+    test = model.feeds("unseen")
     wanted, ratios = run_all(model.path(), test), []
     for options in CHOICES.values():
         calibrant.onnx.quantize(model.path(), path, summaries=summaries, **options)
-        ratios.append(snr_db(wanted, run_all(path, test)))
+        ratios.append(model.snr_db(wanted, run_all(path, test)))
     return ratios
 
 
 def main() -> None:
-    models = MODELS | UNTUNED_MODELS
     print("| SNR dB |", " | ".join(CHOICES), "|\n" + "|---" * (len(CHOICES) + 1) + "|")
-    for name in sys.argv[1:] or models:
+    for name in sys.argv[1:] or OPEN_MODELS:
         with tempfile.TemporaryDirectory() as folder:
-            ratios = weigh(models[name], Path(folder, "model.onnx"))
+            ratios = weigh(MODELS[name], Path(folder, "model.onnx"))
         print("|", " | ".join([name, *(f"{db:.1f}" for db in ratios)]), "|", flush=True)
 
 

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from tokenizers import Tokenizer
 
 Feeds = list[dict[str, np.ndarray]]
 
+PARTS = ("calibration", "test", "unseen")
 TEXT = Path("/usr/share/debian-reference/debian-reference.en.txt.gz")
 TOKENS = 64
 PHOTOGRAPHS = {
@@ -27,19 +28,42 @@ PHOTOGRAPHS = {
 }
 
 
-def photographs(mean: Any, deviation: Any, part: str, n: int) -> Feeds:
-    """Random square crops of 224 pixels, half of them mirrored."""
+def crops(part: str, n: int, size: tuple[int, int]) -> list[Image.Image]:
+    """Random squares of the photographs, stretched to `size`, half of them mirrored."""
     folders = (files("skimage") / "data", files("sklearn") / "datasets" / "images")
     paths = [Path(str(folder / name)) for name in PHOTOGRAPHS[part].split() for folder in folders]
     images = [Image.open(path).convert("RGB") for path in paths if path.exists()]
-    random, feeds = np.random.default_rng(0), []
+    random, chosen = np.random.default_rng(0), []
     for i in range(n):
         image = images[i % len(images)]
         side = int(min(image.size) * random.uniform(0.5, 1))
-        left, top = (int(random.integers(size - side + 1)) for size in image.size)
-        crop = image.resize((224, 224), box=(left, top, left + side, top + side))
-        pixels = (np.asarray(crop)[:, :: random.choice([1, -1])] / 255 - mean) / deviation
-        feeds.append({"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32, "C")})
+        left, top = (int(random.integers(length - side + 1)) for length in image.size)
+        crop = image.resize(size, box=(left, top, left + side, top + side))
+        chosen.append(crop.transpose(Image.FLIP_LEFT_RIGHT) if random.integers(2) else crop)
+    return chosen
+
+
+def pixels(image: Image.Image, mean: Any = 0.5, deviation: Any = 0.5) -> np.ndarray:
+    values = (np.asarray(image) / 255 - mean) / deviation
+    return values.transpose(2, 0, 1)[None].astype(np.float32, "C")
+
+
+def photographs(mean: Any, deviation: Any, part: str, n: int) -> Feeds:
+    return [{"pixel_values": pixels(crop, mean, deviation)} for crop in crops(part, n, (224, 224))]
+
+
+def captions(size: tuple[int, int], lines: int, part: str, n: int) -> Feeds:
+    """Photographs with lines of text on them: black on a faded one, or white on a darkened one."""
+    random, feeds, line = np.random.default_rng(PARTS.index(part)), [], size[1] / lines
+    for crop, text in zip(crops(part, n, size), passages(part, n), strict=True):
+        ink, paper = random.permutation(["black", "white"])
+        image = Image.blend(crop, Image.new("RGB", size, paper), random.uniform(0.4, 0.9))
+        for i in range(lines):
+            font = ImageFont.load_default(random.uniform(0.4, 0.7) * line)
+            place = random.uniform(0, size[0] / 8), (i + 0.5) * line
+            words = " ".join(text.split()[3 * i : 3 * i + 3])
+            ImageDraw.Draw(image).text(place, words, ink, font, anchor="lm")
+        feeds.append({"x": pixels(image)})
     return feeds
 
 

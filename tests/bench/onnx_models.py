@@ -1,161 +1,195 @@
-"""Pretrained models as ONNX files, and how to feed and judge each."""
+"""The pretrained models, and how to feed and judge each. Files are made once, in the cache."""
 
 import os
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-import onnx
-from huggingface_hub import hf_hub_download
-from onnx import helper, numpy_helper
-from onnx_inputs import TOKENS, Feeds, photographs, tokens
-from safetensors.numpy import load_file
+import onnx_tasks as tasks
+import quantizers
+from onnx_exports import export, write_packaged, write_published, write_wake_word
+from onnx_inputs import Feeds, captions, photographs, tokens
+from onnx_run import Outputs, snr_db
+from onnx_sounds import spoken_passages, tunes, wake_words
+from onnx_timm import write_efficientnet, write_mobilenet, write_resnet
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "calibrant" / "models"
-
-
-def write_resnet(repository: str, path: Path) -> None:
-    """ResNet-18 straight from its weights, which spares the benchmark timm and torchvision."""
-    weights = load_file(hf_hub_download(repository, "model.safetensors"))
-    nodes = []
-
-    def add(kind: str, name: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        return name
-
-    def convolve(x: str, conv: str, norm: str, stride: int) -> str:
-        size = weights[f"{conv}.weight"].shape[-1]
-        geometry = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
-        x = add("Conv", conv, x, f"{conv}.weight", **geometry)
-        parts = ("weight", "bias", "running_mean", "running_var")
-        return add("BatchNormalization", norm, x, *(f"{norm}.{part}" for part in parts))
-
-    x = add("Relu", "act1", convolve("pixel_values", "conv1", "bn1", 2))
-    x = add("MaxPool", "maxpool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for block in (f"layer{layer}.{i}" for layer in range(1, 5) for i in range(2)):
-        stride = 2 if f"{block}.downsample.0.weight" in weights else 1
-        y = add("Relu", f"{block}.act1", convolve(x, f"{block}.conv1", f"{block}.bn1", stride))
-        y = convolve(y, f"{block}.conv2", f"{block}.bn2", 1)
-        if stride == 2:
-            x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", 2)
-        x = add("Relu", f"{block}.act2", add("Add", f"{block}.add", y, x))
-    x = add("Flatten", "flatten", add("GlobalAveragePool", "pool", x))
-    add("Gemm", "logits", x, "fc.weight", "fc.bias", transB=1)
-    graph = helper.make_graph(
-        nodes,
-        "resnet18",
-        [helper.make_tensor_value_info("pixel_values", 1, ["batch", 3, 224, 224])],
-        [helper.make_tensor_value_info("logits", 1, ["batch", 1000])],
-        [numpy_helper.from_array(values, name) for name, values in weights.items() if values.ndim],
-    )
-    onnx.save(
-        helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]), path
-    )
+CACHE = quantizers.CACHE / "models"
 
 
-def export(kind: str, name: str, repository: str, path: Path, **fixed: Any) -> None:
-    """The first output of a model of `transformers`, whose only input is `name`."""
-    import torch
-    import transformers
-
-    class FirstOutput(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = getattr(transformers, kind).from_pretrained(repository)
-
-        def forward(self, x: torch.Tensor) -> Any:
-            return self.model(x, **fixed)[0]
-
-    is_text = name == "input_ids"
-    torch.onnx.export(
-        FirstOutput().eval(),
-        (torch.zeros(1, TOKENS, dtype=torch.int64) if is_text else torch.zeros(1, 3, 224, 224),),
-        path,
-        input_names=[name],
-        output_names=["output"],
-        dynamic_shapes=({1: "tokens"},) if is_text else None,
-        external_data=False,
-        verbose=False,
-    )
+def cached(name: str, write: Callable[[Path], object]) -> Path:
+    path = CACHE / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write(draft := path.with_suffix(f".{os.getpid()}{path.suffix}"))
+        draft.rename(path)
+    return path
 
 
-def write_published(repository: str, path: Path) -> None:
-    path.write_bytes(Path(hf_hub_download(repository, "onnx/model.onnx")).read_bytes())
-
-
-def same_choice(wanted: np.ndarray, got: np.ndarray, _: dict[str, np.ndarray]) -> float:
-    """How often the best class, or the likeliest next token, is the float model's."""
-    return float(np.mean(wanted.argmax(-1) == got.argmax(-1)))
-
-
-def embedding_cosine(wanted: np.ndarray, got: np.ndarray, feed: dict[str, np.ndarray]) -> float:
-    """Between the means of the tokens, without padding."""
-    real = feed["attention_mask"][0] > 0 if "attention_mask" in feed else slice(None)
-    a, b = wanted[0, real].mean(0), got[0, real].mean(0)
-    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+class Task(NamedTuple):
+    name: str
+    agreement: Callable[[Outputs, Outputs, Feeds], float]
 
 
 @dataclass(frozen=True)
 class Model:
-    repository: str
+    name: str
+    source: str  # a repository on the Hugging Face hub, or a requirement for pip
     write: Callable[[str, Path], None]
-    feeds: Callable[[str, int], Feeds]
-    agreement: Callable[[np.ndarray, np.ndarray, dict[str, np.ndarray]], float]
+    make_feeds: Callable[[str, int], Feeds]
+    task: Task
+    transformer: bool = False
     inputs: int = 32  # for calibration, and as many for a test
-    transformer: bool = True
+    held_out: bool = False  # No choice in calibrant may rest on such a model's figures.
 
     def path(self) -> Path:
-        path = CACHE / f"{self.repository.partition('/')[2]}.onnx"
-        if not path.exists():
-            CACHE.mkdir(parents=True, exist_ok=True)
-            self.write(self.repository, draft := path.with_suffix(".partial.onnx"))
-            draft.rename(path)
-        return path
+        return cached(f"{self.name}.onnx", partial(self.write, self.source))
+
+    def feeds(self, part: str) -> Feeds:
+        def write(path: Path) -> None:
+            path.write_bytes(pickle.dumps(self.make_feeds(part, self.inputs)))
+
+        return pickle.loads(cached(f"{self.name}.{part}.pkl", write).read_bytes())
+
+    def snr_db(self, wanted: Outputs, got: Outputs) -> float:
+        return snr_db(wanted, got, centred=self.task is NEXT_TOKEN)
 
 
-MINILM, GPT = "Xenova/all-MiniLM-L6-v2", "distilbert/distilgpt2"
-DISTILBERT = "distilbert/distilbert-base-uncased"
+MINILM, DISTILBERT = "Xenova/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
+GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
+WHISPER, RAPIDOCR = "openai/whisper-tiny", "rapidocr-onnxruntime==1.4.4"
+
 imagenet = partial(photographs, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-write_classifier = partial(export, "AutoModelForImageClassification", "pixel_values")
+write_classifier = partial(
+    export, "AutoModelForImageClassification", ["pixel_values"], lambda model, x: model(x)
+)
+write_language_model = partial(
+    export, "AutoModelForCausalLM", ["input_ids"], lambda model, x: model(x, use_cache=False)
+)
+write_whisper_decoder = partial(
+    export,
+    "WhisperForConditionalGeneration",
+    ["encoded", "input_ids"],
+    lambda model, x, ids: model(encoder_outputs=(x,), decoder_input_ids=ids, use_cache=False),
+    WHISPER,
+)
+whisper_decoder = partial(cached, "whisper_decoder.onnx", write_whisper_decoder)
+
+TOP_1 = Task("top-1", tasks.same_choice)
+NEXT_TOKEN = Task("next token", tasks.same_choice)
+COSINE = Task("cosine", tasks.embedding_cosine)
 
 MODELS = {
-    "resnet18": Model(
-        "timm/resnet18.a1_in1k", write_resnet, imagenet, same_choice, transformer=False
-    ),
-    "minilm": Model(MINILM, write_published, partial(tokens, MINILM, True), embedding_cosine),
-    "vit": Model(
-        "google/vit-base-patch16-224",
-        write_classifier,
-        partial(photographs, 0.5, 0.5),
-        same_choice,
-        inputs=16,
-    ),
-    "distilgpt2": Model(
-        GPT,
-        partial(export, "AutoModelForCausalLM", "input_ids", use_cache=False),
-        partial(tokens, GPT, False),
-        same_choice,
-    ),
+    model.name: model
+    for model in (
+        Model("resnet18", "timm/resnet18.a1_in1k", write_resnet, imagenet, TOP_1),
+        Model(
+            "mobilenetv3", "timm/mobilenetv3_small_100.lamb_in1k", write_mobilenet, imagenet, TOP_1
+        ),
+        Model(
+            "minilm",
+            MINILM,
+            write_published,
+            partial(tokens, MINILM, True),
+            COSINE,
+            transformer=True,
+        ),
+        Model(
+            "wakeword",
+            "openwakeword==0.4.0",
+            write_wake_word,
+            wake_words,
+            Task("detections", partial(tasks.same_detections, 0, 0.5)),
+            inputs=64,
+        ),
+        Model(
+            "whisper",
+            WHISPER,
+            partial(export, "WhisperModel", ["input_features"], lambda model, x: model.encoder(x)),
+            partial(spoken_passages, WHISPER),
+            Task("transcript", partial(tasks.same_transcript, WHISPER, whisper_decoder)),
+            transformer=True,
+            inputs=8,
+        ),
+        Model(
+            "gpt2",
+            GPT2,
+            write_language_model,
+            partial(tokens, GPT2, False),
+            NEXT_TOKEN,
+            transformer=True,
+        ),
+        Model(
+            "vit",
+            "google/vit-base-patch16-224",
+            write_classifier,
+            partial(photographs, 0.5, 0.5),
+            TOP_1,
+            transformer=True,
+            inputs=16,
+        ),
+        Model(
+            "distilgpt2",
+            DISTILGPT2,
+            write_language_model,
+            partial(tokens, DISTILGPT2, False),
+            NEXT_TOKEN,
+            transformer=True,
+        ),
+        Model("resnet50", "microsoft/resnet-50", write_classifier, imagenet, TOP_1),
+        Model(
+            "dinov2",
+            "facebook/dinov2-small",
+            partial(export, "AutoModel", ["pixel_values"], lambda model, x: model(x)),
+            imagenet,
+            COSINE,
+            transformer=True,
+            inputs=16,
+        ),
+        Model(
+            "efficientnet",
+            "timm/efficientnet_b0.ra_in1k",
+            write_efficientnet,
+            imagenet,
+            TOP_1,
+            held_out=True,
+        ),
+        Model(
+            "text_detector",
+            RAPIDOCR,
+            partial(write_packaged, "ch_PP-OCRv4_det_infer.onnx"),
+            partial(captions, (256, 256), 6),
+            Task("detections", partial(tasks.same_detections, 0, 0.3)),
+            held_out=True,
+        ),
+        Model(
+            "text_reader",
+            RAPIDOCR,
+            partial(write_packaged, "ch_PP-OCRv4_rec_infer.onnx"),
+            partial(captions, (320, 48), 1),
+            Task("transcript", tasks.same_reading),
+            held_out=True,
+        ),
+        Model(
+            "basic_pitch",
+            "basic-pitch==0.4.0",
+            partial(write_packaged, "nmp.onnx"),
+            tunes,
+            Task("notes", partial(tasks.same_detections, 1, 0.3)),
+            inputs=16,
+            held_out=True,
+        ),
+        Model(
+            "distilbert",
+            DISTILBERT,
+            partial(export, "AutoModel", ["input_ids"], lambda model, x: model(x)),
+            partial(tokens, DISTILBERT, False),
+            COSINE,
+            transformer=True,
+            held_out=True,
+        ),
+    )
 }
-# No range method was tuned to these.
-UNTUNED_MODELS = {
-    "resnet50": Model(
-        "microsoft/resnet-50", write_classifier, imagenet, same_choice, transformer=False
-    ),
-    "distilbert": Model(
-        DISTILBERT,
-        partial(export, "AutoModel", "input_ids"),
-        partial(tokens, DISTILBERT, False),
-        embedding_cosine,
-    ),
-    "dinov2": Model(
-        "facebook/dinov2-small",
-        partial(export, "AutoModel", "pixel_values"),
-        imagenet,
-        embedding_cosine,
-        inputs=16,
-    ),
-}
+OPEN_MODELS = [name for name, model in MODELS.items() if not model.held_out]

@@ -9,11 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from measure import BUILD, processor
 from onnx_inputs import Feeds
 from onnx_models import MODELS
-from onnx_run import run_all, snr_db
+from onnx_run import Outputs, run_all
 
 sys.path.insert(0, str(BUILD / "python"))
 import calibrant.onnx
@@ -23,7 +22,7 @@ INPUTS = {"resnet18": 12, "minilm": 12, "vit": 2, "distilgpt2": 2}
 SEVEN_BITS = {"base": "onnxruntime", "weights": [{"storage": "i8<-64:64>", "scheme": "per-axis"}]}
 
 
-def emulate(model: Path, feeds: Feeds) -> list[np.ndarray]:
+def emulate(model: Path, feeds: Feeds) -> Outputs:
     inputs, outputs = model.with_name("inputs"), model.with_name("outputs")
     inputs.write_bytes(pickle.dumps(feeds))
     script = Path(__file__).with_name("onnx_run.py")
@@ -34,22 +33,25 @@ def emulate(model: Path, feeds: Feeds) -> list[np.ndarray]:
 
 def measure(name: str, path: Path) -> list[float]:
     model = MODELS[name]
-    summaries = calibrant.onnx.calibrate(model.path(), model.feeds("calibration", model.inputs))
-    test = model.feeds("test", INPUTS[name])
+    summaries = calibrant.onnx.calibrate(model.path(), model.feeds("calibration"))
+    test = model.feeds("test")[: INPUTS.get(name, 2)]
     wanted, cells = run_all(model.path(), test), []
     for safe in (True, False):
         calibrant.onnx.quantize(model.path(), path, summaries=summaries, avx2_safe=safe)
-        cells += [snr_db(wanted, run_all(path, test)), snr_db(wanted, emulate(path, test))]
+        cells += [
+            model.snr_db(wanted, run_all(path, test)),
+            model.snr_db(wanted, emulate(path, test)),
+        ]
     target = {"name": "seven", **SEVEN_BITS}
     calibrant.onnx.quantize(model.path(), path, summaries=summaries, target=target, avx2_safe=False)
-    return [*cells, snr_db(wanted, run_all(path, test))]
+    return [*cells, model.snr_db(wanted, run_all(path, test))]
 
 
 def main() -> None:
     print(f"\nSaturation (output SNR in dB; here is {processor()})\n")
     print("| Model | Default, here | Default, AVX2 | Unsafe, here | Unsafe, AVX2 | 7 bits, here |")
     print("|---|---|---|---|---|---|")
-    for name in sys.argv[1:] or MODELS:
+    for name in sys.argv[1:] or INPUTS:
         with tempfile.TemporaryDirectory() as folder:
             cells = measure(name, Path(folder, "model.onnx"))
         print("|", " | ".join([name, *(f"{db:.1f}" for db in cells)]), "|", flush=True)

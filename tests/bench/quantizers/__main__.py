@@ -28,10 +28,10 @@ def main(tool: str, report: str) -> None:
     keep_to_one_thread()
     model, output, feeds, options = pickle.load(sys.stdin.buffer)
     start = time.process_time()
-    quantizer.quantize(model, output, feeds, **options)
+    said = quantizer.quantize(model, output, feeds, **options)
     seconds = time.process_time() - start
     (kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    Path(report).write_text(json.dumps([seconds, int(kib) / 1024]))
+    Path(report).write_text(json.dumps([seconds, int(kib) / 1024, said]))
 
 
 main(*sys.argv[1:])
