@@ -6,7 +6,7 @@
 #include "proto/summary.h"
 #include "solver/base/names.h"
 #include "solver/stats/range.h"
-#include "solver/stats/verify.h"
+#include "solver/stats/summary.h"
 
 enum { PART_BYTES = 8 << 20 };
 

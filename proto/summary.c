@@ -5,7 +5,7 @@
 
 #include "solver/stats/histogram.h"
 #include "solver/stats/slices.h"
-#include "solver/stats/verify.h"
+#include "solver/stats/summary.h"
 
 static void pack_count(struct cal_record *record, const char *key, uint64_t count)
 {

@@ -3,8 +3,6 @@
 
 #include "client/lib/run.h"
 #include "proto/read.h"
-#include "solver/stats/slices.h"
-#include "solver/stats/verify.h"
 
 /* Sheets wait a moment, so that one batch carries a whole step. */
 enum { LINGER_MS = 200, PROMPT_BYTES = 2 << 20 };
@@ -94,12 +92,11 @@ static int queue_summary(struct cal_run *run, uint32_t id, int64_t step,
                          const struct cal_summary *summary, struct cal_error *err)
 {
     struct cal_run_tensor *tensor = &run->tensors[id];
-    struct cal_slicing slicing = cal_summary_slicing(summary);
     struct cal_row row = {id, tensor->weight, step, *summary};
     const struct cal_rows rows = {.items = &row, .n = 1};
-    int rc = cal_slicing_match(tensor->slicing, slicing, err);
-    if (!rc && !(rc = enqueue(run, step, &rows, summary->batches, err)) && slicing.n_channels)
-        tensor->slicing = slicing;
+    int rc = cal_outline_check(&tensor->outline, summary, err);
+    if (!rc && !(rc = enqueue(run, step, &rows, summary->batches, err)))
+        cal_outline_add(&tensor->outline, summary);
     return rc;
 }
 

@@ -3,10 +3,11 @@
 #define CAL_RUN_H
 
 #include "client/lib/sender.h"
+#include "solver/stats/summary.h"
 
 struct cal_run_tensor {
     bool weight;
-    struct cal_slicing slicing;
+    struct cal_outline outline;
 };
 
 struct cal_run {

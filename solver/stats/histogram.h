@@ -37,4 +37,7 @@ void cal_histogram_free(struct cal_histogram *histogram);
 /* Adds all of `other`. Returns false without memory, and then changes nothing. */
 bool cal_histogram_merge(struct cal_histogram *histogram, const struct cal_histogram *other);
 
+/* Whether the summary's bins agree with its range and its count. */
+int cal_histogram_verify(const struct cal_summary *summary, struct cal_error *err);
+
 #endif

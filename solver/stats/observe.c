@@ -87,7 +87,7 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
         return code;
 
     /* Only a growing histogram can make the merge fail. Without one, the summary's own slices
-     * are widened in site, which matters when there are few values to a slice. */
+     * are widened in place, which matters when there are few values to a slice. */
     struct cal_slices *slices = site.slicing.n_channels ? summary->slices : NULL, *fresh = NULL;
     if (site.slicing.n_channels && (!slices || options->histogram)) {
         code = cal_slices_new(site.slicing, &fresh, err);
@@ -103,7 +103,7 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
     else
         code = observe(kernels, summary, tensor, &site, slices, table, err);
     free(table);
-    cal_slices_free(fresh);
+    free(fresh);
     return code;
 }
 

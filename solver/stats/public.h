@@ -11,13 +11,16 @@ struct cal_range {
     float min, max;
 };
 
-/* How a tensor is cut into slices: one per channel, or one per block of each channel. */
+/* How a tensor is divided into slices: one per channel, or one per block of each channel. */
 struct cal_slicing {
     uint32_t n_channels; /* of the whole tensor, if this is a shard; 0 for no slices */
     uint32_t axis;
     uint32_t n_blocks;               /* in each channel; 1 without blocks */
     uint32_t block_axis, block_size; /* both 0 without blocks */
 };
+
+/* The kinds of statistic that a summary may hold beside its range and counts. */
+enum cal_kind { CAL_SLICES, CAL_HISTOGRAM };
 
 struct cal_slices;
 struct cal_histogram;

@@ -9,7 +9,7 @@ struct cal_scan {
     const struct cal_kernels *kernels;
     enum cal_dtype dtype;
     bool sliced;
-    float *min, *max;            /* the slices to widen; one site each if there are none */
+    float *min, *max;            /* the slices to widen; one place each if there are none */
     struct cal_bin_table *table; /* or NULL */
     struct cal_tally tally;
 };

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "solver/base/array.h"
 #include "solver/base/error.h"
 #include "solver/kernels/kernels.h"
 
@@ -56,11 +57,6 @@ int cal_slices_new(struct cal_slicing slicing, struct cal_slices **out, struct c
     return 0;
 }
 
-void cal_slices_free(struct cal_slices *slices)
-{
-    free(slices);
-}
-
 void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other)
 {
     if (slices == other)
@@ -72,4 +68,45 @@ void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other)
         slices->max[i] = hull.max;
     }
     slices->unsliced = cal_range_hull(slices->unsliced, other->unsliced);
+}
+
+static float float_of_order(int32_t order)
+{
+    int32_t bits = order < 0 ? order ^ INT32_MAX : order;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline bool is_sound(float min, float max)
+{
+    /* No branch, so that the loop over it vectorizes. */
+    return ((-INFINITY < min) & (min <= max) & (max < INFINITY)) |
+           ((min == INFINITY) & (max == -INFINITY));
+}
+
+int cal_slices_verify(const struct cal_slices *slices, struct cal_range range,
+                      struct cal_error *err)
+{
+    const float *min = slices->min, *max = slices->max;
+    size_t n = cal_slicing_count(slices->slicing);
+    int32_t least = cal_float_order(slices->unsliced.min),
+            greatest = cal_float_order(slices->unsliced.max);
+    uint32_t n_sound = 0;
+    for (size_t i = 0; i < n; i++) {
+        n_sound += is_sound(min[i], max[i]);
+        least = CAL_MIN(least, cal_float_order(min[i]));
+        greatest = CAL_MAX(greatest, cal_float_order(max[i]));
+    }
+    struct cal_range hull = {float_of_order(least), float_of_order(greatest)};
+    for (size_t i = 0; i < n && n_sound < n; i++) {
+        int rc = is_sound(min[i], max[i]) ? 0 : cal_range_make(min[i], max[i], &hull, err);
+        if (rc)
+            return CAL_FAIL_AT(err, rc, "slice %zu", i);
+    }
+    if (hull.min != range.min || hull.max != range.max)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "the slices span [%.9g, %.9g], not the range [%.9g, %.9g]", hull.min,
+                        hull.max, range.min, range.max);
+    return 0;
 }

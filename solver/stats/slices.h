@@ -21,11 +21,14 @@ static inline size_t cal_slicing_count(struct cal_slicing slicing)
  * CAL_EINVALID, with both channel counts, axes or blocks in the message. */
 int cal_slicing_match(struct cal_slicing earlier, struct cal_slicing later, struct cal_error *err);
 
-/* Makes slices that are all unseen. Fails with CAL_ELIMIT past CAL_MAX_SLICES. */
+/* Makes slices that are all unseen, for `free`. Fails with CAL_ELIMIT past CAL_MAX_SLICES. */
 int cal_slices_new(struct cal_slicing slicing, struct cal_slices **out, struct cal_error *err);
-void cal_slices_free(struct cal_slices *slices);
 
 /* Widens each slice to hold that of `other`, which is sliced alike. */
 void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other);
+
+/* Whether each slice has a range or is unseen, and all together span `range`. */
+int cal_slices_verify(const struct cal_slices *slices, struct cal_range range,
+                      struct cal_error *err);
 
 #endif

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "solver/base/array.h"
-#include "solver/stats/histogram.h"
-#include "solver/stats/slices.h"
+#include "solver/stats/summary.h"
 
 int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_error *err)
 {
@@ -25,21 +24,13 @@ int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_e
 
 size_t cal_row_bytes(const struct cal_row *row)
 {
-    const struct cal_slices *slices = row->summary.slices;
-    const struct cal_histogram *histogram = row->summary.histogram;
-    size_t bytes = sizeof *row;
-    if (slices)
-        bytes += 4 * sizeof *slices + 2 * sizeof(float) * cal_slicing_count(slices->slicing);
-    if (histogram)
-        bytes += 4 * sizeof *histogram +
-                 sizeof(uint64_t) * ((size_t)histogram->positive.n + histogram->negative.n);
-    return bytes;
+    return sizeof *row + cal_summary_bytes(&row->summary);
 }
 
 bool cal_row_fits_columns(const struct cal_row *row)
 {
     const struct cal_summary *s = &row->summary;
-    return !row->weight && !s->slices && !s->histogram && !cal_range_is_empty(s->range) &&
+    return !row->weight && cal_summary_is_bare(s) && !cal_range_is_empty(s->range) &&
            !(s->nan | s->pos_inf | s->neg_inf | s->whole);
 }
 

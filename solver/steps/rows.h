@@ -21,7 +21,7 @@ int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_e
 /* About how much memory a row takes, which is also the most that its packed form does. */
 size_t cal_row_bytes(const struct cal_row *row);
 
-/* Activations with a finite range, no other values, and neither slices nor a histogram. */
+/* Activations whose summary is bare, with a finite range and no other values. */
 struct cal_columns {
     uint64_t *batches, *count;
     float *min, *max;

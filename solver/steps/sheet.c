@@ -65,7 +65,7 @@ static bool place_columns(struct cal_sheet *sheet)
     return sheet->columns_placed = true;
 }
 
-/* Makes all the room that `rows` need, but for their slices and histograms. */
+/* Makes all the room that `rows` need, but for what their summaries point to. */
 static int reserve_for(struct cal_sheet *sheet, const struct cal_rows *rows, enum way *way,
                        struct cal_error *err)
 {

@@ -22,7 +22,7 @@ void cal_sheet_clear(struct cal_sheet *sheet);
 /* About how much memory it takes. */
 size_t cal_sheet_bytes(const struct cal_sheet *sheet);
 
-/* Merges copies of rows in. It can only fail halfway on rows with slices or histograms. */
+/* Merges copies of rows in. It can only fail halfway on summaries that are not bare. */
 int cal_sheet_add(struct cal_sheet *sheet, const struct cal_rows *rows, struct cal_error *err);
 
 /* The same, but it may take over their summaries, and leave them empty. */

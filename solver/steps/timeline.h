@@ -21,7 +21,7 @@ void cal_timeline_fini(struct cal_timeline *timeline);
 /* Empties it and keeps its room, since fresh memory costs more than the merging does. */
 void cal_timeline_clear(struct cal_timeline *timeline);
 
-/* Adds copies of rows. It can only fail halfway on rows with slices or histograms. */
+/* Adds copies of rows. It can only fail halfway on summaries that are not bare. */
 int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
                      const struct cal_rows *rows, struct cal_error *err);
 
