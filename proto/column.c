@@ -79,6 +79,15 @@ void cal_counts_pack(struct cal_buffer *out, const uint64_t *values, size_t n,
         FOR_WIDTH(width, narrow, bytes, values, n);
 }
 
+void cal_counts_pack_short(struct cal_buffer *out, const uint64_t *values, size_t n,
+                           enum cal_layout layout)
+{
+    if (memcmp(values, values + 1, (n - 1) * sizeof *values) == 0)
+        cal_pack_int(out, (int64_t)values[0]);
+    else
+        cal_counts_pack(out, values, n, layout);
+}
+
 void cal_ids_pack(struct cal_buffer *out, const uint32_t *restrict ids, size_t n)
 {
     uint32_t bits = 0;

@@ -15,6 +15,10 @@ void cal_floats_pack(struct cal_buffer *out, const float *values, size_t n, enum
 void cal_counts_pack(struct cal_buffer *out, const uint64_t *values, size_t n,
                      enum cal_layout layout);
 
+/* As a lone count, if all are the same. There is at least one. */
+void cal_counts_pack_short(struct cal_buffer *out, const uint64_t *values, size_t n,
+                           enum cal_layout layout);
+
 /* As counts in `bin`. */
 void cal_ids_pack(struct cal_buffer *out, const uint32_t *ids, size_t n);
 

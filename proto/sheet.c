@@ -10,22 +10,14 @@
 
 enum { PART_BYTES = 8 << 20 };
 
-static void pack_counts(struct cal_buffer *out, const uint64_t *counts, size_t n)
-{
-    if (memcmp(counts, counts + 1, (n - 1) * sizeof *counts) == 0)
-        cal_pack_int(out, (int64_t)counts[0]);
-    else
-        cal_counts_pack(out, counts, n, CAL_BINS);
-}
-
 static void pack_columns(struct cal_record *record, const struct cal_columns *columns)
 {
     size_t n = columns->n;
     cal_ids_pack(cal_record_key(record, "ids"), columns->ids, n);
     cal_floats_pack(cal_record_key(record, "min"), columns->min, n, CAL_BINS);
     cal_floats_pack(cal_record_key(record, "max"), columns->max, n, CAL_BINS);
-    pack_counts(cal_record_key(record, "batches"), columns->batches, n);
-    pack_counts(cal_record_key(record, "count"), columns->count, n);
+    cal_counts_pack_short(cal_record_key(record, "batches"), columns->batches, n, CAL_BINS);
+    cal_counts_pack_short(cal_record_key(record, "count"), columns->count, n, CAL_BINS);
 }
 
 /* [id, summary] for an activation, [id, summary, step or nil] for a weight. */

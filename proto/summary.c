@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "solver/stats/histogram.h"
-#include "solver/stats/slices.h"
 #include "solver/stats/summary.h"
 
 static void pack_count(struct cal_record *record, const char *key, uint64_t count)
@@ -37,20 +36,37 @@ void cal_summary_pack_totals(struct cal_record *record, const struct cal_summary
         pack_count(record, "whole", summary->whole);
 }
 
-static void pack_slices(struct cal_buffer *out, const struct cal_slices *slices,
-                        enum cal_layout layout)
+static void pack_sums(struct cal_buffer *out, struct cal_sums sums, size_t n,
+                      enum cal_layout layout)
 {
     struct cal_record record = cal_record_open(out);
-    pack_count(&record, "axis", slices->slicing.axis);
+    cal_counts_pack(cal_record_key(&record, "place"), sums.place, n, layout);
+    cal_counts_pack(cal_record_key(&record, "high"), sums.high, n, layout);
+    cal_counts_pack(cal_record_key(&record, "low"), sums.low, n, layout);
+}
+
+static void pack_slices(struct cal_buffer *out, const struct cal_sliced_kind *kind,
+                        const struct cal_slices *slices, enum cal_layout layout)
+{
+    struct cal_record record = cal_record_open(out);
+    if (slices->slicing.axis != CAL_NO_AXIS)
+        pack_count(&record, "axis", slices->slicing.axis);
     if (slices->slicing.block_size) {
         pack_count(&record, "blocks", slices->slicing.n_blocks);
         pack_count(&record, "block_axis", slices->slicing.block_axis);
         pack_count(&record, "block_size", slices->slicing.block_size);
     }
     size_t n = cal_slicing_count(slices->slicing);
-    cal_floats_pack(cal_record_key(&record, "min"), slices->min, n, layout);
-    cal_floats_pack(cal_record_key(&record, "max"), slices->max, n, layout);
-    pack_range_if_any(&record, "unsliced", slices->unsliced);
+    if (slices->min) {
+        cal_floats_pack(cal_record_key(&record, "min"), slices->min, n, layout);
+        cal_floats_pack(cal_record_key(&record, "max"), slices->max, n, layout);
+        pack_range_if_any(&record, "unsliced", slices->unsliced);
+    }
+    if (slices->count) {
+        cal_counts_pack_short(cal_record_key(&record, kind->count), slices->count, n, layout);
+        pack_sums(cal_record_key(&record, kind->sum), slices->sum, n, layout);
+        pack_sums(cal_record_key(&record, kind->square), slices->square, n, layout);
+    }
 }
 
 static void pack_bins(struct cal_record *record, const char *key, struct cal_bins bins,
@@ -66,8 +82,10 @@ static void pack_bins(struct cal_record *record, const char *key, struct cal_bin
 void cal_summary_pack_detail(struct cal_record *record, const struct cal_summary *summary,
                              enum cal_layout layout)
 {
-    if (summary->slices)
-        pack_slices(cal_record_key(record, "slices"), summary->slices, layout);
+    for (int kind = 0; kind < CAL_N_SLICED; kind++)
+        if (cal_summary_get(summary, kind))
+            pack_slices(cal_record_key(record, cal_kinds[kind].name), &cal_kinds[kind],
+                        cal_summary_get(summary, kind), layout);
     if (summary->histogram) {
         struct cal_record histogram = cal_record_open(cal_record_key(record, "histogram"));
         pack_count(&histogram, "zeros", summary->histogram->zeros);
@@ -88,7 +106,10 @@ static int read_small(const msgpack_object *value, void *out, struct cal_error *
 
 static int check_slicing(struct cal_slicing slicing, size_t n, struct cal_error *err)
 {
-    if (slicing.axis >= CAL_MAX_RANK || slicing.block_axis >= CAL_MAX_RANK)
+    if (slicing.axis == CAL_NO_AXIS && n != 1)
+        return CAL_FAIL(err, CAL_EINVALID, "without an axis there is 1 channel, not %zu", n);
+    if ((slicing.axis >= CAL_MAX_RANK && slicing.axis != CAL_NO_AXIS) ||
+        slicing.block_axis >= CAL_MAX_RANK)
         return CAL_FAIL(err, CAL_EINVALID, "an axis must be below %d", CAL_MAX_RANK);
     if (n == 0 || slicing.n_blocks == 0 || n % slicing.n_blocks)
         return CAL_FAIL(err, CAL_EINVALID, "%zu ranges do not make channels of %" PRIu32 " each", n,
@@ -100,38 +121,129 @@ static int check_slicing(struct cal_slicing slicing, size_t n, struct cal_error 
     return 0;
 }
 
-static int read_slices(const msgpack_object *value, void *out, struct cal_error *err)
+/* Sums are a map of columns, or an array of reals for those of one batch. */
+static size_t sums_length(const msgpack_object *value)
 {
-    struct cal_slicing slicing = {.n_blocks = 1};
-    struct cal_range unsliced = CAL_RANGE_EMPTY;
-    const msgpack_object *min = NULL, *max = NULL;
+    const msgpack_object *places = cal_map_find(value, "place");
+    return places                                ? cal_counts_length(places)
+           : value->type == MSGPACK_OBJECT_ARRAY ? value->via.array.size
+                                                 : 0;
+}
+
+static int read_terms(msgpack_object_array terms, struct cal_sums sums, struct cal_error *err)
+{
+    for (size_t i = 0; i < terms.size; i++) {
+        double term = 0;
+        if (cal_read_real(&terms.ptr[i], &term, NULL) || !cal_sums_can_hold(term))
+            return CAL_FAIL(err, CAL_EINVALID, "entry %zu is no number of a magnitude below 2^600",
+                            i);
+        cal_sums_add((struct cal_sums){sums.place + i, sums.high + i, sums.low + i}, &term, 1);
+    }
+    return 0;
+}
+
+static int read_sums(const msgpack_object *value, struct cal_sums sums, size_t n,
+                     struct cal_error *err)
+{
+    if (sums_length(value) != n)
+        return CAL_FAIL(err, CAL_EINVALID, "expected %zu sums, found %zu", n, sums_length(value));
+    if (value->type == MSGPACK_OBJECT_ARRAY)
+        return read_terms(value->via.array, sums, err);
+    const msgpack_object *columns[3] = {0};
+    uint64_t *const arrays[] = {sums.place, sums.high, sums.low};
     const struct cal_field fields[] = {
-        {"axis", read_small, &slicing.axis, CAL_REQUIRED},
-        {"min", cal_read_any, &min, CAL_REQUIRED},
-        {"max", cal_read_any, &max, CAL_REQUIRED},
-        {"blocks", read_small, &slicing.n_blocks, CAL_OPTIONAL},
-        {"block_axis", read_small, &slicing.block_axis, CAL_OPTIONAL},
-        {"block_size", read_small, &slicing.block_size, CAL_OPTIONAL},
-        {"unsliced", cal_read_range, &unsliced, CAL_OPTIONAL},
+        {"place", cal_read_any, &columns[0], CAL_REQUIRED},
+        {"high", cal_read_any, &columns[1], CAL_REQUIRED},
+        {"low", cal_read_any, &columns[2], CAL_REQUIRED},
     };
     int rc = cal_read_fields(value, fields, CAL_COUNT(fields), err);
-    size_t n = rc ? 0 : cal_floats_length(min);
+    for (size_t i = 0; i < CAL_COUNT(fields) && !rc; i++) {
+        /* A lone count would let a few bytes fill much memory. */
+        if (cal_counts_length(columns[i]) != n)
+            return CAL_FAIL(err, CAL_EINVALID, "%s: expected a column of %zu entries",
+                            fields[i].key, n);
+        if ((rc = cal_counts_read(columns[i], arrays[i], n, err)))
+            return CAL_FAIL_AT(err, rc, "%s", fields[i].key);
+    }
+    for (size_t i = 0; i < n && !rc; i++)
+        if (sums.place[i] >= CAL_SUM_PLACES)
+            rc = CAL_FAIL(err, CAL_EINVALID, "place %" PRIu64 " is past the last, %d",
+                          sums.place[i], CAL_SUM_PLACES - 1);
+    return rc;
+}
+
+static int read_ends(const msgpack_object *value, float *ends, size_t n, struct cal_error *err)
+{
+    int rc = cal_floats_read(value, ends, n, err);
+    for (size_t i = 0; i < n && !rc; i++)
+        ends[i] += 0.0F; /* turns -0 into 0 */
+    return rc;
+}
+
+struct arrays {
+    const msgpack_object *min, *max, *count, *sum, *square;
+};
+
+static int read_arrays(const struct cal_sliced_kind *kind, struct arrays from,
+                       struct cal_slices *slices, struct cal_error *err)
+{
+    size_t n = cal_slicing_count(slices->slicing);
+    int rc = 0;
+    if (from.min && (rc = read_ends(from.min, slices->min, n, err)))
+        return CAL_FAIL_AT(err, rc, "min");
+    if (from.max && (rc = read_ends(from.max, slices->max, n, err)))
+        return CAL_FAIL_AT(err, rc, "max");
+    if (from.count && (rc = cal_counts_read(from.count, slices->count, n, err)))
+        return CAL_FAIL_AT(err, rc, "%s", kind->count);
+    if (from.sum && (rc = read_sums(from.sum, slices->sum, n, err)))
+        return CAL_FAIL_AT(err, rc, "%s", kind->sum);
+    if (from.square && (rc = read_sums(from.square, slices->square, n, err)))
+        return CAL_FAIL_AT(err, rc, "%s", kind->square);
+    return 0;
+}
+
+struct slot {
+    const struct cal_sliced_kind *kind;
+    struct cal_slices **slices;
+};
+
+static int read_slices(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    const struct slot *slot = out;
+    const struct cal_sliced_kind *kind = slot->kind;
+    struct cal_slicing slicing = {.axis = CAL_NO_AXIS, .n_blocks = 1};
+    struct cal_range unsliced = CAL_RANGE_EMPTY;
+    struct arrays from = {0};
+    struct cal_field fields[10] = {{"axis", read_small, &slicing.axis,
+                                    kind->of_whole ? CAL_OPTIONAL : CAL_REQUIRED}},
+                     *next = fields + 1;
+    if (kind->holds & CAL_HOLDS_RANGES) {
+        *next++ = (struct cal_field){"min", cal_read_any, &from.min, CAL_REQUIRED};
+        *next++ = (struct cal_field){"max", cal_read_any, &from.max, CAL_REQUIRED};
+        *next++ = (struct cal_field){"unsliced", cal_read_range, &unsliced, CAL_OPTIONAL};
+    }
+    if (kind->has_blocks) {
+        *next++ = (struct cal_field){"blocks", read_small, &slicing.n_blocks, CAL_OPTIONAL};
+        *next++ = (struct cal_field){"block_axis", read_small, &slicing.block_axis, CAL_OPTIONAL};
+        *next++ = (struct cal_field){"block_size", read_small, &slicing.block_size, CAL_OPTIONAL};
+    }
+    if (kind->holds & CAL_HOLDS_SUMS) {
+        *next++ = (struct cal_field){kind->count, cal_read_any, &from.count, CAL_REQUIRED};
+        *next++ = (struct cal_field){kind->sum, cal_read_any, &from.sum, CAL_REQUIRED};
+        *next++ = (struct cal_field){kind->square, cal_read_any, &from.square, CAL_REQUIRED};
+    }
+    int rc = cal_read_fields(value, fields, (size_t)(next - fields), err);
+    size_t n = rc         ? 0
+               : from.min ? cal_floats_length(from.min)
+               : from.sum ? sums_length(from.sum)
+                          : 0;
     if (rc || (rc = check_slicing(slicing, n, err)))
         return rc;
     slicing.n_channels = (uint32_t)(n / slicing.n_blocks);
-    if ((rc = cal_slices_new(slicing, out, err)))
+    if ((rc = cal_slices_make(slicing, kind->holds, slot->slices, err)))
         return rc;
-    struct cal_slices *slices = *(struct cal_slices **)out;
-    slices->unsliced = unsliced;
-    if ((rc = cal_floats_read(min, slices->min, n, err)))
-        return CAL_FAIL_AT(err, rc, "min");
-    if ((rc = cal_floats_read(max, slices->max, n, err)))
-        return CAL_FAIL_AT(err, rc, "max");
-    for (size_t i = 0; i < n; i++) {
-        slices->min[i] += 0.0F; /* turns -0 into 0 */
-        slices->max[i] += 0.0F;
-    }
-    return 0;
+    (*slot->slices)->unsliced = unsliced;
+    return read_arrays(kind, from, *slot->slices, err);
 }
 
 static void trim(struct cal_bins *bins)
@@ -194,8 +306,9 @@ static int read_map(const msgpack_object *value, bool with_histogram, struct cal
                     struct cal_error *err)
 {
     const msgpack_object *min = NULL, *max = NULL, *ignored = NULL;
-    const struct cal_field fields[] = {
-        {"min", cal_read_any, &min, CAL_OPTIONAL},
+    struct slot slots[CAL_N_SLICED];
+    struct cal_field fields[] = {
+        [CAL_N_SLICED] = {"min", cal_read_any, &min, CAL_OPTIONAL},
         {"max", cal_read_any, &max, CAL_OPTIONAL},
         {"batches", cal_read_natural, &summary->batches, CAL_OPTIONAL},
         {"count", cal_read_natural, &summary->count, CAL_OPTIONAL},
@@ -203,7 +316,6 @@ static int read_map(const msgpack_object *value, bool with_histogram, struct cal
         {"pos_inf", cal_read_natural, &summary->pos_inf, CAL_OPTIONAL},
         {"neg_inf", cal_read_natural, &summary->neg_inf, CAL_OPTIONAL},
         {"whole", cal_read_natural, &summary->whole, CAL_OPTIONAL},
-        {"slices", read_slices, &summary->slices, CAL_OPTIONAL},
         with_histogram
             ? (struct cal_field){"histogram", read_histogram, &summary->histogram, CAL_OPTIONAL}
             : (struct cal_field){"histogram", cal_read_any, &ignored, CAL_OPTIONAL},
@@ -212,6 +324,11 @@ static int read_map(const msgpack_object *value, bool with_histogram, struct cal
         {"steps", cal_read_any, &ignored, CAL_OPTIONAL},
         {"channels", cal_read_any, &ignored, CAL_OPTIONAL},
     };
+    for (int kind = 0; kind < CAL_N_SLICED; kind++) {
+        slots[kind] = (struct slot){&cal_kinds[kind], cal_summary_at(summary, kind)};
+        fields[kind] =
+            (struct cal_field){cal_kinds[kind].name, read_slices, &slots[kind], CAL_OPTIONAL};
+    }
     int rc = cal_read_fields(value, fields, CAL_COUNT(fields), err);
     if (!rc && !min != !max)
         rc = CAL_FAIL(err, CAL_EINVALID, "give both min and max, or neither");

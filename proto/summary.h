@@ -10,7 +10,7 @@
 /* Adds the range and the counts to a map. */
 void cal_summary_pack_totals(struct cal_record *record, const struct cal_summary *summary);
 
-/* Adds the slices and the histogram, where there are any. */
+/* Adds each kind of statistic that the summary has. */
 void cal_summary_pack_detail(struct cal_record *record, const struct cal_summary *summary,
                              enum cal_layout layout);
 

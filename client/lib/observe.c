@@ -95,7 +95,7 @@ static int queue_summary(struct cal_run *run, uint32_t id, int64_t step,
     struct cal_row row = {id, tensor->weight, step, *summary};
     const struct cal_rows rows = {.items = &row, .n = 1};
     int rc = cal_outline_check(&tensor->outline, summary, err);
-    if (!rc && !(rc = enqueue(run, step, &rows, summary->batches, err)))
+    if (!rc && !(rc = enqueue(run, step, &rows, cal_summary_observations(summary), err)))
         cal_outline_add(&tensor->outline, summary);
     return rc;
 }

@@ -84,7 +84,7 @@ static int pack_sheet(struct cal_writer *writer, const struct cal_sheet *sheet,
         for (size_t i = 0; i < n_columns; i++)
             n_observations += rows->columns.batches[i];
         for (; first < end; first++)
-            n_observations += rows->items[first].summary.batches;
+            n_observations += cal_summary_observations(&rows->items[first].summary);
         batch->n_observations = n_observations;
         DL_APPEND(*added, batch);
         if (batch->rows.failed)

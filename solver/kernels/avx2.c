@@ -46,6 +46,16 @@ CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
     return _mm256_fmadd_ps(a, b, c);
 }
 
+CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, cal_doubles c)
+{
+    return _mm256_fmadd_pd(a, b, c);
+}
+
+CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part)
+{
+    return _mm256_cvtps_pd(part ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v));
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return (cal_mask)(a < b);

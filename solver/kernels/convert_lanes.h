@@ -4,8 +4,6 @@
 
 #include "solver/kernels/rounding.h"
 
-enum { N_PARTS = CAL_LANES / CAL_PART_LANES };
-
 /* A loop is compiled for those of these that are constants. */
 struct form {
     bool quantizes, wide, by_column, is_signed;

@@ -26,6 +26,12 @@ struct cal_extremes {
     ptrdiff_t step;
 };
 
+/* What a kernel adds to beside such ranges, with the same step. */
+struct cal_powers {
+    double *sum, *square; /* of the finite values */
+    double *skipped;      /* the count of the others */
+};
+
 /* What a kernel adds up over all of a panel. */
 struct cal_tally {
     struct cal_range range;
@@ -82,6 +88,14 @@ struct cal_kernels {
     /* Widens one range for each place in a row. `n_rows` and `step` must be 1. */
     void (*range_columns)(const struct cal_panel *panel, const struct cal_extremes *ranges,
                           struct cal_tally *tally);
+    /* As those two, and they add up the values and their squares as well. */
+    void (*sum_rows)(const struct cal_panel *panel, const struct cal_extremes *ranges,
+                     const struct cal_powers *powers);
+    void (*sum_columns)(const struct cal_panel *panel, const struct cal_extremes *ranges,
+                        const struct cal_powers *powers);
+    /* Adds to each element the one `partner` bytes further on, and writes the sums as dense
+     * [row][layer][column]. They saturate, and are not finite only where an element is not. */
+    void (*add_pairs)(const struct cal_panel *panel, ptrdiff_t partner, float *to);
     /* Counts the values that are finite and not 0. */
     void (*count_bins)(const struct cal_panel *panel, struct cal_bin_table *table,
                        struct cal_tally *tally);

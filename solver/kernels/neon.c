@@ -44,6 +44,16 @@ CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
     return vfmaq_f32(c, a, b);
 }
 
+CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, cal_doubles c)
+{
+    return vfmaq_f64(c, a, b);
+}
+
+CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part)
+{
+    return part ? vcvt_high_f64_f32(v) : vcvt_f64_f32(vget_low_f32(v));
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return vcltq_s32(a, b);

@@ -42,6 +42,17 @@ CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c)
     return a * b + c;
 }
 
+CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, cal_doubles c)
+{
+    return a * b + c;
+}
+
+CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part)
+{
+    (void)part;
+    return (cal_doubles){v[0]};
+}
+
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return a[0] < b[0];

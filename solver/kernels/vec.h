@@ -24,6 +24,7 @@ typedef uint32_t cal_bits __attribute__((vector_size(4 * CAL_LANES)));
 /* A register holds half as many doubles, so a vector's lanes make two parts. One lane makes one. */
 #define CAL_PART_LANES ((CAL_LANES + 1) / 2)
 #define CAL_PART(type) type __attribute__((vector_size(sizeof(type) * CAL_PART_LANES)))
+enum { N_PARTS = CAL_LANES / CAL_PART_LANES };
 typedef CAL_PART(double) cal_doubles;
 typedef CAL_PART(uint64_t) cal_longs;
 
@@ -38,6 +39,8 @@ CAL_INLINE cal_vec cal_vec_at_least(cal_vec v, cal_vec floor);
 CAL_INLINE cal_doubles cal_doubles_clamp(cal_doubles v, cal_doubles min, cal_doubles max);
 /* a * b + c, rounded once or twice. */
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c);
+CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, cal_doubles c);
+CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part);
 
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b);
 CAL_INLINE cal_mask cal_ints_equal(cal_ints a, cal_ints b);

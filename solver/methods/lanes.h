@@ -7,14 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Compiles a static function once for each instruction set; GCC would export any other. The
- * loader picks one, which is before ThreadSanitizer is ready to be called. */
-#if defined(__x86_64__) && !defined(__clang__) && __GNUC__ >= 12 && !defined(__SANITIZE_THREAD__)
-#define CAL_WIDE \
-    __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define CAL_WIDE
-#endif
+#include "solver/base/array.h"
 
 enum { CAL_CHUNK = 256 }; /* items that a loop keeps on the stack at a time */
 

@@ -4,9 +4,8 @@
 
 #include "solver/base/error.h"
 #include "solver/kernels/float_mode.h"
+#include "solver/stats/channels.h"
 #include "solver/stats/histogram.h"
-#include "solver/stats/scan.h"
-#include "solver/stats/slices.h"
 
 /* The bins in use of one sign, borrowed from the table. Takes what they count off `zeros`. */
 static struct cal_bins used_bins(struct cal_bin_table *table, size_t side, uint64_t repeats,
@@ -28,41 +27,38 @@ static struct cal_bins used_bins(struct cal_bin_table *table, size_t side, uint6
     return (struct cal_bins){(uint32_t)first, (uint32_t)(end - first), counts + first};
 }
 
-static void scan_tensor(struct cal_scan *scan, const struct cal_tensor *tensor,
-                        const struct cal_site *site)
+/* Gives the totals of the moments to `seen`, if they hold all `n` values. That saves a pass. */
+static bool take_totals(struct cal_summary *seen, uint64_t n)
 {
-    cal_float_mode host = cal_float_mode_enter();
-    for (int part = 0; part < cal_traversal_count(site); part++) {
-        struct cal_traversal traversal;
-        if (cal_traversal_init(&traversal, tensor, site, part))
-            cal_scan_view(scan, &traversal);
-    }
-    cal_float_mode_leave(host);
+    struct cal_slices *moments = seen->moments;
+    uint64_t count = 0;
+    for (size_t i = 0; i < moments->slicing.n_channels; i++)
+        count += moments->count[i];
+    seen->count = count;
+    return count == n && !cal_slices_verify(moments, &seen->range, NULL);
 }
 
-/* Summarizes the tensor in `slices` and `table`, which may be NULL, and merges that. */
+/* Adds the tensor's totals to `seen`, and fills its slices and `table`, which may be NULL. Then
+ * merges that. */
 static int observe(const struct cal_kernels *kernels, struct cal_summary *summary,
                    const struct cal_tensor *tensor, const struct cal_site *site,
-                   struct cal_slices *slices, struct cal_bin_table *table, struct cal_error *err)
+                   struct cal_summary seen, struct cal_bin_table *table, struct cal_error *err)
 {
+    struct cal_slices *slices = seen.slices;
+    if (seen.moments && !slices && !table && take_totals(&seen, site->n))
+        return cal_summary_merge(summary, &seen, err);
     struct cal_range only = CAL_RANGE_EMPTY;
     struct cal_scan scan = {.kernels = kernels,
-                            .dtype = tensor->dtype,
-                            .sliced = slices != NULL,
-                            .min = slices ? slices->min : &only.min,
-                            .max = slices ? slices->max : &only.max,
+                            .arrays = {.min = slices ? slices->min : &only.min,
+                                       .max = slices ? slices->max : &only.max},
                             .table = table,
                             .tally = {.range = CAL_RANGE_EMPTY}};
-    if (site->n)
-        scan_tensor(&scan, tensor, site);
+    cal_scan_tensor(&scan, tensor, site);
     uint64_t repeats = cal_traversal_repeats(tensor, site);
-    struct cal_summary seen = {.range = scan.tally.range,
-                               .batches = 1,
-                               .nan = scan.tally.nan * repeats,
-                               .pos_inf = scan.tally.pos_inf * repeats,
-                               .neg_inf = scan.tally.neg_inf * repeats,
-                               .whole = site->whole,
-                               .slices = slices};
+    seen.range = scan.tally.range;
+    seen.nan = scan.tally.nan * repeats;
+    seen.pos_inf = scan.tally.pos_inf * repeats;
+    seen.neg_inf = scan.tally.neg_inf * repeats;
     seen.count = site->n - seen.nan - seen.pos_inf - seen.neg_inf;
     struct cal_histogram histogram = {.zeros = seen.count, .unbinned = CAL_RANGE_EMPTY};
     if (table) {
@@ -86,25 +82,51 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
     if (code)
         return code;
 
-    /* Only a growing histogram can make the merge fail. Without one, the summary's own slices
-     * are widened in place, which matters when there are few values to a slice. */
-    struct cal_slices *slices = site.slicing.n_channels ? summary->slices : NULL, *fresh = NULL;
-    if (site.slicing.n_channels && (!slices || options->histogram)) {
-        code = cal_slices_new(site.slicing, &fresh, err);
-        if (code)
-            return code;
-        slices = fresh;
-    }
-    struct cal_bin_table *table = options->histogram ? malloc(sizeof *table) : NULL;
+    cal_float_mode host = cal_float_mode_enter();
+    struct cal_summary seen = {.batches = 1, .whole = site.whole};
+    if (options->n_pair_axes)
+        code = cal_pairs_find(kernels, tensor, options, &seen.pairs, err);
+    if (!code && options->moments)
+        code = cal_moments_find(kernels, tensor, options, &seen.moments, err);
+    /* With no other kind the merge cannot fail, so the summary's own slices are widened in place,
+     * which matters when there are few values to a slice. */
+    bool in_place = summary->slices && !options->histogram && !seen.pairs && !seen.moments;
+    if (site.slicing.n_channels && in_place)
+        seen.slices = summary->slices;
+    else if (site.slicing.n_channels && !code)
+        code = cal_slices_new(site.slicing, &seen.slices, err);
+    struct cal_bin_table *table = NULL;
+    if (!code && options->histogram && !(table = malloc(sizeof *table)))
+        code = CAL_FAIL_NOMEM(err);
     if (table)
         table->first = table->end = 0;
-    if (options->histogram && !table)
-        code = CAL_FAIL_NOMEM(err);
-    else
-        code = observe(kernels, summary, tensor, &site, slices, table, err);
+    if (!code)
+        code = observe(kernels, summary, tensor, &site, seen, table, err);
+    cal_float_mode_leave(host);
     free(table);
-    free(fresh);
+    if (!in_place)
+        cal_summary_fini(&seen);
     return code;
+}
+
+int cal_summary_add_gain_with(const struct cal_kernels *kernels, struct cal_summary *summary,
+                              const struct cal_tensor *gradient, bool has_axis, int axis,
+                              struct cal_error *err)
+{
+    struct cal_summary seen = {.range = CAL_RANGE_EMPTY};
+    cal_float_mode host = cal_float_mode_enter();
+    int code = cal_gain_find(kernels, gradient, has_axis, axis, &seen.gain, err);
+    cal_float_mode_leave(host);
+    if (!code)
+        code = cal_summary_merge(summary, &seen, err);
+    cal_summary_fini(&seen);
+    return code;
+}
+
+int cal_summary_add_gain(struct cal_summary *summary, const struct cal_tensor *gradient,
+                         bool has_axis, int axis, struct cal_error *err)
+{
+    return cal_summary_add_gain_with(cal_kernels_get(0), summary, gradient, has_axis, axis, err);
 }
 
 int cal_summary_add(struct cal_summary *summary, const struct cal_tensor *tensor,

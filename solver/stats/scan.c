@@ -9,6 +9,7 @@ enum {
     /* Elements that stay in the nearest cache, to be read twice or out of order. */
     CACHED_TILE = 8192,
     GATHER_BYTES = 16384,
+    PAIRS_TILE = 4096,
     /* Far-apart layers that a row is read from at once: the prefetcher follows only so many. */
     ROW_LAYERS = 8,
     /* Past this length, reducing a row's lanes costs less than reading out of order. */
@@ -23,60 +24,100 @@ enum {
 struct box {
     const char *data;
     struct cal_dim columns, rows, layers;
-    float *min, *max; /* of the element at `data` */
+    const struct cal_scan_arrays *arrays;
+    ptrdiff_t slice; /* of the element at `data` */
 };
 
-static void run_kernels(struct cal_scan *scan, const struct box *box)
+static struct cal_panel panel_of(const struct box *box, enum cal_dtype dtype)
 {
-    struct cal_panel panel = {box->data,
-                              scan->dtype,
+    return (struct cal_panel){box->data,
+                              dtype,
                               box->columns.n,
                               box->rows.n,
                               box->layers.n,
                               (size_t)box->rows.stride,
                               (size_t)box->layers.stride};
+}
+
+static void run_kernels(struct cal_scan *scan, const struct box *box, enum cal_dtype dtype)
+{
+    const struct cal_kernels *kernels = scan->kernels;
+    struct cal_panel panel = panel_of(box, dtype);
     struct cal_tally again = {0}, *tally = &scan->tally;
     if (scan->table) {
-        scan->kernels->count_bins(&panel, scan->table, tally);
+        kernels->count_bins(&panel, scan->table, tally);
         if (!scan->sliced)
             return;
         tally = &again; /* which must not count twice */
     }
-    if (box->columns.step)
-        scan->kernels->range_columns(&panel, &(struct cal_extremes){box->min, box->max, 1}, tally);
-    else
-        scan->kernels->range_rows(
-            &panel, &(struct cal_extremes){box->min, box->max, box->rows.step}, tally);
+    bool by_column = box->columns.step;
+    ptrdiff_t at = box->slice;
+    struct cal_extremes ranges = {box->arrays->min + at, box->arrays->max + at,
+                                  by_column ? 1 : box->rows.step};
+    struct cal_powers all = box->arrays->powers;
+    if (all.sum) {
+        struct cal_powers powers = {all.sum + at, all.square + at, all.skipped + at};
+        (by_column ? kernels->sum_columns : kernels->sum_rows)(&panel, &ranges, &powers);
+    } else {
+        (by_column ? kernels->range_columns : kernels->range_rows)(&panel, &ranges, tally);
+    }
 }
 
-/* For a box whose elements are not adjacent: runs the kernels on a dense copy. */
-static void run_gathered(struct cal_scan *scan, struct box box)
+/* Moves a box to a dense copy of its elements, each of `size` bytes. */
+static void make_dense(struct box *box, const void *dense, size_t size)
 {
-    _Alignas(64) char dense[GATHER_BYTES];
-    size_t size = cal_dtype_size(scan->dtype), row_size = size * box.columns.n;
+    box->data = dense;
+    box->layers.stride = (ptrdiff_t)(size * box->columns.n);
+    box->rows.stride = box->layers.stride * (ptrdiff_t)box->layers.n;
+}
+
+/* Copies the elements that lie `offset` bytes after those of the box. */
+static void gather(const struct cal_scan *scan, const struct box *box, ptrdiff_t offset,
+                   char *dense)
+{
+    size_t size = cal_dtype_size(scan->dtype), row_size = size * box->columns.n;
     struct cal_copy copy = {.size = size,
-                            .length = box.columns.n,
-                            .n_rows = box.layers.n,
-                            .stride = box.columns.stride,
-                            .row_stride = box.layers.stride,
+                            .length = box->columns.n,
+                            .n_rows = box->layers.n,
+                            .stride = box->columns.stride,
+                            .row_stride = box->layers.stride,
                             .to_row_stride = (ptrdiff_t)row_size};
-    for (size_t row = 0; row < box.rows.n; row++) {
-        copy.from = box.data + (ptrdiff_t)row * box.rows.stride;
-        copy.to = dense + row * row_size * box.layers.n;
+    for (size_t row = 0; row < box->rows.n; row++) {
+        copy.from = box->data + offset + (ptrdiff_t)row * box->rows.stride;
+        copy.to = dense + row * row_size * box->layers.n;
         scan->kernels->copy(&copy);
     }
-    box.data = dense;
-    box.layers.stride = (ptrdiff_t)row_size;
-    box.rows.stride = (ptrdiff_t)(row_size * box.layers.n);
-    run_kernels(scan, &box);
+}
+
+/* For a box of pairs, or one whose elements are not adjacent: runs the kernels on a dense copy. */
+static void run_on_copy(struct cal_scan *scan, struct box box, bool adjacent)
+{
+    _Alignas(64) float dense[GATHER_BYTES / sizeof(float)];
+    char *first = (char *)dense, *second = first + GATHER_BYTES / 2;
+    ptrdiff_t partner = scan->partner;
+    if (!adjacent) {
+        gather(scan, &box, 0, first);
+        if (scan->of_pairs)
+            gather(scan, &box, partner, second);
+        partner = second - first;
+        make_dense(&box, dense, cal_dtype_size(scan->dtype));
+    }
+    if (scan->of_pairs) {
+        _Alignas(64) float sums[PAIRS_TILE];
+        struct cal_panel panel = panel_of(&box, scan->dtype);
+        scan->kernels->add_pairs(&panel, partner, sums);
+        make_dense(&box, sums, sizeof *sums);
+        run_kernels(scan, &box, CAL_F32);
+    } else {
+        run_kernels(scan, &box, scan->dtype);
+    }
 }
 
 /* Narrows `dim`, one of the box's own, to at most `n` indices from `start` on. */
 static void crop(struct box *box, struct cal_dim *dim, size_t start, size_t n)
 {
     box->data += (ptrdiff_t)start * dim->stride;
-    box->min += (ptrdiff_t)start * dim->step;
-    box->max += (ptrdiff_t)start * dim->step;
+    box->slice += (ptrdiff_t)start * dim->step;
     dim->n = CAL_MIN(dim->n - start, n);
 }
 
@@ -102,11 +143,13 @@ static void scan_tiles(struct cal_scan *scan, const struct box *box)
     size_t size = cal_dtype_size(scan->dtype);
     bool adjacent = box->columns.stride == (ptrdiff_t)size && !(scan->table && has_short_runs(box));
     bool far_layers = box->rows.n > 1 && box->layers.stride > box->rows.stride;
-    size_t room = !adjacent                     ? GATHER_BYTES / size
+    size_t room = !adjacent                     ? GATHER_BYTES / size / (scan->of_pairs ? 2 : 1)
+                  : scan->of_pairs              ? PAIRS_TILE
                   : scan->table && scan->sliced ? CACHED_TILE
                                                 : CAL_PANEL_LIMIT;
-    if (adjacent && !far_layers && box->columns.n * box->rows.n * box->layers.n <= room) {
-        run_kernels(scan, box);
+    bool in_place = adjacent && !scan->of_pairs;
+    if (in_place && !far_layers && box->columns.n * box->rows.n * box->layers.n <= room) {
+        run_kernels(scan, box, scan->dtype);
         return;
     }
     // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no box is empty
@@ -121,10 +164,10 @@ static void scan_tiles(struct cal_scan *scan, const struct box *box)
                 crop(&tile, &tile.layers, layer, depth);
                 crop(&tile, &tile.rows, row, n_rows);
                 crop(&tile, &tile.columns, column, length);
-                if (adjacent)
-                    run_kernels(scan, &tile);
+                if (in_place)
+                    run_kernels(scan, &tile, scan->dtype);
                 else
-                    run_gathered(scan, tile);
+                    run_on_copy(scan, tile, adjacent);
             }
         }
     }
@@ -144,19 +187,42 @@ static size_t layers_to_join(const struct box *box)
     return box->layers.n >= 8 * n ? n : 1;
 }
 
-/* Finds adjacent ranges for `joined` layers' columns, and then widens the box's own by them. */
+/* Adds `n` adjacent places of `from` to those of `to` that are `step` apart. */
+static inline void add_places(const struct cal_scan_arrays *to, ptrdiff_t at, ptrdiff_t step,
+                              const struct cal_scan_arrays *from, size_t first, size_t n)
+{
+    float *min = to->min + at, *max = to->max + at;
+    for (size_t i = 0; i < n; i++) {
+        ptrdiff_t k = (ptrdiff_t)i * step;
+        min[k] = CAL_MIN(from->min[first + i], min[k]);
+        max[k] = CAL_MAX(from->max[first + i], max[k]);
+    }
+    for (size_t i = 0; to->powers.sum && i < n; i++) {
+        ptrdiff_t k = at + (ptrdiff_t)i * step;
+        to->powers.sum[k] += from->powers.sum[first + i];
+        to->powers.square[k] += from->powers.square[first + i];
+        to->powers.skipped[k] += from->powers.skipped[first + i];
+    }
+}
+
+/* Scans `joined` layers' columns into adjacent places, and then adds those to the box's own. */
 static void scan_through_scratch(struct cal_scan *scan, const struct box *box, size_t joined)
 {
     _Alignas(64) float min[SCRATCH_COLUMNS], max[SCRATCH_COLUMNS];
-    size_t length = box->columns.n, rest = box->layers.n % joined;
-    for (size_t i = 0; i < joined * length; i++) {
+    _Alignas(64) double powers[3 * SCRATCH_COLUMNS];
+    size_t length = box->columns.n, n = joined * length, rest = box->layers.n % joined;
+    for (size_t i = 0; i < n; i++) {
         min[i] = INFINITY;
         max[i] = -INFINITY;
     }
+    struct cal_scan_arrays scratch = {.min = min, .max = max};
+    if (box->arrays->powers.sum)
+        scratch.powers = (struct cal_powers){memset(powers, 0, 3 * n * sizeof *powers), powers + n,
+                                             powers + 2 * n};
     struct box wide = {
-        box->data, {joined * length, box->columns.stride, 1},
+        box->data, {n, box->columns.stride, 1},
         box->rows, {box->layers.n / joined, box->layers.stride * (ptrdiff_t)joined, 0},
-        min,       max};
+        &scratch,  0};
     scan_tiles(scan, &wide);
     if (rest) {
         wide.data += (ptrdiff_t)wide.layers.n * wide.layers.stride;
@@ -164,17 +230,9 @@ static void scan_through_scratch(struct cal_scan *scan, const struct box *box, s
         wide.layers.n = 1;
         scan_tiles(scan, &wide);
     }
-    for (size_t half = joined * length / 2; joined > 1; joined /= 2, half /= 2) {
-        for (size_t i = 0; i < half; i++) {
-            min[i] = min[half + i] < min[i] ? min[half + i] : min[i];
-            max[i] = max[half + i] > max[i] ? max[half + i] : max[i];
-        }
-    }
-    for (size_t i = 0; i < length; i++) {
-        ptrdiff_t at = (ptrdiff_t)i * box->columns.step;
-        box->min[at] = min[i] < box->min[at] ? min[i] : box->min[at];
-        box->max[at] = max[i] > box->max[at] ? max[i] : box->max[at];
-    }
+    for (size_t half = n / 2; joined > 1; joined /= 2, half /= 2)
+        add_places(&scratch, 0, 1, &scratch, half, half);
+    add_places(box->arrays, box->slice, box->columns.step, &scratch, 0, length);
 }
 
 static void scan_box(struct cal_scan *scan, const struct box *box)
@@ -191,8 +249,7 @@ static void scan_box(struct cal_scan *scan, const struct box *box)
     }
 }
 
-/* Takes from the traversal its fastest outer dimension that moves between slices, or that does not.
- */
+/* Takes out the fastest outer dimension that moves between slices, or that does not. */
 static struct cal_dim take(struct cal_traversal *traversal, bool sliced)
 {
     for (int d = 1; d < traversal->rank; d++) {
@@ -224,15 +281,27 @@ static void scan_outer(struct cal_scan *scan, const struct cal_traversal *traver
     }
 }
 
-void cal_scan_view(struct cal_scan *scan, struct cal_traversal *traversal)
+static void scan_traversal(struct cal_scan *scan, struct cal_traversal *traversal)
 {
     struct box box = {.data = traversal->data,
                       .columns = traversal->dims[0],
                       .rows = {.n = 1},
                       .layers = take(traversal, false),
-                      .min = scan->min + traversal->slice,
-                      .max = scan->max + traversal->slice};
+                      .arrays = &scan->arrays,
+                      .slice = traversal->slice};
     if (!box.columns.step)
         box.rows = take(traversal, scan->sliced);
     scan_outer(scan, traversal, traversal->rank - 1, &box);
+}
+
+void cal_scan_tensor(struct cal_scan *scan, const struct cal_tensor *tensor,
+                     const struct cal_site *site)
+{
+    scan->dtype = tensor->dtype;
+    scan->sliced = site->slicing.n_channels;
+    for (int part = 0; site->n && part < cal_traversal_count(site); part++) {
+        struct cal_traversal traversal;
+        if (cal_traversal_init(&traversal, tensor, site, part))
+            scan_traversal(scan, &traversal);
+    }
 }

@@ -1,20 +1,31 @@
-/* scan.h: one pass over a traversal, cut into the panels that kernels take. */
+/* scan.h: one pass over a tensor, in the panels that kernels take. */
 #ifndef CAL_SCAN_H
 #define CAL_SCAN_H
 
 #include "solver/kernels/kernels.h"
 #include "solver/stats/traversal.h"
 
-struct cal_scan {
-    const struct cal_kernels *kernels;
-    enum cal_dtype dtype;
-    bool sliced;
-    float *min, *max;            /* the slices to widen; one place each if there are none */
-    struct cal_bin_table *table; /* or NULL */
-    struct cal_tally tally;
+/* The arrays that a scan adds to, with a place for each slice, or one if there are none. */
+struct cal_scan_arrays {
+    float *min, *max;
+    struct cal_powers powers; /* all NULL for ranges alone */
 };
 
-/* Adds the elements of `traversal`, and uses it up. Runs in the default float mode. */
-void cal_scan_view(struct cal_scan *scan, struct cal_traversal *traversal);
+struct cal_scan {
+    const struct cal_kernels *kernels;
+    struct cal_scan_arrays arrays;
+    struct cal_bin_table *table; /* or NULL */
+    bool of_pairs;               /* each element counts as its sum with another */
+    ptrdiff_t partner;           /* in bytes, from an element to that other */
+    struct cal_tally tally;      /* not kept with powers */
+    /* These two are the scan's own. */
+    enum cal_dtype dtype;
+    bool sliced;
+};
+
+/* Adds the elements of a tensor, but those along a broadcast axis only once. Runs in the default
+ * float mode. */
+void cal_scan_tensor(struct cal_scan *scan, const struct cal_tensor *tensor,
+                     const struct cal_site *site);
 
 #endif

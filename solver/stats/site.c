@@ -24,7 +24,7 @@ static int verify_shard(const struct cal_tensor *tensor, const struct cal_observ
     return 0;
 }
 
-static int find_axis(const char *name, int axis, int rank, uint32_t *out, struct cal_error *err)
+int cal_axis_find(const char *name, int axis, int rank, uint32_t *out, struct cal_error *err)
 {
     if (axis < -rank || axis >= rank)
         return CAL_FAIL(err, CAL_EINVALID, "%s %d is out of range for a tensor of rank %d", name,
@@ -40,7 +40,7 @@ static int find_block_axis(int rank, const struct cal_observe_options *options,
         return CAL_FAIL(err, CAL_EINVALID, "block size is %" PRId64 "; use 1 to %" PRIu32,
                         options->block_size, UINT32_MAX);
     slicing->block_size = (uint32_t)options->block_size;
-    int code = find_axis("block axis", options->block_axis, rank, &slicing->block_axis, err);
+    int code = cal_axis_find("block axis", options->block_axis, rank, &slicing->block_axis, err);
     if (!code && slicing->block_axis == slicing->axis)
         return CAL_FAIL(err, CAL_EINVALID,
                         "channels and blocks are both on axis %u; give blocks another axis",
@@ -52,7 +52,7 @@ static int find_slices(const struct cal_tensor *tensor, const struct cal_observe
                        struct cal_site *out, struct cal_error *err)
 {
     struct cal_slicing slicing = {0};
-    int code = find_axis("axis", options->axis, tensor->rank, &slicing.axis, err);
+    int code = cal_axis_find("axis", options->axis, tensor->rank, &slicing.axis, err);
     if (!code && options->block_size)
         code = find_block_axis(tensor->rank, options, &slicing, err);
     if (code)

@@ -17,4 +17,7 @@ struct cal_site {
 int cal_site_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
                   struct cal_site *out, struct cal_error *err);
 
+/* Counts a negative axis from the last. Fails with CAL_EINVALID, and `name`, if there is none. */
+int cal_axis_find(const char *name, int axis, int rank, uint32_t *out, struct cal_error *err);
+
 #endif

@@ -6,11 +6,14 @@
 #include "solver/base/array.h"
 #include "solver/base/error.h"
 #include "solver/kernels/kernels.h"
+#include "solver/stats/count.h"
 
-enum { DESCRIPTION_SIZE = 128, ALIGNED_SLICES = 256 };
+enum { DESCRIPTION_SIZE = 128, ALIGNED_SLICES = 256, SUMMED_ARRAYS = 7 };
 
 static const char *describe(struct cal_slicing slicing, char text[DESCRIPTION_SIZE])
 {
+    if (slicing.axis == CAL_NO_AXIS)
+        return "no axis";
     int size = snprintf(text, DESCRIPTION_SIZE, "%u channel%s on axis %u", slicing.n_channels,
                         slicing.n_channels == 1 ? "" : "s", slicing.axis);
     if (slicing.block_size)
@@ -30,42 +33,87 @@ int cal_slicing_match(struct cal_slicing earlier, struct cal_slicing later, stru
                     describe(later, now), describe(earlier, before));
 }
 
-static float *aligned_up(void *place, size_t alignment)
+static void *aligned_up(void *place, size_t alignment)
 {
-    return (void *)((char *)place + -(uintptr_t)place % alignment);
+    return (char *)place + -(uintptr_t)place % alignment;
 }
 
-int cal_slices_new(struct cal_slicing slicing, struct cal_slices **out, struct cal_error *err)
+static size_t array_bytes(size_t n, bool has_ranges, bool has_sums)
 {
-    size_t n = cal_slicing_count(slicing);
-    if (n > CAL_MAX_SLICES)
-        return CAL_FAIL(err, CAL_ELIMIT, "%zu slices are too many; the limit is %d", n,
-                        CAL_MAX_SLICES);
-    /* The kernels load and store long arrays again and again, and faster if no vector straddles
-     * two cache lines. */
-    size_t alignment = n < ALIGNED_SLICES ? sizeof(float) : CAL_CACHE_LINE;
-    struct cal_slices *slices = malloc(sizeof *slices + 2 * (n * sizeof(float) + alignment));
-    if (!slices)
-        return CAL_FAIL_NOMEM(err);
-    float *min = aligned_up(slices + 1, alignment), *max = aligned_up(min + n, alignment);
+    return n * ((has_ranges ? 2 * sizeof(float) : 0) +
+                (has_sums ? SUMMED_ARRAYS * sizeof(uint64_t) : 0));
+}
+
+CAL_WIDE static void clear_ranges(float *min, float *max, size_t n)
+{
     for (size_t i = 0; i < n; i++) {
         min[i] = INFINITY;
         max[i] = -INFINITY;
     }
-    *slices = (struct cal_slices){slicing, CAL_RANGE_EMPTY, min, max};
+}
+
+int cal_slices_make(struct cal_slicing slicing, unsigned holds, struct cal_slices **out,
+                    struct cal_error *err)
+{
+    bool has_ranges = holds & CAL_HOLDS_RANGES, has_sums = holds & CAL_HOLDS_SUMS;
+    size_t n = cal_slicing_count(slicing),
+           limit = has_sums ? CAL_MAX_SUMMED_SLICES : CAL_MAX_SLICES;
+    if (n > limit)
+        return CAL_FAIL(err, CAL_ELIMIT, "%zu slices are too many; the limit is %zu", n, limit);
+    /* The kernels load and store long arrays again and again, and faster if no vector straddles
+     * two cache lines. */
+    size_t alignment = n < ALIGNED_SLICES ? sizeof(uint64_t) : CAL_CACHE_LINE;
+    struct cal_slices *slices =
+        malloc(sizeof *slices + array_bytes(n, has_ranges, has_sums) + 3 * alignment);
+    if (!slices)
+        return CAL_FAIL_NOMEM(err);
+    *slices = (struct cal_slices){.slicing = slicing, .unsliced = CAL_RANGE_EMPTY};
+    uint64_t *at = aligned_up(slices + 1, alignment);
+    if (has_sums) {
+        slices->count = memset(at, 0, array_bytes(n, false, true));
+        slices->sum = (struct cal_sums){at + n, at + 2 * n, at + 3 * n};
+        slices->square = (struct cal_sums){at + 4 * n, at + 5 * n, at + 6 * n};
+        at += SUMMED_ARRAYS * n;
+    }
+    if (has_ranges) {
+        slices->min = aligned_up(at, alignment);
+        slices->max = aligned_up(slices->min + n, alignment);
+        clear_ranges(slices->min, slices->max, n);
+    }
     *out = slices;
     return 0;
 }
 
+size_t cal_slices_bytes(const struct cal_slices *slices)
+{
+    return 2 * sizeof *slices +
+           array_bytes(cal_slicing_count(slices->slicing), slices->min, slices->count);
+}
+
+CAL_WIDE static void merge_arrays(struct cal_slices into, struct cal_slices from, size_t n)
+{
+    size_t n_ranges = into.min ? n : 0, n_counts = into.count ? n : 0;
+#pragma omp simd
+    for (size_t i = 0; i < n_ranges; i++) {
+        struct cal_range hull = cal_range_hull((struct cal_range){into.min[i], into.max[i]},
+                                               (struct cal_range){from.min[i], from.max[i]});
+        into.min[i] = hull.min;
+        into.max[i] = hull.max;
+    }
+#pragma omp simd
+    for (size_t i = 0; i < n_counts; i++)
+        into.count[i] = cal_count_sum(into.count[i], from.count[i]);
+}
+
 void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other)
 {
-    if (slices == other)
+    if (slices == other && !slices->count)
         return;
-    for (size_t i = 0, n = cal_slicing_count(slices->slicing); i < n; i++) {
-        struct cal_range hull = cal_range_hull((struct cal_range){slices->min[i], slices->max[i]},
-                                               (struct cal_range){other->min[i], other->max[i]});
-        slices->min[i] = hull.min;
-        slices->max[i] = hull.max;
+    size_t n = cal_slicing_count(slices->slicing);
+    merge_arrays(*slices, *other, n);
+    if (slices->count) {
+        cal_sums_merge(slices->sum, other->sum, n);
+        cal_sums_merge(slices->square, other->square, n);
     }
     slices->unsliced = cal_range_hull(slices->unsliced, other->unsliced);
 }
@@ -85,7 +133,7 @@ static inline bool is_sound(float min, float max)
            ((min == INFINITY) & (max == -INFINITY));
 }
 
-int cal_slices_verify(const struct cal_slices *slices, struct cal_range range,
+int cal_slices_verify(const struct cal_slices *slices, struct cal_range *hull,
                       struct cal_error *err)
 {
     const float *min = slices->min, *max = slices->max;
@@ -98,15 +146,11 @@ int cal_slices_verify(const struct cal_slices *slices, struct cal_range range,
         least = CAL_MIN(least, cal_float_order(min[i]));
         greatest = CAL_MAX(greatest, cal_float_order(max[i]));
     }
-    struct cal_range hull = {float_of_order(least), float_of_order(greatest)};
+    *hull = (struct cal_range){float_of_order(least), float_of_order(greatest)};
     for (size_t i = 0; i < n && n_sound < n; i++) {
-        int rc = is_sound(min[i], max[i]) ? 0 : cal_range_make(min[i], max[i], &hull, err);
+        int rc = is_sound(min[i], max[i]) ? 0 : cal_range_make(min[i], max[i], hull, err);
         if (rc)
             return CAL_FAIL_AT(err, rc, "slice %zu", i);
     }
-    if (hull.min != range.min || hull.max != range.max)
-        return CAL_FAIL(err, CAL_EINVALID,
-                        "the slices span [%.9g, %.9g], not the range [%.9g, %.9g]", hull.min,
-                        hull.max, range.min, range.max);
     return 0;
 }

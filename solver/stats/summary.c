@@ -3,19 +3,83 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "solver/base/array.h"
 #include "solver/base/error.h"
 #include "solver/stats/count.h"
 #include "solver/stats/histogram.h"
-#include "solver/stats/slices.h"
+
+static int verify_span(const struct cal_slices *slices, struct cal_range range,
+                       struct cal_error *err)
+{
+    struct cal_range hull;
+    int rc = cal_slices_verify(slices, &hull, err);
+    if (rc)
+        return rc;
+    if (hull.min != range.min || hull.max != range.max)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "the slices span [%.9g, %.9g], not the range [%.9g, %.9g]", hull.min,
+                        hull.max, range.min, range.max);
+    return 0;
+}
 
 static int verify_slices(const struct cal_summary *summary, struct cal_error *err)
 {
-    return cal_slices_verify(summary->slices, summary->range, err);
+    return verify_span(summary->slices, summary->range, err);
 }
 
+/* The sums are not checked against the ranges. Readers clamp the means instead. */
+static int verify_moments(const struct cal_summary *summary, struct cal_error *err)
+{
+    const struct cal_slices *moments = summary->moments;
+    int rc = verify_span(moments, summary->range, err);
+    uint64_t count = 0;
+    for (size_t i = 0; i < moments->slicing.n_channels && !rc; i++) {
+        if ((moments->count[i] > 0) != (moments->min[i] < INFINITY))
+            return CAL_FAIL(err, CAL_EINVALID,
+                            "channel %zu needs both a range and a count, or neither", i);
+        count = cal_count_sum(count, moments->count[i]);
+    }
+    if (!rc &&
+        (cal_range_is_empty(moments->unsliced) ? count != summary->count : count > summary->count))
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "the channels hold %" PRIu64 " values, and count is %" PRIu64, count,
+                        summary->count);
+    return rc;
+}
+
+static int verify_gain(const struct cal_summary *summary, struct cal_error *err)
+{
+    const uint64_t *passes = summary->gain->count;
+    if (!passes[0] ||
+        memcmp(passes, passes + 1, (summary->gain->slicing.n_channels - 1) * sizeof *passes) != 0)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "passes must be at least 1, and the same for each channel");
+    return 0;
+}
+
+static int verify_pairs(const struct cal_summary *summary, struct cal_error *err)
+{
+    return cal_slices_verify(summary->pairs, &(struct cal_range){0}, err);
+}
+
+#define KIND(kind) \
+    .name = #kind, .member = offsetof(struct cal_summary, kind), .verify = verify_##kind
+
 const struct cal_sliced_kind cal_kinds[] = {
-    [CAL_SLICES] = {"slices", offsetof(struct cal_summary, slices), verify_slices},
+    [CAL_SLICES] = {KIND(slices), .holds = CAL_HOLDS_RANGES, .has_blocks = true},
+    [CAL_MOMENTS] = {KIND(moments), .holds = CAL_HOLDS_RANGES | CAL_HOLDS_SUMS, .count = "count",
+                     .sum = "sum", .square = "sum_of_squares"},
+    [CAL_GAIN] = {KIND(gain), .holds = CAL_HOLDS_SUMS, .of_whole = true, .lasts = true,
+                  .count = "passes", .sum = "offset", .square = "noise"},
+    /* Its ranges are those of the pairs' sums. */
+    [CAL_PAIRS] = {KIND(pairs), .holds = CAL_HOLDS_RANGES, .of_whole = true},
 };
+
+/* Messages about the slices themselves need no name. */
+static int blame(int kind, int code, struct cal_error *err)
+{
+    return !code || kind == CAL_SLICES ? code : CAL_FAIL_AT(err, code, "%s", cal_kinds[kind].name);
+}
 
 void cal_summary_init(struct cal_summary *summary)
 {
@@ -30,18 +94,72 @@ void cal_summary_fini(struct cal_summary *summary)
     cal_summary_init(summary);
 }
 
+struct cal_slicing cal_summary_slicing_of(const struct cal_summary *summary, enum cal_kind kind)
+{
+    const struct cal_slices *slices =
+        (unsigned)kind < CAL_N_SLICED ? cal_summary_get(summary, kind) : NULL;
+    return slices ? slices->slicing : (struct cal_slicing){0};
+}
+
 struct cal_slicing cal_summary_slicing(const struct cal_summary *summary)
 {
-    return summary->slices ? summary->slices->slicing : (struct cal_slicing){0};
+    return cal_summary_slicing_of(summary, CAL_SLICES);
+}
+
+static struct cal_range range_at(const struct cal_slices *slices, size_t index)
+{
+    return cal_range_hull((struct cal_range){slices->min[index], slices->max[index]},
+                          slices->unsliced);
 }
 
 struct cal_range cal_summary_slice(const struct cal_summary *summary, size_t index)
 {
-    const struct cal_slices *slices = summary->slices;
-    if (!slices)
-        return summary->range;
-    return cal_range_hull((struct cal_range){slices->min[index], slices->max[index]},
-                          slices->unsliced);
+    return summary->slices ? range_at(summary->slices, index) : summary->range;
+}
+
+static double clamp(double value, double min, double max)
+{
+    return CAL_MAX(min, CAL_MIN(value, max));
+}
+
+struct cal_moments cal_summary_moments(const struct cal_summary *summary, size_t channel)
+{
+    const struct cal_slices *moments = summary->moments;
+    struct cal_moments out = {.range = moments ? range_at(moments, channel) : summary->range};
+    if (!moments || !(out.count = moments->count[channel]))
+        return out;
+    /* So that rounding leaves no constant channel with a variance, and none with one below 0. */
+    double min = moments->min[channel], max = moments->max[channel], n = (double)out.count;
+    out.mean = clamp(cal_sums_value(moments->sum, channel) / n, min, max);
+    out.mean_square = clamp(cal_sums_value(moments->square, channel) / n, out.mean * out.mean,
+                            CAL_MAX(min * min, max * max));
+    return out;
+}
+
+struct cal_gain cal_summary_gain(const struct cal_summary *summary, size_t channel)
+{
+    const struct cal_slices *gain = summary->gain;
+    if (!gain)
+        return (struct cal_gain){0};
+    double n = (double)gain->count[channel];
+    return (struct cal_gain){gain->count[channel],
+                             fmax(cal_sums_value(gain->square, channel), 0) / n,
+                             fmax(cal_sums_value(gain->sum, channel), 0) / n};
+}
+
+static double peak_of(struct cal_range range)
+{
+    return cal_range_is_empty(range) ? 0 : fmaxf(fabsf(range.min), fabsf(range.max));
+}
+
+double cal_summary_pair_peak(const struct cal_summary *summary, size_t channel)
+{
+    const struct cal_slices *pairs = summary->pairs;
+    if (!pairs)
+        return 2 * peak_of(summary->range);
+    size_t at = pairs->slicing.axis == CAL_NO_AXIS ? 0 : channel;
+    return fmax(peak_of((struct cal_range){pairs->min[at], pairs->max[at]}),
+                2 * peak_of(pairs->unsliced));
 }
 
 static bool merge_histogram(struct cal_summary *summary, const struct cal_summary *other)
@@ -74,8 +192,11 @@ merge_kinds(struct cal_summary *summary, const struct cal_summary *other, struct
         const struct cal_slices *own = cal_summary_get(summary, kind),
                                 *more = cal_summary_get(other, kind);
         if (more)
-            code = own ? cal_slicing_match(own->slicing, more->slicing, err)
-                       : cal_slices_new(more->slicing, &fresh[kind], err);
+            code = blame(
+                kind,
+                own ? cal_slicing_match(own->slicing, more->slicing, err)
+                    : cal_slices_make(more->slicing, cal_kinds[kind].holds, &fresh[kind], err),
+                err);
     }
     if (!code && !merge_histogram(summary, other))
         code = CAL_FAIL_NOMEM(err);
@@ -86,14 +207,16 @@ merge_kinds(struct cal_summary *summary, const struct cal_summary *other, struct
             free(fresh[kind]);
             continue;
         }
-        if (fresh[kind]) {
-            fresh[kind]->unsliced = summary->range;
+        /* Values that came without a kind may lie in any of its slices. */
+        struct cal_range unsliced = fresh[kind] ? summary->range
+                                    : more      ? CAL_RANGE_EMPTY
+                                                : other->range;
+        if (fresh[kind])
             *own = fresh[kind];
-        }
         if (more)
             cal_slices_merge(*own, more);
-        else if (*own)
-            (*own)->unsliced = cal_range_hull((*own)->unsliced, other->range);
+        if (*own && (*own)->min)
+            (*own)->unsliced = cal_range_hull((*own)->unsliced, unsliced);
     }
     return code;
 }
@@ -132,6 +255,34 @@ bool cal_summary_is_bare(const struct cal_summary *summary)
     return bare;
 }
 
+bool cal_summary_is_empty(const struct cal_summary *summary)
+{
+    return cal_summary_observations(summary) == 0;
+}
+
+uint64_t cal_summary_observations(const struct cal_summary *summary)
+{
+    return cal_count_sum(summary->batches, summary->gain ? summary->gain->count[0] : 0);
+}
+
+struct cal_summary cal_summary_lasting(const struct cal_summary *summary)
+{
+    struct cal_summary all = *summary, lasting = {.range = CAL_RANGE_EMPTY};
+    for (int kind = 0; kind < CAL_N_SLICED; kind++)
+        if (cal_kinds[kind].lasts)
+            *cal_summary_at(&lasting, kind) = *cal_summary_at(&all, kind);
+    return lasting;
+}
+
+static bool only_lasts(const struct cal_summary *s)
+{
+    bool only = cal_range_is_empty(s->range) && !(s->nan | s->pos_inf | s->neg_inf | s->whole) &&
+                !s->histogram;
+    for (int kind = 0; kind < CAL_N_SLICED; kind++)
+        only &= cal_kinds[kind].lasts || !cal_summary_get(s, kind);
+    return only && !cal_summary_is_bare(s);
+}
+
 size_t cal_summary_bytes(const struct cal_summary *summary)
 {
     const struct cal_histogram *histogram = summary->histogram;
@@ -142,21 +293,22 @@ size_t cal_summary_bytes(const struct cal_summary *summary)
     for (int kind = 0; kind < CAL_N_SLICED; kind++) {
         const struct cal_slices *slices = cal_summary_get(summary, kind);
         if (slices)
-            bytes += 4 * sizeof *slices + 2 * sizeof(float) * cal_slicing_count(slices->slicing);
+            bytes += cal_slices_bytes(slices);
     }
     return bytes;
 }
 
 int cal_summary_verify(const struct cal_summary *summary, struct cal_error *err)
 {
-    if (summary->batches == 0)
+    if (summary->batches == 0 && !only_lasts(summary))
         return CAL_FAIL(err, CAL_EINVALID, "batches is 0; a summary is of at least one");
     if (summary->count > 0 && cal_range_is_empty(summary->range))
         return CAL_FAIL(err, CAL_EINVALID, "count is %" PRIu64 ", but min and max are missing",
                         summary->count);
     int rc = 0;
     for (int kind = 0; kind < CAL_N_SLICED && !rc; kind++)
-        rc = cal_summary_get(summary, kind) ? cal_kinds[kind].verify(summary, err) : 0;
+        rc = cal_summary_get(summary, kind) ? blame(kind, cal_kinds[kind].verify(summary, err), err)
+                                            : 0;
     return rc || !summary->histogram ? rc : cal_histogram_verify(summary, err);
 }
 
@@ -166,7 +318,8 @@ int cal_outline_check(const struct cal_outline *outline, const struct cal_summar
     int rc = 0;
     for (int kind = 0; kind < CAL_N_SLICED && !rc; kind++) {
         const struct cal_slices *slices = cal_summary_get(summary, kind);
-        rc = slices ? cal_slicing_match(outline->of[kind], slices->slicing, err) : 0;
+        rc = slices ? blame(kind, cal_slicing_match(outline->of[kind], slices->slicing, err), err)
+                    : 0;
     }
     return rc;
 }

@@ -3,7 +3,7 @@
 #ifndef CAL_SUMMARY_H
 #define CAL_SUMMARY_H
 
-#include "solver/stats/range.h"
+#include "solver/stats/slices.h"
 
 /* The histogram is last. All the kinds before it are a `struct cal_slices`. */
 enum { CAL_N_SLICED = CAL_HISTOGRAM };
@@ -11,6 +11,13 @@ enum { CAL_N_SLICED = CAL_HISTOGRAM };
 struct cal_sliced_kind {
     const char *name; /* its key in a message */
     size_t member;    /* the offset of its pointer in a summary */
+    unsigned holds;   /* of `enum cal_holds` */
+    bool has_blocks;  /* it may be kept for blocks */
+    bool of_whole;    /* it may be kept for the whole tensor, with CAL_NO_AXIS */
+    /* It tells of the model around the tensor, not of the values, and is measured seldom. So newer
+     * values of a weight do not replace it, and a window without it takes an earlier one. */
+    bool lasts;
+    const char *count, *sum, *square; /* the keys of those arrays */
     int (*verify)(const struct cal_summary *summary, struct cal_error *err);
 };
 
@@ -30,6 +37,15 @@ static inline const struct cal_slices *cal_summary_get(const struct cal_summary 
 
 /* Whether it holds nothing but a range and counts. */
 bool cal_summary_is_bare(const struct cal_summary *summary);
+
+/* Whether nothing was ever added. A summary of only a gain is not empty, but has no batches. */
+bool cal_summary_is_empty(const struct cal_summary *summary);
+
+/* Batches, and passes of a gain. */
+uint64_t cal_summary_observations(const struct cal_summary *summary);
+
+/* Only the kinds that last, borrowed from the summary. */
+struct cal_summary cal_summary_lasting(const struct cal_summary *summary);
 
 /* About how much memory it points to, which is also the most that this takes when packed. */
 size_t cal_summary_bytes(const struct cal_summary *summary);

@@ -3,19 +3,25 @@
 #include <stdlib.h>
 
 #include "solver/base/array.h"
-#include "solver/stats/summary.h"
 
 int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_error *err)
 {
     if (!other->weight || other->step == row->step)
         return cal_summary_merge(&row->summary, &other->summary, err);
-    if (other->step < row->step)
-        return 0;
+    /* The step is that of the values, if either row has any. */
+    bool has_values = row->summary.batches, brings_values = other->summary.batches;
+    bool is_newer = has_values == brings_values ? other->step > row->step : brings_values;
+    const struct cal_summary lasting =
+        cal_summary_lasting(is_newer ? &row->summary : &other->summary);
+    if (!is_newer)
+        return cal_summary_merge(&row->summary, &lasting, err);
     struct cal_summary newer;
     cal_summary_init(&newer);
     int rc = cal_summary_merge(&newer, &other->summary, err);
-    if (rc)
+    if (rc || (rc = cal_summary_merge(&newer, &lasting, err))) {
+        cal_summary_fini(&newer);
         return rc;
+    }
     cal_summary_fini(&row->summary);
     row->summary = newer;
     row->step = other->step;

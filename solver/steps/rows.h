@@ -5,7 +5,7 @@
 #define CAL_ROWS_H
 
 #include "solver/base/error.h"
-#include "solver/stats/public.h"
+#include "solver/stats/summary.h"
 #include "solver/steps/span.h"
 
 struct cal_row {
@@ -15,7 +15,8 @@ struct cal_row {
     struct cal_summary summary;
 };
 
-/* Activations merge. Of two weights the higher step wins, and equal steps merge. */
+/* Activations merge. Of two weights the higher step wins, and equal steps merge. The kinds that
+ * last merge at any step. */
 int cal_row_merge(struct cal_row *row, const struct cal_row *other, struct cal_error *err);
 
 /* About how much memory a row takes, which is also the most that its packed form does. */

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "solver/stats/range.h"
-
 /* A range from fewer observations says more about those batches than about the tensor. */
 enum { ENOUGH = 8 };
 
@@ -33,10 +31,19 @@ void cal_window_fini(struct cal_window *window)
     window->tensors = NULL;
 }
 
+void cal_window_expect(struct cal_window *window, uint32_t id, bool weight,
+                       const struct cal_outline *outline)
+{
+    window->tensors[id].weight = weight;
+    for (int kind = 0; kind < CAL_N_SLICED; kind++)
+        if (cal_kinds[kind].lasts && outline->of[kind].n_channels)
+            window->tensors[id].expected |= 1U << kind;
+}
+
 bool cal_window_has(const struct cal_window *window, struct cal_text name)
 {
     uint32_t id = cal_names_find(window->names, name);
-    return id != CAL_NO_ID && window->tensors[id].summary.batches > 0;
+    return id != CAL_NO_ID && !cal_summary_is_empty(&window->tensors[id].summary);
 }
 
 static bool has_too_little(const struct cal_summary *summary)
@@ -46,21 +53,28 @@ static bool has_too_little(const struct cal_summary *summary)
     return summary->batches < ENOUGH || few_values || cal_range_is_empty(summary->range);
 }
 
-bool cal_window_wants(const struct cal_window *window, uint32_t id, enum cal_reach reach)
+bool cal_window_wants(struct cal_window *window, uint32_t id, enum cal_reach reach)
 {
-    const struct cal_observed *tensor = &window->tensors[id];
-    if (tensor->weight)
-        return reach == CAL_INSIDE || cal_span_is_empty(tensor->steps);
-    return reach == CAL_INSIDE ||
-           (reach == CAL_BEFORE_WIDENING && has_too_little(&tensor->summary));
+    struct cal_observed *tensor = &window->tensors[id];
+    bool lacks_values = tensor->weight
+                            ? cal_span_is_empty(tensor->steps)
+                            : reach == CAL_BEFORE_WIDENING && has_too_little(&tensor->summary);
+    bool wants = tensor->wants_values = reach == CAL_INSIDE || lacks_values;
+    for (int kind = 0; kind < CAL_N_SLICED && tensor->expected; kind++)
+        wants |= tensor->expected >> kind & 1 && !cal_summary_get(&tensor->summary, kind);
+    return wants;
 }
 
 int cal_window_take(struct cal_window *window, struct cal_row *row, struct cal_span steps,
                     enum cal_reach reach, struct cal_error *err)
 {
     struct cal_observed *tensor = &window->tensors[row->id];
+    if (!tensor->wants_values || !row->summary.batches) {
+        const struct cal_summary lasting = cal_summary_lasting(&row->summary);
+        return cal_summary_merge(&tensor->summary, &lasting, err);
+    }
     struct cal_row kept = {row->id, row->weight, tensor->steps.last, tensor->summary};
-    if (tensor->summary.batches == 0) {
+    if (cal_summary_is_empty(&tensor->summary)) {
         kept = *row;
         cal_summary_init(&row->summary);
     } else {

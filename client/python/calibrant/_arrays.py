@@ -1,9 +1,13 @@
-"""What the extension calls for arrays that it cannot read in place, and for masks."""
+"""What the extension calls for arrays that it cannot read in place, for masks and for results."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+# `struct cal_moments` and `struct cal_gain`.
+_MOMENTS = [("min", "f4"), ("max", "f4"), ("count", "i8"), ("mean", "f8"), ("mean_square", "f8")]
+_GAIN = [("passes", "i8"), ("noise", "f8"), ("offset", "f8")]
 
 
 def _to_numpy(array: Any) -> NDArray[Any]:
@@ -54,15 +58,26 @@ def readable_integers(array: Any) -> NDArray[Any]:
     return values.astype(values.dtype.newbyteorder("="))
 
 
-def kept(array: Any, keep: Any, axis: int | None) -> NDArray[Any]:
+def kept(array: Any, keep: Any, axes: tuple[int | None, ...]) -> NDArray[Any]:
     """The entries that a mask over the leading axes keeps, with the other axes in place."""
     values, mask = _to_numpy(array), _to_numpy(keep)
     if mask.shape != values.shape[: mask.ndim]:
         raise ValueError(
             f"keep has the shape {mask.shape}, which is not the start of the array's {values.shape}"
         )
-    if axis is not None and 0 <= (axis + values.ndim if axis < 0 else axis) < mask.ndim:
-        raise ValueError(f"axis {axis} is one of the {mask.ndim} that keep masks")
+    for axis in axes:
+        if axis is not None and 0 <= (axis + values.ndim if axis < 0 else axis) < mask.ndim:
+            raise ValueError(f"axis {axis} is one of the {mask.ndim} that keep masks")
     if not ((mask == 0) | (mask == 1)).all():
         raise ValueError("keep must hold only 0 and 1, or booleans")
     return np.expand_dims(values[mask != 0], tuple(range(mask.ndim - 1)))
+
+
+def channels(kind: str, data: bytes, axis: int | None) -> dict[str, Any] | NDArray[np.float64]:
+    """What the library read of one kind of statistic for each channel."""
+    if kind == "pairs":
+        return np.frombuffer(data).copy()
+    fields = _MOMENTS if kind == "moments" else _GAIN
+    rows = np.frombuffer(data, fields)
+    found: dict[str, Any] = {"axis": axis} | {name: rows[name].copy() for name, _ in fields}
+    return found | {"passes": int(found["passes"][0])} if kind == "gain" else found

@@ -221,11 +221,14 @@ static int read_indices(PyObject *sequence, const char *name, int rank, int64_t 
 static PyObject *select_kept(PyObject *array, PyObject *keep,
                              const struct cal_observe_options *options, PyObject *whole_shape)
 {
-    if (whole_shape != Py_None || options->block_size)
-        return PyErr_Format(PyExc_ValueError, "keep cannot be combined with shards or blocks");
-    PyObject *axis = options->per_axis ? PyLong_FromLong(options->axis) : Py_NewRef(Py_None);
-    PyObject *kept = axis ? call_helper("kept", array, keep, axis) : NULL;
-    Py_XDECREF(axis);
+    if (whole_shape != Py_None || options->block_size || options->n_pair_axes)
+        return PyErr_Format(PyExc_ValueError,
+                            "keep cannot be combined with shards, blocks or pairs");
+    PyObject *axes = Py_BuildValue(
+        "NN", options->per_axis ? PyLong_FromLong(options->axis) : Py_NewRef(Py_None),
+        options->moments ? PyLong_FromLong(options->moments_axis) : Py_NewRef(Py_None));
+    PyObject *kept = axes ? call_helper("kept", array, keep, axes) : NULL;
+    Py_XDECREF(axes);
     return kept;
 }
 

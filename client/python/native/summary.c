@@ -2,7 +2,7 @@
 #include "client/python/native/native.h"
 
 #include "proto/summary.h"
-#include "solver/stats/slices.h"
+#include "solver/stats/summary.h"
 
 static struct cal_py_summary *cast(PyObject *object)
 {
@@ -36,23 +36,57 @@ static PyObject *make(PyTypeObject *type, struct cal_observe_options options)
     return self;
 }
 
+static int read_pair_axes(PyObject *axes, struct cal_observe_options *options)
+{
+    Py_ssize_t n = axes == Py_None ? 0 : PySequence_Size(axes);
+    if (n > CAL_MAX_PAIR_AXES)
+        PyErr_Format(PyExc_ValueError, "there are %zd pair axes; give at most %d", n,
+                     CAL_MAX_PAIR_AXES);
+    for (; !PyErr_Occurred() && options->n_pair_axes < n; options->n_pair_axes++) {
+        PyObject *item = PySequence_GetItem(axes, options->n_pair_axes);
+        if (item)
+            PyArg_Parse(item, "i", &options->pair_axes[options->n_pair_axes]);
+        Py_XDECREF(item);
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 static PyObject *summary_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"axis", "histogram", "block_axis", "block_size", NULL};
-    PyObject *axis = Py_None, *block_axis = Py_None;
+    static char *names[] = {"axis",         "histogram", "block_axis", "block_size",
+                            "moments_axis", "pair_axes", NULL};
+    PyObject *axis = Py_None, *block_axis = Py_None, *moments_axis = Py_None, *pair_axes = Py_None;
     int histogram = 1;
     long long block_size = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OpOL:Summary", names, &axis, &histogram,
-                                     &block_axis, &block_size))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OpOLOO:Summary", names, &axis, &histogram,
+                                     &block_axis, &block_size, &moments_axis, &pair_axes))
         return NULL;
-    struct cal_observe_options options = {.histogram = histogram, .block_size = block_size};
-    return cal_py_options_slice(&options, axis, block_axis) ? NULL : make(type, options);
+    struct cal_observe_options options = {
+        .histogram = histogram, .block_size = block_size, .moments = moments_axis != Py_None};
+    if (cal_py_options_slice(&options, axis, block_axis) || read_pair_axes(pair_axes, &options) ||
+        (options.moments && !PyArg_Parse(moments_axis, "i", &options.moments_axis)))
+        return NULL;
+    return make(type, options);
 }
 
 static void summary_dealloc(PyObject *self)
 {
     cal_summary_fini(&cast(self)->summary);
     cal_py_free(self);
+}
+
+/* Merges what was made without the GIL, unless making it failed, and frees it. */
+static int take_part(struct cal_summary *summary, struct cal_summary *part, int rc,
+                     struct cal_error *err)
+{
+    if (!rc && cal_summary_is_empty(summary)) {
+        *summary = *part;
+        return 0;
+    }
+    if (!rc)
+        rc = cal_summary_merge(summary, part, err);
+    cal_summary_fini(part);
+    return rc;
 }
 
 static int add_without_gil(struct cal_summary *summary, const struct cal_py_observation *seen,
@@ -63,14 +97,7 @@ static int add_without_gil(struct cal_summary *summary, const struct cal_py_obse
     PyThreadState *thread = PyEval_SaveThread();
     int rc = cal_summary_add(&part, &seen->array.tensor, &seen->options, err);
     PyEval_RestoreThread(thread);
-    if (!rc && !summary->batches) {
-        *summary = part;
-        return 0;
-    }
-    if (!rc)
-        rc = cal_summary_merge(summary, &part, err);
-    cal_summary_fini(&part);
-    return rc;
+    return take_part(summary, &part, rc, err);
 }
 
 /* Without the GIL the values go into new slices, which are then merged with it. Where a slice has
@@ -102,6 +129,26 @@ static PyObject *summary_add(PyObject *self, PyObject *args, PyObject *keywords)
     return cal_py_result(rc, &err);
 }
 
+static PyObject *summary_add_gain(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"gradient", "axis", NULL};
+    PyObject *object, *axis = Py_None;
+    struct cal_observe_options along = {0};
+    struct cal_py_array gradient;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|O:add_gain", names, &object, &axis) ||
+        cal_py_options_slice(&along, axis, Py_None) || cal_py_array_init(&gradient, object))
+        return NULL;
+    struct cal_summary part;
+    struct cal_error err;
+    cal_summary_init(&part);
+    PyThreadState *thread = gradient.n >= CAL_PY_FEW_VALUES ? PyEval_SaveThread() : NULL;
+    int rc = cal_summary_add_gain(&part, &gradient.tensor, along.per_axis, along.axis, &err);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    cal_py_array_fini(&gradient);
+    return cal_py_result(take_part(&cast(self)->summary, &part, rc, &err), &err);
+}
+
 static PyObject *summary_merge(PyObject *self, PyObject *other)
 {
     struct cal_summary copy;
@@ -131,12 +178,16 @@ static PyObject *summary_from_dict(PyObject *type, PyObject *dict)
         Py_XDECREF(self);
         return NULL;
     }
-    struct cal_slicing slicing = cal_summary_slicing(&cast(self)->summary);
-    cast(self)->options = (struct cal_observe_options){.histogram = cast(self)->summary.histogram,
-                                                       .per_axis = slicing.n_channels,
-                                                       .axis = (int)slicing.axis,
-                                                       .block_axis = (int)slicing.block_axis,
-                                                       .block_size = slicing.block_size};
+    const struct cal_summary *summary = &cast(self)->summary;
+    struct cal_slicing slicing = cal_summary_slicing(summary);
+    cast(self)->options = (struct cal_observe_options){
+        .histogram = summary->histogram || !summary->batches,
+        .per_axis = slicing.n_channels,
+        .axis = (int)slicing.axis,
+        .block_axis = (int)slicing.block_axis,
+        .block_size = slicing.block_size,
+        .moments = summary->moments,
+        .moments_axis = (int)cal_summary_slicing_of(summary, CAL_MOMENTS).axis};
     return self;
 }
 
@@ -148,11 +199,19 @@ static PyObject *optional_int(bool present, int value)
 static PyObject *summary_reduce(PyObject *self, PyObject *Py_UNUSED(args))
 {
     const struct cal_observe_options *options = &cast(self)->options;
-    return Py_BuildValue("O(NiNL)N", Py_TYPE(self), optional_int(options->per_axis, options->axis),
-                         options->histogram, optional_int(options->block_size, options->block_axis),
+    PyObject *pair_axes = PyList_New(options->n_pair_axes);
+    for (int i = 0; pair_axes && i < options->n_pair_axes; i++) {
+        PyObject *axis = PyLong_FromLong(options->pair_axes[i]);
+        if (!axis || PyList_SetItem(pair_axes, i, axis))
+            Py_CLEAR(pair_axes);
+    }
+    return Py_BuildValue("O(NiNLNN)N", Py_TYPE(self),
+                         optional_int(options->per_axis, options->axis), options->histogram,
+                         optional_int(options->block_size, options->block_axis),
                          (long long)options->block_size,
-                         cast(self)->summary.batches ? summary_to_dict(self, NULL)
-                                                     : Py_NewRef(Py_None));
+                         optional_int(options->moments, options->moments_axis), pair_axes,
+                         cal_summary_is_empty(&cast(self)->summary) ? Py_NewRef(Py_None)
+                                                                    : summary_to_dict(self, NULL));
 }
 
 static PyObject *get_end(PyObject *self, void *is_max)
@@ -175,6 +234,37 @@ static PyObject *get_slices(PyObject *self, void *Py_UNUSED(closure))
             Py_CLEAR(list);
     }
     return list;
+}
+
+/* Has a function of `calibrant._arrays` make NumPy arrays of what is read for each channel. */
+static PyObject *get_channels(PyObject *self, void *closure)
+{
+    enum cal_kind kind = (enum cal_kind)((const struct cal_sliced_kind *)closure - cal_kinds);
+    const struct cal_summary *summary = &cast(self)->summary;
+    struct cal_slicing slicing = cal_summary_slicing_of(summary, kind);
+    if (!slicing.n_channels)
+        return Py_NewRef(Py_None);
+    struct cal_buffer bytes = {0};
+    for (size_t i = 0; i < slicing.n_channels; i++) {
+        if (kind == CAL_MOMENTS)
+            cal_buffer_append(&bytes, (struct cal_moments[]){cal_summary_moments(summary, i)},
+                              sizeof(struct cal_moments));
+        else if (kind == CAL_GAIN)
+            cal_buffer_append(&bytes, (struct cal_gain[]){cal_summary_gain(summary, i)},
+                              sizeof(struct cal_gain));
+        else
+            cal_buffer_append(&bytes, &(double){cal_summary_pair_peak(summary, i)}, sizeof(double));
+    }
+    PyObject *helpers =
+        bytes.failed ? PyErr_NoMemory() : PyImport_ImportModule("calibrant._arrays");
+    PyObject *result =
+        helpers ? PyObject_CallMethod(helpers, "channels", "sy#N", cal_kinds[kind].name,
+                                      bytes.bytes, (Py_ssize_t)bytes.size,
+                                      optional_int(slicing.axis != CAL_NO_AXIS, (int)slicing.axis))
+                : NULL;
+    Py_XDECREF(helpers);
+    cal_buffer_fini(&bytes);
+    return result;
 }
 
 static PyObject *summary_repr(PyObject *self)
@@ -205,6 +295,14 @@ static PyGetSetDef properties[] = {
     {"min", get_end, NULL, "The least finite value, or None.", NULL},
     {"max", get_end, NULL, "The greatest finite value, or None.", "max"},
     {"slices", get_slices, NULL, "(min, max) of each channel, or of each channel's blocks.", NULL},
+    {"moments", get_channels, NULL,
+     "Each channel's min, max, count, mean and mean_square, or None.",
+     (void *)&cal_kinds[CAL_MOMENTS]},
+    {"gain", get_channels, NULL,
+     "Each channel's noise and offset, as means over the passes, or None.",
+     (void *)&cal_kinds[CAL_GAIN]},
+    {"pairs", get_channels, NULL, "Each channel's greatest magnitude of a pair's sum, or None.",
+     (void *)&cal_kinds[CAL_PAIRS]},
     {0},
 };
 
@@ -212,6 +310,9 @@ static PyMethodDef methods[] = {
     {"add", CAL_PY_KEYWORDS(summary_add),
      "add($self, array, *, keep=None, whole_shape=None, offset=None)\n--\n\n"
      "Adds one observation. `keep` masks the leading axes; the other two place a shard."},
+    {"add_gain", CAL_PY_KEYWORDS(summary_add_gain),
+     "add_gain($self, gradient, axis=None)\n--\n\n"
+     "Adds one backward pass of a random vector to the gain."},
     {"merge", summary_merge, METH_O, "Adds all of a Summary, a (min, max) or a summary's dict."},
     {"to_dict", summary_to_dict, METH_NOARGS, "The summary as the protocol spells it."},
     {"from_dict", summary_from_dict, METH_O | METH_CLASS, "The inverse of `to_dict`."},
@@ -223,7 +324,8 @@ static PyMethodDef methods[] = {
 int cal_py_add_summary(PyObject *module)
 {
     static PyType_Slot slots[] = {
-        {Py_tp_doc, "Summary(axis=None, histogram=True, block_axis=None, block_size=0)\n--\n\n"
+        {Py_tp_doc, "Summary(axis=None, histogram=True, block_axis=None, block_size=0, "
+                    "moments_axis=None, pair_axes=None)\n--\n\n"
                     "What is kept of the values that a tensor took. Merging is exact."},
         {Py_tp_new, summary_new},
         {Py_tp_dealloc, summary_dealloc},
