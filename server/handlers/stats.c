@@ -35,7 +35,7 @@ static int pack_stats(struct cal_buffer *out, const struct cal_snapshot *snapsho
         return CAL_FAIL_NOMEM(err);
     size_t n = 0;
     for (size_t i = 0; i < window->names->n; i++)
-        if (window->tensors[order[i]].summary.batches > 0)
+        if (!cal_summary_is_empty(&window->tensors[order[i]].summary))
             order[n++] = order[i];
     struct cal_record record = cal_record_open(out);
     cal_pack_span(cal_record_key(&record, "steps"), window->steps);

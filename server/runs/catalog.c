@@ -5,7 +5,6 @@
 #include "proto/limits.h"
 #include "proto/pack.h"
 #include "server/store/record.h"
-#include "solver/stats/slices.h"
 
 enum {
     N_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS,
@@ -38,17 +37,27 @@ int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t 
     return 0;
 }
 
+/* A stored form has 8 integers. Where the tensor has kinds beyond slices, the number of channels
+ * and the axis of each follow. */
+enum { SHORT_FORM = 8, LONG_FORM = SHORT_FORM + 2 * (CAL_N_SLICED - 1) };
+
 static int read_tensor(const msgpack_object_kv *tensor, struct cal_catalog *catalog,
                        struct cal_error *err)
 {
     struct cal_text name;
     uint32_t id = 0;
-    int64_t v[8];
+    int64_t v[LONG_FORM] = {0};
+    bool is_long =
+        tensor->val.type == MSGPACK_OBJECT_ARRAY && tensor->val.via.array.size == LONG_FORM;
     int rc = cal_read_name(&tensor->key, &name, err);
-    if (!rc && !(rc = cal_read_ints(&tensor->val, v, CAL_COUNT(v), err)) &&
-        !(rc = cal_catalog_add(catalog, name, &id, err)))
-        catalog->forms[id] = (struct cal_form){v[0], {v[1], v[2], v[3], v[4], v[5]}, v[6], v[7]};
-    return rc;
+    if (rc || (rc = cal_read_ints(&tensor->val, v, is_long ? LONG_FORM : SHORT_FORM, err)) ||
+        (rc = cal_catalog_add(catalog, name, &id, err)))
+        return rc;
+    catalog->forms[id] = (struct cal_form){v[0], {{{v[1], v[2], v[3], v[4], v[5]}}}, v[6], v[7]};
+    for (int kind = 1, at = SHORT_FORM; kind < CAL_N_SLICED; kind++, at += 2)
+        catalog->forms[id].outline.of[kind] =
+            (struct cal_slicing){v[at], v[at + 1], v[at] > 0, 0, 0};
+    return 0;
 }
 
 int cal_read_catalog_page(const msgpack_object *value, void *out, struct cal_error *err)
@@ -158,11 +167,16 @@ static void pack_page(struct cal_buffer *out, const struct cal_catalog *catalog,
     cal_pack_map(out, end - first);
     for (size_t id = first; id < end; id++) {
         const struct cal_form *form = &catalog->forms[id];
-        struct cal_slicing s = form->slicing;
-        int64_t v[] = {form->attempt, s.n_channels, s.axis,       s.n_blocks,
-                       s.block_axis,  s.block_size, form->weight, form->inherited};
+        struct cal_slicing s = form->outline.of[0];
+        int64_t v[LONG_FORM] = {form->attempt, s.n_channels, s.axis,       s.n_blocks,
+                                s.block_axis,  s.block_size, form->weight, form->inherited};
+        bool is_long = false;
+        for (int kind = 1, at = SHORT_FORM; kind < CAL_N_SLICED; kind++, at += 2) {
+            is_long |= (v[at] = form->outline.of[kind].n_channels) > 0;
+            v[at + 1] = form->outline.of[kind].axis;
+        }
         cal_pack_text(out, cal_names_text(&catalog->names, (uint32_t)id));
-        cal_pack_ints(out, v, CAL_COUNT(v));
+        cal_pack_ints(out, v, is_long ? LONG_FORM : SHORT_FORM);
     }
 }
 
@@ -195,21 +209,21 @@ static int settle(struct cal_form *form, const struct cal_row *row, int64_t atte
 {
     bool is_first = attempt == CAL_LATE ? form->attempt == UNOBSERVED : form->attempt != attempt;
     if (is_first)
-        *form = (struct cal_form){attempt, form->slicing, row->weight, true};
+        *form = (struct cal_form){attempt, form->outline, row->weight, (1U << CAL_N_SLICED) - 1};
     if (form->weight != row->weight)
         return CAL_FAIL(err, CAL_EINVALID, "it came as %s before, and now as %s",
                         form->weight ? "a weight" : "an activation",
                         row->weight ? "a weight" : "an activation");
-    if (!row->summary.slices)
-        return is_first;
-    bool replaces = form->inherited && attempt != CAL_LATE;
-    if (form->slicing.n_channels && !replaces) {
-        int rc = cal_slicing_match(form->slicing, row->summary.slices->slicing, err);
-        return rc ? rc : is_first;
+    unsigned replaced = 0;
+    for (int kind = 0; kind < CAL_N_SLICED && attempt != CAL_LATE; kind++) {
+        if (form->inherited >> kind & 1 && cal_summary_get(&row->summary, kind)) {
+            replaced |= 1U << kind;
+            form->outline.of[kind] = (struct cal_slicing){0};
+        }
     }
-    form->slicing = row->summary.slices->slicing;
-    form->inherited = attempt == CAL_LATE;
-    return 1;
+    form->inherited &= ~replaced;
+    int rc = cal_outline_check(&form->outline, &row->summary, err);
+    return rc ? rc : cal_outline_add(&form->outline, &row->summary) || is_first;
 }
 
 static int change_form(struct cal_catalog *catalog, uint32_t id, struct cal_form form,
@@ -286,8 +300,7 @@ int cal_catalog_start_over(struct cal_catalog *catalog, int64_t attempt, int64_t
 static bool fits(const struct cal_form *form, const struct cal_row *row)
 {
     return form->weight == row->weight &&
-           (!row->summary.slices ||
-            cal_slicing_match(form->slicing, row->summary.slices->slicing, NULL) == 0);
+           cal_outline_check(&form->outline, &row->summary, NULL) == 0;
 }
 
 int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,

@@ -12,9 +12,9 @@
 
 struct cal_form {
     int64_t attempt; /* the last to have observed the tensor */
-    struct cal_slicing slicing;
+    struct cal_outline outline;
     bool weight;
-    bool inherited; /* the slicing is an earlier attempt's */
+    unsigned inherited; /* a bit for each kind whose slicing is an earlier attempt's */
 };
 
 struct cal_form_change {

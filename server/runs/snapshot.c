@@ -112,7 +112,8 @@ static int fill_window(struct cal_snapshot *snapshot, struct cal_span chosen, en
     int rc = filling.wanted ? cal_window_init(&snapshot->window, &catalog->names, err)
                             : CAL_FAIL_NOMEM(err);
     for (size_t id = 0; id < catalog->names.n && !rc; id++)
-        snapshot->window.tensors[id].weight = catalog->forms[id].weight;
+        cal_window_expect(&snapshot->window, (uint32_t)id, catalog->forms[id].weight,
+                          &catalog->forms[id].outline);
     for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
         end = cal_pieces_bucket(head, first, &filling.steps);
         bool has_steps = !cal_span_is_empty(filling.steps);

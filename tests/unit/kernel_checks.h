@@ -62,6 +62,130 @@ static inline int check_tensor(const struct cal_tensor *tensor,
     return wrong;
 }
 
+struct naive_channel {
+    struct cal_range range;
+    uint64_t count, skipped;
+    double sum, square, magnitude, pair_peak;
+};
+
+/* Where element `i` lies, when the axes count in `order`, slowest first. */
+static inline int64_t naive_offset(const struct cal_tensor *tensor, const int *order, int64_t i, int axis, int64_t *channel)
+{
+    int64_t at = 0;
+    for (int k = tensor->rank - 1; k >= 0; i /= tensor->shape[order[k--]]) {
+        at += i % tensor->shape[order[k]] * tensor->strides[order[k]];
+        *channel = order[k] == axis ? i % tensor->shape[axis] : *channel;
+    }
+    return at;
+}
+
+/* `axis` is -1 for one channel. The pair axes count fastest, so a pair's elements come in turn. */
+static inline struct naive_channel *naive_channels(const struct cal_tensor *tensor, int axis, const struct cal_observe_options *options)
+{
+    int order[CAL_MAX_RANK] = {0}, n_ordered = 0;
+    int64_t n = 1, run = 1, n_channels = axis < 0 ? 1 : tensor->shape[axis];
+    for (int d = 0; d < tensor->rank; n *= tensor->shape[d++]) {
+        bool paired = false;
+        for (int k = 0; k < options->n_pair_axes; k++)
+            paired |= options->pair_axes[k] == d;
+        if (!paired)
+            order[n_ordered++] = d;
+    }
+    for (int k = 0; k < options->n_pair_axes; k++)
+        run *= tensor->shape[order[n_ordered++] = options->pair_axes[k]];
+    struct naive_channel *channels = calloc((size_t)n_channels + 1, sizeof *channels);
+    if (!channels)
+        abort();
+    for (int64_t i = 0; i < n_channels; i++)
+        channels[i].range = CAL_RANGE_EMPTY;
+    float before = 0;
+    for (int64_t i = 0, at = 0; i < n; i++) {
+        float x = naive_element(tensor, naive_offset(tensor, order, i, axis, &at));
+        struct naive_channel *c = &channels[at];
+        if (i % run % 2 && isfinite(x) && isfinite(before))
+            c->pair_peak = fmax(c->pair_peak, fminf(fabsf(before + x), FLT_MAX));
+        before = x;
+        if (isfinite(x))
+            *c = (struct naive_channel){{fminf(c->range.min, x), fmaxf(c->range.max, x)}, c->count + 1, c->skipped,
+                 c->sum + x, c->square + (double)x * x, c->magnitude + fabsf(x), c->pair_peak};
+        else
+            c->skipped++;
+    }
+    return channels;
+}
+
+static inline bool is_near(double got, double wanted, double size)
+{
+    return fabs(got - wanted) <= 0x1p-29 * size;
+}
+
+static inline bool has_naive_channels(const struct cal_summary *got, const struct cal_tensor *tensor, const struct cal_observe_options *options)
+{
+    int axis = options->per_axis ? options->axis : -1;
+    struct naive_channel *naive = naive_channels(tensor, axis, options);
+    bool same = true;
+    for (int64_t i = 0; i < (axis < 0 ? 1 : tensor->shape[axis]); i++) {
+        struct naive_channel c = naive[i];
+        struct cal_gain gain = cal_summary_gain(got, (size_t)i);
+        double huge = c.skipped ? 1e30 : 0;
+        same &= gain.passes == 1 && is_near(gain.noise, c.square + huge, c.square + huge) &&
+                is_near(gain.offset, c.sum * c.sum + huge, c.magnitude * c.magnitude + huge) &&
+                (!options->n_pair_axes || cal_summary_pair_peak(got, (size_t)i) == c.pair_peak);
+    }
+    free(naive);
+    if (!options->moments)
+        return same;
+    axis = options->moments_axis;
+    naive = naive_channels(tensor, axis, options);
+    for (int64_t i = 0; i < tensor->shape[axis]; i++) {
+        struct naive_channel c = naive[i];
+        struct cal_moments m = cal_summary_moments(got, (size_t)(i + (options->offset ? options->offset[axis] : 0)));
+        same &= m.range.min == c.range.min && m.range.max == c.range.max && m.count == c.count &&
+                is_near(m.mean * (double)m.count, c.sum, c.magnitude) && is_near(m.mean_square * (double)m.count, c.square, c.square);
+    }
+    free(naive);
+    return same;
+}
+
+/* Adds moments, a gain and pairs on random axes to the options. The first variant must be near the
+ * naive loop. All must give its bits, in a disturbed float mode too. */
+static inline int check_channels(uint64_t *seed, const struct cal_tensor *tensor, struct cal_observe_options options)
+{
+    options.moments = tensor->rank > 0;
+    options.moments_axis = (int)random_below(seed, (uint64_t)tensor->rank);
+    for (int d = 0; d < tensor->rank && !options.whole_shape; d++) {
+        if ((options.per_axis && d == options.axis) || random_below(seed, 4) == 0)
+            continue;
+        uint32_t other = random_below(seed, (uint64_t)++options.n_pair_axes);
+        options.pair_axes[options.n_pair_axes - 1] = options.pair_axes[other];
+        options.pair_axes[other] = d;
+    }
+    struct cal_summary first, plain = naive_summary(tensor, &options);
+    cal_summary_init(&first);
+    int wrong = 0;
+    const struct cal_kernels *kernels;
+    for (size_t i = 0; (kernels = cal_kernels_get(i)); i++) {
+        struct cal_summary other, *got = i ? &other : &first;
+        cal_summary_init(&other);
+        if (i % 2)
+            disturb_float_mode();
+        bool same = !cal_summary_add_with(kernels, got, tensor, &options, NULL) &&
+                    !cal_summary_add_gain_with(kernels, got, tensor, options.per_axis, options.axis, NULL);
+        (void)fesetenv(FE_DFL_ENV);
+        struct cal_summary rest = *got;
+        rest.moments = rest.gain = rest.pairs = NULL;
+        if (!same || !same_summary(&rest, &plain) || cal_summary_verify(got, NULL) ||
+            !(i ? same_summary(got, &first) : has_naive_channels(got, tensor, &options))) {
+            describe_case(kernels->name, tensor, &options);
+            wrong++;
+        }
+        cal_summary_fini(&other);
+    }
+    cal_summary_fini(&plain);
+    cal_summary_fini(&first);
+    return wrong;
+}
+
 /* Gives the tensor random data in a block of its exact size, so that a sanitizer sees any read
  * past either end. */
 static inline int check_random_data(uint64_t *seed, enum flavour flavour, struct cal_tensor tensor,
@@ -79,7 +203,7 @@ static inline int check_random_data(uint64_t *seed, enum flavour flavour, struct
         abort();
     random_fill(seed, flavour, tensor.dtype, block + misalign, n);
     tensor.data = block + misalign + (size_t)below * size;
-    int wrong = check_tensor(&tensor, options);
+    int wrong = check_tensor(&tensor, options) + check_channels(seed, &tensor, *options);
     free(block);
     return wrong;
 }
