@@ -49,7 +49,7 @@ static void pack_slices(struct cal_buffer *out, const struct cal_sliced_kind *ki
                         const struct cal_slices *slices, enum cal_layout layout)
 {
     struct cal_record record = cal_record_open(out);
-    if (slices->slicing.axis != CAL_NO_AXIS)
+    if (slices->slicing.axis != CAL_AXIS_NONE)
         pack_count(&record, "axis", slices->slicing.axis);
     if (slices->slicing.block_size) {
         pack_count(&record, "blocks", slices->slicing.n_blocks);
@@ -106,9 +106,9 @@ static int read_small(const msgpack_object *value, void *out, struct cal_error *
 
 static int check_slicing(struct cal_slicing slicing, size_t n, struct cal_error *err)
 {
-    if (slicing.axis == CAL_NO_AXIS && n != 1)
+    if (slicing.axis == CAL_AXIS_NONE && n != 1)
         return CAL_FAIL(err, CAL_EINVALID, "without an axis there is 1 channel, not %zu", n);
-    if ((slicing.axis >= CAL_MAX_RANK && slicing.axis != CAL_NO_AXIS) ||
+    if ((slicing.axis >= CAL_MAX_RANK && slicing.axis != CAL_AXIS_NONE) ||
         slicing.block_axis >= CAL_MAX_RANK)
         return CAL_FAIL(err, CAL_EINVALID, "an axis must be below %d", CAL_MAX_RANK);
     if (n == 0 || slicing.n_blocks == 0 || n % slicing.n_blocks)
@@ -211,7 +211,7 @@ static int read_slices(const msgpack_object *value, void *out, struct cal_error 
 {
     const struct slot *slot = out;
     const struct cal_sliced_kind *kind = slot->kind;
-    struct cal_slicing slicing = {.axis = CAL_NO_AXIS, .n_blocks = 1};
+    struct cal_slicing slicing = {.axis = CAL_AXIS_NONE, .n_blocks = 1};
     struct cal_range unsliced = CAL_RANGE_EMPTY;
     struct arrays from = {0};
     struct cal_field fields[10] = {{"axis", read_small, &slicing.axis,

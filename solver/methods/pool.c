@@ -155,7 +155,7 @@ static void fill_tail(struct cal_tail *tail, const struct cal_density *side)
         *columns[i] = tail->low + i * (tail->n + 1);
     describe_bins(side, *tail);
     double far = side->far, at_far = side->at_far;
-    struct cal_moments all = {at_far, at_far * far, at_far * far * far};
+    struct cal_pool_sums all = {at_far, at_far * far, at_far * far * far};
     const double *counts = tail->count;
     double *count_from = tail->count_from, *sum_from = tail->sum_from;
     double *squares_from = tail->squares_from;

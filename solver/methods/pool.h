@@ -7,7 +7,7 @@
 #include "solver/methods/methods.h"
 
 /* The number of some magnitudes, their sum and the sum of their squares. */
-struct cal_moments {
+struct cal_pool_sums {
     double count, sum, squares;
 };
 
@@ -20,7 +20,7 @@ struct cal_tail {
     double *count_from, *sum_from, *squares_from;
     double far;  /* the greatest, or 0 */
     double lump; /* the greatest in a point or bin with a good share of the values, or 0 */
-    struct cal_moments all;
+    struct cal_pool_sums all;
 };
 
 struct cal_pool {
@@ -53,16 +53,16 @@ static inline size_t cal_tail_row(const struct cal_tail *tail, double x)
 }
 
 /* The magnitudes greater than `x`, which is not negative. */
-static inline struct cal_moments cal_tail_beyond(const struct cal_tail *tail, double x)
+static inline struct cal_pool_sums cal_tail_beyond(const struct cal_tail *tail, double x)
 {
     if (x >= tail->far)
-        return (struct cal_moments){0, 0, 0};
+        return (struct cal_pool_sums){0, 0, 0};
     size_t i = cal_tail_row(tail, x);
     double high = tail->high[i], from = cal_clamp(x, tail->low[i], high);
     double part = x < tail->low[i] ? tail->count[i] : (high - from) * tail->per_width[i];
-    return (struct cal_moments){tail->count_from[i + 1] + part,
-                                tail->sum_from[i + 1] + part * (from + high) * 0.5,
-                                tail->squares_from[i + 1] + part * cal_mean_square(from, high)};
+    return (struct cal_pool_sums){tail->count_from[i + 1] + part,
+                                  tail->sum_from[i + 1] + part * (from + high) * 0.5,
+                                  tail->squares_from[i + 1] + part * cal_mean_square(from, high)};
 }
 
 /* How many magnitudes are exactly `far`. */
@@ -72,7 +72,7 @@ static inline double cal_tail_pile(const struct cal_tail *tail)
 }
 
 /* The squared error from moving magnitudes to `x`. */
-static inline double cal_moments_error(struct cal_moments moments, double x)
+static inline double cal_moments_error(struct cal_pool_sums moments, double x)
 {
     return moments.squares - x * (2 * moments.sum - x * moments.count);
 }

@@ -52,7 +52,7 @@ struct trial {
 /* The summed distance by which magnitudes pass `x`. */
 static inline double excess(const struct cal_tail *tail, double x)
 {
-    struct cal_moments beyond = cal_tail_beyond(tail, x);
+    struct cal_pool_sums beyond = cal_tail_beyond(tail, x);
     return beyond.sum - x * beyond.count;
 }
 
@@ -84,8 +84,8 @@ static double side_error(const struct cal_tail *tail, double step, double steps,
     for (int code = 0; code < exact; code++)
         saved += excess(tail, (code + 0.5) * step);
     double error = tail->all.squares - 2 * step * saved;
-    struct cal_moments outer = cal_tail_beyond(tail, exact * step);
-    struct cal_moments clipped = cal_tail_beyond(tail, steps * step);
+    struct cal_pool_sums outer = cal_tail_beyond(tail, exact * step);
+    struct cal_pool_sums clipped = cal_tail_beyond(tail, steps * step);
     double smooth = outer.count - clipped.count;
     if (smooth > 0 && tail->far <= steps * step) {
         double pile = cal_tail_pile(tail);
@@ -285,7 +285,7 @@ static double least_harmless_clip(const struct cal_tail *tail)
     double clip = tail->far;
     for (uint32_t i = tail->n; i-- > 0;) {
         double edge = cal_bin_edge(tail->first + i);
-        struct cal_moments victims = cal_tail_beyond(tail, edge);
+        struct cal_pool_sums victims = cal_tail_beyond(tail, edge);
         if (32 * cal_moments_error(victims, edge) > victims.squares)
             break;
         clip = edge;

@@ -7,7 +7,8 @@
 /* Far above any real gain, and far enough below FLT_MAX for a solver to multiply it. */
 #define HUGE_GAIN 1e30
 
-static const struct cal_slicing one_channel = {.n_channels = 1, .axis = CAL_NO_AXIS, .n_blocks = 1};
+static const struct cal_slicing one_channel = {
+    .n_channels = 1, .axis = CAL_AXIS_NONE, .n_blocks = 1};
 
 /* Makes the slices of a tensor, and scans it into their ranges and into `powers`, which lie in one
  * block for `free`. Ranges that the slices do not hold go after them. */

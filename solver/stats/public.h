@@ -20,7 +20,7 @@ struct cal_slicing {
 };
 
 /* The axis of a gain or of pairs that are kept for the whole tensor, as its one channel. */
-#define CAL_NO_AXIS UINT32_MAX
+#define CAL_AXIS_NONE UINT32_MAX
 
 /* The kinds of statistic that a summary may hold beside its range and counts. */
 enum cal_kind { CAL_SLICES, CAL_MOMENTS, CAL_GAIN, CAL_PAIRS, CAL_HISTOGRAM };

@@ -12,7 +12,7 @@ enum { DESCRIPTION_SIZE = 128, ALIGNED_SLICES = 256, SUMMED_ARRAYS = 7 };
 
 static const char *describe(struct cal_slicing slicing, char text[DESCRIPTION_SIZE])
 {
-    if (slicing.axis == CAL_NO_AXIS)
+    if (slicing.axis == CAL_AXIS_NONE)
         return "no axis";
     int size = snprintf(text, DESCRIPTION_SIZE, "%u channel%s on axis %u", slicing.n_channels,
                         slicing.n_channels == 1 ? "" : "s", slicing.axis);

@@ -22,7 +22,7 @@ struct cal_slices {
 /* A slicing that is wanted of a tensor, whose sizes are still 0. A negative axis asks for none. */
 static inline struct cal_slicing cal_slicing_along(int axis, int block_axis, int64_t block_size)
 {
-    return (struct cal_slicing){.axis = axis < 0 ? CAL_NO_AXIS : (uint32_t)axis,
+    return (struct cal_slicing){.axis = axis < 0 ? CAL_AXIS_NONE : (uint32_t)axis,
                                 .block_axis = block_size ? (uint32_t)block_axis : 0,
                                 .block_size = (uint32_t)block_size};
 }

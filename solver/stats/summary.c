@@ -157,7 +157,7 @@ double cal_summary_pair_peak(const struct cal_summary *summary, size_t channel)
     const struct cal_slices *pairs = summary->pairs;
     if (!pairs)
         return 2 * peak_of(summary->range);
-    size_t at = pairs->slicing.axis == CAL_NO_AXIS ? 0 : channel;
+    size_t at = pairs->slicing.axis == CAL_AXIS_NONE ? 0 : channel;
     return fmax(peak_of((struct cal_range){pairs->min[at], pairs->max[at]}),
                 2 * peak_of(pairs->unsliced));
 }

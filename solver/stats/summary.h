@@ -13,7 +13,7 @@ struct cal_sliced_kind {
     size_t member;    /* the offset of its pointer in a summary */
     unsigned holds;   /* of `enum cal_holds` */
     bool has_blocks;  /* it may be kept for blocks */
-    bool of_whole;    /* it may be kept for the whole tensor, with CAL_NO_AXIS */
+    bool of_whole;    /* it may be kept for the whole tensor, with CAL_AXIS_NONE */
     /* It tells of the model around the tensor, not of the values, and is measured seldom. So newer
      * values of a weight do not replace it, and a window without it takes an earlier one. */
     bool lasts;

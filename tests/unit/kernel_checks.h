@@ -69,7 +69,8 @@ struct naive_channel {
 };
 
 /* Where element `i` lies, when the axes count in `order`, slowest first. */
-static inline int64_t naive_offset(const struct cal_tensor *tensor, const int *order, int64_t i, int axis, int64_t *channel)
+static inline int64_t naive_offset(const struct cal_tensor *tensor, const int *order, int64_t i,
+                                   int axis, int64_t *channel)
 {
     int64_t at = 0;
     for (int k = tensor->rank - 1; k >= 0; i /= tensor->shape[order[k--]]) {
@@ -80,7 +81,8 @@ static inline int64_t naive_offset(const struct cal_tensor *tensor, const int *o
 }
 
 /* `axis` is -1 for one channel. The pair axes count fastest, so a pair's elements come in turn. */
-static inline struct naive_channel *naive_channels(const struct cal_tensor *tensor, int axis, const struct cal_observe_options *options)
+static inline struct naive_channel *naive_channels(const struct cal_tensor *tensor, int axis,
+                                                   const struct cal_observe_options *options)
 {
     int order[CAL_MAX_RANK] = {0}, n_ordered = 0;
     int64_t n = 1, run = 1, n_channels = axis < 0 ? 1 : tensor->shape[axis];
@@ -106,8 +108,13 @@ static inline struct naive_channel *naive_channels(const struct cal_tensor *tens
             c->pair_peak = fmax(c->pair_peak, fminf(fabsf(before + x), FLT_MAX));
         before = x;
         if (isfinite(x))
-            *c = (struct naive_channel){{fminf(c->range.min, x), fmaxf(c->range.max, x)}, c->count + 1, c->skipped,
-                 c->sum + x, c->square + (double)x * x, c->magnitude + fabsf(x), c->pair_peak};
+            *c = (struct naive_channel){{fminf(c->range.min, x), fmaxf(c->range.max, x)},
+                                        c->count + 1,
+                                        c->skipped,
+                                        c->sum + x,
+                                        c->square + (double)x * x,
+                                        c->magnitude + fabsf(x),
+                                        c->pair_peak};
         else
             c->skipped++;
     }
@@ -119,7 +126,9 @@ static inline bool is_near(double got, double wanted, double size)
     return fabs(got - wanted) <= 0x1p-29 * size;
 }
 
-static inline bool has_naive_channels(const struct cal_summary *got, const struct cal_tensor *tensor, const struct cal_observe_options *options)
+static inline bool has_naive_channels(const struct cal_summary *got,
+                                      const struct cal_tensor *tensor,
+                                      const struct cal_observe_options *options)
 {
     int axis = options->per_axis ? options->axis : -1;
     struct naive_channel *naive = naive_channels(tensor, axis, options);
@@ -139,9 +148,11 @@ static inline bool has_naive_channels(const struct cal_summary *got, const struc
     naive = naive_channels(tensor, axis, options);
     for (int64_t i = 0; i < tensor->shape[axis]; i++) {
         struct naive_channel c = naive[i];
-        struct cal_moments m = cal_summary_moments(got, (size_t)(i + (options->offset ? options->offset[axis] : 0)));
+        struct cal_moments m =
+            cal_summary_moments(got, (size_t)(i + (options->offset ? options->offset[axis] : 0)));
         same &= m.range.min == c.range.min && m.range.max == c.range.max && m.count == c.count &&
-                is_near(m.mean * (double)m.count, c.sum, c.magnitude) && is_near(m.mean_square * (double)m.count, c.square, c.square);
+                is_near(m.mean * (double)m.count, c.sum, c.magnitude) &&
+                is_near(m.mean_square * (double)m.count, c.square, c.square);
     }
     free(naive);
     return same;
@@ -149,7 +160,8 @@ static inline bool has_naive_channels(const struct cal_summary *got, const struc
 
 /* Adds moments, a gain and pairs on random axes to the options. The first variant must be near the
  * naive loop. All must give its bits, in a disturbed float mode too. */
-static inline int check_channels(uint64_t *seed, const struct cal_tensor *tensor, struct cal_observe_options options)
+static inline int check_channels(uint64_t *seed, const struct cal_tensor *tensor,
+                                 struct cal_observe_options options)
 {
     options.moments = tensor->rank > 0;
     options.moments_axis = (int)random_below(seed, (uint64_t)tensor->rank);
@@ -169,8 +181,9 @@ static inline int check_channels(uint64_t *seed, const struct cal_tensor *tensor
         cal_summary_init(&other);
         if (i % 2)
             disturb_float_mode();
-        bool same = !cal_summary_add_with(kernels, got, tensor, &options, NULL) &&
-                    !cal_summary_add_gain_with(kernels, got, tensor, options.per_axis, options.axis, NULL);
+        bool same =
+            !cal_summary_add_with(kernels, got, tensor, &options, NULL) &&
+            !cal_summary_add_gain_with(kernels, got, tensor, options.per_axis, options.axis, NULL);
         (void)fesetenv(FE_DFL_ENV);
         struct cal_summary rest = *got;
         rest.moments = rest.gain = rest.pairs = NULL;

@@ -181,7 +181,8 @@ static inline bool same_bins(struct cal_bins a, struct cal_bins b)
 
 static inline bool same_sums(struct cal_sums a, struct cal_sums b, size_t size)
 {
-    return same_bytes(a.place, b.place, size) && same_bytes(a.high, b.high, size) && same_bytes(a.low, b.low, size);
+    return same_bytes(a.place, b.place, size) && same_bytes(a.high, b.high, size) &&
+           same_bytes(a.low, b.low, size);
 }
 
 static inline bool same_slices(const struct cal_slices *a, const struct cal_slices *b)
@@ -192,7 +193,9 @@ static inline bool same_slices(const struct cal_slices *a, const struct cal_slic
     size_t size = a->min ? n * sizeof(float) : 0, wide = a->count ? n * sizeof(uint64_t) : 0;
     return same_bytes(&a->slicing, &b->slicing, sizeof a->slicing) &&
            same_bytes(&a->unsliced, &b->unsliced, sizeof a->unsliced) &&
-           same_bytes(a->min, b->min, size) && same_bytes(a->max, b->max, size) && same_bytes(a->count, b->count, wide) && same_sums(a->sum, b->sum, wide) && same_sums(a->square, b->square, wide);
+           same_bytes(a->min, b->min, size) && same_bytes(a->max, b->max, size) &&
+           same_bytes(a->count, b->count, wide) && same_sums(a->sum, b->sum, wide) &&
+           same_sums(a->square, b->square, wide);
 }
 
 static inline bool same_histogram(const struct cal_histogram *a, const struct cal_histogram *b)
@@ -206,7 +209,8 @@ static inline bool same_histogram(const struct cal_histogram *a, const struct ca
 /* Bit for bit, so that -0 differs from 0. */
 static inline bool same_summary(const struct cal_summary *a, const struct cal_summary *b)
 {
-    bool same = same_bytes(a, b, offsetof(struct cal_summary, slices)) && same_histogram(a->histogram, b->histogram);
+    bool same = same_bytes(a, b, offsetof(struct cal_summary, slices)) &&
+                same_histogram(a->histogram, b->histogram);
     for (int kind = 0; kind < CAL_N_SLICED; kind++)
         same &= same_slices(cal_summary_get(a, kind), cal_summary_get(b, kind));
     return same;

@@ -7,8 +7,13 @@
 static int add_pair(struct cal_summary *summary, float x, int kinds)
 {
     struct cal_tensor tensor = {(float[]){-x, x}, CAL_F32, 2, (int64_t[]){1, 2}, NULL};
-    struct cal_observe_options options = {.histogram = kinds & 1, .per_axis = kinds & 2, .moments = kinds & 4, .n_pair_axes = kinds >> 3 & 1, .pair_axes = {1}};
-    return kinds & 16 ? cal_summary_add_gain(summary, &tensor, false, 0, NULL) : cal_summary_add(summary, &tensor, &options, NULL);
+    struct cal_observe_options options = {.histogram = kinds & 1,
+                                          .per_axis = kinds & 2,
+                                          .moments = kinds & 4,
+                                          .n_pair_axes = kinds >> 3 & 1,
+                                          .pair_axes = {1}};
+    return kinds & 16 ? cal_summary_add_gain(summary, &tensor, false, 0, NULL)
+                      : cal_summary_add(summary, &tensor, &options, NULL);
 }
 
 TEST(a_call_that_runs_out_of_memory_changes_nothing)

@@ -141,7 +141,7 @@ class Run:
         """Each tensor's summary over all steps, or over `steps`."""
         entries = self.stats(steps, tensors, detail=True)["tensors"]
         return {
-            name: Summary.from_dict(entry) if entry["batches"] else Summary()
+            name: Summary.from_dict(entry) if entry["batches"] or "gain" in entry else Summary()
             for name, entry in entries.items()
         }
 

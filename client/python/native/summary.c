@@ -258,10 +258,11 @@ static PyObject *get_channels(PyObject *self, void *closure)
     PyObject *helpers =
         bytes.failed ? PyErr_NoMemory() : PyImport_ImportModule("calibrant._arrays");
     PyObject *result =
-        helpers ? PyObject_CallMethod(helpers, "channels", "sy#N", cal_kinds[kind].name,
-                                      bytes.bytes, (Py_ssize_t)bytes.size,
-                                      optional_int(slicing.axis != CAL_NO_AXIS, (int)slicing.axis))
-                : NULL;
+        helpers
+            ? PyObject_CallMethod(helpers, "channels", "sy#N", cal_kinds[kind].name, bytes.bytes,
+                                  (Py_ssize_t)bytes.size,
+                                  optional_int(slicing.axis != CAL_AXIS_NONE, (int)slicing.axis))
+            : NULL;
     Py_XDECREF(helpers);
     cal_buffer_fini(&bytes);
     return result;
