@@ -30,6 +30,7 @@ static const struct {
     [CAL_OPT_PERCENTILE] = {"percentile", "X",
                             "of the values that this method holds (default 99.99)"},
     [CAL_OPT_STEPS] = {"steps", "A:B", "use steps A to B; either may be left out"},
+    [CAL_OPT_ATTEMPT] = {"attempt", "ID", "use this attempt of the run (default the current one)"},
     [CAL_OPT_DETAIL] = {"detail", NULL, "add slices and histograms to the JSON"},
     [CAL_OPT_AXIS] = {"axis", "N", "also keep a range for each index of axis N; -1 is the last"},
     [CAL_OPT_STEP] = {"step", "N", "the training step of the values (default none)"},

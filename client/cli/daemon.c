@@ -54,6 +54,15 @@ int cal_daemon_open(const struct cal_args *args, struct cal_client **out, struct
     return rc ? rc : cal_client_open(&options, out, err);
 }
 
+struct cal_record cal_daemon_params(const struct cal_args *args, struct cal_buffer *params)
+{
+    struct cal_record record = cal_record_open(params);
+    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    if (args->options[CAL_OPT_ATTEMPT])
+        cal_pack_string(cal_record_key(&record, "attempt"), args->options[CAL_OPT_ATTEMPT]);
+    return record;
+}
+
 msgpack_object_array cal_array_at(const msgpack_object *map, const char *key)
 {
     const msgpack_object *value = cal_map_find(map, key);

@@ -4,6 +4,7 @@
 
 #include "client/cli/args.h"
 #include "client/lib/client.h"
+#include "proto/pack.h"
 
 /* Fails at once if the daemon is away. Otherwise it gives a patient client: to give up on a slow
  * commit would report a failure for a batch that is then stored. */
@@ -17,6 +18,9 @@ int cal_daemon_call(const struct cal_args *args, const char *method,
 /* The same, where the answer is of no interest. */
 int cal_daemon_tell(const struct cal_args *args, const char *method,
                     const struct cal_buffer *params, struct cal_error *err);
+
+/* Starts the params of a call on the run that is the first operand, and on its --attempt. */
+struct cal_record cal_daemon_params(const struct cal_args *args, struct cal_buffer *params);
 
 /* The items of the array, or the pairs of the map, under `key`; none if there is no such thing. */
 msgpack_object_array cal_array_at(const msgpack_object *map, const char *key);

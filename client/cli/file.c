@@ -1,6 +1,7 @@
 #include "client/cli/file.h"
 
 #include "proto/json.h"
+#include "proto/pack.h"
 
 enum { CHUNK_BYTES = 1 << 20 };
 
@@ -35,4 +36,13 @@ int cal_file_read_json(const char *path, struct cal_buffer *out, struct cal_erro
         cal_error_prefix(err, "%s", path);
     cal_buffer_fini(&json);
     return rc;
+}
+
+/* No built-in target has a dot or a slash in its name. */
+int cal_file_read_target(const char *target, struct cal_buffer *out, struct cal_error *err)
+{
+    if (strpbrk(target, "./") || strcmp(target, "-") == 0)
+        return cal_file_read_json(target, out, err);
+    cal_pack_string(out, target);
+    return 0;
 }

@@ -17,6 +17,9 @@ int cal_file_read(const char *path, struct cal_buffer *out, struct cal_error *er
 /* Appends the msgpack form of a JSON file. */
 int cal_file_read_json(const char *path, struct cal_buffer *out, struct cal_error *err);
 
+/* Appends a target's name, or the table in the file that it names. */
+int cal_file_read_target(const char *target, struct cal_buffer *out, struct cal_error *err);
+
 /* Fails with the cause that errno holds. */
 static inline int cal_file_fail(const char *path, struct cal_error *err)
 {

@@ -14,7 +14,7 @@
 #define SOLVING                                                                               \
     (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |   \
      CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(FLOOR_DB) | \
-     CAL_TAKES(NO_REQUANTIZE))
+     CAL_TAKES(NO_REQUANTIZE) | CAL_TAKES(ATTEMPT))
 
 static const struct command {
     const char *name, *operands, *summary;
@@ -23,11 +23,16 @@ static const struct command {
     cal_command *run;
 } commands[] = {
     {"runs", "", "List the runs", 0, 0, DAEMON | CAL_TAKES(FORMAT), cal_command_runs},
+    {"attempts", "RUN", "List the attempts of a run, the current one first", 1, 1,
+     DAEMON | CAL_TAKES(FORMAT), cal_command_attempts},
     {"stats", "RUN [TENSOR...]", "Show the ranges and counts of a run", 1, INT_MAX,
-     DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(DETAIL), cal_command_stats},
-    {"graph", "RUN GRAPH.json", "Store the graph of a run", 2, 2, DAEMON, cal_command_graph},
+     DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(DETAIL) | CAL_TAKES(ATTEMPT),
+     cal_command_stats},
+    {"graph", "RUN GRAPH.json", "Store the graph of a run", 2, 2,
+     DAEMON | CAL_TAKES(TARGET) | CAL_TAKES(ATTEMPT), cal_command_graph},
     {"observe", "RUN TENSOR FILE.npy", "Add an array to the statistics of a tensor", 3, 3,
-     DAEMON | CAL_TAKES(AXIS) | CAL_TAKES(STEP) | CAL_TAKES(WEIGHT), cal_command_observe},
+     DAEMON | CAL_TAKES(AXIS) | CAL_TAKES(STEP) | CAL_TAKES(WEIGHT) | CAL_TAKES(ATTEMPT),
+     cal_command_observe},
     {"solve", "RUN | --graph FILE", "Select a quantized type for each tensor", 0, 1,
      SOLVING | CAL_TAKES(RESCALES) | CAL_TAKES(SORT) | CAL_TAKES(SAVE) | CAL_TAKES(REPLACE),
      cal_command_solve},
@@ -38,7 +43,8 @@ static const struct command {
     {"explain", "RUN TENSOR", "Say why a tensor has its type", 1, 2, SOLVING, cal_command_explain},
     {"delete", "RUN [SOLUTION]", "Delete a whole run, or one of its saved solutions", 1, 2, DAEMON,
      cal_command_delete},
-    {"export", "RUN FILE", "Write a run to a file", 2, 2, DAEMON, cal_command_export},
+    {"export", "RUN FILE", "Write a run to a file", 2, 2, DAEMON | CAL_TAKES(ATTEMPT),
+     cal_command_export},
     {"import", "RUN FILE", "Make a new run from an exported one", 2, 2, DAEMON, cal_command_import},
     {"backup", "FILE", "Copy the whole database while it is in use", 1, 1, DAEMON,
      cal_command_backup},

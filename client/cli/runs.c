@@ -33,6 +33,15 @@ static void add_time(struct cal_table *table, time_t seconds)
     cal_table_text(table, (struct cal_text){text, size});
 }
 
+static void add_ranks(struct cal_table *table, const msgpack_object *map)
+{
+    int64_t ranks = count_at(map, "ranks");
+    if (ranks)
+        cal_table_printf(table, "%" PRId64 "/%" PRId64, count_at(map, "ranks_seen"), ranks);
+    else
+        cal_table_value(table, NULL);
+}
+
 static int print_runs(const msgpack_object *answer, struct cal_error *err)
 {
     static const char *const keys[] = {"name",    "tensors",   "steps",
@@ -43,15 +52,29 @@ static int print_runs(const msgpack_object *answer, struct cal_error *err)
     for (uint32_t i = 0; i < runs.size; i++) {
         const msgpack_object *run = &runs.ptr[i];
         add_fields(&table, run, keys, CAL_COUNT(keys));
-        int64_t ranks = count_at(run, "ranks");
-        if (ranks)
-            cal_table_printf(&table, "%" PRId64 "/%" PRId64, count_at(run, "ranks_seen"), ranks);
-        else
-            cal_table_value(&table, NULL);
+        add_ranks(&table, run);
         if (cal_map_find(run, "damaged"))
             cal_table_text(&table, cal_text_of("damaged"));
         else
             add_time(&table, count_at(run, "updated"));
+    }
+    return cal_table_finish(&table, err);
+}
+
+static int print_attempts(const msgpack_object *answer, struct cal_error *err)
+{
+    static const char *const keys[] = {"attempt", "current",   "tensors", "steps",
+                                       "batches", "has_graph", "target",  "resumes"};
+    struct cal_table table;
+    cal_table_init(
+        &table, "ATTEMPT CURRENT TENSORS STEPS BATCHES GRAPH TARGET RESUMES RANKS STARTED UPDATED");
+    msgpack_object_array attempts = cal_array_at(answer, "attempts");
+    for (uint32_t i = 0; i < attempts.size; i++) {
+        const msgpack_object *attempt = &attempts.ptr[i];
+        add_fields(&table, attempt, keys, CAL_COUNT(keys));
+        add_ranks(&table, attempt);
+        add_time(&table, count_at(attempt, "started"));
+        add_time(&table, count_at(attempt, "updated"));
     }
     return cal_table_finish(&table, err);
 }
@@ -110,11 +133,19 @@ int cal_command_runs(const struct cal_args *args, struct cal_error *err)
     return rc;
 }
 
+int cal_command_attempts(const struct cal_args *args, struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    cal_daemon_params(args, &params);
+    int rc = query(args, "attempts", &params, print_attempts, err);
+    cal_buffer_fini(&params);
+    return rc;
+}
+
 int cal_command_stats(const struct cal_args *args, struct cal_error *err)
 {
     struct cal_buffer params = {0};
-    struct cal_record record = cal_record_open(&params);
-    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    struct cal_record record = cal_daemon_params(args, &params);
     if (args->n_operands > 1)
         cal_pack_array(cal_record_key(&record, "tensors"), args->n_operands - 1);
     for (int i = 1; i < args->n_operands; i++)
@@ -133,8 +164,7 @@ int cal_command_stats(const struct cal_args *args, struct cal_error *err)
 int cal_command_solutions(const struct cal_args *args, struct cal_error *err)
 {
     struct cal_buffer params = {0};
-    struct cal_record record = cal_record_open(&params);
-    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    cal_daemon_params(args, &params);
     int rc = query(args, "solutions", &params, print_solutions, err);
     cal_buffer_fini(&params);
     return rc;
@@ -143,8 +173,7 @@ int cal_command_solutions(const struct cal_args *args, struct cal_error *err)
 int cal_command_delete(const struct cal_args *args, struct cal_error *err)
 {
     struct cal_buffer params = {0};
-    struct cal_record record = cal_record_open(&params);
-    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    struct cal_record record = cal_daemon_params(args, &params);
     bool whole = args->n_operands == 1;
     if (!whole)
         cal_pack_string(cal_record_key(&record, "name"), args->operands[1]);

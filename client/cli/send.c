@@ -8,9 +8,11 @@
 int cal_command_graph(const struct cal_args *args, struct cal_error *err)
 {
     struct cal_buffer params = {0};
-    struct cal_record record = cal_record_open(&params);
-    cal_pack_string(cal_record_key(&record, "run"), args->operands[0]);
+    struct cal_record record = cal_daemon_params(args, &params);
     int rc = cal_file_read_json(args->operands[1], cal_record_key(&record, "graph"), err);
+    const char *target = args->options[CAL_OPT_TARGET];
+    if (!rc && target)
+        rc = cal_file_read_target(target, cal_record_key(&record, "target"), err);
     if (!rc)
         rc = cal_daemon_tell(args, "graph", &params, err);
     cal_buffer_fini(&params);
@@ -38,7 +40,8 @@ static int send_summary(const struct cal_args *args, int64_t step,
     int rc = cal_daemon_open(args, &client, err);
     if (rc)
         return rc;
-    rc = cal_run_open(client, args->operands[0], NULL, &run, err);
+    const struct cal_run_options options = {.attempt = args->options[CAL_OPT_ATTEMPT]};
+    rc = cal_run_open(client, args->operands[0], &options, &run, err);
     if (!rc) {
         uint32_t id;
         enum cal_role role = args->options[CAL_OPT_WEIGHT] ? CAL_WEIGHT : CAL_ACTIVATION;

@@ -108,15 +108,6 @@ static int ask_of_file(const struct query *query, const struct cal_buffer *param
     return rc;
 }
 
-/* No built-in target has a dot or a slash in its name. */
-static int pack_target(const char *target, struct cal_buffer *out, struct cal_error *err)
-{
-    if (strpbrk(target, "./") || strcmp(target, "-") == 0)
-        return cal_file_read_json(target, out, err);
-    cal_pack_string(out, target);
-    return 0;
-}
-
 static int pack_request(const struct query *query, struct cal_buffer *out, struct cal_error *err)
 {
     const struct cal_args *args = query->args;
@@ -128,6 +119,8 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
         cal_pack_string(cal_record_key(&record, "tensor"), query->tensor);
     if (!has_format(query, "table") && !has_format(query, "json"))
         cal_pack_string(cal_record_key(&record, "format"), query->format);
+    if (options[CAL_OPT_ATTEMPT])
+        cal_pack_string(cal_record_key(&record, "attempt"), options[CAL_OPT_ATTEMPT]);
     if (options[CAL_OPT_METHOD])
         cal_pack_string(cal_record_key(&record, "method"), options[CAL_OPT_METHOD]);
     if (options[CAL_OPT_NO_REQUANTIZE])
@@ -143,7 +136,7 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
     if (!rc && options[CAL_OPT_FLOOR_DB])
         rc = cal_args_pack_real(args, CAL_OPT_FLOOR_DB, cal_record_key(&record, "floor_db"), err);
     if (!rc && options[CAL_OPT_TARGET])
-        rc = pack_target(options[CAL_OPT_TARGET], cal_record_key(&record, "target"), err);
+        rc = cal_file_read_target(options[CAL_OPT_TARGET], cal_record_key(&record, "target"), err);
     if (!rc && options[CAL_OPT_OVERRIDES])
         rc = cal_file_read_json(options[CAL_OPT_OVERRIDES], cal_record_key(&record, "overrides"),
                                 err);
@@ -173,6 +166,8 @@ static int ask(struct query *query, struct cal_error *err)
 {
     if (!query->run && query->args->options[CAL_OPT_STEPS])
         return CAL_FAIL(err, CAL_EUSAGE, "--steps needs a run; a graph file has no steps");
+    if (!query->run && query->args->options[CAL_OPT_ATTEMPT])
+        return CAL_FAIL(err, CAL_EUSAGE, "--attempt needs a run; a graph file has no attempts");
     struct cal_buffer params = {0};
     int rc = read_presentation(query, err);
     if (!rc)

@@ -11,18 +11,19 @@
 
 enum { CHUNK_BYTES = 4 << 20 };
 
-static struct cal_record start_params(struct cal_buffer *params, const char *run, int64_t offset)
+/* A backup is of no run, and its only operand is the file. */
+static struct cal_record start_params(const struct cal_args *args, struct cal_buffer *params,
+                                      int64_t offset)
 {
     params->size = 0;
-    struct cal_record record = cal_record_open(params);
-    if (run)
-        cal_pack_string(cal_record_key(&record, "run"), run);
+    struct cal_record record =
+        args->n_operands > 1 ? cal_daemon_params(args, params) : cal_record_open(params);
     cal_pack_int(cal_record_key(&record, "offset"), offset);
     return record;
 }
 
 struct download {
-    const char *method, *run, *path;
+    const char *method, *path;
     struct cal_output output;
     int64_t offset, size;
 };
@@ -46,7 +47,7 @@ static int fetch(const struct cal_args *args, struct download *download, struct 
     int rc = cal_daemon_open(args, &client, err);
     while (!rc && (download->offset == 0 || download->offset < download->size)) {
         struct cal_answer answer;
-        start_params(&params, download->run, download->offset);
+        start_params(args, &params, download->offset);
         if (!(rc = cal_call(client, download->method, &params, &answer, err)))
             rc = take_chunk(download, answer.value, err);
         cal_answer_fini(&answer);
@@ -69,20 +70,18 @@ int cal_command_backup(const struct cal_args *args, struct cal_error *err)
 
 int cal_command_export(const struct cal_args *args, struct cal_error *err)
 {
-    struct download download = {
-        .method = "export", .run = args->operands[0], .path = args->operands[1]};
-    return save(args, download, err);
+    return save(args, (struct download){.method = "export", .path = args->operands[1]}, err);
 }
 
-static int upload(struct cal_client *client, const char *run, const char *path, FILE *file,
-                  struct cal_error *err)
+static int upload(const struct cal_args *args, struct cal_client *client, const char *path,
+                  FILE *file, struct cal_error *err)
 {
     struct cal_buffer params = {0};
     char *chunk = malloc(CHUNK_BYTES);
     int rc = chunk ? 0 : CAL_FAIL_NOMEM(err);
     for (int64_t offset = 0; !rc && !feof(file); offset += CHUNK_BYTES) {
         size_t size = fread(chunk, 1, CHUNK_BYTES, file);
-        struct cal_record record = start_params(&params, run, offset);
+        struct cal_record record = start_params(args, &params, offset);
         cal_pack_bool(cal_record_key(&record, "more"), !feof(file));
         cal_pack_bin(cal_record_key(&record, "data"), size);
         cal_buffer_append(&params, chunk, size);
@@ -105,7 +104,7 @@ int cal_command_import(const struct cal_args *args, struct cal_error *err)
     struct cal_client *client = NULL;
     int rc = cal_daemon_open(args, &client, err);
     if (!rc)
-        rc = upload(client, args->operands[0], path, file, err);
+        rc = upload(args, client, path, file, err);
     cal_client_close(client);
     cal_file_close(file);
     return rc;
