@@ -9,7 +9,7 @@ from typing import Any
 
 import onnxruntime
 import quantizers
-from onnx_models import CACHE, Model, cached
+from onnx_models import CACHE, NEXT_TOKEN, Model, cached
 from onnx_run import Outputs, run_all
 from quantizers.by_onnxruntime import prepare
 
@@ -88,16 +88,22 @@ def settings_for(model: Model, every: bool) -> list[tuple[str, dict[str, Any]]]:
     def smoothed(**options: Any) -> tuple[str, dict[str, Any]]:
         return "nncf", {"transformer": True, **options}
 
-    usual = [("dynamic", {}), static("Percentile", **products), aimet(**products)]
-    whole = [static("MinMax"), static("Percentile"), ("nncf", {}), aimet()]
-    weaker = [static("Entropy"), static("Percentile", avx2_safe=True), aimet("min_max")]
+    usual = [("dynamic", {}), aimet(**products)]
+    whole = [static("MinMax"), static("Percentile"), ("nncf", {}), aimet(equalize=True)]
+    weaker = [static("Entropy"), static("Percentile", avx2_safe=True), aimet(), aimet("min_max")]
     if model.transformer:
-        usual += [("dynamic", {"matrices_only": True}), smoothed(), smoothed(smoothing=0.5)]
+        usual += [
+            ("dynamic", {"matrices_only": True}),
+            static("Percentile", **products),
+            smoothed(),
+        ]
         reads_text = "input_ids" in model.feeds("test")[0]
         (weaker if reads_text else usual).append(smoothed(smoothing=-1))
+        (usual if model.task is NEXT_TOKEN else weaker).append(smoothed(smoothing=0.5))
         weaker += whole
     else:
-        usual += [*whole, aimet(equalize=True)]
+        usual += [*whole, static("MinMax", **products)]
+        weaker.append(static("Percentile", **products))
     return usual + weaker if every else usual
 
 

@@ -44,7 +44,7 @@ class Row:
             return theirs / own if own else 0
 
         def less_noise(own: Result, theirs: Result | None) -> dict[str, float]:
-            if not theirs:
+            if not theirs or theirs.failure:
                 return {}
             return {name: 0 if own.failure else 10 ** ((own.snr_db - theirs.snr_db) / 10)}
 
@@ -184,7 +184,7 @@ def print_verdicts(rows: list[Row]) -> None:
         if not (members := [row for row in rows if row.model.held_out == held_out]):
             continue
         partly = any(peer.failure == NOT_MADE for row in members for peer in row.peers)
-        title = f"Goals on {len(members)} models, {group}" + ("; peers are missing" * partly)
+        title = f"Goals: {len(members)} {group}" + ("; peers are missing" * partly)
         print_heading(title, "Beside", "At least", "Reached", "Verdict")
         for goal, cases in ratios_of(members, "all together").items():
             for case, ratio in cases.items():
