@@ -10,6 +10,7 @@
 #include "client/cli/output.h"
 #include "solver/base/array.h"
 #include "solver/stats/public.h"
+#include "solver/types/format.h"
 
 /* A quantized type, bare or as the element of a container. */
 struct operand {
@@ -116,14 +117,14 @@ static void warn_of_nan(const struct cal_type *type, const struct cal_tensor *te
     if (!cal_summary_add(&summary, tensor, &(struct cal_observe_options){0}, NULL) && summary.nan)
         fprintf(stderr,
                 "calibrant: warning: NaN is stored as %" PRId64 ", and the array has %" PRIu64 "\n",
-                type->storage.min, summary.nan);
+                (int64_t)cal_storage_least(type->storage), summary.nan);
     cal_summary_fini(&summary);
 }
 
 static int quantize(const struct cal_type *type, const struct cal_npy *array,
                     enum cal_rounding rounding, struct cal_buffer *file, struct cal_error *err)
 {
-    struct cal_npy_element element = {type->storage.is_signed ? 'i' : 'u',
+    struct cal_npy_element element = {cal_storage_is_signed(type->storage) ? 'i' : 'u',
                                       cal_storage_size(type->storage)};
     struct cal_tensor tensor = cal_npy_tensor(array);
     void *out = start_file(element, array, file);

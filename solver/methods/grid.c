@@ -102,16 +102,11 @@ double cal_grid_scale(const struct cal_grid *grid, double wanted)
     return round_up(scale, grid->power_of_two ? 1 : f16 ? 11 : 8, f16 ? -24 : -126);
 }
 
-static inline double middle_code(struct cal_storage storage)
-{
-    return storage.is_signed ? 0 : ceil((double)(storage.min + storage.max) / 2);
-}
-
 /* The steps that a range is spread over: all of them, or those on one side of a symmetric grid. */
 static inline double steps_of(const struct cal_grid *grid)
 {
-    double least = (double)grid->storage.min, most = (double)grid->storage.max;
-    double zero = middle_code(grid->storage);
+    double least = cal_storage_least(grid->storage), most = cal_storage_greatest(grid->storage);
+    double zero = cal_storage_middle(grid->storage);
     return grid->symmetric ? CAL_MAX(CAL_MIN(most - zero, zero - least), 1) : most - least;
 }
 
@@ -126,9 +121,10 @@ struct cal_qparams cal_grid_fit(const struct cal_grid *grid, struct cal_range ra
 {
     double scale = cal_grid_scale(grid, wanted_scale(range, grid->symmetric, steps_of(grid)));
     if (grid->symmetric)
-        return (struct cal_qparams){scale, (int64_t)middle_code(grid->storage)};
-    double zero = (double)grid->storage.min + rint(-(double)CAL_MIN(range.min, 0) / (float)scale);
-    return (struct cal_qparams){scale, (int64_t)CAL_MIN(zero, (double)grid->storage.max)};
+        return (struct cal_qparams){scale, (int64_t)cal_storage_middle(grid->storage)};
+    double zero =
+        cal_storage_least(grid->storage) + rint(-(double)CAL_MIN(range.min, 0) / (float)scale);
+    return (struct cal_qparams){scale, (int64_t)CAL_MIN(zero, cal_storage_greatest(grid->storage))};
 }
 
 CAL_WIDE static void fit_symmetric(struct cal_grid grid, struct cal_ranges ranges, size_t n,

@@ -3,7 +3,7 @@
 #define CAL_GRID_H
 
 #include "solver/stats/range.h"
-#include "solver/types/public.h"
+#include "solver/types/format.h"
 
 /* The scales and zero points that a type may take. */
 struct cal_grid {
@@ -26,7 +26,7 @@ struct cal_ranges {
 /* Whether every zero point is 0. */
 static inline bool cal_grid_is_fixed_point(const struct cal_grid *grid)
 {
-    return grid->symmetric && grid->storage.is_signed;
+    return grid->symmetric && cal_storage_is_signed(grid->storage);
 }
 
 /* Whether a scale has fewer bits than a float32. */

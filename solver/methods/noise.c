@@ -120,8 +120,8 @@ static struct tally start(struct cal_range range, struct cal_storage storage,
 {
     double per_unit = 1 / qparams.scale;
     return (struct tally){.per_unit = per_unit,
-                          .codes = {(double)(storage.min - qparams.zero_point),
-                                    (double)(storage.max - qparams.zero_point)},
+                          .codes = {cal_storage_least(storage) - (double)qparams.zero_point,
+                                    cal_storage_greatest(storage) - (double)qparams.zero_point},
                           .values = {range.min * per_unit, range.max * per_unit}};
 }
 
@@ -157,7 +157,8 @@ struct cal_noise cal_noise_predict_within(const struct cal_sample *sample, float
 
 CAL_WIDE static struct cal_noise sum_pairs(const struct cal_type *type, struct cal_ranges ranges)
 {
-    const double least = (double)type->storage.min, most = (double)type->storage.max;
+    const double least = cal_storage_least(type->storage),
+                 most = cal_storage_greatest(type->storage);
     struct cal_noise total = {0, 0};
     for (size_t at = 0; at < type->n; at += CAL_CHUNK) {
         double signal[CAL_CHUNK], noise[CAL_CHUNK];

@@ -246,8 +246,8 @@ static struct cal_range search_range(const struct cal_pool *pool, const struct c
                                      struct caution caution)
 {
     struct cal_qparams whole = cal_grid_fit(grid, pool->hull);
-    double below = (double)(whole.zero_point - grid->storage.min);
-    double above = (double)(grid->storage.max - whole.zero_point);
+    double below = (double)whole.zero_point - cal_storage_least(grid->storage);
+    double above = cal_storage_greatest(grid->storage) - (double)whole.zero_point;
     caution.kept[CAL_NEGATIVE] = fmax(caution.kept[CAL_NEGATIVE], -pool->kept.min);
     caution.kept[CAL_POSITIVE] = fmax(caution.kept[CAL_POSITIVE], pool->kept.max);
     struct search search = {pool,           grid,        caution, below + above,

@@ -16,9 +16,13 @@ size_t cal_storage_size(struct cal_storage storage)
     return storage.bits <= 8 ? 1 : storage.bits <= 16 ? 2 : 4;
 }
 
-bool cal_storage_equal(struct cal_storage a, struct cal_storage b)
+struct cal_storage_name cal_storage_name(struct cal_storage storage)
 {
-    return a.bits == b.bits && a.is_signed == b.is_signed && a.min == b.min && a.max == b.max;
+    /* A solution names a format for each tensor, and snprintf would take much of its time. */
+    struct cal_storage_name name = {
+        {storage.is_signed ? 'i' : 'u', (char)('0' + storage.bits / 10)}};
+    name.text[1 + (storage.bits >= 10)] = (char)('0' + storage.bits % 10);
+    return name;
 }
 
 int64_t cal_storage_wrap(int64_t value, int bits, bool is_signed)

@@ -3,9 +3,7 @@
 #define CAL_TYPE_H
 
 #include "solver/base/buffer.h"
-#include "solver/types/public.h"
-
-bool cal_storage_equal(struct cal_storage a, struct cal_storage b);
+#include "solver/types/format.h"
 
 /* Whether the storage's width holds `value`, whatever its bounds. */
 bool cal_storage_fits(struct cal_storage storage, int64_t value);

@@ -3,6 +3,7 @@
 #include "client/python/native/native.h"
 
 #include "solver/base/array.h"
+#include "solver/types/format.h"
 
 enum element { U8, U16, U32, I8, I16, I32, F16, F32, F64, N_ELEMENTS };
 
@@ -130,7 +131,7 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args)
     if (rounding == CAL_COUNT(roundings))
         return PyErr_Format(PyExc_ValueError, "rounding is %R; use one of even, away, trunc", name);
     enum element element =
-        (type->storage.is_signed ? I8 : U8) + cal_storage_size(type->storage) / 2;
+        (cal_storage_is_signed(type->storage) ? I8 : U8) + cal_storage_size(type->storage) / 2;
     struct cal_py_array in;
     if (cal_py_array_init(&in, object))
         return NULL;

@@ -2,6 +2,7 @@
 #include "client/python/native/native.h"
 
 #include "solver/base/array.h"
+#include "solver/types/format.h"
 
 static const char capsule_name[] = "calibrant.type";
 
@@ -59,18 +60,18 @@ static int read_float_name(PyObject *name, void *out)
 static PyObject *type_new(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct cal_type fields = {0}, *type = NULL;
-    int is_signed;
+    int bits, is_signed;
     long long min, max;
     Py_ssize_t scales, zero_points, shape, blocks;
     if (!PyArg_ParseTuple(args, "iO&ipLLy#y#iy#y#dd", &fields.kind, read_float_name,
-                          &fields.expressed, &fields.storage.bits, &is_signed, &min, &max,
-                          &fields.scales, &scales, &fields.zero_points, &zero_points, &fields.axis,
-                          &fields.shape, &shape, &fields.blocks, &blocks, &fields.min, &fields.max))
+                          &fields.expressed, &bits, &is_signed, &min, &max, &fields.scales, &scales,
+                          &fields.zero_points, &zero_points, &fields.axis, &fields.shape, &shape,
+                          &fields.blocks, &blocks, &fields.min, &fields.max))
         return NULL;
     if (scales != zero_points)
         return PyErr_Format(PyExc_ValueError, "there are %zd scales and %zd zero points",
                             scales / 8, zero_points / 8);
-    fields.storage = (struct cal_storage){fields.storage.bits, is_signed, min, max};
+    fields.storage = cal_storage_within(cal_storage_of(bits, is_signed), min, max);
     fields.n = (size_t)scales / sizeof *fields.scales;
     fields.rank = (int)((size_t)shape / sizeof *fields.shape);
     fields.n_blocks = (size_t)blocks / sizeof *fields.blocks;
@@ -89,12 +90,14 @@ static PyObject *type_fields(PyObject *Py_UNUSED(module), PyObject *capsule)
     const struct cal_type *t;
     if (!cal_py_type_of(capsule, (void *)&t))
         return NULL;
-    return Py_BuildValue("isiNLLNNiNNdd", t->kind, cal_float_name(t->expressed), t->storage.bits,
-                         PyBool_FromLong(t->storage.is_signed), (long long)t->storage.min,
-                         (long long)t->storage.max, bytes_of(t->scales, t->n, sizeof *t->scales),
-                         bytes_of(t->zero_points, t->n, sizeof *t->zero_points), t->axis,
-                         bytes_of(t->shape, (size_t)t->rank, sizeof *t->shape),
-                         bytes_of(t->blocks, t->n_blocks, sizeof *t->blocks), t->min, t->max);
+    return Py_BuildValue(
+        "isiNLLNNiNNdd", t->kind, cal_float_name(t->expressed), cal_storage_bits(t->storage),
+        PyBool_FromLong(cal_storage_is_signed(t->storage)),
+        (long long)cal_storage_least(t->storage), (long long)cal_storage_greatest(t->storage),
+        bytes_of(t->scales, t->n, sizeof *t->scales),
+        bytes_of(t->zero_points, t->n, sizeof *t->zero_points), t->axis,
+        bytes_of(t->shape, (size_t)t->rank, sizeof *t->shape),
+        bytes_of(t->blocks, t->n_blocks, sizeof *t->blocks), t->min, t->max);
 }
 
 static PyObject *type_print(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -129,9 +132,10 @@ static PyObject *storage_bounds(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "pi", &is_signed, &bits))
         return NULL;
     struct cal_storage storage = cal_storage_of(bits, is_signed);
-    if (storage.min == storage.max)
+    if (cal_storage_least(storage) == cal_storage_greatest(storage))
         return PyErr_Format(PyExc_ValueError, "the width is %d; use 1 to 32", bits);
-    return Py_BuildValue("LL", (long long)storage.min, (long long)storage.max);
+    return Py_BuildValue("LL", (long long)cal_storage_least(storage),
+                         (long long)cal_storage_greatest(storage));
 }
 
 static int take_element(const struct cal_value_type *from, struct cal_value_type *out,
