@@ -1,5 +1,5 @@
 /* columns.h: the kernel that finds the least and greatest value of each column.
- * A panel is cut into strips of columns, whose ranges stay in the nearest cache, and a strip into
+ * A panel is split into strips of columns, whose ranges stay in the nearest cache, and a strip into
  * bands of layers. A band is read downwards, which keeps a column's range in a register. Memory is
  * fastest in order, so meanwhile the next band is fetched that way. */
 #ifndef CAL_KERNELS_COLUMNS_H

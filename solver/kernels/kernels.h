@@ -5,7 +5,6 @@
 #define CAL_KERNELS_H
 
 #include "solver/base/tensor.h"
-#include "solver/kernels/binning.h"
 #include "solver/stats/public.h"
 #include "solver/types/public.h"
 
@@ -38,7 +37,10 @@ struct cal_tally {
     uint64_t nan, pos_inf, neg_inf;
 };
 
+/* A float32's bin in a histogram is its exponent and 5 mantissa bits. */
 enum {
+    CAL_BIN_SHIFT = 18,         /* the bits of |value|, shifted by this, are its bin */
+    CAL_BINS_A_SIDE = 255 * 32, /* the finite ones */
     CAL_TABLE_NEGATIVE = 1 << (31 - CAL_BIN_SHIFT), /* where the sign bit puts a bin */
     CAL_TABLE_SIZE = CAL_TABLE_NEGATIVE + CAL_BINS_A_SIDE
 };

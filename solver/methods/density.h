@@ -1,12 +1,29 @@
-/* density.h: where in its bins a histogram's values are taken to lie.
- * They are uniform within a bin, and the bins at the ends are cut to the exact range. Two kinds of
- * repeated value are put at a point instead, since a code can hold them exactly: the pile that a
- * clamp or a mask leaves at an end, and round numbers such as small integers. */
+/* density.h: a tensor's values, and where in a histogram's bins they are taken to lie.
+ * They are uniform within a bin, and the bins at the ends are narrowed to the exact range. Two
+ * kinds of repeated value are put at a point instead, since a code can hold them exactly: the pile
+ * that a clamp or a mask leaves at an end, and round numbers such as small integers. */
 #ifndef CAL_DENSITY_H
 #define CAL_DENSITY_H
 
 #include "solver/base/array.h"
 #include "solver/stats/histogram.h"
+
+/* The values of one tensor. */
+struct cal_sample {
+    /* Never empty. Values of the summary beyond it count as its ends: a Relu has clipped them. */
+    struct cal_range range;
+    /* Or NULL. Values that are in no histogram are never clipped. Their noise is predicted as if
+     * they were uniform over each slice, or over `range` if there are no slices. */
+    const struct cal_summary *summary;
+    bool whole; /* no method may clip `range` */
+};
+
+/* NULL if the sample has none, or no finite values. */
+static inline const struct cal_histogram *cal_sample_histogram(const struct cal_sample *sample)
+{
+    const struct cal_summary *summary = sample->summary;
+    return summary && !cal_range_is_empty(summary->range) ? summary->histogram : NULL;
+}
 
 enum { CAL_NEGATIVE, CAL_POSITIVE, CAL_SIGNS };
 

@@ -9,7 +9,7 @@
  * which would make clipping everything into one bin look perfect. */
 #include <stdlib.h>
 
-#include "solver/methods/clip.h"
+#include "solver/methods/pool.h"
 
 enum { N_BINS = 2048, LEAST_BINS = N_BINS / 16 };
 
@@ -90,12 +90,12 @@ struct search {
 static bool try_threshold(struct search *search, int n)
 {
     const struct cal_pool *pool = search->pool;
-    double cut = n * search->width, loss = 0, clipped = 0;
-    struct cal_range range = cal_range_hull(cal_pool_cut(pool, cut, cut), pool->kept);
+    double limit = n * search->width, loss = 0, clipped = 0;
+    struct cal_range range = cal_range_hull(cal_pool_clipped(pool, limit, limit), pool->kept);
     double step = cal_grid_fit(search->grid, range).scale / search->width;
     for (int sign = 0; sign < CAL_SIGNS; sign++) {
         loss += divergence(&search->sums[sign], n, fmax(step, 1));
-        clipped += cal_tail_beyond(&pool->tails[sign], cut).count;
+        clipped += cal_tail_beyond(&pool->tails[sign], limit).count;
     }
     /* A tie, which rounding may tip, goes to the earlier and so mostly wider range. */
     double doubt = 1e-9 * (pool->tails[0].all.count + pool->tails[1].all.count);
@@ -112,7 +112,7 @@ bool cal_clip_entropy(const struct cal_pool *pool, const struct cal_grid *grid,
 {
     double peak = fmaxf(-pool->binned.min, pool->binned.max);
     /* With a code for each bin, the whole range loses nothing. */
-    *out = cal_pool_cut(pool, peak, peak);
+    *out = cal_pool_clipped(pool, peak, peak);
     if (cal_grid_fit(grid, cal_range_hull(*out, pool->kept)).scale <= peak / N_BINS)
         return true;
     struct search *search = malloc(sizeof *search);
@@ -134,7 +134,7 @@ bool cal_clip_entropy(const struct cal_pool *pool, const struct cal_grid *grid,
         if (search->best == n)
             try_threshold(search, CAL_MAX(n - n / part, LEAST_BINS));
     }
-    *out = cal_pool_cut(pool, search->best * search->width, search->best * search->width);
+    *out = cal_pool_clipped(pool, search->best * search->width, search->best * search->width);
     free(search);
     return true;
 }

@@ -1,7 +1,7 @@
 #include "solver/methods/methods.h"
 
 #include "solver/base/array.h"
-#include "solver/methods/clip.h"
+#include "solver/methods/pool.h"
 
 static const char *const names[] = {[CAL_METHOD_AUTO] = "auto",
                                     [CAL_METHOD_MINMAX] = "minmax",

@@ -1,7 +1,6 @@
 /* noise.c: the error is integrated in closed form over uniform stretches. Lengths are in steps. */
 #include "solver/methods/noise.h"
 
-#include "solver/methods/density.h"
 #include "solver/methods/lanes.h"
 #include "solver/stats/slices.h"
 

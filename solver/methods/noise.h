@@ -2,7 +2,8 @@
 #ifndef CAL_NOISE_H
 #define CAL_NOISE_H
 
-#include "solver/methods/methods.h"
+#include "solver/methods/density.h"
+#include "solver/methods/grid.h"
 
 /* Mean squares of the values, and of their error from rounding and saturation. */
 struct cal_noise {

@@ -1,7 +1,5 @@
 #include "solver/methods/outliers.h"
 
-#include "solver/methods/density.h"
-
 enum {
     GAP_BINS = 64,   /* a factor of 4 with no value in it sets outliers apart */
     ONE_IN = 100,    /* more values than this share are a part of the signal; one never is */
@@ -13,7 +11,7 @@ static uint64_t count_at(const struct cal_bins *bins, uint32_t end, uint32_t bin
     return bin >= bins->first && bin < end ? bins->counts[bin - bins->first] : 0;
 }
 
-/* Past the last bin that is not cut away. */
+/* Past the last bin that is not clipped. */
 static uint32_t end_of(const struct cal_bins *bins, float far)
 {
     return far > 0 ? CAL_MIN(bins->first + bins->n, cal_bin_of(far) + 1) : 0;

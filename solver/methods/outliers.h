@@ -4,7 +4,7 @@
 #ifndef CAL_OUTLIERS_H
 #define CAL_OUTLIERS_H
 
-#include "solver/methods/methods.h"
+#include "solver/methods/density.h"
 
 /* The edge of the bin past the greatest magnitude that is no outlier; infinity without outliers. */
 float cal_outliers_limit(const struct cal_sample *sample);

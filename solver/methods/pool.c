@@ -19,7 +19,7 @@ static struct cal_range kept_of(const struct cal_sample *sample)
     struct cal_range range = sample->range;
     if (sample->whole || !histogram)
         return range;
-    struct cal_range kept = cal_range_cut(histogram->unbinned, range);
+    struct cal_range kept = cal_range_clamp(histogram->unbinned, range);
     /* Room beyond the data was left for a reason, as under a mask. */
     if (range.min < sample->summary->range.min)
         kept = cal_range_hull(kept, point(range.min));
@@ -36,8 +36,8 @@ void cal_pool_init(struct cal_pool *pool, const struct cal_sample *samples, size
         pool->hull = cal_range_hull(pool->hull, sample->range);
         pool->kept = cal_range_hull(pool->kept, kept_of(sample));
         if (cal_sample_histogram(sample))
-            pool->binned =
-                cal_range_hull(pool->binned, cal_range_cut(sample->summary->range, sample->range));
+            pool->binned = cal_range_hull(pool->binned,
+                                          cal_range_clamp(sample->summary->range, sample->range));
     }
 }
 
@@ -53,7 +53,7 @@ bool cal_pool_can_clip(const struct cal_pool *pool)
            pool->binned.max > fmaxf(pool->kept.max, 0);
 }
 
-struct cal_range cal_pool_cut(const struct cal_pool *pool, double below, double above)
+struct cal_range cal_pool_clipped(const struct cal_pool *pool, double below, double above)
 {
     return (struct cal_range){(float)cal_clamp(pool->hull.min, 0 - below, above),
                               (float)cal_clamp(pool->hull.max, 0 - below, above)};
@@ -118,7 +118,7 @@ static void add_samples(struct cal_histogram *total, const struct cal_sample *sa
         struct cal_range range = samples[i].range;
         if (!histogram)
             continue;
-        add_at(total, cal_range_cut(point(0), range).min, histogram->zeros);
+        add_at(total, cal_range_clamp(point(0), range).min, histogram->zeros);
         add_side(total, &histogram->negative, -1, -range.max, -range.min);
         add_side(total, &histogram->positive, 1, range.min, range.max);
     }

@@ -4,7 +4,7 @@
 #define CAL_POOL_H
 
 #include "solver/methods/density.h"
-#include "solver/methods/methods.h"
+#include "solver/methods/grid.h"
 
 /* The number of some magnitudes, their sum and the sum of their squares. */
 struct cal_pool_sums {
@@ -14,7 +14,7 @@ struct cal_pool_sums {
 /* The magnitudes of one sign. */
 struct cal_tail {
     uint32_t first, n; /* bins */
-    /* Columns in one allocation, from `low` on: each bin's stretch, and the moments of it and all
+    /* Columns in one allocation, from `low` on: each bin's stretch, and the sums of it and all
      * greater magnitudes. Those have one more row, for the pile at `far`. */
     double *low, *high, *count, *per_width; /* 0 for a point */
     double *count_from, *sum_from, *squares_from;
@@ -42,8 +42,8 @@ bool cal_pool_can_clip(const struct cal_pool *pool);
 /* Adds up the histograms of the same samples. Gives false without memory. */
 bool cal_pool_fill(struct cal_pool *pool, const struct cal_sample *samples, size_t n);
 
-/* The hull, cut to the magnitudes `below` under 0 and `above` over it. */
-struct cal_range cal_pool_cut(const struct cal_pool *pool, double below, double above);
+/* The hull, clipped to the magnitudes `below` under 0 and `above` over it. */
+struct cal_range cal_pool_clipped(const struct cal_pool *pool, double below, double above);
 
 /* The row of the bin that holds `x`, or else of the nearest. The tail has one or more. */
 static inline size_t cal_tail_row(const struct cal_tail *tail, double x)
@@ -72,9 +72,20 @@ static inline double cal_tail_pile(const struct cal_tail *tail)
 }
 
 /* The squared error from moving magnitudes to `x`. */
-static inline double cal_moments_error(struct cal_pool_sums moments, double x)
+static inline double cal_pool_error(struct cal_pool_sums sums, double x)
 {
-    return moments.squares - x * (2 * moments.sum - x * moments.count);
+    return sums.squares - x * (2 * sums.sum - x * sums.count);
 }
+
+/* The methods that clip. Each reads a filled pool and gives a range for `cal_grid_fit`, which the
+ * caller widens to hold the pool's `kept`. */
+struct cal_range cal_clip_mse(const struct cal_pool *pool, const struct cal_grid *grid);
+struct cal_range cal_clip_auto(const struct cal_pool *pool, const struct cal_grid *grid);
+struct cal_range cal_clip_percentile(const struct cal_pool *pool, const struct cal_grid *grid,
+                                     double percentile);
+
+/* Gives false without memory. */
+bool cal_clip_entropy(const struct cal_pool *pool, const struct cal_grid *grid,
+                      struct cal_range *out);
 
 #endif

@@ -7,8 +7,8 @@
  * valleys are then refined. */
 #include <float.h>
 
-#include "solver/methods/clip.h"
 #include "solver/methods/lanes.h"
+#include "solver/methods/pool.h"
 
 enum {
     /* Codes on each side of 0 whose error is integrated exactly, without and with lumps. Further
@@ -58,7 +58,7 @@ static inline double excess(const struct cal_tail *tail, double x)
 
 static inline double clip_error(const struct cal_tail *tail, double x)
 {
-    return cal_moments_error(cal_tail_beyond(tail, x), x);
+    return cal_pool_error(cal_tail_beyond(tail, x), x);
 }
 
 /* What caution adds for the values that lie over half a step past the last of `steps`. */
@@ -93,8 +93,8 @@ static double side_error(const struct cal_tail *tail, double step, double steps,
         smooth -= pile;
         error += pile * off * off;
     }
-    return error - cal_moments_error(outer, exact * step) +
-           cal_moments_error(clipped, steps * step) + smooth * step * step / 12;
+    return error - cal_pool_error(outer, exact * step) + cal_pool_error(clipped, steps * step) +
+           smooth * step * step / 12;
 }
 
 static void price(const struct search *search, struct trial *trial)
@@ -264,7 +264,7 @@ static struct cal_range search_range(const struct cal_pool *pool, const struct c
         return pool->hull;
     if (grid->symmetric) {
         double reach = best.step * fmax(fmin(below, above), 1);
-        return cal_pool_cut(pool, reach, reach);
+        return cal_pool_clipped(pool, reach, reach);
     }
     /* An end may pass the hull, since both together must give the scale. */
     double low = 0 - best.step * best.steps[CAL_NEGATIVE];
@@ -286,7 +286,7 @@ static double least_harmless_clip(const struct cal_tail *tail)
     for (uint32_t i = tail->n; i-- > 0;) {
         double edge = cal_bin_edge(tail->first + i);
         struct cal_pool_sums victims = cal_tail_beyond(tail, edge);
-        if (32 * cal_moments_error(victims, edge) > victims.squares)
+        if (32 * cal_pool_error(victims, edge) > victims.squares)
             break;
         clip = edge;
     }

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "solver/kernels/binning.h"
+#include "solver/kernels/kernels.h"
 #include "solver/stats/range.h"
 
 /* Neighbouring bins of one sign, by rising magnitude. The first and last count are not 0. */

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "solver/base/array.h"
 #include "solver/stats/public.h"
 
 #define CAL_RANGE_EMPTY ((struct cal_range){INFINITY, -INFINITY})
@@ -28,6 +29,17 @@ static inline struct cal_range cal_range_hull(struct cal_range a, struct cal_ran
     return (struct cal_range){cal_float_order(b.min) < cal_float_order(a.min) ? b.min : a.min,
                               cal_float_order(b.max) > cal_float_order(a.max) ? b.max : a.max};
 }
+
+/* Moves both ends into `bounds`, unless either range is empty. */
+static inline struct cal_range cal_range_clamp(struct cal_range range, struct cal_range bounds)
+{
+    if (cal_range_is_empty(range) || cal_range_is_empty(bounds))
+        return range;
+    return (struct cal_range){CAL_MIN(CAL_MAX(range.min, bounds.min), bounds.max),
+                              CAL_MIN(CAL_MAX(range.max, bounds.min), bounds.max)};
+}
+
+#define cal_range_cut cal_range_clamp
 
 /* Verifies ends that come from outside, rounds them to float and turns -0 into 0. Fails with
  * CAL_EINVALID if one is NaN, infinite or past float's range, or if min > max. */

@@ -49,8 +49,8 @@ static bool insert_blocks(struct cal_traversal *traversal, struct cal_dim axis,
     size_t size = site->slicing.block_size;
     size_t head = (size - site->block_offset % size) % size;
     head = head < axis.n ? head : axis.n;
-    const size_t cuts[] = {0, head, head + (axis.n - head) / size * size, axis.n};
-    size_t start = cuts[part], n = cuts[part + 1] - start;
+    const size_t bounds[] = {0, head, head + (axis.n - head) / size * size, axis.n};
+    size_t start = bounds[part], n = bounds[part + 1] - start;
     if (!n)
         return false;
     traversal->data += (ptrdiff_t)start * axis.stride;

@@ -1,13 +1,47 @@
 #include "solver/steps/sheet.h"
 
+#include <stdlib.h>
+
 #include "solver/base/array.h"
 #include "solver/stats/count.h"
-#include "solver/stats/range.h"
+
+enum { PAGE_PLACES = 128 };
+
+static bool add_page(struct cal_sheet *sheet, size_t page)
+{
+    size_t had = sheet->n_pages;
+    if (!CAL_RESERVE(sheet->pages, sheet->n_pages, page + 1))
+        return false;
+    while (had < sheet->n_pages)
+        sheet->pages[had++] = NULL;
+    if (!(sheet->pages[page] = calloc(PAGE_PLACES, sizeof(struct cal_place))))
+        return false;
+    sheet->n_places += PAGE_PLACES;
+    return true;
+}
+
+/* Makes a place for each id that lacks one. Gives false when memory runs out. */
+static bool reserve_places(struct cal_sheet *sheet, const uint32_t *ids, size_t n)
+{
+    for (size_t i = 0; i < n; i++) {
+        size_t page = ids[i] / PAGE_PLACES;
+        if ((page >= sheet->n_pages || !sheet->pages[page]) && !add_page(sheet, page))
+            return false;
+    }
+    return true;
+}
+
+static inline struct cal_place *place_of(const struct cal_sheet *sheet, uint32_t id)
+{
+    return &sheet->pages[id / PAGE_PLACES][id % PAGE_PLACES];
+}
 
 void cal_sheet_fini(struct cal_sheet *sheet)
 {
     cal_rows_fini(&sheet->rows);
-    cal_places_fini(&sheet->places);
+    for (size_t page = 0; page < sheet->n_pages; page++)
+        free(sheet->pages[page]);
+    free(sheet->pages);
     *sheet = (struct cal_sheet){.steps = CAL_SPAN_EMPTY};
 }
 
@@ -15,7 +49,7 @@ static void forget_columns(struct cal_sheet *sheet)
 {
     struct cal_columns *columns = &sheet->rows.columns;
     for (size_t i = 0; i < columns->n && sheet->columns_placed; i++)
-        cal_places_at(&sheet->places, columns->ids[i])->column = 0;
+        place_of(sheet, columns->ids[i])->column = 0;
     columns->n = 0;
     sheet->columns_placed = false;
 }
@@ -24,7 +58,7 @@ void cal_sheet_clear(struct cal_sheet *sheet)
 {
     forget_columns(sheet);
     for (size_t i = 0; i < sheet->rows.n; i++)
-        cal_places_at(&sheet->places, sheet->rows.items[i].id)->item = 0;
+        place_of(sheet, sheet->rows.items[i].id)->item = 0;
     cal_rows_clear(&sheet->rows);
     sheet->item_bytes = 0;
 }
@@ -32,11 +66,10 @@ void cal_sheet_clear(struct cal_sheet *sheet)
 size_t cal_sheet_bytes(const struct cal_sheet *sheet)
 {
     return sheet->item_bytes + sheet->rows.columns.n * CAL_COLUMN_ENTRY_BYTES +
-           cal_places_bytes(&sheet->places);
+           sheet->n_pages * sizeof(void *) + sheet->n_places * sizeof(struct cal_place);
 }
 
-/* A job observes the same tensors in the same order at every step, so columns seldom need places.
- */
+/* A job observes the same tensors in the same order at each step, so columns seldom need places. */
 enum way { ALIKE, APPENDED, PLACED };
 
 static enum way way_of(const struct cal_sheet *sheet, const struct cal_columns *from)
@@ -58,10 +91,10 @@ static bool place_columns(struct cal_sheet *sheet)
     const struct cal_columns *columns = &sheet->rows.columns;
     if (sheet->columns_placed)
         return true;
-    if (!cal_places_reserve(&sheet->places, columns->ids, columns->n))
+    if (!reserve_places(sheet, columns->ids, columns->n))
         return false;
     for (size_t i = 0; i < columns->n; i++)
-        cal_places_at(&sheet->places, columns->ids[i])->column = (uint32_t)i + 1;
+        place_of(sheet, columns->ids[i])->column = (uint32_t)i + 1;
     return sheet->columns_placed = true;
 }
 
@@ -69,21 +102,20 @@ static bool place_columns(struct cal_sheet *sheet)
 static int reserve_for(struct cal_sheet *sheet, const struct cal_rows *rows, enum way *way,
                        struct cal_error *err)
 {
-    struct cal_places *places = &sheet->places;
     size_t n_fitting = 0;
     for (size_t i = 0; i < rows->n; i++) {
-        if (!cal_places_reserve(places, &rows->items[i].id, 1))
+        if (!reserve_places(sheet, &rows->items[i].id, 1))
             return CAL_FAIL_NOMEM(err);
         n_fitting += cal_row_fits_columns(&rows->items[i]);
     }
     *way = n_fitting ? PLACED : way_of(sheet, &rows->columns);
     size_t n_columns = sheet->rows.columns.n + (*way == ALIKE ? 0 : rows->columns.n + n_fitting);
     if (*way == PLACED &&
-        !(place_columns(sheet) && cal_places_reserve(places, rows->columns.ids, rows->columns.n)))
+        !(place_columns(sheet) && reserve_places(sheet, rows->columns.ids, rows->columns.n)))
         return CAL_FAIL_NOMEM(err);
     return cal_rows_reserve(&sheet->rows,
-                            *way == PLACED ? CAL_MIN(n_columns, places->n) : n_columns,
-                            CAL_MIN(sheet->rows.n + rows->n - n_fitting, places->n), err);
+                            *way == PLACED ? CAL_MIN(n_columns, sheet->n_places) : n_columns,
+                            CAL_MIN(sheet->rows.n + rows->n - n_fitting, sheet->n_places), err);
 }
 
 static inline void merge_entry(struct cal_columns into, size_t at, struct cal_range range,
@@ -96,10 +128,10 @@ static inline void merge_entry(struct cal_columns into, size_t at, struct cal_ra
     into.count[at] = cal_count_sum(into.count[at], count);
 }
 
-static inline void add_entry(struct cal_columns *into, const struct cal_places *places, uint32_t id,
+static inline void add_entry(struct cal_columns *into, const struct cal_sheet *sheet, uint32_t id,
                              struct cal_range range, uint64_t batches, uint64_t count)
 {
-    struct cal_place *place = cal_places_at(places, id);
+    struct cal_place *place = place_of(sheet, id);
     if (place->column) {
         merge_entry(*into, place->column - 1, range, batches, count);
     } else {
@@ -120,8 +152,8 @@ static void add_columns(struct cal_sheet *sheet, struct cal_columns from, enum w
         cal_columns_extend(&into, &from);
     } else {
         for (size_t i = 0; i < from.n; i++)
-            add_entry(&into, &sheet->places, from.ids[i],
-                      (struct cal_range){from.min[i], from.max[i]}, from.batches[i], from.count[i]);
+            add_entry(&into, sheet, from.ids[i], (struct cal_range){from.min[i], from.max[i]},
+                      from.batches[i], from.count[i]);
     }
     sheet->rows.columns = into;
 }
@@ -130,13 +162,13 @@ static void add_columns(struct cal_sheet *sheet, struct cal_columns from, enum w
 static void append_item(struct cal_sheet *sheet, const struct cal_row *row)
 {
     sheet->rows.items[sheet->rows.n++] = *row;
-    cal_places_at(&sheet->places, row->id)->item = (uint32_t)sheet->rows.n;
+    place_of(sheet, row->id)->item = (uint32_t)sheet->rows.n;
     sheet->item_bytes += cal_row_bytes(row);
 }
 
 static int add_item(struct cal_sheet *sheet, const struct cal_row *row, struct cal_error *err)
 {
-    uint32_t place = cal_places_at(&sheet->places, row->id)->item;
+    uint32_t place = place_of(sheet, row->id)->item;
     if (place)
         return cal_row_merge(&sheet->rows.items[place - 1], row, err);
     struct cal_row copy = *row;
@@ -157,9 +189,9 @@ static int add_rows(struct cal_sheet *sheet, const struct cal_rows *rows, bool t
     for (size_t i = 0; i < rows->n && !rc; i++) {
         struct cal_row *row = &rows->items[i];
         if (cal_row_fits_columns(row)) {
-            add_entry(&sheet->rows.columns, &sheet->places, row->id, row->summary.range,
+            add_entry(&sheet->rows.columns, sheet, row->id, row->summary.range,
                       row->summary.batches, row->summary.count);
-        } else if (takes && !cal_places_at(&sheet->places, row->id)->item) {
+        } else if (takes && !place_of(sheet, row->id)->item) {
             append_item(sheet, row);
             cal_summary_init(&row->summary);
         } else {
@@ -190,13 +222,13 @@ int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct ca
     forget_columns(other);
     for (; other->rows.n > 0; other->rows.n--) {
         struct cal_row *row = &other->rows.items[other->rows.n - 1];
-        if (!cal_places_at(&sheet->places, row->id)->item)
+        if (!place_of(sheet, row->id)->item)
             append_item(sheet, row);
         else if (!(rc = add_item(sheet, row, err)))
             cal_summary_fini(&row->summary);
         else
             return rc;
-        cal_places_at(&other->places, row->id)->item = 0;
+        place_of(other, row->id)->item = 0;
     }
     return 0;
 }
@@ -204,7 +236,7 @@ int cal_sheet_absorb(struct cal_sheet *sheet, struct cal_sheet *other, struct ca
 int cal_sheet_flatten(struct cal_sheet *sheet, struct cal_error *err)
 {
     const struct cal_columns *columns = &sheet->rows.columns;
-    int rc = cal_places_reserve(&sheet->places, columns->ids, columns->n)
+    int rc = reserve_places(sheet, columns->ids, columns->n)
                  ? cal_rows_reserve(&sheet->rows, 0, sheet->rows.n + columns->n, err)
                  : CAL_FAIL_NOMEM(err);
     for (size_t i = 0; i < columns->n && !rc; i++) {

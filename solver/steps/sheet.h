@@ -2,16 +2,21 @@
 #ifndef CAL_SHEET_H
 #define CAL_SHEET_H
 
-#include "solver/steps/places.h"
 #include "solver/steps/rows.h"
-#include "solver/steps/span.h"
+
+/* Where a tensor stands among rows. Each is 1 + the index, or 0 for nowhere. */
+struct cal_place {
+    uint32_t column, item;
+};
 
 struct cal_sheet {
     struct cal_span steps;
     struct cal_rows rows; /* a tensor is at most once in the columns, and once among the items */
-    struct cal_places places;
-    bool columns_placed; /* until they are, their ids ascend */
-    size_t item_bytes;   /* when they were first added */
+    /* By id, in pages, so that a few tensors of a large run take little memory and time. */
+    struct cal_place **pages;
+    size_t n_pages, n_places; /* a page is NULL until it is needed; the places are of the others */
+    bool columns_placed;      /* until they are, their ids ascend */
+    size_t item_bytes;        /* when they were first added */
 };
 
 void cal_sheet_fini(struct cal_sheet *sheet);

@@ -1,7 +1,7 @@
 /* real.c: prints a real number with the digits that MLIR gives it.
- * MLIR tries 6 digits, then all that the float type needs, then the bit pattern. It cuts the exact
- * decimal expansion short before it rounds, so printf's correctly rounded digits differ for about a
- * third of all doubles.
+ * MLIR tries 6 digits, then all that the float type needs, then the bit pattern. It truncates the
+ * exact decimal expansion short before it rounds, so printf's correctly rounded digits differ for
+ * about a third of all doubles.
  */
 #include <float.h>
 #include <inttypes.h>
@@ -99,7 +99,7 @@ static int digits_to_drop(int bits, int precision)
     return CAL_MAX(0, bits - (196 * precision + 58) / 59) * 59 / 196;
 }
 
-/* The expansion of odd * 2^twos, cut short as MLIR cuts it. */
+/* The expansion of odd * 2^twos, truncated as MLIR does it. */
 static struct decimal cut_expansion(uint64_t odd, int twos, int precision)
 {
     struct natural exact = {{(uint32_t)odd, (uint32_t)(odd >> 32)}, odd >> 32 ? 2 : 1};

@@ -72,10 +72,10 @@ int cal_slabs_init(struct cal_slabs *slabs, const struct cal_kernels *kernels,
     size_t room = closest ? transposed_slab_size(slabs->axes[closest]) : 0;
     room = CAL_MIN(CAL_MAX(room, SMALL_SLAB), n * size);
     slabs->row_axis = CAL_MAX(closest, 1);
-    slabs->cut_axis = slabs->rank - 1;
-    while ((size_t)slabs->axes[slabs->cut_axis].to > room)
-        slabs->cut_axis--;
-    slabs->cut = room / (size_t)slabs->axes[slabs->cut_axis].to;
+    slabs->split_axis = slabs->rank - 1;
+    while ((size_t)slabs->axes[slabs->split_axis].to > room)
+        slabs->split_axis--;
+    slabs->depth = room / (size_t)slabs->axes[slabs->split_axis].to;
     slabs->buffer = aligned_alloc(CAL_CACHE_LINE,
                                   (room + CAL_CACHE_LINE - 1) / CAL_CACHE_LINE * CAL_CACHE_LINE);
     return slabs->buffer ? 0 : CAL_FAIL_NOMEM(err);
@@ -89,9 +89,9 @@ void cal_slabs_fini(struct cal_slabs *slabs)
 /* How many indices of an axis the current slab has. */
 static size_t extent(const struct cal_slabs *slabs, int d)
 {
-    if (d == slabs->cut_axis)
+    if (d == slabs->split_axis)
         return slabs->n * slabs->size / (size_t)slabs->axes[d].to;
-    return d < slabs->cut_axis ? slabs->axes[d].n : 1;
+    return d < slabs->split_axis ? slabs->axes[d].n : 1;
 }
 
 /* Makes the kernel's copy at each index of the other axes from `d` down. */
@@ -114,15 +114,15 @@ static void copy_from(const struct cal_slabs *slabs, int d, struct cal_copy copy
 static void fill(struct cal_slabs *slabs)
 {
     const char *from = slabs->tensor;
-    for (int d = slabs->cut_axis; d < slabs->rank; d++) {
+    for (int d = slabs->split_axis; d < slabs->rank; d++) {
         struct cal_slab_axis axis = slabs->axes[d];
         size_t layer = (size_t)axis.to / slabs->size, index = slabs->start / layer % axis.n;
         from += (ptrdiff_t)index * axis.from;
-        if (d == slabs->cut_axis)
-            slabs->n = CAL_MIN(slabs->cut, axis.n - index) * layer;
+        if (d == slabs->split_axis)
+            slabs->n = CAL_MIN(slabs->depth, axis.n - index) * layer;
     }
     struct cal_slab_axis rows = slabs->axes[slabs->row_axis];
-    copy_from(slabs, slabs->cut_axis,
+    copy_from(slabs, slabs->split_axis,
               (struct cal_copy){from, slabs->buffer, slabs->size, extent(slabs, 0),
                                 extent(slabs, slabs->row_axis), slabs->axes[0].from, rows.from,
                                 rows.to});

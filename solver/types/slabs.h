@@ -18,8 +18,8 @@ struct cal_slabs {
     const char *tensor;
     char *buffer; /* or NULL for a dense tensor */
     size_t size, total;
-    int rank, row_axis, cut_axis; /* a slab has up to `cut` indices of the cut axis */
-    size_t cut;
+    int rank, row_axis, split_axis; /* a slab has up to `depth` indices of the split axis */
+    size_t depth;
     struct cal_slab_axis axes[CAL_MAX_RANK + 1]; /* fastest in a slab first */
 };
 

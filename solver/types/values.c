@@ -115,7 +115,8 @@ static void run_kernel(const struct job *job, struct cal_conversion c)
     job->kernel(&c);
 }
 
-/* A slab may begin and end anywhere, so it is cut into parts of a row and whole rows of a panel. */
+/* A slab may begin and end anywhere, so it is split into parts of a row and whole rows of a panel.
+ */
 static void convert_slab(const struct job *job, const struct cal_slabs *slab)
 {
     const struct cal_conversion *panel = &job->conversion;

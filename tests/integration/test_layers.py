@@ -37,10 +37,11 @@ def test_no_folders_include_each_other_in_a_circle():
     assert order.index("server/store") < order.index("server/runs") < order.index("server")
 
 
-def test_no_modules_of_the_client_include_each_other_in_a_circle():
+def test_no_modules_include_each_other_in_a_circle():
     modules = TopologicalSorter()
+    checked = "client/", "solver/methods/", "solver/stats/", "solver/steps/"
     for file, included in includes():
-        if file.parts[0] == "client" and file.with_suffix("") != included.with_suffix(""):
+        if str(file).startswith(checked) and file.with_suffix("") != included.with_suffix(""):
             modules.add(str(file.with_suffix("")), str(included.with_suffix("")))
     order = list(modules.static_order())
     assert order.index("client/lib/queue") < order.index("client/lib/sender")
