@@ -1,5 +1,5 @@
 /* The kernel checks as a plain program, for a cross compiler that has no cmocka. */
-#include "tests/unit/convert_checks.h"
+#include "tests/unit/kernels/convert_checks.h"
 
 int main(void)
 {

@@ -1,4 +1,4 @@
-#include "tests/unit/typing.h"
+#include "tests/unit/types/typing.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The methods and the predicted noise, which see only histograms, against the raw values. */
-#include "distributions.h"
+#include "tests/unit/methods/distributions.h"
 
 enum { N_VALUES = 100000 };
 

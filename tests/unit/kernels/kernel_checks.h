@@ -9,7 +9,7 @@
 
 #include "solver/kernels/float_mode.h"
 #include "solver/stats/observe.h"
-#include "tests/unit/naive_summary.h"
+#include "tests/unit/stats/naive_summary.h"
 
 /* As a host may: flush denormals to zero, and round upwards. */
 static inline void disturb_float_mode(void)

@@ -1,7 +1,7 @@
 /* What each range method clips, and what none may. */
 #include <float.h>
 
-#include "distributions.h"
+#include "tests/unit/methods/distributions.h"
 
 #define SUMMARY(...) summary_of((float[]){__VA_ARGS__}, CAL_COUNT(((float[]){__VA_ARGS__})))
 

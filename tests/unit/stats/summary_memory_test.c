@@ -1,7 +1,7 @@
 #include "tests/unit/check.h"
 
 #include "tests/unit/allocations.h"
-#include "tests/unit/naive_summary.h"
+#include "tests/unit/stats/naive_summary.h"
 
 /* Each bit of `kinds` asks for one. */
 static int add_pair(struct cal_summary *summary, float x, int kinds)

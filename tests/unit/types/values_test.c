@@ -1,7 +1,7 @@
-#include "tests/unit/typing.h"
+#include "tests/unit/types/typing.h"
 
 #include "solver/kernels/halves.h"
-#include "tests/unit/convert_checks.h"
+#include "tests/unit/kernels/convert_checks.h"
 
 static int64_t quantize_one(const char *text, double real, enum cal_rounding rounding)
 {

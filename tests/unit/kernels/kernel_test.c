@@ -1,6 +1,6 @@
 #include "tests/unit/check.h"
 
-#include "tests/unit/kernel_checks.h"
+#include "tests/unit/kernels/kernel_checks.h"
 
 TEST(every_variant_matches_the_naive_loop_at_every_length)
 {

@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-#include "check.h"
 #include "solver/methods/density.h"
 #include "solver/methods/noise.h"
+#include "tests/unit/check.h"
 
 enum shape {
     GAUSSIAN,

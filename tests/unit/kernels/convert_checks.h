@@ -8,7 +8,7 @@
 #include "solver/types/element.h"
 #include "solver/types/floats.h"
 #include "solver/types/values.h"
-#include "tests/unit/kernel_checks.h"
+#include "tests/unit/kernels/kernel_checks.h"
 
 enum { TRIAL_RANK = 4, TRIAL_ELEMENTS = 1 << 16 };
 

@@ -1,6 +1,6 @@
 #include "tests/unit/check.h"
 
-#include "tests/unit/naive_summary.h"
+#include "tests/unit/stats/naive_summary.h"
 
 #define INTS(...) ((int64_t[]){__VA_ARGS__})
 #define FLOATS(...) ((float[]){__VA_ARGS__})
