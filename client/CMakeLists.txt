@@ -11,7 +11,7 @@ set(objects $<TARGET_OBJECTS:cal_client_objects> $<TARGET_OBJECTS:cal_proto>
             $<TARGET_OBJECTS:cal_solver>)
 
 # The one header that users see.
-file(GLOB public_headers CONFIGURE_DEPENDS ../solver/*/public.h ../proto/public.h lib/public.h)
+file(GLOB public_headers CONFIGURE_DEPENDS ../solver/*/public.h lib/public.h)
 set(header ${PROJECT_BINARY_DIR}/include/calibrant.h)
 add_custom_command(
   OUTPUT ${header}

@@ -7,7 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/pack.h"
+#include "proto/frame.h"
+#include "proto/read.h"
+#include "proto/solving/solve.h"
 
 #define MORE "                      " /* indents a further line of help */
 
@@ -16,8 +18,7 @@ static const struct {
 } options[CAL_N_OPTIONS] = {
     [CAL_OPT_GRAPH] = {"graph", "FILE", "solve this graph from its own ranges, with no daemon"},
     [CAL_OPT_TARGET] = {"target", "NAME",
-                        "int8 (default), int16x8, onnxruntime, tensorrt, fixed-point,\n" MORE
-                        "int4-weights, or a JSON file of your own"},
+                        "a JSON file, or one of these; default the run's, or the first:"},
     [CAL_OPT_OVERRIDES] = {"overrides", "FILE", "a JSON list of overrides for this solve"},
     [CAL_OPT_FLOOR_DB] = {"floor-db", "X",
                           "an activation's least signal-to-noise ratio (default 15)"},
@@ -26,7 +27,7 @@ static const struct {
     [CAL_OPT_SORT] = {"sort", "KEY", "name (default), or damage: the noisiest first"},
     [CAL_OPT_SAVE] = {"save", "NAME", "keep the solution in the run under this name"},
     [CAL_OPT_REPLACE] = {"replace", NULL, "let --save replace a solution of that name"},
-    [CAL_OPT_METHOD] = {"method", "NAME", "auto (default), minmax, mse, percentile or entropy"},
+    [CAL_OPT_METHOD] = {"method", "NAME", "how a range is taken; default the first of:"},
     [CAL_OPT_PERCENTILE] = {"percentile", "X",
                             "of the values that this method holds (default 99.99)"},
     [CAL_OPT_STEPS] = {"steps", "A:B", "use steps A to B; either may be left out"},
@@ -36,8 +37,7 @@ static const struct {
     [CAL_OPT_STEP] = {"step", "N", "the training step of the values (default none)"},
     [CAL_OPT_WEIGHT] = {"weight", NULL, "a weight: a later step replaces an earlier one"},
     [CAL_OPT_ROUNDING] = {"rounding", "NAME", "even, away or trunc (default even, as in ONNX)"},
-    [CAL_OPT_FORMAT] = {"format", "NAME",
-                        "table (default) or json; for solve also mlir, dot or slices"},
+    [CAL_OPT_FORMAT] = {"format", "NAME", "table (default) or json; for solve, table or one of:"},
     [CAL_OPT_ADDR] = {"addr", "HOST:PORT",
                       "the daemon (default CALIBRANT_ADDR, or 127.0.0.1:7341)"},
     [CAL_OPT_TIMEOUT_MS] = {"timeout-ms", "N", "how long to try to reach the daemon (default 500)"},
@@ -89,12 +89,37 @@ int cal_args_allow(const struct cal_args *args, uint64_t allowed, struct cal_err
     return 0;
 }
 
+static void print_choices(const char *key)
+{
+    struct cal_buffer bytes = {0};
+    msgpack_unpacked choices = {0};
+    struct cal_record record = cal_record_open(&bytes);
+    cal_choices_pack(&record);
+    const msgpack_object *list = cal_unpack(cal_buffer_text(&bytes), &choices, NULL)
+                                     ? NULL
+                                     : cal_map_find(&choices.data, key);
+    for (uint32_t i = 0; list && i < list->via.array.size; i++) {
+        msgpack_object_str name = list->via.array.ptr[i].via.str;
+        printf("%s%.*s", i ? ", " : "\n" MORE, (int)name.size, name.ptr);
+    }
+    msgpack_unpacked_destroy(&choices);
+    cal_buffer_fini(&bytes);
+}
+
 void cal_args_print_help(uint64_t set)
 {
-    for (int i = 0; i < CAL_N_OPTIONS; i++)
-        if (set >> i & 1)
-            printf("  --%s %-*s %s\n", options[i].name, 16 - (int)strlen(options[i].name),
-                   options[i].value ? options[i].value : "", options[i].help);
+    /* The solver's lists of the values that these take. */
+    static const char *const choices[CAL_N_OPTIONS] = {
+        [CAL_OPT_TARGET] = "targets", [CAL_OPT_METHOD] = "methods", [CAL_OPT_FORMAT] = "formats"};
+    for (int i = 0; i < CAL_N_OPTIONS; i++) {
+        if (!(set >> i & 1))
+            continue;
+        printf("  --%s %-*s %s", options[i].name, 16 - (int)strlen(options[i].name),
+               options[i].value ? options[i].value : "", options[i].help);
+        if (choices[i])
+            print_choices(choices[i]);
+        putchar('\n');
+    }
 }
 
 /* Reads a whole number that fills `start` up to `end`. */

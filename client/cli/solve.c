@@ -147,12 +147,11 @@ static int read_presentation(struct query *query, struct cal_error *err)
 {
     const char *const *options = query->args->options;
     query->format = options[CAL_OPT_FORMAT] ? options[CAL_OPT_FORMAT] : "table";
-    bool of_solve =
-        has_format(query, "mlir") || has_format(query, "dot") || has_format(query, "slices");
+    bool of_solve = cal_word_index(CAL_FORMAT_WORDS, cal_text_of(query->format)) >= 0;
     bool plain = query->tensor || query->saved;
     if (!has_format(query, "table") && !has_format(query, "json") && (plain || !of_solve))
-        return CAL_FAIL(err, CAL_EUSAGE, "--format is \"%s\"; use %s", query->format,
-                        plain ? "table or json" : "table, json, mlir, dot or slices");
+        return CAL_FAIL(err, CAL_EUSAGE, "--format is \"%s\"; use table or %s", query->format,
+                        plain ? "json" : "one of: " CAL_FORMAT_WORDS);
     const char *sort = options[CAL_OPT_SORT];
     query->ranked = sort && strcmp(sort, "damage") == 0;
     if (sort && !query->ranked && strcmp(sort, "name") != 0)

@@ -1,4 +1,5 @@
 /* The calls on a run that wait for an answer. */
+#include "client/lib/client.h"
 #include "client/lib/run.h"
 #include "client/lib/solution.h"
 #include "proto/json.h"
@@ -71,7 +72,7 @@ int cal_run_solve(struct cal_run *run, const char *options_json, struct cal_solu
     int rc = options_json ? add_options(&record, options_json, err) : 0;
     if (!rc && !(rc = cal_run_finish(run, err)) &&
         !(rc = cal_call(run->client, "solve", &params, &answer, err)))
-        rc = cal_solution_read(answer.value, out, err);
+        rc = cal_solution_new(answer.value, out, err);
     cal_answer_fini(&answer);
     cal_buffer_fini(&params);
     return rc;

@@ -1,11 +1,13 @@
-/* solution.h: the answer of `solve`, as C values. */
+/* solution.h: the public views of a solution that a daemon gave. */
 #ifndef CAL_CLIENT_SOLUTION_H
 #define CAL_CLIENT_SOLUTION_H
 
-#include "client/lib/client.h"
+#include <msgpack.h>
 
-/* Copies what it needs of `answer`. */
-int cal_solution_read(const msgpack_object *answer, struct cal_solution **out,
-                      struct cal_error *err);
+#include "client/lib/public.h"
+
+/* Copies what it needs of the daemon's `answer`. */
+int cal_solution_new(const msgpack_object *answer, struct cal_solution **out,
+                     struct cal_error *err);
 
 #endif

@@ -1,23 +1,7 @@
 #include "proto/solving/attributes.h"
 
 #include "proto/solving/word.h"
-
-/* All of ONNX's attributes for an op whose types depend on them, as a misspelt one would pass for
- * its default; NULL for any other op. */
-static const char *known_attributes(struct cal_text kind)
-{
-    static const char *const lists[][2] = {
-        {"Gemm", "alpha beta transA transB broadcast"},
-        {"Transpose", "perm"},
-        {"Clip", "min max consumed_inputs"},
-        {"Concat", "axis"},
-        {"Split", "axis split num_outputs"},
-    };
-    for (size_t i = 0; i < CAL_COUNT(lists); i++)
-        if (cal_text_is(kind, lists[i][0]))
-            return lists[i][1];
-    return NULL;
-}
+#include "solver/graph/ops.h"
 
 static int check_attribute(const msgpack_object_kv *given, const char *known, bool numeric,
                            struct cal_error *err)
@@ -45,7 +29,7 @@ static struct cal_text text_or_bytes(const msgpack_object *value)
 int cal_attributes_read(msgpack_object_map attrs, struct cal_text kind, struct cal_arena *arena,
                         struct cal_op *op, struct cal_error *err)
 {
-    const char *known = attrs.size ? known_attributes(kind) : NULL;
+    const char *known = attrs.size ? cal_traits_of(kind)->attributes : NULL;
     struct cal_attribute *attributes = CAL_NEW(arena, struct cal_attribute, attrs.size);
     if (!attributes)
         return CAL_FAIL_NOMEM(err);

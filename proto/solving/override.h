@@ -5,7 +5,7 @@
 #include <msgpack.h>
 
 #include "solver/base/arena.h"
-#include "solver/solve/parts/override.h"
+#include "solver/plan/problem.h"
 
 /* Reads the graph's list and the solve's into one, which lies in `arena` and points into them.
  * Either may be NULL. */

@@ -1,163 +1,301 @@
 #include "proto/solving/solution.h"
 
-#include "solver/export/explain.h"
-#include "solver/export/rescale.h"
-#include "solver/solve/parts/cuttings.h"
-#include "solver/solve/parts/selected.h"
-#include "solver/solve/parts/slices.h"
-#include "solver/solve/parts/wording.h"
+#include "proto/solving/word.h"
+#include "solver/types/type.h"
 
-static void pack_tensors(struct cal_entries *w)
-{
-    cal_pack_map(w->out, w->graph->n_tensors);
-    for (uint32_t t = 0; t < w->graph->n_tensors; t++) {
-        cal_pack_text(w->out, cal_names_text(&w->graph->names, t));
-        cal_entries_open_tensor(w, t);
-    }
-}
+#define SALIENCE_WORDS "default forced required"
 
-static void pack_ratio(struct cal_record *record, struct cal_ratio ratio)
-{
-    size_t n = cal_ratio_count(ratio);
-    cal_pack_array(cal_record_key(record, "multipliers"), n);
-    for (size_t i = 0; i < n; i++)
-        cal_pack_int(record->out, cal_multiplier_of(cal_ratio_at(ratio, i)).multiplier);
-    cal_pack_array(cal_record_key(record, "shifts"), n);
-    for (size_t i = 0; i < n; i++)
-        cal_pack_int(record->out, cal_multiplier_of(cal_ratio_at(ratio, i)).shift);
-}
+struct packer {
+    struct cal_buffer *out;
+    bool brief;
+    struct cal_buffer text;       /* of `spelt`, since neighbours often share a type */
+    const struct cal_type *spelt; /* or NULL */
+};
 
-static void pack_rescales(const struct cal_entries *w)
+static void pack_ints(struct cal_buffer *out, const int64_t *values, size_t n)
 {
-    struct cal_ratio ratio;
-    size_t n = 0;
-    for (uint32_t use = 0; use < w->graph->n_uses; use++)
-        n += cal_edge_ratio(w->solver, use, &ratio) + cal_kernel_ratio(w->solver, use, &ratio);
-    cal_pack_array(w->out, n);
-    for (uint32_t use = 0; use < w->graph->n_uses; use++) {
-        for (int in_kernel = 0; in_kernel < 2; in_kernel++) {
-            if (!(in_kernel ? cal_kernel_ratio : cal_edge_ratio)(w->solver, use, &ratio))
-                continue;
-            struct cal_record record = cal_entries_open_use(w, use);
-            cal_pack_string(cal_record_key(&record, "of"), !in_kernel     ? "edge"
-                                                           : ratio.second ? "product"
-                                                                          : "operand");
-            pack_ratio(&record, ratio);
-        }
-    }
-}
-
-static void pack_uses(struct cal_entries *w)
-{
-    size_t n = 0;
-    for (uint32_t use = 0; use < w->graph->n_uses; use++)
-        n += cal_use_choice(w->solver, use) != NULL;
-    cal_pack_array(w->out, n);
-    for (uint32_t use = 0; use < w->graph->n_uses; use++)
-        cal_entries_pack_use(w, use);
-}
-
-static void pack_float_ops(const struct cal_entries *w)
-{
-    const struct cal_plan *plans = w->solver->plans;
-    size_t n = 0;
-    for (uint32_t op = 0; op < w->graph->n_ops; op++)
-        n += plans[op].state == CAL_OP_FLOAT;
-    cal_pack_array(w->out, n);
-    for (uint32_t op = 0; op < w->graph->n_ops; op++) {
-        if (plans[op].state != CAL_OP_FLOAT)
-            continue;
-        struct cal_record record = cal_entries_open_op(w, op);
-        cal_pack_string(cal_record_key(&record, "kind"), cal_graph_kind(w->graph, op));
-        cal_pack_string(cal_record_key(&record, "reason"), cal_float_reason(&plans[op]));
-    }
-}
-
-static bool is_widened(const struct cal_facts *facts)
-{
-    return facts->observed && facts->observed->widened;
-}
-
-static void pack_widened(const struct cal_entries *w)
-{
-    const struct cal_facts *facts = w->solver->facts;
-    size_t n = 0;
-    for (uint32_t t = 0; t < w->graph->n_tensors; t++)
-        n += is_widened(&facts[t]);
-    cal_pack_map(w->out, n);
-    for (uint32_t t = 0; t < w->graph->n_tensors; t++) {
-        if (is_widened(&facts[t])) {
-            cal_pack_string(w->out, cal_graph_name(w->graph, t));
-            cal_pack_span(w->out, facts[t].observed->steps);
-        }
-    }
-}
-
-void cal_solution_pack(const struct cal_solver *solver, enum cal_channel_detail detail,
-                       bool with_rescales, struct cal_buffer *out)
-{
-    const struct cal_problem *problem = solver->problem;
-    struct cal_entries w = {.solver = solver, .graph = solver->graph, .out = out, .detail = detail};
-    struct cal_record record = cal_record_open(out);
-    cal_pack_string(cal_record_key(&record, "target"), problem->target->name);
-    cal_pack_string(cal_record_key(&record, "method"), cal_method_name(problem->method.kind));
-    cal_pack_span(cal_record_key(&record, "steps"),
-                  problem->window ? problem->window->steps : CAL_SPAN_EMPTY);
-    cal_record_key(&record, "widened");
-    pack_widened(&w);
-    cal_record_key(&record, "tensors");
-    pack_tensors(&w);
-    cal_record_key(&record, "uses");
-    pack_uses(&w);
-    cal_record_key(&record, "float_ops");
-    pack_float_ops(&w);
-    if (with_rescales) {
-        cal_record_key(&record, "rescales");
-        pack_rescales(&w);
-    }
-    cal_buffer_fini(&w.text);
-}
-
-static bool is_stored(const struct cal_facts *facts)
-{
-    return facts->constant && facts->expressed && !facts->axes;
-}
-
-void cal_wanted_slices_pack(struct cal_solver *solver, struct cal_buffer *out)
-{
-    const struct cal_cutting *wanted = cal_wanted_slices(solver);
-    out->failed |= !wanted;
-    size_t n = 0;
-    for (uint32_t t = 0; t < solver->graph->n_tensors; t++)
-        n += is_stored(&solver->facts[t]);
-    cal_pack_map(out, 1);
-    cal_pack_string(out, "weights");
-    cal_pack_map(out, n);
-    for (uint32_t t = 0; wanted && t < solver->graph->n_tensors; t++) {
-        if (!is_stored(&solver->facts[t]))
-            continue;
-        cal_pack_string(out, cal_graph_name(solver->graph, t));
-        struct cal_record record = cal_record_open(out);
-        if (wanted[t].axis != CAL_UNKNOWN)
-            cal_pack_int(cal_record_key(&record, "axis"), wanted[t].axis);
-        if (wanted[t].block_size) {
-            cal_pack_int(cal_record_key(&record, "block_axis"), wanted[t].block_axis);
-            cal_pack_int(cal_record_key(&record, "block_size"), wanted[t].block_size);
-        }
-    }
-}
-
-void cal_faults_pack(const struct cal_solver *solver, struct cal_buffer *out)
-{
-    size_t n = 0;
-    for (uint32_t t = 0; t < solver->graph->n_tensors; t++)
-        n += solver->facts[t].fault != NULL;
     cal_pack_array(out, n);
-    for (uint32_t t = 0; t < solver->graph->n_tensors; t++) {
-        if (!solver->facts[t].fault)
-            continue;
-        struct cal_record record = cal_record_open(out);
-        cal_pack_string(cal_record_key(&record, "tensor"), cal_graph_name(solver->graph, t));
-        cal_pack_string(cal_record_key(&record, "cause"), solver->facts[t].fault);
+    for (size_t i = 0; i < n; i++)
+        cal_pack_int(out, values[i]);
+}
+
+static void pack_strings(struct cal_buffer *out, struct cal_strings strings)
+{
+    cal_pack_array(out, strings.n);
+    for (size_t i = 0; i < strings.n; i++)
+        cal_pack_string(out, strings.items[i]);
+}
+
+void cal_axes_pack(struct cal_buffer *out, struct cal_axes axes)
+{
+    cal_pack_array(out, axes.n);
+    for (int i = 0; i < axes.n; i++)
+        cal_pack_int(out, axes.items[i]);
+}
+
+static void pack_scales(struct packer *p, struct cal_record *record, const struct cal_type *type)
+{
+    if (type && !(p->spelt && cal_type_equal(p->spelt, type))) {
+        p->spelt = type;
+        p->text.size = 0;
+        cal_type_write(type, &p->text);
+        p->out->failed |= p->text.failed;
     }
+    cal_record_key(record, "type");
+    if (type)
+        cal_pack_text(p->out, cal_buffer_text(&p->text));
+    else
+        cal_pack_nil(p->out);
+    size_t n = type ? type->n : 0;
+    cal_pack_array(cal_record_key(record, "scales"), n);
+    for (size_t i = 0; i < n; i++)
+        cal_pack_double(p->out, type->scales[i]);
+    pack_ints(cal_record_key(record, "zero_points"), n ? type->zero_points : NULL, n);
+}
+
+static void pack_entry(struct packer *p, struct cal_record *record, const struct cal_entry *entry)
+{
+    const struct cal_type *type = entry->type;
+    if (p->brief && type && type->n > 1)
+        cal_pack_int(cal_record_key(record, "n_scales"), (int64_t)type->n);
+    else
+        pack_scales(p, record, type);
+    if (type && type->kind == CAL_TYPE_PER_AXIS)
+        cal_pack_int(cal_record_key(record, "axis"), type->axis);
+    else
+        cal_pack_nil(cal_record_key(record, "axis"));
+    if (!type) {
+        cal_pack_nil(cal_record_key(record, "scheme"));
+        return;
+    }
+    cal_pack_string(cal_record_key(record, "scheme"), cal_scheme_name(entry->scheme));
+    if (type->kind == CAL_TYPE_SUB_CHANNEL) {
+        cal_pack_array(cal_record_key(record, "blocks"), type->n_blocks);
+        for (size_t i = 0; i < type->n_blocks; i++)
+            pack_ints(p->out, (int64_t[]){type->blocks[i].axis, type->blocks[i].size}, 2);
+        pack_ints(cal_record_key(record, "scales_shape"), type->shape, (size_t)type->rank);
+    }
+    struct cal_storage storage = type->storage;
+    char name[4] = {storage.is_signed ? 'i' : 'u', (char)('0' + storage.bits / 10)};
+    name[1 + (storage.bits >= 10)] = (char)('0' + storage.bits % 10);
+    cal_pack_string(cal_record_key(record, "storage"), name);
+    pack_ints(cal_record_key(record, "bounds"), (int64_t[]){storage.min, storage.max}, 2);
+    cal_pack_double(cal_record_key(record, "snr_db"), entry->snr_db);
+    if (entry->salience)
+        cal_pack_text(cal_record_key(record, "salience"),
+                      cal_word_at(SALIENCE_WORDS, (int)entry->salience));
+    if (entry->rounding)
+        cal_pack_text(cal_record_key(record, "rounding"),
+                      cal_word_at(CAL_ROUNDING_WORDS, (int)entry->rounding));
+    if (entry->pair_axes.n)
+        cal_axes_pack(cal_record_key(record, "pair_axes"), entry->pair_axes);
+}
+
+static void pack_count(struct cal_record *record, const char *key, uint64_t count)
+{
+    if (count)
+        cal_pack_int(cal_record_key(record, key), (int64_t)CAL_MIN(count, INT64_MAX));
+}
+
+static struct cal_record open_tensor(struct packer *p, const struct cal_tensor_entry *tensor)
+{
+    struct cal_record record = cal_record_open(p->out);
+    pack_entry(p, &record, &tensor->entry);
+    cal_record_key(&record, "range");
+    if (cal_range_is_empty(tensor->range)) {
+        cal_pack_nil(p->out);
+    } else {
+        cal_pack_array(p->out, 2);
+        cal_pack_double(p->out, cal_short_decimal(tensor->range.min));
+        cal_pack_double(p->out, cal_short_decimal(tensor->range.max));
+    }
+    pack_count(&record, "nan", tensor->nonfinite.nan);
+    pack_count(&record, "pos_inf", tensor->nonfinite.pos_inf);
+    pack_count(&record, "neg_inf", tensor->nonfinite.neg_inf);
+    if (tensor->fused)
+        cal_pack_bool(cal_record_key(&record, "fused"), true);
+    if (tensor->reason)
+        cal_pack_string(cal_record_key(&record, "reason"), tensor->reason);
+    return record;
+}
+
+static struct cal_record open_place(struct cal_buffer *out, const struct cal_location *place)
+{
+    struct cal_record record = cal_record_open(out);
+    cal_pack_string(cal_record_key(&record, "op"), place->op);
+    cal_pack_string(cal_record_key(&record, "output"), place->output);
+    if (place->tensor) {
+        cal_pack_int(cal_record_key(&record, "input"), place->input);
+        cal_pack_string(cal_record_key(&record, "tensor"), place->tensor);
+    }
+    return record;
+}
+
+/* Those of one tensor, or all if it is NULL. */
+static void pack_uses(struct packer *p, const struct cal_solution *solution, const char *tensor)
+{
+    struct cal_list list = cal_list_open(p->out);
+    for (size_t i = 0; i < solution->n_uses; i++) {
+        const struct cal_use_entry *use = &solution->uses[i];
+        if (tensor && use->place.tensor != tensor)
+            continue;
+        struct cal_record record = open_place(cal_list_item(&list), &use->place);
+        pack_entry(p, &record, &use->entry);
+    }
+}
+
+static void pack_widened(const struct cal_solution *solution, struct cal_buffer *out)
+{
+    size_t n = 0;
+    for (size_t t = 0; t < solution->n_tensors; t++)
+        n += !cal_span_is_empty(solution->tensors[t].widened);
+    cal_pack_map(out, n);
+    for (size_t t = 0; t < solution->n_tensors; t++) {
+        if (!cal_span_is_empty(solution->tensors[t].widened)) {
+            cal_pack_string(out, solution->tensors[t].name);
+            cal_pack_span(out, solution->tensors[t].widened);
+        }
+    }
+}
+
+void cal_solution_pack(const struct cal_solution *solution, bool brief, struct cal_buffer *out)
+{
+    struct packer p = {.out = out, .brief = brief};
+    struct cal_record record = cal_record_open(out);
+    cal_pack_string(cal_record_key(&record, "target"), solution->target);
+    cal_pack_string(cal_record_key(&record, "method"), solution->method);
+    cal_pack_string(cal_record_key(&record, "graph"), solution->graph);
+    cal_pack_span(cal_record_key(&record, "steps"), solution->steps);
+    pack_widened(solution, cal_record_key(&record, "widened"));
+    cal_pack_map(cal_record_key(&record, "tensors"), solution->n_tensors);
+    for (size_t t = 0; t < solution->n_tensors; t++) {
+        cal_pack_string(out, solution->tensors[t].name);
+        open_tensor(&p, &solution->tensors[t]);
+    }
+    cal_record_key(&record, "uses");
+    pack_uses(&p, solution, NULL);
+    cal_pack_array(cal_record_key(&record, "float_ops"), solution->n_float_ops);
+    for (size_t i = 0; i < solution->n_float_ops; i++) {
+        struct cal_record op = open_place(out, &solution->float_ops[i].place);
+        cal_pack_string(cal_record_key(&op, "kind"), solution->float_ops[i].kind);
+        cal_pack_string(cal_record_key(&op, "reason"), solution->float_ops[i].reason);
+    }
+    if (solution->rescales)
+        cal_pack_array(cal_record_key(&record, "rescales"), solution->n_rescales);
+    for (size_t i = 0; i < solution->n_rescales; i++) {
+        const struct cal_rescale_entry *rescale = &solution->rescales[i];
+        struct cal_record use = open_place(out, &rescale->place);
+        cal_pack_string(cal_record_key(&use, "of"), rescale->of);
+        pack_ints(cal_record_key(&use, "multipliers"), rescale->multipliers, rescale->n);
+        pack_ints(cal_record_key(&use, "shifts"), rescale->shifts, rescale->n);
+    }
+    cal_buffer_fini(&p.text);
+}
+
+void cal_explanation_pack(const struct cal_solution *solution, uint32_t tensor,
+                          struct cal_buffer *out)
+{
+    struct packer p = {.out = out};
+    struct cal_record record = open_tensor(&p, &solution->tensors[tensor]);
+    cal_pack_string(cal_record_key(&record, "tensor"), solution->tensors[tensor].name);
+    cal_record_key(&record, "uses");
+    pack_uses(&p, solution, solution->tensors[tensor].name);
+    pack_strings(cal_record_key(&record, "tied"), solution->tied);
+    /* A list, because a name may hold a line end itself. */
+    pack_strings(cal_record_key(&record, "explanation"), solution->explanation);
+    cal_buffer_fini(&p.text);
+}
+
+void cal_faults_pack(const struct cal_solution *solution, struct cal_buffer *out)
+{
+    cal_pack_array(out, solution->faults.n);
+    for (size_t i = 0; i < solution->faults.n; i++) {
+        struct cal_record record = cal_record_open(out);
+        cal_pack_string(cal_record_key(&record, "tensor"), solution->faulty.items[i]);
+        cal_pack_string(cal_record_key(&record, "cause"), solution->faults.items[i]);
+    }
+}
+
+static int read_key(const msgpack_object *map, const char *key, cal_reader *read, void *out,
+                    struct cal_error *err)
+{
+    const msgpack_object *value = cal_map_find(map, key);
+    int rc = value ? read(value, out, err) : 0;
+    return rc ? CAL_FAIL_AT(err, rc, "%s", key) : 0;
+}
+
+static const char *keep(struct cal_arena *arena, struct cal_text text)
+{
+    return cal_arena_printf(arena, "%.*s", (int)text.size, text.size ? text.bytes : "");
+}
+
+static int read_entry(const msgpack_object *map, struct cal_arena *arena, struct cal_entry *out,
+                      struct cal_error *err)
+{
+    struct cal_text text = {0};
+    struct cal_word scheme = {CAL_SCHEME_WORDS " explicit-scale", 0},
+                    salience = {SALIENCE_WORDS, 0};
+    int rc = read_key(map, "type", cal_read_text, &text, err);
+    if (rc || !text.bytes || (rc = read_key(map, "scheme", cal_read_word, &scheme, err)) ||
+        (rc = read_key(map, "salience", cal_read_word, &salience, err)))
+        return rc;
+    struct cal_type *type = NULL;
+    if ((rc = cal_type_parse(text.bytes, text.size, &type, err)))
+        return CAL_FAIL_AT(err, rc, "type");
+    *out = (struct cal_entry){cal_type_keep(arena, type), (enum cal_scheme)scheme.index,
+                              .salience = (enum cal_salience)salience.index};
+    cal_type_free(type);
+    return 0;
+}
+
+static int read_tensor(const msgpack_object_kv *pair, struct cal_arena *arena,
+                       struct cal_tensor_entry *out, struct cal_error *err)
+{
+    struct cal_text name;
+    int rc = cal_read_name(&pair->key, &name, err);
+    if (rc)
+        return rc;
+    *out = (struct cal_tensor_entry){keep(arena, name), .range = CAL_RANGE_EMPTY};
+    if (!(rc = read_key(&pair->val, "range", cal_read_range, &out->range, err)))
+        rc = read_entry(&pair->val, arena, &out->entry, err);
+    return rc ? CAL_FAIL_AT(err, rc, "tensor \"%s\"", out->name) : 0;
+}
+
+static int read_use(const msgpack_object *map, struct cal_arena *arena, struct cal_use_entry *out,
+                    struct cal_error *err)
+{
+    struct cal_text op = {0}, output = {0};
+    int rc = read_key(map, "op", cal_read_text, &op, err);
+    if (rc || (rc = read_key(map, "output", cal_read_text, &output, err)) ||
+        (rc = read_key(map, "input", cal_read_int, &out->place.input, err)))
+        return rc;
+    out->place.op = keep(arena, op);
+    out->place.output = keep(arena, output);
+    return read_entry(map, arena, &out->entry, err);
+}
+
+int cal_solution_read(const msgpack_object *map, struct cal_solution *out, struct cal_error *err)
+{
+    msgpack_object_map tensors = {0};
+    msgpack_object_array uses = {0};
+    struct cal_text graph = {0};
+    if (!cal_map_find(map, "tensors") || !cal_map_find(map, "uses"))
+        return CAL_FAIL(err, CAL_EINVALID, "this is no solution: it lacks \"tensors\" or \"uses\"");
+    int rc = read_key(map, "tensors", cal_read_map, &tensors, err);
+    if (rc || (rc = read_key(map, "uses", cal_read_array, &uses, err)) ||
+        (rc = read_key(map, "graph", cal_read_text, &graph, err)))
+        return rc;
+    out->graph = graph.size ? keep(&out->arena, graph) : NULL;
+    out->tensors = CAL_NEW(&out->arena, struct cal_tensor_entry, tensors.size);
+    out->uses = CAL_NEW(&out->arena, struct cal_use_entry, uses.size);
+    for (; !rc && !out->arena.failed && out->n_tensors < tensors.size; out->n_tensors++)
+        rc = read_tensor(&tensors.ptr[out->n_tensors], &out->arena, &out->tensors[out->n_tensors],
+                         err);
+    for (; !rc && !out->arena.failed && out->n_uses < uses.size; out->n_uses++)
+        rc = read_use(&uses.ptr[out->n_uses], &out->arena, &out->uses[out->n_uses], err);
+    if (!rc && out->arena.failed)
+        return CAL_FAIL_NOMEM(err);
+    if (!rc)
+        cal_solution_sort(out);
+    return rc;
 }

@@ -4,19 +4,18 @@
 #ifndef CAL_PROTO_SOLVE_H
 #define CAL_PROTO_SOLVE_H
 
-#include <msgpack.h>
-
-#include "solver/base/buffer.h"
-#include "solver/methods/methods.h"
-#include "solver/steps/window.h"
+#include "proto/pack.h"
+#include "solver/plan/solution.h"
 
 enum cal_solve_format {
     CAL_SOLVE_SOLUTION,
     CAL_SOLVE_MLIR,   /* one string */
     CAL_SOLVE_DOT,    /* one string */
-    CAL_SOLVE_SLICES, /* how to observe each constant; it needs no statistics */
+    CAL_SOLVE_SLICES, /* the axes and blocks among the needs */
+    CAL_SOLVE_NEEDS,
     CAL_SOLVE_BRIEF,
 };
+#define CAL_FORMAT_WORDS "json mlir dot slices needs brief"
 
 /* All of it points into the parameters, so there is nothing to free. */
 struct cal_solve_request {
@@ -26,10 +25,11 @@ struct cal_solve_request {
     struct cal_text tensor;  /* to explain */
     enum cal_solve_format format;
     struct cal_method method;
-    const msgpack_object *target, *overrides; /* each may be NULL */
-    double floor_db;                          /* NaN for the target's */
-    bool requantize, rescales;
-    bool without_channels; /* no key: the caller takes types with several scales from the job */
+    const msgpack_object *target, *overrides;     /* each may be NULL */
+    double floor_db;                              /* NaN for the target's */
+    const msgpack_object *avx2_safe, *embeddings; /* booleans, or NULL for the target's */
+    enum cal_weight_rounding rounding;
+    bool requantize, rescales, any_target;
 };
 
 /* Verifies and reads the keys that docs/solver.md lists, all optional. */
@@ -39,6 +39,24 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
 /* The same for a solve in the caller's process, which refuses a run and its steps. */
 int cal_local_request_read(const msgpack_object *params, struct cal_solve_request *out,
                            struct cal_error *err);
+
+/* A problem with all that it points to. A zeroed one is empty, and it must not be moved. */
+struct cal_question {
+    struct cal_arena arena;
+    struct cal_graph graph; /* unless the caller brings one */
+    struct cal_target target;
+    struct cal_problem problem;
+};
+
+/* The problem borrows all the arguments. `graph`, `read` and `window` may be NULL: without a
+ * `graph` it lists the window's tensors, and `read` is `graph` if that was read before. */
+int cal_question_read(struct cal_question *question, const struct cal_solve_request *request,
+                      const msgpack_object *graph, const struct cal_graph *read,
+                      const struct cal_window *window, struct cal_error *err);
+void cal_question_fini(struct cal_question *question);
+
+/* Adds the lists `targets`, `methods` and `formats`, each with its default first. */
+void cal_choices_pack(struct cal_record *record);
 
 /* Verifies all of a graph, so that it can be stored as it was sent. */
 int cal_graph_check(const msgpack_object *graph, struct cal_error *err);

@@ -92,6 +92,8 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
         {"requantize", cal_read_bool, &out->requantizes, CAL_OPTIONAL},
         {"one_width", cal_read_bool, &out->one_width, CAL_OPTIONAL},
         {"integer_only", cal_read_bool, &out->integer_only, CAL_OPTIONAL},
+        {"avx2_safe", cal_read_bool, &out->avx2_safe, CAL_OPTIONAL},
+        {"embeddings", cal_read_bool, &out->embeddings, CAL_OPTIONAL},
         {"rules", cal_read_array, &rules, CAL_OPTIONAL},
     };
     rc = cal_read_fields(map, fields, CAL_COUNT(fields), err);

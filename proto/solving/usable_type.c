@@ -1,7 +1,9 @@
 #include "proto/solving/usable_type.h"
 
-#include "solver/types/type.h"
 #include <float.h>
+
+#include "solver/plan/solution.h"
+#include "solver/types/type.h"
 
 static int check_usable(const struct cal_type *type, struct cal_error *err)
 {
@@ -20,12 +22,6 @@ static int check_usable(const struct cal_type *type, struct cal_error *err)
     return cal_type_verify_zero_points(type, err);
 }
 
-static const void *copy(struct cal_arena *arena, const void *items, size_t n, size_t item_size)
-{
-    void *room = cal_arena_alloc(arena, n, item_size);
-    return room && n ? memcpy(room, items, n * item_size) : NULL;
-}
-
 int cal_usable_type_read(struct cal_text text, struct cal_arena *arena, struct cal_type *out,
                          struct cal_error *err)
 {
@@ -33,12 +29,10 @@ int cal_usable_type_read(struct cal_text text, struct cal_arena *arena, struct c
     int rc = cal_type_parse(text.bytes, text.size, &type, err);
     if (rc)
         return rc;
-    *out = *type;
-    out->scales = copy(arena, type->scales, type->n, sizeof *type->scales);
-    out->zero_points = copy(arena, type->zero_points, type->n, sizeof *type->zero_points);
-    out->shape = copy(arena, type->shape, (size_t)type->rank, sizeof *type->shape);
-    out->blocks = copy(arena, type->blocks, type->n_blocks, sizeof *type->blocks);
-    rc = arena->failed ? CAL_FAIL_NOMEM(err) : check_usable(type, err);
+    const struct cal_type *kept = cal_type_keep(arena, type);
+    if (kept)
+        *out = *kept;
+    rc = kept ? check_usable(type, err) : CAL_FAIL_NOMEM(err);
     cal_type_free(type);
     return rc;
 }

@@ -156,5 +156,6 @@ int cal_query_ping(struct cal_store *store, struct cal_call *call, struct cal_er
     cal_pack_bool(cal_record_key(&record, "write"), grant->scopes & CAL_MAY_WRITE);
     cal_pack_bool(cal_record_key(&record, "admin"), grant->scopes & CAL_MAY_ADMIN);
     cal_pack_string(cal_record_key(&record, "prefix"), grant->prefix);
+    cal_choices_pack(&record);
     return rc == CAL_ENOTFOUND ? 0 : rc;
 }

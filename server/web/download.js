@@ -2,15 +2,17 @@
 
 import { call, request } from "./api.js";
 import { h, put } from "./dom.js";
+import { offered } from "./options.js";
 import { solveParams } from "./route.js";
 
-// Each is the API's name, a label and the file's ending.
-const FORMATS = [
-  ["json", "JSON", "json"],
-  ["mlir", "MLIR", "mlir"],
-  ["dot", "DOT", "dot"],
-  ["slices", "Slices", "slices.json"],
-];
+// These two are text; every other format is JSON.
+const TEXTS = ["mlir", "dot"];
+
+/** The API's name of a format, a label and the file's ending. */
+function describe(format) {
+  if (format === "json" || TEXTS.includes(format)) return [format, format.toUpperCase(), format];
+  return [format, format[0].toUpperCase() + format.slice(1), `${format}.json`];
+}
 
 function offer(content, stem, ending) {
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
@@ -36,15 +38,20 @@ function buttons(formats, run, variant, contentOf) {
     };
     return h("button", { type: "button", "aria-label": `Download ${label}`, onclick }, label);
   };
-  return h("div.tools", h("span.muted", "Download"), h("div.toggle", formats.map(button)), problem);
+  return h(
+    "div.tools",
+    h("span.muted", "Download"),
+    h("div.toggle", formats.map(describe).map(button)),
+    problem,
+  );
 }
 
 export function downloads(route) {
-  return buttons(FORMATS, route.run, route.target ?? "int8", (format, ending) =>
+  return buttons(offered.formats, route.run, route.target ?? offered.target, (format, ending) =>
     (ending.endsWith("json") ? unparsed : call)("solve", { ...solveParams(route), format }),
   );
 }
 
 export function savedDownload({ run, saved }) {
-  return buttons([FORMATS[0]], run, saved, () => unparsed("solution", { run, name: saved }));
+  return buttons(["json"], run, saved, () => unparsed("solution", { run, name: saved }));
 }

@@ -3,6 +3,7 @@
 import { setToken, token } from "./api.js";
 import { h, heading, put, spaced } from "./dom.js";
 import { failure } from "./failure.js";
+import { loadOffered } from "./options.js";
 import { currentRoute, go, redraw, runRoute, urlOf } from "./route.js";
 import { forgetSolution, runView } from "./run.js";
 import { runsView } from "./runs.js";
@@ -38,6 +39,7 @@ function viewOf({ run, tensor, saved }) {
 
 async function build(route, signal) {
   try {
+    if (route.run) await loadOffered(route, signal);
     return await viewOf(route)(route, signal);
   } catch (error) {
     if (error.code === "unauthenticated") return signInView(error);

@@ -1,13 +1,23 @@
 // The heading of a run or a tensor, with the options of the solve.
 
+import { call } from "./api.js";
 import { h, heading, nameOf } from "./dom.js";
 import { currentRoute, go, urlOf } from "./route.js";
 
-const TARGETS = ["int8", "int16x8", "onnxruntime", "tensorrt", "fixed-point", "int4-weights"];
-const METHODS = ["auto", "minmax", "mse", "percentile", "entropy"];
+/** The daemon's `targets`, `methods` and `formats`, and the `target` that the run defaults to. */
+export const offered = {};
+
+export async function loadOffered({ run }, signal) {
+  if (!offered.targets) Object.assign(offered, await call("ping", {}, signal));
+  const { runs } = await call("runs", {}, signal);
+  const named = runs.find(({ name }) => name === run)?.target;
+  // A table goes by its name.
+  offered.target = named?.constructor === Object ? (named.name ?? "custom") : named;
+  offered.target ??= offered.targets[0];
+}
 
 function select(id, choices, chosen) {
-  const all = new Set([...choices, chosen || choices[0]]);
+  const all = new Set([...choices, chosen]);
   const option = (choice) => h("option", { selected: choice === chosen }, choice);
   return h("select", { id, name: id }, [...all].map(option));
 }
@@ -21,8 +31,8 @@ function optionsForm(route, used) {
     event.preventDefault();
     const chosen = Object.fromEntries(new FormData(form));
     if (chosen.method !== "percentile") chosen.percentile = "";
-    if (chosen.target === TARGETS[0]) chosen.target = "";
-    if (chosen.method === METHODS[0]) chosen.method = "";
+    if (chosen.target === offered.target) chosen.target = "";
+    if (chosen.method === offered.methods[0]) chosen.method = "";
     if (form.reportValidity()) go(urlOf({ ...currentRoute(), ...chosen }));
   };
   const form = h(
@@ -33,8 +43,16 @@ function optionsForm(route, used) {
       onchange: (event) => event.target.matches("select") && apply(event),
       oninput: (event) => event.target.matches("input") && submit.removeAttribute("hidden"),
     },
-    h("label.field", "Target", select("target", TARGETS, route.target)),
-    h("label.field", "Method", select("method", METHODS, route.method)),
+    h(
+      "label.field",
+      "Target",
+      select("target", [offered.target, ...offered.targets], route.target || offered.target),
+    ),
+    h(
+      "label.field",
+      "Method",
+      select("method", offered.methods, route.method || offered.methods[0]),
+    ),
     route.method === "percentile" &&
       h("label.field", "Percentile", number("percentile", 99.99, { max: 100, step: "any" })),
     h("label.field", "From step", number("from", used?.[0] ?? "auto", { min: 0 })),

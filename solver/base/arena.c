@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { BLOCK_BYTES = 32 << 10, ALIGNMENT = 8 };
 
@@ -62,6 +63,12 @@ void *cal_arena_alloc(struct cal_arena *arena, size_t n, size_t item_size)
     arena->next += size;
     arena->left -= size;
     return items;
+}
+
+void *cal_arena_copy(struct cal_arena *arena, const void *items, size_t n, size_t item_size)
+{
+    void *room = n ? cal_arena_alloc(arena, n, item_size) : NULL;
+    return room ? memcpy(room, items, n * item_size) : NULL;
 }
 
 const char *cal_arena_printf(struct cal_arena *arena, const char *format, ...)

@@ -17,6 +17,10 @@ void cal_arena_fini(struct cal_arena *arena);
 void *cal_arena_alloc(struct cal_arena *arena, size_t n, size_t item_size);
 #define CAL_NEW(arena, type, n) ((type *)cal_arena_alloc(arena, n, sizeof(type)))
 
+/* A copy of `n` items; NULL if there are none, or without memory. */
+void *cal_arena_copy(struct cal_arena *arena, const void *items, size_t n, size_t item_size);
+#define CAL_COPY(arena, items, n) cal_arena_copy(arena, items, n, sizeof *(items))
+
 /* A formatted string. Without memory it is empty and the arena has failed. */
 const char *cal_arena_printf(struct cal_arena *arena, const char *format, ...) CAL_PRINTF(2);
 

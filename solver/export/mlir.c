@@ -3,8 +3,6 @@
 #include <inttypes.h>
 
 #include "solver/export/export.h"
-#include "solver/solve/parts/selected.h"
-#include "solver/solve/parts/slices.h"
 #include "solver/types/type.h"
 
 static void write_string(const char *text, struct cal_buffer *out)
@@ -20,37 +18,42 @@ static void write_string(const char *text, struct cal_buffer *out)
     cal_buffer_puts(out, "\"");
 }
 
-/* Blocks need a ranked tensor, so a sub-channel type gives its rank to one that has none. */
-static int rank_of(const struct cal_solver *solver, uint32_t t)
-{
-    const struct cal_graph_tensor *tensor = &solver->graph->tensors[t];
-    int rank = solver->facts[t].rank;
-    for (uint32_t r = 0; rank == CAL_UNKNOWN && solver->facts[t].constant && r < tensor->n_readers;
-         r++) {
-        const struct cal_choice *choice =
-            cal_use_anchor(solver, solver->graph->readers[tensor->first_reader + r])->choice;
-        if (choice && choice->type.kind == CAL_TYPE_SUB_CHANNEL)
-            rank = choice->type.rank;
-    }
-    const struct cal_choice *own = cal_tensor_choice(solver, t);
-    return rank == CAL_UNKNOWN && own && own->type.kind == CAL_TYPE_SUB_CHANNEL ? own->type.rank
-                                                                                : rank;
-}
-
 struct writer {
-    const struct cal_solver *solver;
     const struct cal_graph *graph;
+    const struct cal_solution *solution;
+    const struct cal_solved_graph *outline;
     struct cal_buffer *out;
     struct cal_buffer ranks; /* a signed char for each tensor */
 };
 
+static const struct cal_type *type_of(const struct writer *w, uint32_t t)
+{
+    return w->solution->tensors[t].entry.type;
+}
+
+/* Blocks need a ranked tensor, so a sub-channel type gives its rank to one that has none. */
+static int rank_of(const struct writer *w, uint32_t t)
+{
+    const struct cal_graph_tensor *tensor = &w->graph->tensors[t];
+    int rank = w->outline->tensors[t].rank;
+    for (uint32_t r = 0; rank == CAL_UNKNOWN && r <= tensor->n_readers; r++) {
+        const struct cal_entry *entry =
+            r ? w->outline->uses[w->graph->readers[tensor->first_reader + r - 1]].own
+              : &w->solution->tensors[t].entry;
+        if (entry && entry->type && entry->type->kind == CAL_TYPE_SUB_CHANNEL)
+            rank = entry->type->rank;
+    }
+    return rank;
+}
+
 /* With a `quantized` type, that is the element. */
 static void write_type(const struct writer *w, uint32_t t, const struct cal_type *quantized)
 {
+    const struct cal_solved_tensor *tensor = &w->outline->tensors[t];
     int rank = (int)(signed char)w->ranks.bytes[t];
     cal_buffer_puts(w->out, rank == CAL_UNKNOWN ? "tensor<*x" : "tensor<");
     for (int axis = 0; axis < rank; axis++) {
-        int64_t size = cal_tensor_size(w->solver, t, axis);
+        int64_t size = axis < tensor->rank ? tensor->shape[axis] : CAL_UNKNOWN;
         if (size == CAL_UNKNOWN)
             cal_buffer_puts(w->out, "?x");
         else
@@ -59,8 +62,8 @@ static void write_type(const struct writer *w, uint32_t t, const struct cal_type
     int bits = w->graph->tensors[t].integer_bits;
     if (quantized)
         cal_type_write(quantized, w->out);
-    else if (w->solver->facts[t].expressed)
-        cal_buffer_puts(w->out, cal_float_name(w->solver->facts[t].expressed));
+    else if (tensor->expressed)
+        cal_buffer_puts(w->out, cal_float_name(tensor->expressed));
     else
         cal_buffer_printf(w->out, "i%d", bits ? bits : 64);
     cal_buffer_puts(w->out, ">");
@@ -68,16 +71,14 @@ static void write_type(const struct writer *w, uint32_t t, const struct cal_type
 
 static void write_value(const struct writer *w, uint32_t t)
 {
-    cal_buffer_printf(w->out, "%%%c%" PRIu32, cal_tensor_choice(w->solver, t) ? 'd' : 't', t);
+    cal_buffer_printf(w->out, "%%%c%" PRIu32, type_of(w, t) ? 'd' : 't', t);
 }
 
-static void write_casts(const struct writer *w, uint32_t anchor, const struct cal_choice *choice)
+static void write_casts(const struct writer *w, uint32_t anchor, uint32_t t, struct cal_type type)
 {
-    uint32_t t = cal_anchor_tensor(w->solver, anchor);
-    struct cal_type type = choice->type;
-    type.expressed = w->solver->facts[t].expressed;
+    type.expressed = w->outline->tensors[t].expressed;
     cal_buffer_printf(w->out, "    %%q%" PRIu32 " = quant.qcast ", anchor);
-    if (anchor == t || w->solver->facts[t].constant)
+    if (anchor == t || w->outline->tensors[t].constant)
         cal_buffer_printf(w->out, "%%t%" PRIu32, t);
     else
         write_value(w, t);
@@ -97,9 +98,8 @@ static void write_casts(const struct writer *w, uint32_t anchor, const struct ca
 
 static void quantize(const struct writer *w, uint32_t t)
 {
-    const struct cal_choice *choice = t == CAL_NO_ID ? NULL : cal_tensor_choice(w->solver, t);
-    if (choice)
-        write_casts(w, t, choice);
+    if (t != CAL_NO_ID && type_of(w, t))
+        write_casts(w, t, t, *type_of(w, t));
 }
 
 static void write_signature(const struct writer *w, uint32_t op)
@@ -128,7 +128,7 @@ static void write_operands(const struct writer *w, const struct cal_op *node)
         if (w->graph->uses[use].tensor == CAL_NO_ID)
             continue;
         cal_buffer_puts(w->out, n++ ? ", " : "");
-        if (cal_use_choice(w->solver, use))
+        if (w->outline->uses[use].own)
             cal_buffer_printf(w->out, "%%d%" PRIu32, w->graph->n_tensors + use);
         else
             write_value(w, w->graph->uses[use].tensor);
@@ -139,9 +139,9 @@ static void write_op(const struct writer *w, uint32_t op)
 {
     const struct cal_op *node = &w->graph->ops[op];
     for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
-        const struct cal_choice *choice = cal_use_choice(w->solver, use);
-        if (choice)
-            write_casts(w, w->graph->n_tensors + use, choice);
+        const struct cal_entry *own = w->outline->uses[use].own;
+        if (own)
+            write_casts(w, w->graph->n_tensors + use, w->graph->uses[use].tensor, *own->type);
     }
     for (uint32_t i = 0; i < node->n_outputs; i++)
         if (node->outputs[i] != CAL_NO_ID)
@@ -201,15 +201,16 @@ static void write_main(const struct writer *w)
     cal_buffer_puts(w->out, "\n  }\n");
 }
 
-void cal_export_mlir(const struct cal_solver *solver, struct cal_buffer *out)
+void cal_export_mlir(const struct cal_graph *graph, const struct cal_solution *solution,
+                     struct cal_buffer *out)
 {
-    struct writer w = {solver, solver->graph, out, {0}};
+    struct writer w = {graph, solution, &solution->outline, out, {0}};
     if (!cal_buffer_extend(&w.ranks, w.graph->n_tensors)) {
         out->failed = true;
         return;
     }
     for (uint32_t t = 0; t < w.graph->n_tensors; t++)
-        w.ranks.bytes[t] = (char)rank_of(solver, t);
+        w.ranks.bytes[t] = (char)rank_of(&w, t);
     cal_buffer_puts(out, "module {\n");
     write_main(&w);
     for (uint32_t op = 0; op < w.graph->n_ops; op++) {

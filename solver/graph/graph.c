@@ -1,6 +1,10 @@
 #include "solver/graph/graph.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "solver/base/array.h"
 
@@ -201,4 +205,24 @@ double cal_op_number(const struct cal_op *op, const char *name, double otherwise
 {
     const struct cal_attribute *attribute = cal_op_attribute(op, name);
     return attribute && attribute->n == 1 ? attribute->numbers[0] : otherwise;
+}
+
+/* Attributes are left out, as raising the opset spells them otherwise. */
+struct cal_fingerprint cal_graph_fingerprint(const struct cal_graph *graph)
+{
+    uint64_t hash = 0;
+    for (uint32_t op = 0; op < graph->n_ops; op++) {
+        const struct cal_op *node = &graph->ops[op];
+        struct cal_text kind = cal_names_text(&graph->kinds, node->kind);
+        hash = XXH64(kind.bytes, kind.size, hash);
+        hash = XXH64(node->outputs, node->n_outputs * sizeof *node->outputs, hash);
+    }
+    hash = XXH64(graph->uses, graph->n_uses * sizeof *graph->uses, hash);
+    for (const struct cal_graph_tensor *t = graph->tensors; t < graph->tensors + graph->n_tensors;
+         t++)
+        if ((t->weight || t->values) && t->rank > 0)
+            hash = XXH64(t->shape, (size_t)t->rank * sizeof *t->shape, hash);
+    struct cal_fingerprint fingerprint;
+    snprintf(fingerprint.text, sizeof fingerprint.text, "%016" PRIx64, hash);
+    return fingerprint;
 }

@@ -91,6 +91,13 @@ static inline uint32_t cal_graph_input(const struct cal_graph *graph, uint32_t o
     return input < node->n_inputs ? graph->uses[node->first_use + input].tensor : CAL_NO_ID;
 }
 
+/* A hash of the ops' kinds, operands and results, and of the weights' shapes. */
+struct cal_fingerprint {
+    char text[17];
+};
+
+struct cal_fingerprint cal_graph_fingerprint(const struct cal_graph *graph);
+
 /* NULL if the op lacks it. */
 const struct cal_attribute *cal_op_attribute(const struct cal_op *op, const char *name);
 

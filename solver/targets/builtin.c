@@ -1,4 +1,6 @@
 /* builtin.c: the targets that come with calibrant. docs/targets.md gives the reasons. */
+#include <stdio.h>
+
 #include "solver/base/array.h"
 #include "solver/targets/target.h"
 
@@ -109,7 +111,7 @@ static const struct cal_rule fixed_point_rules[] = {
 /* A convolution fuses only if its result is quantized; a matrix product may give floats. Any other
  * op gains nothing unless it saves a trip through float. */
 static const struct cal_rule onnxruntime_rules[] = {
-    {"Conv", WEIGHTED, CONV_CHANNELS},
+    {"Conv", WEIGHTED, CONV_CHANNELS, .float_patches = true},
     {"ConvTranspose", WEIGHTED, CONV_TRANSPOSE_CHANNELS, FLOAT_RESULT},
     {"Gemm", WEIGHTED, GEMM_CHANNELS, UNSCALED, FLOAT_RESULT},
     {"MatMul", WEIGHTED, MATMUL_CHANNELS, FLOAT_RESULT},
@@ -174,31 +176,33 @@ static const struct cal_candidate int4_weights[] = {
     {I8_NARROW, CAL_PER_LAYER, .symmetric = true},
 };
 
-static const struct cal_target targets[] = {
+const struct cal_target cal_targets[] = {
     {"int8", {LIST(litert_activations)}, {LIST(int8_weights)}, USUAL,
      .rules = LIST(litert_rules), .base = &cal_float_target, .one_width = true},
-    {"int16x8", {&litert_activations[1], 1}, {LIST(int8_weights)}, USUAL, .base = &targets[0]},
+    {"int16x8", {&litert_activations[1], 1}, {LIST(int8_weights)}, USUAL, .base = &cal_targets[0]},
     {"onnxruntime", {LIST(unsigned_activations)}, {LIST(int8_weights)}, USUAL,
-     .rules = LIST(onnxruntime_rules), .base = &cal_float_target},
+     .rules = LIST(onnxruntime_rules), .base = &cal_float_target, .avx2_safe = true,
+     .embeddings = true},
     {"tensorrt", {LIST(symmetric_activations)}, {LIST(int8_weights)}, USUAL,
      .rules = LIST(tensorrt_rules), .base = &cal_float_target},
     {"fixed-point", {LIST(fixed_point_activations)}, {LIST(fixed_point_weights)}, USUAL,
-     .rules = LIST(fixed_point_rules), .base = &targets[0], .integer_only = true},
+     .rules = LIST(fixed_point_rules), .base = &cal_targets[0], .integer_only = true},
     {"int4-weights", {NULL, 0}, {LIST(int4_weights)}, USUAL,
      .rules = LIST(weight_only_rules), .base = &cal_float_target},
+    {NULL},
 };
 /* clang-format on */
 
 int cal_target_find(struct cal_text name, const struct cal_target **out, struct cal_error *err)
 {
-    for (size_t i = 0; i < CAL_COUNT(targets); i++) {
-        if (cal_text_is(name, targets[i].name)) {
-            *out = &targets[i];
+    char names[256] = "";
+    for (const struct cal_target *target = cal_targets; target->name; target++) {
+        if (cal_text_is(name, target->name)) {
+            *out = target;
             return 0;
         }
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s, ", target->name);
     }
-    return CAL_FAIL(err, CAL_EINVALID,
-                    "there is no target \"%.*s\"; use int8, int16x8, onnxruntime, tensorrt, "
-                    "fixed-point, int4-weights, or a table of your own",
-                    CAL_TEXT_ARG(name));
+    return CAL_FAIL(err, CAL_EINVALID, "there is no target \"%.*s\"; use %sor a table of your own",
+                    CAL_TEXT_ARG(name), names);
 }

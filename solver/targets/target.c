@@ -2,18 +2,9 @@
 
 const char *cal_scheme_name(enum cal_scheme scheme)
 {
-    static const char *const names[] = {"per-layer", "per-axis", "sub-channel", "explicit-scale"};
+    static const char *const names[] = {"per-layer", "per-axis", "sub-channel", "explicit-scale",
+                                        NULL};
     return names[scheme];
-}
-
-struct cal_text cal_next_word(const char **list)
-{
-    if (!*list)
-        return (struct cal_text){0};
-    const char *start = *list + strspn(*list, " ");
-    size_t size = strcspn(start, " ");
-    *list = start + size;
-    return (struct cal_text){start, size};
 }
 
 static const struct cal_rule *find_rule(const struct cal_target *target, struct cal_text *op,

@@ -4,11 +4,12 @@
 #define CAL_TARGET_H
 
 #include "solver/base/error.h"
-#include "solver/base/text.h"
+#include "solver/graph/ops.h"
 #include "solver/methods/grid.h"
 
 enum cal_scheme { CAL_PER_LAYER, CAL_PER_AXIS, CAL_SUB_CHANNEL, CAL_EXPLICIT_SCALE };
 
+/* NULL past the last. */
 const char *cal_scheme_name(enum cal_scheme scheme);
 
 struct cal_candidate {
@@ -92,6 +93,7 @@ struct cal_rule {
     enum cal_rescale rescale;
     bool reads_logits;    /* its operand may carry an attention mask */
     bool float_attention; /* a product of its result and another activation stays in float */
+    bool float_patches;   /* it stays in float where it only cuts an input into tokens */
     bool tied;            /* its data operands and results share one type */
     bool all_results;     /* not only the first is data */
     struct cal_fixed fixed[CAL_RULE_FIXED];
@@ -110,7 +112,12 @@ struct cal_target {
     bool requantizes;              /* an operand may take another type than its tensor has */
     bool one_width;                /* an op's activations all have the same number of bits */
     bool integer_only;             /* a solve fails rather than fall back to float */
+    bool avx2_safe;                /* two neighbouring weights add up to at most 128 codes */
+    bool embeddings;               /* large lookup tables get a scale for each row */
 };
+
+/* The built-in targets, of which the first is the default and the last has no name. */
+extern const struct cal_target cal_targets[];
 
 /* A built-in target. Fails with CAL_EINVALID, naming those that exist. */
 int cal_target_find(struct cal_text name, const struct cal_target **out, struct cal_error *err);
@@ -123,8 +130,5 @@ const struct cal_rule *cal_target_rule(const struct cal_target *target, struct c
 
 /* The name with a rule that `op` may be a misspelling of; of size 0 if there is none. */
 struct cal_text cal_target_spelling(const struct cal_target *target, struct cal_text op);
-
-/* Takes the next word off a list that has spaces between its words; of size 0 at the end. */
-struct cal_text cal_next_word(const char **list);
 
 #endif

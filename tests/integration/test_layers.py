@@ -45,3 +45,9 @@ def test_no_modules_include_each_other_in_a_circle():
             modules.add(str(file.with_suffix("")), str(included.with_suffix("")))
     order = list(modules.static_order())
     assert order.index("client/lib/queue") < order.index("client/lib/sender")
+
+
+def test_only_the_passes_know_the_passes():
+    inside = [(a, b) for a, b in includes() if b.parts[:2] == ("solver", "passes")]
+    assert len(inside) > 100
+    assert [(a, b) for a, b in inside if a.parts[:2] != ("solver", "passes")] == []

@@ -3,10 +3,9 @@
 import calibrant
 import calibrant.onnx
 import numpy as np
-import onnx
 import pytest
 from calibrant.onnx.fold import load
-from onnx_cases import Quantized, cnn, make, noise, run, snr_db
+from onnx_cases import Quantized, make, noise, run, snr_db
 
 
 @pytest.mark.parametrize(
@@ -35,16 +34,6 @@ def test_batch_norm_stays_where_another_op_reads_its_operand():
     model = make("(float[1, 1, 4] x) => (float[1, 1, 4] y)", body, w=[[[2]]], g=[3])
     kinds = [op["op"] for op in calibrant.onnx.read_graph(model)["ops"]]
     assert kinds == ["Conv", "BatchNormalization", "Add"]
-
-
-def test_folded_constants_follow_new_parameters():
-    model = cnn()
-    changed = {"g1": noise(8, seed=99), "w4": noise(5, 8, seed=99)}
-    refolded = load(model).refold(changed)
-    for tensor in model.graph.initializer:
-        if tensor.name in changed:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(changed[tensor.name], tensor.name))
-    np.testing.assert_equal(refolded, load(model).constants)
 
 
 def test_computed_weights_count_as_weights(tmp_path):

@@ -45,7 +45,7 @@ def test_the_run_holds_what_the_exported_model_computes(client, tmp_path, kind):
             a, b = ours[name][key], expected[key]
             assert a == b or a == pytest.approx(b, rel=1e-4, abs=1e-5), name
 
-    solution = calibrant.onnx.quantize(path, small, run="default", rounding="even")
+    solution = calibrant.onnx.quantize(path, small, run="default")
     fake = watcher.fake_quantize(solution)
     quantized = onnxruntime.InferenceSession(small).run(None, feed)[0]
     exact = model.eval()(*batch).detach().numpy()

@@ -6,7 +6,6 @@
 import importlib
 from types import ModuleType
 
-from calibrant._entry import pairs
 from calibrant._native import Summary
 from calibrant._native import version as __version__
 from calibrant.client import Client, Progress, Run, connect
@@ -22,7 +21,7 @@ from calibrant.errors import (
     UnavailableError,
     UnsolvableError,
 )
-from calibrant.solver import Graph, Solution, explain, slices, solve
+from calibrant.solver import Graph, Solution, explain, needs, pairs, slices, solve
 from calibrant.types import (
     AnyQuantizedType,
     CalibratedQuantizedType,
@@ -58,6 +57,7 @@ __all__ = [
     "__version__",
     "connect",
     "explain",
+    "needs",
     "pairs",
     "slices",
     "solve",

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from calibrant import _native
-from calibrant._entry import Entry
 
 Graph: TypeAlias = Mapping[str, Any]
 Solution: TypeAlias = dict[str, Any]
+Needs: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 SummaryLike: TypeAlias = _native.Summary | Sequence[float] | Mapping[str, Any]
 
 
@@ -22,7 +25,7 @@ def solve(
     Without a graph each tensor is solved alone. `options` are those of the `solve` method, such
     as `target` and `method`.
     """
-    return _native.solve(graph, dict(summaries or {}), dict(weights or {}), options, Entry)
+    return _native.solve(graph, dict(summaries or {}), dict(weights or {}), options)
 
 
 def explain(
@@ -36,6 +39,22 @@ def explain(
     return solve(graph, summaries, weights, **options, tensor=tensor)
 
 
+def needs(graph: Graph, **options: Any) -> Needs:
+    """The `activations` and `weights` that a solve with these options calls for, each with the
+    options to give `Summary`. With `any_target=True`, they serve other solves too."""
+    return solve(graph, **options, format="needs")
+
+
 def slices(graph: Graph, **options: Any) -> dict[str, Any]:
     """For each constant of a graph, the axis and blocks to give `Summary` or `Run.observe`."""
     return dict(solve(graph, **options, format="slices")["weights"])
+
+
+def require_fit(solution: Solution, graph: Graph, weights: Mapping[str, SummaryLike]) -> None:
+    """Raises InvalidError, with what differs, unless the solution is of this graph and weights."""
+    _native.solve(graph, {}, dict(weights), {}, solution)
+
+
+def pairs(entry: Mapping[str, Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """The scales and zero points of a solution's entry, as arrays."""
+    return np.array(entry["scales"], np.float64), np.array(entry["zero_points"], np.int64)

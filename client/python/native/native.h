@@ -84,10 +84,6 @@ const struct cal_summary *cal_py_summary_of(PyObject *object);
 /* Reads a `Summary`, a range or a summary's dict into a copy, for `cal_summary_fini`. */
 int cal_py_summary_copy(PyObject *object, struct cal_summary *out);
 
-/* Sets an entry's `type`, `scales` and `zero_points` to `PackedType`s that share a copy of `type`.
- */
-int cal_py_set_packed(PyObject *entry, const struct cal_type *type);
-
 /* A converter for "O&": the `cal_type` that a capsule holds, borrowed. Gives 0 on failure. */
 int cal_py_type_of(PyObject *capsule, void *out);
 
@@ -101,7 +97,6 @@ PyTypeObject *cal_py_add_class(PyObject *module, PyType_Spec *spec);
 int cal_py_add_summary(PyObject *module);
 int cal_py_add_client(PyObject *module);
 int cal_py_add_solve(PyObject *module);
-int cal_py_add_packed(PyObject *module);
 int cal_py_add_types(PyObject *module);
 int cal_py_add_conversions(PyObject *module);
 int cal_py_add_apply(PyObject *module);

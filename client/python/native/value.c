@@ -79,7 +79,7 @@ static int pack_other(PyObject *value, struct cal_buffer *out, int depth)
     /* Arrays, tensors and their scalars. */
     if (PyObject_HasAttrString(value, "tolist"))
         return pack_new(PyObject_CallMethod(value, "tolist", NULL), out, depth + 1);
-    /* Any mapping; a subclass of dict may store its values otherwise than it gives them. */
+    /* Any other mapping. */
     if (PyObject_HasAttrString(value, "keys"))
         return pack_new(PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, value, NULL), out,
                         depth);

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 import calibrant
+from calibrant._native import names
 from calibrant.onnx import calibrate, compare, quantize, read_graph
+from calibrant.onnx.statistics import DEFAULT_TARGET
 
 
 class Files:
@@ -48,6 +50,10 @@ def _read_json(path: str) -> Any:
         raise ValueError(f"{path} is not JSON: {error}") from error
 
 
+def _read_target(text: str | None) -> Any:
+    return _read_json(text) if text and Path(text).suffix else text
+
+
 def _read_steps(text: str) -> tuple[int | None, int | None]:
     first, colon, last = text.partition(":")
     if not colon or not all(end.isdecimal() for end in (first, last) if end):
@@ -66,7 +72,8 @@ def _quantize(args: argparse.Namespace) -> None:
         args.data and Files(args.data),
         run=args.run,
         address=args.addr,
-        target=_read_json(args.target) if Path(args.target).suffix else args.target,
+        solution=args.solution and _read_json(args.solution),
+        target=_read_target(args.target),
         method=args.method,
         steps=args.steps,
         overrides=args.overrides and _read_json(args.overrides),
@@ -88,7 +95,13 @@ def _quantize(args: argparse.Namespace) -> None:
 
 
 def _calibrate(args: argparse.Namespace) -> None:
-    summaries = calibrate(args.model, Files(args.data), run=args.run, address=args.addr)
+    summaries = calibrate(
+        args.model,
+        Files(args.data),
+        run=args.run,
+        address=args.addr,
+        target=_read_target(args.target),
+    )
     print(f"Stored {len(summaries)} activations in run {args.run}.")
 
 
@@ -128,18 +141,18 @@ def _parser() -> argparse.ArgumentParser:
         "help": "files of a batch each (.npz by input name, or .npy), or folders of them",
     }
     address = "the daemon's HOST:PORT (default: CALIBRANT_ADDR, or a local daemon)"
+    targets = f"{', '.join(names['targets'])}, or a JSON file"
 
     sub = command(_quantize, "write a QDQ model, calibrated from data or from a run")
     sub.add_argument("output", type=Path)
     source = sub.add_mutually_exclusive_group(required=True)
     source.add_argument("--data", **data)
     source.add_argument("--run", help="take the activations from this run")
+    source.add_argument("--solution", metavar="FILE", help="a solution of this model, as JSON")
     sub.add_argument("--addr", help=address)
     sub.add_argument("--steps", type=_read_steps, metavar="A:B", help="default: the last tenth")
-    sub.add_argument(
-        "--target", default="onnxruntime", help="or a JSON file (default: %(default)s)"
-    )
-    sub.add_argument("--method", help="auto (default), minmax, mse, percentile or entropy")
+    sub.add_argument("--target", help=f"{targets} (default: the run's, or {DEFAULT_TARGET})")
+    sub.add_argument("--method", help=f"{', '.join(names['methods'])} (default: the first)")
     sub.add_argument("--overrides", metavar="FILE", help="a JSON list of overrides")
     sub.add_argument("--floor-db", type=float, help="default: the target's")
     sub.add_argument(
@@ -150,8 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--rounding",
         choices=("balanced", "even"),
-        default="balanced",
-        help="of convolution weights (default: %(default)s)",
+        help="of convolution weights (default: balanced)",
     )
     sub.add_argument(
         "--embeddings",
@@ -164,6 +176,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command(_calibrate, "replace a run with the model's statistics, graph and weights")
     sub.add_argument("--data", required=True, **data)
     sub.add_argument("--run", required=True)
+    sub.add_argument("--target", default=DEFAULT_TARGET, help=f"{targets} (default: %(default)s)")
     sub.add_argument("--addr", help=address)
 
     sub = command(_compare, "measure each tensor's error against the float model")

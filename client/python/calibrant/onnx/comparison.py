@@ -7,9 +7,11 @@ import numpy as np
 
 from calibrant import InvalidError
 from calibrant.onnx.fold import load
-from calibrant.onnx.graph import MASK, OTHER, activations_of, describe, dtype_of
+from calibrant.onnx.graph import OTHER, activations_of, describe, dtype_of
 from calibrant.onnx.model import Array, Model, Source
 from calibrant.onnx.session import Data, Providers, Session, each_batch
+
+_MASK = -1e4  # attention masks lie at or below this
 
 
 @dataclass
@@ -36,7 +38,7 @@ class TensorError:
             return
         wanted, got = wanted.astype(np.float64).ravel(), got.ravel()
         # A mask would drown the signal.
-        real = np.isfinite(wanted) & ((wanted > MASK) | (wanted != got))
+        real = np.isfinite(wanted) & ((wanted > _MASK) | (wanted != got))
         if not real.all():
             wanted, got = wanted[real], got[real]
         errors = np.abs(wanted - got)

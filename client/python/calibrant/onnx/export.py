@@ -4,20 +4,18 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from calibrant import InvalidError, Run, Solution, UnsolvableError, solve
+from calibrant import InvalidError, Run, Solution, UnsolvableError, needs, solve
 from calibrant.onnx import qdq
 from calibrant.onnx.embeddings import look_up_codes
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import activations_of, describe
 from calibrant.onnx.model import Model, Source
-from calibrant.onnx.overrides import patch_overrides, table_overrides
 from calibrant.onnx.runs import read_run
 from calibrant.onnx.session import Data, Providers
-from calibrant.onnx.statistics import needed_activations, observe
-from calibrant.onnx.weights import require_finite, summarize_weights
-from calibrant.solver import SummaryLike
+from calibrant.onnx.statistics import DEFAULT_TARGET, observe, summarize_weights
+from calibrant.solver import SummaryLike, require_fit
 
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "MatMulNBits")
 
@@ -51,11 +49,9 @@ def quantize(
     run: Run | str | None = None,
     address: str | None = None,
     summaries: Mapping[str, SummaryLike] | None = None,
-    target: str | Mapping[str, Any] = "onnxruntime",
+    solution: Solution | None = None,
+    target: str | Mapping[str, Any] | None = None,
     steps: tuple[int | None, int | None] | None = None,
-    avx2_safe: bool | None = None,
-    rounding: Literal["balanced", "even"] = "balanced",
-    embeddings: bool | None = None,
     external_data: bool = False,
     progress: bool | None = None,
     providers: Providers = None,
@@ -63,50 +59,42 @@ def quantize(
 ) -> Solution:
     """Writes `model` to `output` in QDQ form, and gives the solution.
 
-    Activations come from one of `data`, an iterable of {input: array}; a `run`; or `summaries`.
-    Weights are always the model's. `options` are the solver's, such as `method` and `overrides`.
-    `avx2_safe` widens weight scales so that x86 without VNNI cannot saturate, and
-    `embeddings` quantizes large lookup tables; both are on for the target `onnxruntime`.
-    "balanced" rounding cancels the errors within each convolution kernel.
+    Give one of `data`, an iterable of {input: array}; a `run`; `summaries`; or a `solution` that
+    was made for this model. Weights are always the model's. `options` are the solver's, such as
+    `method` and `overrides`.
     """
-    if sum(source is not None for source in (data, run, summaries)) != 1:
-        raise InvalidError("give one of data, run and summaries")
+    if sum(source is not None for source in (data, run, summaries, solution)) != 1:
+        raise InvalidError("give one of data, run, summaries and solution")
     if steps is not None and run is None:
         raise InvalidError("steps needs a run")
-    if rounding not in ("balanced", "even"):
-        raise InvalidError(f'rounding is {rounding!r}; use "balanced" or "even"')
+    given = [key for key, value in (options | {"target": target}).items() if value is not None]
+    if solution is not None and given:
+        raise InvalidError(f"a solution is solved already, so it takes no {given[0]}")
     _check_output(model, Path(output))
     loaded = load(model)
     _require_float(loaded)
     graph = describe(loaded)
-    options["target"] = target
-    base = target.get("base") if isinstance(target, Mapping) else target
-    if avx2_safe is None:
-        avx2_safe = base == "onnxruntime"
     if run is not None:
-        summaries, steps = read_run(run, address, loaded, graph, steps)
-    graph["overrides"] = list(graph.get("overrides") or ())
-    given = [*graph["overrides"], *(options.get("overrides") or ())]
-    if embeddings or (embeddings is None and base == "onnxruntime"):
-        graph["overrides"] += table_overrides(loaded, graph, given)
-    if base == "onnxruntime":
-        graph["overrides"] += patch_overrides(loaded, graph, given)
-    weights = summarize_weights(loaded, graph, options, avx2_safe)
+        summaries, steps, named = read_run(run, address, loaded, graph, steps)
+        target = target or named
+    options["target"] = target or DEFAULT_TARGET
+    wanted = needs(graph, **options)
+    weights = summarize_weights(loaded, graph, wanted)
     if data is not None:
-        names = needed_activations(graph, weights, options)
-        summaries = observe(loaded, graph, names, data, progress, providers)
-    try:
-        solution = solve(graph, summaries, weights, **options)
-    except UnsolvableError as error:
-        lacking = [f["tensor"] for f in error.faults if f["tensor"] not in (summaries or ())]
-        if run is not None and set(lacking) & set(activations_of(graph)):
-            hint = "Is this the model that filled the run? `watch` needs its example inputs."
-            raise UnsolvableError(f"{error}. {hint}", error.faults) from None
-        raise
+        summaries = observe(loaded, graph, wanted, data, progress, providers)
+    if solution is not None:
+        require_fit(solution, graph, weights)
+    else:
+        try:
+            solution = solve(graph, summaries, weights, **options) | {"steps": steps}
+        except UnsolvableError as error:
+            lacking = [f["tensor"] for f in error.faults if f["tensor"] not in (summaries or ())]
+            if run is not None and set(lacking) & set(activations_of(graph)):
+                hint = "Is this the model that filled the run? `watch` needs its example inputs."
+                raise UnsolvableError(f"{error}. {hint}", error.faults) from None
+            raise
     _warn_if_all_float(solution)
-    require_finite(weights, solution)
-    balanced = rounding == "balanced"
-    qdq.apply(loaded, graph, solution, balanced=balanced, for_onnxruntime=base != "tensorrt")
+    qdq.insert(loaded, graph, solution)
     look_up_codes(loaded)
     loaded.save(Path(output), external_data)
-    return solution | {"steps": steps}
+    return solution

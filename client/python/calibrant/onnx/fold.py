@@ -5,6 +5,7 @@ Every tensor that remains keeps its name, so statistics that were taken before s
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
@@ -98,25 +99,31 @@ def _fold_constants(model: Model) -> None:
     model.set_nodes([n for n in nodes if outputs & set(n.output) or not _fold_node(model, n)])
 
 
-def _normalize(
-    node: onnx.NodeProto, epsilon: float, weight: Array, *operands: Array
-) -> Sequence[Array]:
-    gain, shift, mean, variance, *bias = (operand.astype(np.float64) for operand in operands)
+def fold_batch_norm(node: onnx.NodeProto, epsilon: float, weight: Any, *norm: Any) -> Sequence[Any]:
+    """The weight and bias of an op that has taken in the BatchNorm after it.
+
+    It uses only what NumPy's arrays and PyTorch's tensors share, so that a watched job and an
+    exported model get the same bits.
+    """
+    gain, shift, mean, variance, *bias = norm
     attributes = attributes_of(node)
-    factor = gain / np.sqrt(variance + epsilon)
-    offset = attributes.get("beta", 1) * bias[0] if bias else 0
+    factor = gain / (variance + epsilon) ** 0.5
     if node.op_type == "ConvTranspose":
         groups = attributes.get("group", 1)
-        factors = np.repeat(factor.reshape(groups, -1), len(weight) // groups, axis=0)
+        parts = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+        scaled = parts * factor.reshape(groups, 1, -1, 1)
     elif node.op_type == "Gemm" and not attributes.get("transB"):
-        factors = factor[None, :]
+        scaled = weight * factor
     else:
-        factors = factor[:, None]
-    factors = factors.reshape(factors.shape + (1,) * (weight.ndim - 2))
-    scaled = weight * factors.astype(np.promote_types(weight.dtype, np.float32))
-    return scaled.astype(weight.dtype, copy=False), ((offset - mean) * factor + shift).astype(
-        weight.dtype
-    )
+        scaled = weight.reshape(len(weight), -1) * factor[:, None]
+    offset = bias[0] * attributes.get("beta", 1) if bias else 0
+    return scaled.reshape(weight.shape), (offset - mean) * factor + shift
+
+
+def _normalize(node: onnx.NodeProto, epsilon: float, *operands: Array) -> Sequence[Array]:
+    dtype = operands[0].dtype
+    wide = (operand.astype(np.promote_types(dtype, np.float32), copy=False) for operand in operands)
+    return [result.astype(dtype, copy=False) for result in fold_batch_norm(node, epsilon, *wide)]
 
 
 def _fold_batch_norm(model: Model, node: onnx.NodeProto, norm: onnx.NodeProto) -> bool:

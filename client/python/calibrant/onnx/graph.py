@@ -8,7 +8,7 @@ from onnx import AttributeProto, TensorProto, helper
 
 from calibrant.onnx.fold import load
 from calibrant.onnx.model import Array, Model, Source, kind_of, reads_of
-from calibrant.onnx.positions import find_positions
+from calibrant.solver import needs
 
 Graph = dict[str, Any]
 Layers = dict[str, tuple[onnx.NodeProto, int]]
@@ -19,20 +19,7 @@ FLOATS: dict[int, str] = {
     TensorProto.BFLOAT16: "bf16",
     TensorProto.DOUBLE: "f64",
 }
-# Their result holds the values of their first operand, and exporters add and drop them freely.
-VIEWS = {
-    "Cast",
-    "Dropout",
-    "Expand",
-    "Flatten",
-    "Identity",
-    "Reshape",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-}
-MASK = -1e4  # attention masks lie at or below this
-# To the solver, all that it leaves alone is alike: integers, positions, strings and the rest.
+# To the solver, all that it leaves alone is alike: integers, strings and the rest.
 OTHER = "i64"
 _NUMERIC = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
 
@@ -129,9 +116,6 @@ def describe(model: Model) -> Graph:
     tensors = {name: _describe_value(types.get(name)) for name in inputs + results}
     tensors |= {name: _describe_constant(array) for name, array in model.constants.items()}
     tensors |= {sparse.values.name: {"dtype": OTHER} for sparse in graph.sparse_initializer}
-    floats = {name for name, tensor in tensors.items() if tensor.get("dtype") != OTHER}
-    for name in find_positions(model, floats):
-        tensors[name] = {"dtype": OTHER} | {k: v for k, v in tensors[name].items() if k == "shape"}
     return {
         "inputs": inputs,
         "outputs": [value.name for value in graph.output],
@@ -141,9 +125,10 @@ def describe(model: Model) -> Graph:
 
 
 def activations_of(graph: Graph) -> list[str]:
-    """The inputs and results that hold floats, or whose type only a run can tell."""
-    names = graph["inputs"] + [name for op in graph["ops"] for name in op["outputs"]]
-    return [name for name in names if graph["tensors"][name].get("dtype") != OTHER]
+    """In graph order, the inputs and results that some target could quantize."""
+    wanted = needs({**graph, "overrides": None}, any_target=True)["activations"]
+    names = [*graph.get("inputs", ()), *(n for op in graph.get("ops", ()) for n in op["outputs"])]
+    return [name for name in names if name in wanted]
 
 
 def read_graph(model: Source) -> Graph:

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from calibrant.onnx.graph import OTHER, VIEWS, Graph
-from calibrant.onnx.model import PRODUCTS, Model
+from calibrant.onnx.graph import Graph, activations_of
+from calibrant.onnx.model import PRODUCTS, VIEWS, Model
 
 # The last tenth of a training job moves a weight's greatest magnitude by much less.
 _FAR = 2
@@ -27,6 +27,7 @@ class Origin(NamedTuple):
 class _Tracer:
     def __init__(self, graph: Graph, paths: dict[Any, int]) -> None:
         self._tensors = graph.get("tensors", {})
+        self._activations = set(activations_of(graph))
         self._paths = paths
         self._seen: Counter[Any] = Counter()
         self.origins: dict[str, Origin] = {}
@@ -36,7 +37,7 @@ class _Tracer:
             self._trace(op)
 
     def _note(self, name: str, origin: Origin) -> None:
-        if self._tensors.get(name, {}).get("dtype") != OTHER:
+        if name in self._activations:
             self.origins[name] = origin
 
     def _derive(self, kind: str, operands: list[Origin], detail: Any = None) -> Origin:

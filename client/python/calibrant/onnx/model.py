@@ -7,7 +7,7 @@ never meets protobuf's limit of 2 GiB.
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,15 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
 
+from calibrant._native import names
 from calibrant.errors import InvalidError
 
 Array = NDArray[Any]
 Source = onnx.ModelProto | str | os.PathLike[str]
 
-PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+PRODUCTS = frozenset(names["products"])
+# Their result holds the values of their first operand, and exporters add and drop them freely.
+VIEWS = frozenset(names["views"])
 
 # Shape inference and runtimes read the values of small constants from the graph itself.
 _INLINE_BYTES = 1024
@@ -167,15 +170,6 @@ class Model:
         known = [value for value in self.graph.value_info if value.name in made]
         self.graph.ClearField("value_info")
         self.graph.value_info.extend(known)
-
-    def refold(self, parameters: Mapping[str, Array]) -> dict[str, Array]:
-        """The constants that would result if these initializers of the source had other values."""
-        values = dict(parameters)
-        for recipe in self.recipes:
-            if any(name in values for name in recipe.inputs):
-                results = recipe.compute(**{n: values[n] for n in recipe.inputs if n in values})
-                values.update(zip(recipe.outputs, results, strict=True))
-        return {name: values.get(name, array) for name, array in self.constants.items()}
 
     def outline(self) -> tuple[onnx.ModelProto, dict[str, Array]]:
         """A model whose large initializers are external, and their values."""

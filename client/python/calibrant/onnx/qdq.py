@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from calibrant import InvalidError, QuantizedType, Solution, pairs
+from calibrant import InvalidError, Solution, pairs
+from calibrant.apply import codes_of
 from calibrant.onnx import shields
 from calibrant.onnx.graph import FLOATS, Graph, Layers, find_linear_layers
 from calibrant.onnx.model import Array, Model
-from calibrant.onnx.rounding import balance_kernels
 
 Entry = dict[str, Any]
 # The operands with a type of their own, by their node's first result and their place.
@@ -33,11 +33,10 @@ _EXPRESSED = {name: helper.tensor_dtype_to_np_dtype(code) for code, name in FLOA
 
 
 class _Writer:
-    def __init__(self, model: Model, graph: Graph, balanced: bool) -> None:
+    def __init__(self, model: Model, graph: Graph) -> None:
         self.model = model
         self.tensors = graph["tensors"]
         self.nodes: list[onnx.NodeProto] = []
-        self._kernels = {op["inputs"][1] for op in graph["ops"] if balanced and op["op"] == "Conv"}
         self._copies: dict[tuple[str, str], str] = {}
 
     def container(self, name: str, entry: Entry) -> str:
@@ -112,9 +111,7 @@ class _Writer:
         parameters, attributes = self._parameters(name, entry)
         stored = self.model.fresh_name(f"{name}.quantized")
         if name in self.model.constants:
-            values = QuantizedType.parse(entry["type"]).quantize(self.model.constants[name])
-            if name in self._kernels:
-                values = balance_kernels(self.model.constants[name], values, entry)
+            values = codes_of(name, entry, self.model.constants[name])
             self.model.constants[stored] = values.astype(
                 self._stored_dtype(name, entry), copy=False
             )
@@ -190,10 +187,8 @@ def _rewrite(writer: _Writer, graph: Graph, typed: dict[str, Entry], uses: Uses)
     model.set_nodes(writer.nodes)
 
 
-def apply(
-    model: Model, graph: Graph, solution: Solution, *, balanced: bool, for_onnxruntime: bool
-) -> None:
-    writer = _Writer(model, graph, balanced)
+def insert(model: Model, graph: Graph, solution: Solution) -> None:
+    writer = _Writer(model, graph)
     typed = {name: entry for name, entry in solution["tensors"].items() if entry["scheme"]}
     entries = [*typed.items(), *((use["tensor"], use) for use in solution["uses"])]
     model.raise_opset(max((writer.least_opset(*pair) for pair in entries), default=13))
@@ -201,7 +196,7 @@ def apply(
     uses = _place_uses(layers, solution)
     float_biased = _find_float_biased(graph, layers, uses, typed)
     _rewrite(writer, graph, typed, uses)
-    if for_onnxruntime:
+    if solution["target"] != "tensorrt":
         shields.keep_integer(model, graph)
         shields.keep_float(model, float_biased)
         shields.spell_out_resize_axes(model)

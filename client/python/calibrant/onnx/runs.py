@@ -10,7 +10,6 @@ from calibrant import Run, Summary, connect
 from calibrant.onnx.graph import Graph, activations_of
 from calibrant.onnx.matching import match_tensors, weights_differ
 from calibrant.onnx.model import Model
-from calibrant.onnx.weights import summarize_weights
 
 
 @contextmanager
@@ -25,12 +24,12 @@ def _opened(run: Run | str, address: str | None, attempt: str | None = None) -> 
 def write_run(
     run: Run | str,
     address: str | None,
-    model: Model,
     graph: Graph,
+    target: Any,
     summaries: Mapping[str, Summary],
+    weights: Mapping[str, Summary],
 ) -> None:
-    """A run that is given by name gets a new attempt, which replaces what it held."""
-    weights = summarize_weights(model, graph, {"target": "onnxruntime"}, avx2_safe=False)
+    """A run that is given by name gets a new attempt, which hides what it held."""
     with _opened(run, address, attempt=uuid.uuid4().hex) as stored:
         stored.set_graph(graph)
         for name, summary in summaries.items():
@@ -42,8 +41,9 @@ def write_run(
 
 def read_run(
     run: Run | str, address: str | None, model: Model, graph: Graph, steps: Any
-) -> tuple[dict[str, Summary], Any]:
-    """The run's activations under the graph's names, and their steps. The graph gains overrides."""
+) -> tuple[dict[str, Summary], Any, Any]:
+    """The run's activations under the graph's names, their steps and the run's target, if it has
+    one. The graph gains the run's overrides."""
     with _opened(run, address) as stored:
         stats = stored.query("stats", steps=steps, detail=True, to_solve=True)
     entries = {name: entry for name, entry in stats["tensors"].items() if not entry["weight"]}
@@ -58,4 +58,5 @@ def read_run(
             )
     else:
         names = {name: name for name in activations_of(graph) if name in entries}
-    return {new: Summary.from_dict(entries[old]) for new, old in names.items()}, stats["steps"]
+    summaries = {new: Summary.from_dict(entries[old]) for new, old in names.items()}
+    return summaries, stats["steps"], stats.get("target")

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from calibrant.onnx.graph import VIEWS, Graph
-from calibrant.onnx.model import PRODUCTS, Model, attributes_of, kind_of
+from calibrant.onnx.graph import Graph
+from calibrant.onnx.model import PRODUCTS, VIEWS, Model, attributes_of, kind_of
 
 
 def _drop_attribute(node: onnx.NodeProto, name: str) -> None:

@@ -1,47 +1,42 @@
 """Summaries of a model's activations on data."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from calibrant import Error, Run, Summary, solve
+from calibrant import Run, Summary, needs
 from calibrant.onnx.fold import load
-from calibrant.onnx.graph import OTHER, Graph, activations_of, describe, dtype_of
+from calibrant.onnx.graph import OTHER, Graph, describe, dtype_of
 from calibrant.onnx.model import Model, Source
 from calibrant.onnx.runs import write_run
 from calibrant.onnx.session import Data, Providers, Session, each_batch
+from calibrant.solver import Needs
 
 Summaries = dict[str, Summary]
+DEFAULT_TARGET = "onnxruntime"
 
 
-def needed_activations(graph: Graph, weights: Summaries, options: dict[str, Any]) -> list[str]:
-    """Those that the solve could give a type. The rest need not be held, and may be fused away.
-
-    Data can only send tensors to float, so a trial with harmless ranges quantizes the most.
-    """
-    names = activations_of(graph)
-    if any("range_of" in override for override in options.get("overrides") or ()):
-        return names
-    try:
-        trial = solve(graph, dict.fromkeys(names, (-1, 1)), weights, **options | {"floor_db": 0})
-    except Error:  # The made-up ranges may be at fault; if not, the real solve says so too.
-        return names
-    typed = {name for name, e in trial["tensors"].items() if e["scheme"] and not e.get("fused")}
-    typed.update(use["tensor"] for use in trial["uses"])
-    return [name for name in names if name in typed or "dtype" not in graph["tensors"][name]]
+def summarize_weights(model: Model, graph: Graph, wanted: Needs) -> Summaries:
+    weights = {}
+    for name, options in wanted["weights"].items():
+        if graph["tensors"][name].get("weight"):
+            weights[name] = Summary(**options)
+            weights[name].add(model.constants[name])
+    return weights
 
 
 def observe(
     model: Model,
     graph: Graph,
-    names: Iterable[str],
+    wanted: Needs,
     data: Data,
     progress: bool | None,
     providers: Providers,
 ) -> Summaries:
     """Holds one batch's tensors at a time, and fills in the dtypes that `graph` lacks."""
-    summaries = {name: Summary() for name in names}
+    untyped = {name: {} for name, tensor in graph["tensors"].items() if "dtype" not in tensor}
+    summaries = {n: Summary(**options) for n, options in (untyped | wanted["activations"]).items()}
     session = Session(model, summaries, providers)
     for batch in each_batch(data, "Calibrating", progress):
         values = session.run(batch)
@@ -61,16 +56,19 @@ def calibrate(
     *,
     run: Run | str | None = None,
     address: str | None = None,
+    target: str | Mapping[str, Any] = DEFAULT_TARGET,
     progress: bool | None = None,
     providers: Providers = None,
 ) -> Summaries:
     """Summarizes every float activation, so that any target can be solved without the data.
 
-    A `run` gets the summaries too, with the graph and weights. One given by name is replaced.
+    A `run` gets the summaries too, with the graph and weights, and remembers `target`. One given by
+    name gets a new attempt.
     """
     loaded = load(model)
     graph = describe(loaded)
-    summaries = observe(loaded, graph, activations_of(graph), data, progress, providers)
+    wanted = needs(graph, target=target, any_target=True)
+    summaries = observe(loaded, graph, wanted, data, progress, providers)
     if run is not None:
-        write_run(run, address, loaded, graph, summaries)
+        write_run(run, address, graph, target, summaries, summarize_weights(loaded, graph, wanted))
     return summaries

@@ -1,41 +1,46 @@
 """Fake quantization: a model that rounds its tensors to a solution's types, and stays in float."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
+from calibrant.apply import Entry, codes_of
 from calibrant.errors import InvalidError
 from calibrant.solver import Solution
 from calibrant.torch import isolate, modules
-from calibrant.types import QuantizedType, UniformQuantizedType
 
 if TYPE_CHECKING:
     from calibrant.torch.export import Export
 
 
-def _round_trip(type_: QuantizedType, x: Tensor) -> Tensor:
-    x = x.detach()
-    if not x.is_cpu and isinstance(type_, UniformQuantizedType):
-        low, high = type_.storage_type_min, type_.storage_type_max
-        if high - low < 1 << 16:
-            return torch.fake_quantize_per_tensor_affine(
-                x, type_.scale, type_.zero_point, low, high
-            )
-    return torch.from_numpy(type_.dequantize(type_.quantize(x.cpu()))).to(x.device, x.dtype)
+def _spread(entry: Entry, key: str, x: Tensor) -> Tensor:
+    """The entry's scales or zero points, in a shape that broadcasts to that of `x`."""
+    column = torch.tensor(entry[key], dtype=torch.float32).to(x.device, non_blocking=True)
+    if blocks := entry.get("blocks"):
+        column = column.view(entry["scales_shape"])
+        for axis, size in blocks:
+            column = column.repeat_interleave(size, axis)
+        return column
+    return column.view([-1 if axis == entry["axis"] else 1 for axis in range(x.ndim)])
 
 
-def _rounder(entry: Mapping[str, Any]) -> Callable[[Tensor], Tensor]:
-    return partial(_round_trip, QuantizedType(entry["type"])) if entry["type"] else Tensor.detach
+def _round_trip(name: str, entry: Entry, x: Tensor) -> Tensor:
+    scales, zero_points = _spread(entry, "scales", x), _spread(entry, "zero_points", x)
+    if "rounding" in entry or "pair_axes" in entry:
+        codes = torch.from_numpy(codes_of(name, entry, x.detach().float().cpu().numpy()))
+    else:
+        codes = ((x.detach() / scales).round() + zero_points).clamp(*entry["bounds"])
+    return ((codes.to(x.device) - zero_points) * scales).to(x.dtype)
 
 
 class _Rounders:
     def __init__(self, solution: Solution) -> None:
         self.by_name = {
-            name: _rounder(entry)
+            name: partial(_round_trip, name, entry)
             for name, entry in solution["tensors"].items()
             if entry["type"] and not entry.get("fused")
         }
@@ -65,7 +70,10 @@ class QuantizedGraph(nn.Module):
             self._rounders.by_name,
             trust_ops=export.trust_ops,
             results=export.results,
-            uses={(use["output"], use["tensor"]): _rounder(use) for use in solution["uses"]},
+            uses={
+                (use["output"], use["tensor"]): partial(_round_trip, use["tensor"], use)
+                for use in solution["uses"]
+            },
         )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -5,7 +5,7 @@ stay on the host, so that reading one never waits for a device.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -100,23 +100,6 @@ def _flatten(x: Tensor, axis: int = 1) -> Tensor:
 
 def _mean(x: Tensor, axes: Tensor | None = None, keepdims: int = 1, **_: Any) -> Tensor:
     return x.mean(None if axes is None else axes.reshape(-1).tolist(), bool(keepdims))
-
-
-def fold_batch_norm(
-    kind: str, attributes: dict[str, Any], epsilon: float, w: Tensor, *norm: Tensor
-) -> Sequence[Tensor]:
-    """The weight and bias of an op that has taken in the BatchNorm after it."""
-    gain, shift, mean, variance, *bias = norm
-    factor = gain * (variance + epsilon).rsqrt()
-    if kind == "ConvTranspose":
-        groups = attributes.get("group", 1)
-        factors = factor.view(groups, 1, -1).expand(-1, len(w) // groups, -1).flatten(0, 1)
-    else:
-        factors = (
-            factor[None] if kind == "Gemm" and not attributes.get("transB") else factor[:, None]
-        )
-    offset = bias[0] * attributes.get("beta", 1) if bias else 0
-    return w * factors.view(*factors.shape, *[1] * (w.ndim - 2)), (offset - mean) * factor + shift
 
 
 _JOINT: dict[str, Callable[..., Tensor]] = {

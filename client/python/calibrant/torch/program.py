@@ -15,8 +15,9 @@ import onnx
 import torch
 from torch import Tensor, fx
 
+from calibrant.onnx.fold import fold_batch_norm
 from calibrant.onnx.model import Array, attributes_of, kind_of
-from calibrant.torch.ops import OPS, fold_batch_norm
+from calibrant.torch.ops import OPS
 
 Visit = Callable[[str, Tensor], Tensor]
 Uses = Mapping[tuple[str, str], Callable[[Tensor], Tensor]]
@@ -134,7 +135,7 @@ class Program:
         norm = unfolded[output]
         op = unfolded[norm.input[0]]
         epsilon = attributes_of(norm).get("epsilon", 1e-5)
-        fold = partial(fold_batch_norm, op.op_type, attributes_of(op), epsilon)
+        fold = partial(fold_batch_norm, op, epsilon)
         names = [op.input[1], *norm.input[1:], *filter(None, op.input[2:])]
         keys = [self._add(("moved", n), _move, self._raw(n), _DEVICE) for n in names]
         place = list(self._graphs.folded[output].input[1:]).index(name)

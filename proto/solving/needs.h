@@ -1,0 +1,12 @@
+/* needs.h: the msgpack form of needs, which docs/solver.md describes. */
+#ifndef CAL_PROTO_NEEDS_H
+#define CAL_PROTO_NEEDS_H
+
+#include "solver/base/buffer.h"
+#include "solver/plan/needs.h"
+
+/* `needs` has one for each of the graph's tensors. */
+void cal_needs_pack(const struct cal_graph *graph, const struct cal_need *needs, bool only_slices,
+                    struct cal_buffer *out);
+
+#endif

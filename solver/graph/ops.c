@@ -1,0 +1,60 @@
+#include "solver/graph/ops.h"
+
+const struct cal_traits cal_op_table[] = {
+    {"Conv", .product = CAL_PRODUCT_CONVOLUTION},
+    {"ConvTranspose", .product = CAL_PRODUCT_TRANSPOSED},
+    {"Gemm", .product = CAL_PRODUCT_MATRIX, .attributes = "alpha beta transA transB broadcast"},
+    {"MatMul", .product = CAL_PRODUCT_MATRIX},
+    {"Cast Dropout Expand Flatten Identity Reshape Squeeze Unsqueeze", .view = true},
+    {"Transpose", .view = true, .attributes = "perm"},
+    {"Gather", .looks_up = true},
+    {"Shape Size", .reads_shape = true},
+    {"Sin Cos Range", .takes_positions = true},
+    {"Div", .pole = CAL_POLE_SECOND},
+    {"Log Reciprocal", .pole = CAL_POLE_FIRST},
+    {"Sqrt Neg Abs", .pole = CAL_POLE_PASSED},
+    /* Exp stands in a softmax that is written out. */
+    {"Softmax Sigmoid HardSigmoid Exp", .gives_probabilities = true},
+    {"Pad", .filler = "value"}, /* before opset 11 */
+    {"Resize", .interpolates = true, .filler = "extrapolation_value"},
+    {"Clip", .attributes = "min max consumed_inputs"},
+    {"Concat", .attributes = "axis"},
+    {"Split", .attributes = "axis split num_outputs"},
+    {NULL},
+};
+
+const struct cal_traits *cal_traits_of(struct cal_text op)
+{
+    const struct cal_traits *row = cal_op_table;
+    while (row->ops && cal_word_index(row->ops, op) < 0)
+        row++;
+    return row;
+}
+
+struct cal_text cal_next_word(const char **list)
+{
+    if (!*list)
+        return (struct cal_text){0};
+    const char *start = *list + strspn(*list, " ");
+    size_t size = strcspn(start, " ");
+    *list = start + size;
+    return (struct cal_text){start, size};
+}
+
+int cal_word_index(const char *list, struct cal_text word)
+{
+    int index = 0;
+    for (struct cal_text next = cal_next_word(&list); next.size; next = cal_next_word(&list)) {
+        if (cal_text_equal(next, word))
+            return index;
+        index++;
+    }
+    return -1;
+}
+
+struct cal_text cal_word_at(const char *list, int index)
+{
+    while (index-- > 0)
+        cal_next_word(&list);
+    return cal_next_word(&list);
+}

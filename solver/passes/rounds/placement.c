@@ -1,0 +1,205 @@
+#include "solver/passes/rounds/placement.h"
+
+#include "solver/base/array.h"
+#include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/verdicts.h"
+#include "solver/passes/parts/wishes.h"
+#include "solver/passes/parts/wording.h"
+
+/* How the ops that read a tensor take it. */
+struct demand {
+    bool quantized, in_float;
+};
+
+static struct demand demand_for(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    if (cal_is_demanded(&s->facts[t]))
+        return (struct demand){.quantized = true};
+    struct demand demand = {.in_float = tensor->output};
+    for (uint32_t r = 0; r < tensor->n_readers; r++) {
+        uint32_t use = s->graph->readers[tensor->first_reader + r];
+        const struct cal_plan *plan = &s->plans[s->graph->uses[use].op];
+        if (cal_use_anchor(s, use)->live)
+            demand.quantized = true;
+        else if (plan->state != CAL_OP_IDLE &&
+                 !(plan->rule && plan->rule->placement == CAL_PLACE_BESIDE))
+            demand.in_float = true;
+    }
+    return demand;
+}
+
+static const char *float_neighbour(struct cal_solver *s, const char *part, uint32_t t)
+{
+    return CAL_SAY(s, "its %s \"%s\" stays in float", part, cal_graph_name(s->graph, t));
+}
+
+/* An op goes to float, with its weight and bias, when a tensor that it needs quantized does. */
+static const char *obstacle(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    bool any = false;
+    for (uint32_t i = 0; i < node->n_inputs; i++) {
+        enum cal_operand role = cal_use_role(s, node->first_use + i);
+        uint32_t t = cal_graph_input(s->graph, op, i);
+        if (role == CAL_OPERAND_OTHER)
+            continue;
+        any = true;
+        if (s->facts[t].barred)
+            return float_neighbour(s, "operand", t);
+        if (role == CAL_OPERAND_BIAS && !s->facts[t].constant)
+            return "its bias is not a constant";
+        if (s->plans[op].rule->inputs[CAL_MIN(i, CAL_RULE_OPERANDS - 1)] == CAL_OPERAND_DIVISOR &&
+            (!s->facts[t].constant || s->facts[t].range.min < s->facts[t].range.max))
+            return "its divisor could round to 0";
+    }
+    if (!any)
+        return "the target quantizes none of its operands";
+    for (uint32_t i = 0; i < node->n_outputs; i++) {
+        uint32_t t = cal_op_result(s, op, i);
+        if (t != CAL_NO_ID && s->facts[t].barred &&
+            s->plans[op].rule->result != CAL_RESULT_OPTIONAL)
+            return float_neighbour(s, "result", t);
+    }
+    return NULL;
+}
+
+static bool is_idle(const struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
+        uint32_t t = s->graph->uses[use].tensor;
+        if (s->plans[op].rule ? cal_use_role(s, use) != CAL_OPERAND_OTHER
+                              : t != CAL_NO_ID && s->facts[t].expressed)
+            return false;
+    }
+    for (uint32_t i = 0; i < node->n_outputs; i++)
+        if (node->outputs[i] != CAL_NO_ID && s->facts[node->outputs[i]].expressed &&
+            (node->n_inputs || !s->facts[node->outputs[i]].constant))
+            return false;
+    return true;
+}
+
+/* Whether some data operand comes quantized, and all others do or are constants. */
+static bool is_supplied(const struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    bool any = false;
+    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
+        if (cal_use_role(s, use) != CAL_OPERAND_DATA)
+            continue;
+        const struct cal_facts *facts = &s->facts[s->graph->uses[use].tensor];
+        if (!facts->supplied && !facts->constant)
+            return false;
+        any |= facts->supplied;
+    }
+    return any;
+}
+
+/* For an integer-only target, only an override can have left a tensor in float. */
+static bool is_excused(const struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    bool excused = s->plans[op].overridden || s->plans[op].excused;
+    for (uint32_t i = 0; i < node->n_inputs + node->n_outputs; i++) {
+        uint32_t t = i < node->n_inputs ? cal_graph_input(s->graph, op, i)
+                                        : node->outputs[i - node->n_inputs];
+        excused |= t != CAL_NO_ID && s->facts[t].barred;
+    }
+    return excused;
+}
+
+static void refuse_float(struct cal_solver *s, uint32_t op)
+{
+    cal_refuse(s, s->graph->ops[op].outputs[0],
+               CAL_SAY(s,
+                       "%s cannot be quantized, as %s. The target is integer-only: give it a rule "
+                       "for the op, or leave the op in float by an override",
+                       cal_op_label(s, op), cal_float_reason(&s->plans[op])));
+}
+
+static void supply(struct cal_solver *s, uint32_t op)
+{
+    struct cal_plan *plan = &s->plans[op];
+    if (plan->state == CAL_OP_VIEW)
+        return;
+    plan->state = is_idle(s, op) ? CAL_OP_IDLE : CAL_OP_FLOAT;
+    if (!plan->barred && plan->state == CAL_OP_FLOAT)
+        plan->barred = obstacle(s, op);
+    bool supplies = plan->state == CAL_OP_FLOAT && !plan->barred &&
+                    plan->rule->result == CAL_RESULT_QUANTIZED &&
+                    (plan->rule->placement == CAL_PLACE_ALWAYS || is_supplied(s, op));
+    for (uint32_t i = 0; i < s->graph->ops[op].n_outputs; i++)
+        if (cal_op_result(s, op, i) != CAL_NO_ID)
+            s->facts[cal_op_result(s, op, i)].supplied = supplies;
+}
+
+static bool is_worthwhile(const struct cal_solver *s, uint32_t op)
+{
+    const struct cal_rule *rule = s->plans[op].rule;
+    if (rule->placement == CAL_PLACE_ALWAYS)
+        return true;
+    struct demand all = {false, false};
+    for (uint32_t i = 0; i < s->graph->ops[op].n_outputs; i++) {
+        uint32_t t = cal_op_result(s, op, i);
+        struct demand demand = t == CAL_NO_ID ? all : demand_for(s, t);
+        all = (struct demand){all.quantized || demand.quantized, all.in_float || demand.in_float};
+    }
+    uint32_t first = cal_graph_input(s->graph, op, 0);
+    bool lossless = rule->placement == CAL_PLACE_EARLY &&
+                    (rule->tied || (first != CAL_NO_ID && s->facts[first].fused));
+    return all.quantized && (is_supplied(s, op) || (lossless && !all.in_float));
+}
+
+static void place_op(struct cal_solver *s, uint32_t op)
+{
+    struct cal_plan *plan = &s->plans[op];
+    if (plan->state != CAL_OP_FLOAT || plan->barred || !is_worthwhile(s, op))
+        return;
+    plan->state = CAL_OP_QUANTIZED;
+    const struct cal_op *node = &s->graph->ops[op];
+    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++)
+        cal_use_anchor(s, use)->live = cal_use_role(s, use) != CAL_OPERAND_OTHER;
+}
+
+static bool comes_quantized(const struct cal_solver *s, uint32_t t)
+{
+    uint32_t op = s->graph->tensors[t].producer;
+    if (op == CAL_NO_ID || s->plans[op].state != CAL_OP_QUANTIZED)
+        return false;
+    const struct cal_rule *rule = s->plans[op].rule;
+    return rule->result == CAL_RESULT_QUANTIZED &&
+           (rule->all_results || s->graph->ops[op].outputs[0] == t);
+}
+
+/* A tensor that any op wants in float stays so if it can. Its anchor then only holds the type
+ * that its other readers share. Constants are solved use by use. */
+static void place_tensor(struct cal_solver *s, uint32_t t)
+{
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    struct cal_facts *facts = &s->facts[t];
+    facts->typed = false;
+    if (!facts->expressed || facts->barred)
+        return;
+    struct demand demand = demand_for(s, t);
+    bool alone = tensor->producer == CAL_NO_ID && !tensor->n_readers;
+    if (facts->constant && !facts->pin && !comes_quantized(s, t))
+        return;
+    facts->typed = alone || cal_is_demanded(facts) || comes_quantized(s, t) ||
+                   (demand.quantized && !demand.in_float);
+    s->anchors[t].live = facts->typed || demand.quantized;
+}
+
+void cal_place_ops(struct cal_solver *s)
+{
+    const struct cal_graph *graph = s->graph;
+    for (uint32_t i = 0; i < graph->n_ops; i++)
+        supply(s, graph->order[i]);
+    for (uint32_t i = graph->n_ops; i-- > 0;)
+        place_op(s, graph->order[i]);
+    for (uint32_t op = 0; s->target->integer_only && op < graph->n_ops; op++)
+        if (s->plans[op].state == CAL_OP_FLOAT && !is_excused(s, op))
+            refuse_float(s, op);
+    for (uint32_t t = 0; t < graph->n_tensors; t++)
+        place_tensor(s, t);
+}

@@ -1,0 +1,128 @@
+#include "solver/passes/rounds/widths.h"
+
+#include "solver/base/array.h"
+#include "solver/passes/facts/fixed_results.h"
+#include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/verdicts.h"
+#include "solver/passes/parts/wishes.h"
+#include "solver/passes/parts/wording.h"
+#include "solver/passes/rounds/clusters.h"
+
+/* The bits of an anchor's type; 0 in float, or if the target has no kernels of that width. */
+static int bits_of(const struct cal_solver *s, uint32_t anchor)
+{
+    const struct cal_choice *choice = s->anchors[anchor].choice;
+    for (size_t i = 0; choice && i < s->target->activations.n; i++)
+        if (s->target->activations.items[i].storage.bits == choice->type.storage.bits)
+            return choice->type.storage.bits;
+    return 0;
+}
+
+/* A tie by an override counts too: it cannot be detached, so a width would spread along it. */
+static bool has_forced_storage(const struct cal_facts *facts)
+{
+    const struct cal_forced *forced = facts->forced;
+    if (forced && (forced->leader != CAL_NO_ID || forced->first_follower != CAL_NO_ID))
+        return true;
+    return cal_wish_of(facts).storage ||
+           (facts->pin && facts->pin->salience == CAL_SALIENCE_FORCED);
+}
+
+/* The result of the Relu or Clip that is merged into the op before it, or CAL_NO_ID. */
+static uint32_t fused_into(const struct cal_solver *s, uint32_t t)
+{
+    if (!s->facts[t].fused)
+        return CAL_NO_ID;
+    uint32_t use = s->graph->readers[s->graph->tensors[t].first_reader];
+    uint32_t op = s->graph->uses[use].op;
+    return cal_op_ties(s, op) && cal_use_home(s, use) == t ? cal_tied_result(s, op, 0) : CAL_NO_ID;
+}
+
+/* The op's operands and then its results, as anchors; CAL_NO_ID for one that is no activation. */
+static uint32_t port(const struct cal_solver *s, uint32_t op, uint32_t i)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    if (i < node->n_inputs)
+        return cal_use_role(s, node->first_use + i) == CAL_OPERAND_DATA
+                   ? s->graph->n_tensors + node->first_use + i
+                   : CAL_NO_ID;
+    uint32_t t = cal_op_result(s, op, i - node->n_inputs);
+    return t != CAL_NO_ID && s->facts[t].typed ? t : CAL_NO_ID;
+}
+
+/* Whether an override sets the width, and no requantizing stands between it and the op. */
+static bool is_rigid(const struct cal_solver *s, uint32_t anchor)
+{
+    uint32_t t = cal_anchor_tensor(s, anchor);
+    if (anchor != t)
+        return s->facts[t].constant && has_forced_storage(&s->facts[t]);
+    while (t != CAL_NO_ID && !has_forced_storage(&s->facts[t]))
+        t = fused_into(s, t);
+    return t != CAL_NO_ID;
+}
+
+static void widen_result(struct cal_solver *s, uint32_t op, uint32_t t)
+{
+    if (s->facts[t].pin) {
+        s->facts[t].pin = NULL;
+        cal_pin_result(s, op);
+    }
+    while (fused_into(s, t) != CAL_NO_ID)
+        t = fused_into(s, t);
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    for (uint32_t r = 0; r < tensor->n_readers; r++)
+        cal_use_anchor(s, s->graph->readers[tensor->first_reader + r])->detached = true;
+}
+
+/* An anchor is given a width only once, so the rounds end. Gives false if it cannot take this one.
+ */
+static bool set_width(struct cal_solver *s, uint32_t op, uint32_t a, int bits)
+{
+    struct cal_anchor *anchor = &s->anchors[a];
+    if (anchor->bits || is_rigid(s, a) || !s->target->requantizes)
+        return false;
+    anchor->bits = (uint8_t)bits;
+    if (a < s->graph->n_tensors)
+        widen_result(s, op, a);
+    else
+        anchor->detached = true;
+    return s->unsettled = true;
+}
+
+static void match_op(struct cal_solver *s, uint32_t op)
+{
+    uint32_t n = s->graph->ops[op].n_inputs + s->graph->ops[op].n_outputs;
+    int widest = 0, forced = 0;
+    for (uint32_t i = 0; i < n; i++) {
+        uint32_t a = port(s, op, i);
+        int bits = a == CAL_NO_ID ? 0 : bits_of(s, a);
+        widest = CAL_MAX(widest, bits);
+        if (bits > forced && is_rigid(s, a))
+            forced = bits;
+    }
+    int wanted = forced ? forced : widest;
+    for (uint32_t i = 0; i < n; i++) {
+        uint32_t a = port(s, op, i);
+        int bits = a == CAL_NO_ID ? 0 : bits_of(s, a);
+        if (bits && bits != wanted && !set_width(s, op, a, wanted))
+            cal_bar_op(s, op,
+                       CAL_SAY(s, "its kernel takes one width, %d bits here, and \"%s\" has %d",
+                               wanted, cal_graph_name(s->graph, cal_anchor_tensor(s, a)), bits));
+    }
+}
+
+void cal_match_widths(struct cal_solver *s)
+{
+    for (uint32_t op = 0; s->target->one_width && op < s->graph->n_ops; op++)
+        if (s->plans[op].state == CAL_OP_QUANTIZED && !cal_op_ties(s, op))
+            match_op(s, op);
+}
+
+uint32_t cal_width_setter(const struct cal_solver *s, uint32_t anchor)
+{
+    uint32_t n = s->graph->n_tensors;
+    if (!s->anchors[anchor].bits)
+        return CAL_NO_ID;
+    uint32_t op = anchor < n ? s->graph->tensors[anchor].producer : s->graph->uses[anchor - n].op;
+    return s->plans[op].state == CAL_OP_QUANTIZED ? op : CAL_NO_ID;
+}

@@ -1,9 +1,0 @@
-/* activations.h: gives each cluster the first candidate that serves all of its members. */
-#ifndef CAL_SOLVE_ROUNDS_ACTIVATIONS_H
-#define CAL_SOLVE_ROUNDS_ACTIVATIONS_H
-
-#include "solver/solve/parts/state.h"
-
-void cal_solve_activations(struct cal_solver *s);
-
-#endif
