@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "solver/methods/density.h"
+#include "solver/methods/methods.h"
 #include "solver/methods/noise.h"
 #include "tests/unit/check.h"
 
