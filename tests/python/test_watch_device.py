@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from calibrant.torch import reduce, summarize, watch
@@ -18,6 +19,13 @@ OPTIONS = [
     {"axis": 2, "block_axis": 1, "block_size": 4, "histogram": False},
     {"axis": 2, "keep": torch.arange(6 * 30).view(6, 30) % 3 > 0},
     {"keep": torch.zeros(6)},
+    {"axis": 0, "pair_axes": [1, -1]},
+    {"pair_axes": [2]},
+]
+MOMENTS = [
+    {"moments_axis": -1, "axis": 0},
+    {"moments_axis": 1, **SHARD},
+    {"moments_axis": 2, "keep": torch.arange(6 * 30).view(6, 30) % 3 > 0},
 ]
 
 
@@ -39,12 +47,34 @@ def test_a_device_gives_the_summary_of_the_kernels(monkeypatch, dtype, options):
     assert summarize(x.to(DEVICE), **options).to_dict() == expected
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("options", MOMENTS)
+def test_a_device_gives_nearly_the_moments_of_the_kernels(dtype, options):
+    x = hard_values(dtype)
+    expected = summarize(x, **options).moments
+    on_device = {"keep": options["keep"].to(DEVICE)} if "keep" in options else {}
+    found = reduce.Reduction(x.to(DEVICE), options | on_device).wait().moments
+    for key in "axis", "min", "max", "count":
+        np.testing.assert_array_equal(found[key], expected[key])
+    np.testing.assert_allclose(found["mean_square"], expected["mean_square"], rtol=1e-5)
+    assert (abs(found["mean"] - expected["mean"]) <= 1e-6 * expected["mean_square"] ** 0.5).all()
+
+
+def test_a_device_keeps_the_variance_of_channels_with_a_large_mean():
+    x = (100 + torch.randn(5000, 3, generator=torch.manual_seed(0))) * torch.tensor(
+        [1e-30, 1, 1e30]
+    )
+    found = reduce.Reduction(x.to(DEVICE), {"moments_axis": 1}).wait().moments
+    variance = found["mean_square"] - found["mean"] ** 2
+    np.testing.assert_allclose(variance, x.double().var(0, correction=0), rtol=1e-4)
+
+
 @pytest.mark.parametrize("x", [torch.zeros(0, 3), torch.tensor(-0.0), torch.tensor([math.nan])])
 def test_tensors_with_next_to_nothing(x):
     assert reduce.Reduction(x.to(DEVICE), {}).wait().to_dict() == summarize(x).to_dict()
 
 
-@pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.parametrize("options", OPTIONS + MOMENTS)
 def test_a_reduction_reads_no_value_and_sends_back_little(monkeypatch, options):
     # Tensors on this device have no values, so any op that would wait for one fails.
     sent = []

@@ -23,12 +23,14 @@ _TABLES = 64  # so that a common value, such as 0, does not queue every thread a
 
 
 class Options(TypedDict, total=False):
-    """As in `Run.observe`."""
+    """As in `Summary` and its `add`."""
 
     axis: int | None
     histogram: bool
     block_axis: int | None
     block_size: int
+    moments_axis: int | None
+    pair_axes: Sequence[int] | None
     keep: Tensor | None
     whole_shape: Sequence[int] | None
     offset: Sequence[int] | None
@@ -92,6 +94,52 @@ def _least(x: Tensor, keep: Tensor | None, options: Options) -> Tensor:
     return x.reshape(len(x), -1, size).amin(2)
 
 
+def _ends(x: Tensor, keep: Tensor | None, options: Options) -> Tensor:
+    return _as_float32(torch.stack((_least(x, keep, options), -_least(-x, keep, options))))
+
+
+def _moments(x: Tensor, keep: Tensor | None, axis: int) -> list[Tensor]:
+    """Each channel's ends, its count, and what `_sums` needs.
+
+    Not every device has doubles. Taken in units of the channel's peak and from its mean, sums of
+    floats neither overflow nor lose the variance.
+    """
+    ends = _ends(x, keep, {"axis": axis})
+    x = _as_float32(x).unsqueeze(-1)
+    others = [d for d in range(x.ndim) if d != axis]
+    left_out = ~x.isfinite() if keep is None else ~(x.isfinite() & keep.unsqueeze(-1))
+    count = x.numel() // x.shape[axis] - left_out.sum(others, keepdim=True)
+    limits = torch.finfo(torch.float32)
+    # A device may divide through a reciprocal, which must be a normal number too.
+    unit = ends.abs().amax(0).clamp(limits.tiny, 1 / limits.tiny).view(count.shape)
+    x = x.masked_fill(left_out, 0).div_(unit)
+    centre = x.sum(others, keepdim=True) / count.clamp(min=1)
+    x.sub_(centre).masked_fill_(left_out, 0)
+    rest = unit.view(-1), centre.view(-1), x.sum(others), x.square_().sum(others)
+    return [ends, count.view(-1), torch.stack(rest)]
+
+
+def _sums(count: Any, rest: Any) -> tuple[Any, Any]:
+    unit, centre, first, second = rest.astype(np.float64)
+    total = count * centre + first
+    return unit * total, unit**2 * (second + centre * (total + first))
+
+
+def _pair_ends(x: Tensor, axis: int | None, pair_axes: Sequence[int]) -> Tensor:
+    """The least and the greatest sum of a pair in each channel."""
+    x = _as_float32(x)
+    channels, summed = [] if axis is None else [axis], [d % x.ndim for d in pair_axes]
+    others = [d for d in range(x.ndim) if d not in channels + summed]
+    length = math.prod(x.shape[d] for d in summed)
+    x = x.permute(*channels, *others, *summed).reshape(
+        1 if axis is None else x.shape[axis], -1, length
+    )
+    # An element that is left over pairs with NaN, and so does not count.
+    a, b = pad(x, (0, length % 2), value=math.nan).unflatten(2, (-1, 2)).unbind(3)
+    largest = torch.finfo(torch.float32).max
+    return _ends((a + b).clamp_(-largest, largest), a.isfinite() & b.isfinite(), {"axis": 0})
+
+
 def _bins(counts: Any) -> dict[str, Any] | None:
     used = np.flatnonzero(counts)
     if not used.size:
@@ -105,21 +153,28 @@ class Reduction:
     def __init__(self, tensor: Tensor, options: Options) -> None:
         x, keep = tensor.detach(), options.get("keep")
         self._shape, self._options = x.shape, options.copy()
+        if keep is not None and options.get("pair_axes"):
+            raise ValueError("keep cannot be combined with pairs")
         # Zeros of the same shape take no memory, and let the library verify the options.
         self._template = _on_host(torch.zeros(()).expand(x.shape), options | {"keep": None})
-        keys: tuple[Literal["axis", "block_axis"], ...] = "axis", "block_axis"
+        keys: tuple[Literal["axis", "block_axis", "moments_axis"], ...]
+        keys = "axis", "block_axis", "moments_axis"
         for key in keys:
             if (axis := options.get(key)) is not None:
                 self._options[key] = axis % x.ndim
         self._options["keep"] = None
         self._event: torch.Event | None = None
-        self._parts: list[Tensor] = []
+        self._parts: dict[str, list[Tensor]] = {}
         if not x.numel():
             return
         if keep is not None:
             keep = keep.bool().reshape(*keep.shape, *[1] * (x.ndim - keep.ndim))
-        ends = torch.stack((_least(x, keep, self._options), -_least(-x, keep, self._options)))
-        self._parts = [to_host(_count(x, keep)), to_host(_as_float32(ends))]
+        parts = {"values": [_count(x, keep), _ends(x, keep, self._options)]}
+        if (axis := self._options.get("moments_axis")) is not None:
+            parts["moments"] = _moments(x, keep, axis)
+        if pair_axes := options.get("pair_axes"):
+            parts["pairs"] = [_pair_ends(x, self._options.get("axis"), pair_axes)]
+        self._parts = {kind: list(map(to_host, tensors)) for kind, tensors in parts.items()}
         self._event = _mark(x.device)
 
     def is_ready(self) -> bool:
@@ -142,12 +197,32 @@ class Reduction:
             slices[key] = whole.tobytes()
         return slices
 
+    def _moments(self, ends: Any, count: Any, rest: Any) -> dict[str, Any]:
+        axis = self._options["moments_axis"]
+        assert axis is not None
+        size = (self._options.get("whole_shape") or self._shape)[axis]
+        before = (self._options.get("offset") or [0] * len(self._shape))[axis]
+
+        def whole(part: Any, unseen: float = 0) -> Any:
+            return np.pad(part.ravel(), (before, size - before - len(part)), constant_values=unseen)
+
+        total, squares = _sums(count, rest)
+        return {
+            "axis": axis,
+            "min": whole(ends[0], np.inf).tobytes(),
+            "max": whole(ends[1], -np.inf).tobytes(),
+            "count": b"\x08" + whole(count).tobytes(),
+            "sum": whole(total).tolist(),
+            "sum_of_squares": whole(squares).tolist(),
+        }
+
     def wait(self) -> Summary:
         if not self._parts:
             return self._template
         if self._event is not None:
             self._event.synchronize()
-        counts, ends = self._parts[0].numpy(), self._parts[1].numpy() + 0
+        parts = {kind: [x.numpy() + 0 for x in tensors] for kind, tensors in self._parts.items()}
+        counts, ends = parts["values"]
         positive, negative = counts[:_FINITE], counts[_SIDE : _SIDE + _FINITE]
         summary = {
             "count": positive.sum() + negative.sum() + counts[_ZERO],
@@ -160,6 +235,11 @@ class Reduction:
             summary |= {"min": ends[0].min(), "max": ends[1].max()}
         if self._options.get("axis") is not None:
             summary["slices"] = self._slices(ends)
+        if "moments" in parts:
+            summary["moments"] = self._moments(*parts["moments"])
+        if "pairs" in parts:
+            least, most = (end.tobytes() for end in parts["pairs"][0])
+            summary["pairs"] = {"axis": self._options.get("axis"), "min": least, "max": most}
         if self._options.get("histogram", True):
             sides = {"positive": _bins(positive), "negative": _bins(negative)}
             summary["histogram"] = {"zeros": counts[_ZERO]} | sides
@@ -168,7 +248,8 @@ class Reduction:
 
 def _on_host(tensor: Tensor, options: Options) -> Summary:
     get: Any = options.get
-    summary = Summary(get("axis"), get("histogram", True), get("block_axis"), get("block_size", 0))
+    slices = get("axis"), get("histogram", True), get("block_axis"), get("block_size", 0)
+    summary = Summary(*slices, moments_axis=get("moments_axis"), pair_axes=get("pair_axes"))
     summary.add(tensor, keep=get("keep"), whole_shape=get("whole_shape"), offset=get("offset"))
     return summary
 
