@@ -8,10 +8,10 @@ packages_of() {
     build) echo gcc libc6-dev make cmake ninja-build pkgconf libuv1-dev libmsgpack-dev libsqlite3-dev \
         libjansson-dev libutf8proc-dev uthash-dev libxxhash-dev zlib1g-dev libssl-dev \
         libmicrohttpd-dev libsystemd-dev libpq-dev ;;
-    python) echo python3-dev python3-venv ;;
+    python) echo python3-dev python3-venv libopenblas-serial-dev ;;
     demo) echo dataset-fashion-mnist ;;
     test) echo curl g++ graphviz jq libcmocka-dev libhiredis-dev openssl prometheus python3-dev \
-        python3-venv util-linux mlir-22-tools libmlir-22-dev qemu-user ;;
+        python3-venv util-linux mlir-22-tools libmlir-22-dev qemu-user libopenblas-serial-dev ;;
     postgres) echo postgresql libnss-wrapper ;;
     failover) echo postgresql patroni etcd-server python3-etcd iproute2 nftables ;;
     deploy) echo prometheus systemd ;;

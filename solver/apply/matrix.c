@@ -25,11 +25,14 @@ static size_t spread(const struct cal_matrix *m, struct cal_indices *indices, si
         scale *= scales_along(m->type, d);
     }
     ptrdiff_t source = weight->strides ? weight->strides[axis] : (ptrdiff_t)dense;
+    /* The groups of a transposed convolution lie along its input axis, `n` outputs apart. */
+    size_t channel = axis == m->layer->out_axis || axis == m->layer->in_axis;
+    channel = axis == m->layer->in_axis && indices == m->rows ? n : channel;
     for (size_t i = 1, at = step; i < count; i++, at += step)
         for (size_t j = 0; j < n; j++)
-            indices[i * n + j] = (struct cal_indices){indices[j].source + (ptrdiff_t)at * source,
-                                                      indices[j].dense + at * dense,
-                                                      indices[j].scale + at / block * scale};
+            indices[i * n + j] = (struct cal_indices){
+                indices[j].source + (ptrdiff_t)at * source, indices[j].dense + at * dense,
+                indices[j].scale + at / block * scale, indices[j].channel + i * channel};
     return n * count;
 }
 
@@ -41,15 +44,15 @@ static bool is_column_axis(const struct cal_layer *layer, int axis)
     return axis != (layer->out_axis == CAL_NO_AXIS ? layer->weight.rank - 1 : layer->out_axis);
 }
 
-static void find_partners(struct cal_matrix *m, const size_t *sizes, const size_t *steps)
+static void find_partners(struct cal_matrix *m, const size_t *lengths, const size_t *steps)
 {
     const struct cal_layer *layer = m->layer;
     for (size_t i = 0, previous = 0; i < m->n_columns; i++) {
         size_t column = 0;
-        for (size_t k = layer->n_pair_axes, rest = i; k-- > 0;) {
-            int64_t axis = layer->pair_axes[k];
-            column += rest % sizes[axis] * steps[axis];
-            rest /= sizes[axis];
+        for (size_t k = layer->pair_axes.n, rest = i; k-- > 0;) {
+            int64_t axis = layer->pair_axes.values[k];
+            column += rest % lengths[axis] * steps[axis];
+            rest /= lengths[axis];
         }
         previous = i % 2 ? previous : column;
         m->partners[column] = previous;
@@ -58,36 +61,42 @@ static void find_partners(struct cal_matrix *m, const size_t *sizes, const size_
 }
 
 bool cal_matrix_init(struct cal_matrix *m, const struct cal_layer *layer,
-                     const struct cal_type *type, struct cal_arena *arena)
+                     const struct cal_layer_sizes *sizes, const struct cal_type *type,
+                     struct cal_arena *arena)
 {
-    *m = (struct cal_matrix){layer, type, .n_rows = 1, .n_columns = 1, .n_taps = 1};
-    size_t groups = (size_t)layer->groups, sizes[CAL_MAX_RANK], steps[CAL_MAX_RANK];
+    *m = (struct cal_matrix){layer, sizes, type, .n_rows = 1, .n_columns = 1, .n_taps = 1};
+    size_t groups = (size_t)layer->groups, lengths[CAL_MAX_RANK], steps[CAL_MAX_RANK];
     bool divides_inputs = layer->in_axis == 0;
     for (int d = layer->weight.rank; d-- > 0;) {
-        sizes[d] = (size_t)layer->weight.shape[d] / (d == 0 && divides_inputs ? groups : 1);
+        lengths[d] = (size_t)layer->weight.shape[d] / (d == 0 && divides_inputs ? groups : 1);
         steps[d] = m->n_columns;
-        *(is_column_axis(layer, d) ? &m->n_columns : &m->n_rows) *= sizes[d];
-        m->n_taps *= d >= cal_first_tap(layer) ? sizes[d] : 1;
+        *(is_column_axis(layer, d) ? &m->n_columns : &m->n_rows) *= lengths[d];
+        m->n_taps *= d >= cal_first_tap(layer) ? lengths[d] : 1;
     }
     m->n_rows *= divides_inputs ? groups : 1;
+    m->n_channels = sizes->n_inputs / groups;
     m->group_rows = m->n_rows / groups;
     m->rows = CAL_NEW(arena, struct cal_indices, m->n_rows);
     m->columns = CAL_NEW(arena, struct cal_indices, m->n_columns);
-    m->partners = layer->n_pair_axes ? CAL_NEW(arena, size_t, m->n_columns) : NULL;
+    m->partners = layer->pair_axes.n ? CAL_NEW(arena, size_t, m->n_columns) : NULL;
+    struct cal_int_list floats = layer->reading.float_channels;
+    m->sides = floats.n ? CAL_NEW(arena, size_t, m->n_columns) : NULL;
     if (arena->failed)
         return false;
 
     size_t n_rows = 1, n_columns = 1;
     for (int d = layer->weight.rank; d-- > 0;) {
         if (is_column_axis(layer, d))
-            n_columns = spread(m, m->columns, n_columns, d, sizes[d], 1);
+            n_columns = spread(m, m->columns, n_columns, d, lengths[d], 1);
         else
-            n_rows = spread(m, m->rows, n_rows, d, sizes[d], 1);
+            n_rows = spread(m, m->rows, n_rows, d, lengths[d], 1);
     }
     if (divides_inputs)
         spread(m, m->rows, n_rows, 0, groups, (size_t)layer->weight.shape[0] / groups);
     if (m->partners)
-        find_partners(m, sizes, steps);
+        find_partners(m, lengths, steps);
+    for (size_t i = 0; m->sides && i < floats.n * m->n_taps; i++)
+        m->sides[(size_t)floats.values[i / m->n_taps] * m->n_taps + i % m->n_taps] = i + 1;
     return true;
 }
 
@@ -98,6 +107,9 @@ bool cal_tile_init(struct cal_tile *tile, const struct cal_matrix *m, struct cal
     *tile = (struct cal_tile){.matrix = m, .most = most};
     tile->values = CAL_NEW(arena, float, most * m->n_columns);
     tile->codes = CAL_NEW(arena, float, most * m->n_columns);
+    size_t n_side = m->layer->reading.float_channels.n * m->n_taps;
+    tile->side = CAL_NEW(arena, float, most *n_side);
+    tile->absorbed = CAL_NEW(arena, float, most *n_side);
     return !arena->failed;
 }
 
@@ -151,6 +163,7 @@ bool cal_tile_next(struct cal_tile *tile)
         return false;
     }
     tile->n = CAL_MIN(tile->most, m->group_rows - tile->first % m->group_rows);
+    tile->group = tile->first / m->group_rows;
     load(tile);
     return true;
 }
@@ -203,4 +216,13 @@ void cal_tile_store_codes(const struct cal_tile *tile, void *codes)
                               CAL_MAX(CAL_MIN(code, storage.max), storage.min));
         }
     }
+}
+
+void cal_tile_store_values(const struct cal_tile *tile, float *values)
+{
+    const struct cal_matrix *m = tile->matrix;
+    for (size_t c = 0; c < m->n_columns; c++)
+        for (size_t r = 0; r < tile->n; r++)
+            values[m->rows[tile->first + r].dense + m->columns[c].dense] =
+                tile->values[c * tile->n + r];
 }

@@ -7,12 +7,6 @@
 #include "solver/base/array.h"
 #include "solver/methods/lanes.h"
 
-static inline float clip(float value, float low, float high)
-{
-    value = value < low ? low : value;
-    return value > high ? high : value;
-}
-
 /* A column's codes before they are rounded. */
 static void find_exact(struct cal_tile *tile, size_t column, float *exact)
 {
@@ -20,8 +14,8 @@ static void find_exact(struct cal_tile *tile, size_t column, float *exact)
     const float *values = tile->values + column * tile->n;
     cal_tile_seek(tile, column);
     for (size_t r = 0; r < tile->n; r++)
-        exact[r] = clip(values[r] / tile->scales[r] + tile->zero_points[r], (float)storage.min,
-                        (float)storage.max);
+        exact[r] = cal_clip(values[r] / tile->scales[r] + tile->zero_points[r], (float)storage.min,
+                            (float)storage.max);
 }
 
 /* A pair past the limit moves to the nearest codes on it. */
@@ -37,7 +31,7 @@ static void limit_pair(struct cal_tile *tile, size_t column, size_t partner)
     find_exact(tile, column, exact_a);
     find_exact(tile, partner, exact_b);
     for (size_t r = 0; r < tile->n; r++) {
-        float sum = clip(a[r] + b[r], -CAL_PAIR_LIMIT, CAL_PAIR_LIMIT);
+        float sum = cal_clip(a[r] + b[r], -CAL_PAIR_LIMIT, CAL_PAIR_LIMIT);
         if (sum != a[r] + b[r]) {
             a[r] = rintf((sum + exact_a[r] - exact_b[r]) / 2);
             b[r] = sum - a[r];
@@ -55,7 +49,8 @@ CAL_WIDE static void round_nearest(struct cal_tile *tile)
         float *restrict codes = tile->codes + c * n;
         cal_tile_seek(tile, c);
         for (size_t r = 0; r < n; r++)
-            codes[r] = clip(rintf(values[r] / tile->scales[r]) + tile->zero_points[r], low, high);
+            codes[r] =
+                cal_clip(rintf(values[r] / tile->scales[r]) + tile->zero_points[r], low, high);
         if (m->partners && m->partners[c] < c)
             limit_pair(tile, c, m->partners[c]);
     }
@@ -64,6 +59,20 @@ CAL_WIDE static void round_nearest(struct cal_tile *tile)
 void cal_round_nearest(struct cal_tile *tile)
 {
     round_nearest(tile);
+}
+
+void cal_round_row_nearest(struct cal_tile *tile, size_t r, float *room)
+{
+    const struct cal_matrix *m = tile->matrix;
+    struct cal_tile row = {
+        m, tile->first + r, 1, .values = room, .codes = room + m->n_columns, .sought = SIZE_MAX};
+    for (size_t c = 0; c < m->n_columns; c++)
+        row.values[c] = tile->values[c * tile->n + r];
+    round_nearest(&row);
+    for (size_t c = 0; c < m->n_columns; c++)
+        tile->codes[c * tile->n + r] = row.codes[c];
+    for (size_t c = 0; c < m->layer->reading.float_channels.n * m->n_taps; c++)
+        tile->absorbed[c * tile->n + r] = 0;
 }
 
 static bool may_move(const struct cal_tile *tile, size_t column, size_t r, float sign)

@@ -1,7 +1,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, final
 
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 version: str
 
@@ -113,14 +113,57 @@ def type_cast(name: str, value: str, type_: object = ..., /) -> str: ...
 def storage_bounds(is_signed: bool, bits: int, /) -> tuple[int, int]: ...
 def quantize(type_: object, array: Any, rounding: str, /) -> NDArray[Any]: ...
 def dequantize(type_: object, array: Any, size: int, /) -> NDArray[Any]: ...
+
+@final
+class Inputs:
+    def __new__(
+        cls,
+        channels: int,
+        /,
+        channel_axis: int = -1,
+        *,
+        kernel: Sequence[int] | None = None,
+        groups: int = 1,
+        strides: Sequence[int] | None = None,
+        dilations: Sequence[int] | None = None,
+        pads: Sequence[int] | None = None,
+        transposed: bool = False,
+        in_scales: ArrayLike | None = None,
+        in_shifts: ArrayLike | None = None,
+        float_channels: ArrayLike | None = None,
+        input_type: Mapping[str, Any] | None = None,
+        gram: bool = False,
+        max_rows: int = 0,
+        block: int = 0,
+    ) -> Self: ...
+    def add(self, batch: Any, /) -> None: ...
+    @property
+    def bytes(self) -> int: ...
+
 def apply(
     weight: Any,
     /,
     *,
     out_axis: int | None = None,
     in_axis: int | None = None,
+    bias: ArrayLike | None = None,
     groups: int = 1,
-    type: object,
-    rounding: str = "even",
-    pair_axes: Sequence[int] = (),
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    transposed: bool = False,
+    in_scales: ArrayLike | None = None,
+    in_shifts: ArrayLike | None = None,
+    float_channels: ArrayLike | None = None,
+    input_type: Mapping[str, Any] | None = None,
+    out_scales: ArrayLike | None = None,
+    out_shifts: ArrayLike | None = None,
+    type: Mapping[str, Any] | None = None,
+    expressed: str = "f32",
+    least_scale: float = 0,
+    accumulator_bits: int = 32,
+    bias_type: Mapping[str, Any] | None = None,
+    means: ArrayLike | None = None,
+    inputs: Inputs | None = None,
+    effective: bool = False,
 ) -> dict[str, Any]: ...

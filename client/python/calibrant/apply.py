@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from calibrant import _native
 from calibrant.errors import InvalidError
-from calibrant.types import QuantizedType
 
 Entry = Mapping[str, Any]
 
@@ -21,14 +20,10 @@ def codes_of(name: str, entry: Entry, values: NDArray[Any]) -> NDArray[Any]:
     elif pair_axes:
         others = [axis for axis in range(values.ndim) if axis != pair_axes[0]]
         kernel = {"out_axis": max(others, default=None), "in_axis": pair_axes[0]}
+    names = {"float16": "f16", "bfloat16": "bf16", "float64": "f64"}
+    expressed = names.get(values.dtype.name, "f32")
     try:
-        codes = _native.apply(
-            values,
-            type=QuantizedType(entry["type"]),
-            rounding=rounding,
-            pair_axes=pair_axes,
-            **kernel,
-        )["codes"]
+        codes = _native.apply(values, type=entry, expressed=expressed, **kernel)["codes"]
     except InvalidError as error:
         raise InvalidError(f'weight "{name}": {error}') from None
     return np.asarray(codes)

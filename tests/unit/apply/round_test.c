@@ -1,56 +1,35 @@
-#include "tests/unit/types/typing.h"
-
-#include <math.h>
-#include <stdlib.h>
-
-#include "solver/apply/apply.h"
-
-#define SHAPE(...)                                                            \
-    .rank = CAL_COUNT(((int64_t[]){__VA_ARGS__})), .shape = (const int64_t[]) \
-    {                                                                         \
-        __VA_ARGS__                                                           \
-    }
-#define AXES(...)                                                                  \
-    .n_pair_axes = CAL_COUNT(((int64_t[]){__VA_ARGS__})), .pair_axes = (int64_t[]) \
-    {                                                                              \
-        __VA_ARGS__                                                                \
-    }
-#define UNIT quantized_type("!quant.uniform<i8:f32, 1.0>")
-
-static void assert_codes(struct cal_layer layer, const int8_t *expected, size_t n)
-{
-    int8_t codes[16];
-    assert_int_equal(cal_apply(&layer, codes, NULL), 0);
-    assert_memory_equal(codes, expected, n);
-}
-
-#define ASSERT_CODES(layer, ...) \
-    assert_codes(layer, (int8_t[]){__VA_ARGS__}, sizeof((int8_t[]){__VA_ARGS__}))
+#include "tests/unit/apply/layers.h"
 
 TEST(balancing_moves_the_weight_nearest_to_a_tie)
 {
     const float w[] = {0.3F, 1.4F, 2.2F, -0.4F, -0.45F, 127.4F};
     struct cal_layer layer = {{w, SHAPE(1, 2, 3)}, 0, 1, 1, .type = UNIT};
-    ASSERT_CODES(layer, 0, 1, 2, 0, 0, 127);
+    apply(layer);
+    ASSERT_CODES(0, 1, 2, 0, 0, 127);
     layer.rounding = CAL_WEIGHTS_BALANCED;
-    ASSERT_CODES(layer, 0, 2, 2, 0, -1, 127);
+    apply(layer);
+    ASSERT_CODES(0, 2, 2, 0, -1, 127);
 }
 
 TEST(a_pair_past_the_limit_gives_up_its_cheaper_step)
 {
     const float w[] = {100.6F, 27.9F, -27.6F, -100.9F, 127};
-    struct cal_layer layer = {{w, SHAPE(5, 1)}, 1, 0, 1, .type = UNIT, AXES(0)};
-    ASSERT_CODES(layer, 100, 28, -27, -101, 127);
+    struct cal_layer layer = {{w, SHAPE(5, 1)}, 1, 0, 1, .type = UNIT, .pair_axes = INTS(0)};
+    apply(layer);
+    ASSERT_CODES(100, 28, -27, -101, 127);
 }
 
 TEST(pairs_follow_their_axes_and_balancing_keeps_them)
 {
     const float w[] = {100.4F, 0.3F, 27.6F, 100};
     struct cal_layer layer = {
-        {w, SHAPE(1, 2, 2)}, 0, 1, 1, .type = UNIT, .rounding = CAL_WEIGHTS_BALANCED, AXES(2, 1)};
-    ASSERT_CODES(layer, 100, 1, 28, 100);
-    layer.pair_axes = (int64_t[]){1, 2};
-    ASSERT_CODES(layer, 101, 0, 28, 100);
+        {w, SHAPE(1, 2, 2)},    0, 1, 1, .type = UNIT, .rounding = CAL_WEIGHTS_BALANCED,
+        .pair_axes = INTS(2, 1)};
+    apply(layer);
+    ASSERT_CODES(100, 1, 28, 100);
+    layer.pair_axes = INTS(1, 2);
+    apply(layer);
+    ASSERT_CODES(101, 0, 28, 100);
 }
 
 TEST(even_rounding_is_that_of_the_type_in_any_layout)
@@ -66,7 +45,7 @@ TEST(even_rounding_is_that_of_the_type_in_any_layout)
     enum { N = 4 * 300 * 2 };
     static float f32[N];
     static double f64[N];
-    static int32_t codes[N], expected[N];
+    static int32_t expected[N];
     for (size_t i = 0; i < N; i++)
         f64[i] = f32[i] = 3 * sinf((float)(i * i));
     const struct cal_tensor weights[] = {
@@ -81,20 +60,11 @@ TEST(even_rounding_is_that_of_the_type_in_any_layout)
             for (size_t a = 0; a < CAL_COUNT(axes); a++) {
                 struct cal_layer layer = {weights[w], axes[a][0], axes[a][1], axes[a][2],
                                           .type = type};
-                memset(codes, 0x55, sizeof codes);
-                assert_int_equal(cal_apply(&layer, codes, NULL), 0);
-                assert_memory_equal(codes, expected, N * cal_storage_size(type->storage));
+                apply(layer);
+                assert_memory_equal(got.codes, expected, N * cal_storage_size(type->storage));
             }
         }
     }
-}
-
-static void assert_refused(struct cal_layer layer, const char *message)
-{
-    struct cal_error err;
-    int8_t codes[4];
-    assert_int_equal(cal_apply(&layer, codes, &err), CAL_EINVALID);
-    assert_contains(err.message, message);
 }
 
 TEST(faults_are_named)
@@ -103,8 +73,10 @@ TEST(faults_are_named)
     assert_refused((struct cal_layer){w, 0, 1, 1, .type = UNIT}, "NaN or infinities");
     assert_refused((struct cal_layer){w, 0, 2, 1, .type = UNIT}, "two of the weight's 2 axes");
     assert_refused((struct cal_layer){w, 0, 1, 3, .type = UNIT}, "groups is 3");
-    assert_refused((struct cal_layer){w, 0, 1, 1, .type = UNIT, AXES(0)}, "must name in_axis");
-    assert_refused((struct cal_layer){w, 0, 1, 1, .type = UNIT, AXES(1, 1)}, "each once");
+    assert_refused((struct cal_layer){w, 0, 1, 1, .type = UNIT, .pair_axes = INTS(0)},
+                   "must name in_axis");
+    assert_refused((struct cal_layer){w, 0, 1, 1, .type = UNIT, .pair_axes = INTS(1, 1)},
+                   "each once");
 }
 
 int main(void)

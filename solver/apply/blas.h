@@ -1,0 +1,19 @@
+/* blas.h: the linear algebra that compensation needs. The caller supplies it, so that only a
+ * program that compensates links or loads a BLAS. Matrices have their last axis fastest. */
+#ifndef CAL_APPLY_BLAS_H
+#define CAL_APPLY_BLAS_H
+
+#include <stdbool.h>
+
+struct cal_blas {
+    /* Sets the upper triangle of `gram` to transpose(X) X, where X has `n` rows of `width`. */
+    void (*gram)(int n, int width, const float *x, float *gram);
+    /* Replaces the upper triangle of A by U, where A = transpose(U) U. Gives false if A is not
+     * positive definite. */
+    bool (*cholesky)(int width, float *a);
+    /* C += A B, where A is `m` by `k` with rows `a_stride` apart, and B is `k` by `n`. */
+    void (*multiply_add)(int m, int n, int k, const float *a, int a_stride, const float *b,
+                         float *c);
+};
+
+#endif
