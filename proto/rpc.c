@@ -90,8 +90,9 @@ void cal_error_pack(struct cal_buffer *out, const struct cal_error *error, struc
     struct cal_record record = cal_record_open(out);
     cal_pack_string(cal_record_key(&record, "code"), code_names[-error->code]);
     cal_pack_string(cal_record_key(&record, "message"), error->message);
+    const char *key = error->code == CAL_ESEQUENCE ? "known" : "faults";
     if (faults.size)
-        cal_buffer_append(cal_record_key(&record, "faults"), faults.bytes, faults.size);
+        cal_buffer_append(cal_record_key(&record, key), faults.bytes, faults.size);
 }
 
 void cal_refusal_pack(struct cal_buffer *out, int64_t id, const struct cal_error *error,

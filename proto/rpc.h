@@ -28,7 +28,8 @@ void cal_reply_pack_start(struct cal_buffer *out, int64_t id);
 /* `result` is packed already; an empty one is nil. */
 void cal_reply_pack(struct cal_buffer *out, int64_t id, struct cal_text result);
 
-/* An error's map, and a reply that holds it. `faults` is a packed array, or empty. */
+/* An error's map, and a reply that holds it. `faults` is a packed array, or empty; with
+ * CAL_ESEQUENCE it is the number of the writer's last batch, and goes under "known". */
 void cal_error_pack(struct cal_buffer *out, const struct cal_error *error, struct cal_text faults);
 void cal_refusal_pack(struct cal_buffer *out, int64_t id, const struct cal_error *error,
                       struct cal_text faults);

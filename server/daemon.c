@@ -85,14 +85,15 @@ static void finish_if_drained(struct daemon *daemon)
 {
     /* The time that our own work takes is not the clients'. */
     uint64_t now_ms = uv_now(&daemon->loop);
-    if (daemon->service.workers && cal_workers_are_busy(daemon->service.workers))
+    bool is_busy = daemon->service.workers && cal_workers_are_busy(daemon->service.workers);
+    if (is_busy)
         daemon->drain_end_ms += now_ms - daemon->drain_tick_ms;
     daemon->drain_tick_ms = now_ms;
     bool overdue = now_ms >= daemon->drain_end_ms;
     if (overdue)
         cal_connections_close(&daemon->connections);
     if (daemon->connections.list ||
-        (!overdue && daemon->http && cal_http_is_answering(daemon->http)))
+        (!overdue && (is_busy || (daemon->http && cal_http_is_answering(daemon->http)))))
         return;
     uv_close((uv_handle_t *)&daemon->tick, NULL);
     /* Off the loop, which must still hand back the tasks that HTTP's threads wait for. */

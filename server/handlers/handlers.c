@@ -8,6 +8,8 @@ const struct cal_handler cal_handlers[] = {
     {"auth", 0, NULL, NULL, CAL_NO_RUN},
     {"ping", CAL_MAY_CONNECT, cal_query_ping, NULL, CAL_NO_RUN},
     {"runs", CAL_MAY_READ, cal_query_runs, NULL, CAL_NO_RUN},
+    {"attempts", CAL_MAY_READ, cal_query_attempts, NULL, 0},
+    {"join", CAL_MAY_WRITE, cal_query_join, NULL, 0},
     {"stats", CAL_MAY_READ, cal_query_stats, NULL, 0},
     {"history", CAL_MAY_READ, cal_query_history, NULL, 0},
     {"solve", CAL_MAY_READ, cal_query_solve, NULL, CAL_SLOW},
@@ -69,5 +71,5 @@ int cal_handler_find(struct cal_text name, const struct cal_handler **out, struc
 bool cal_is_refusal(int code)
 {
     return code == CAL_EINVALID || code == CAL_ENOTFOUND || code == CAL_ELIMIT ||
-           code == CAL_ESEQUENCE || code == CAL_ECONFLICT || code == CAL_EIO;
+           code == CAL_ESEQUENCE || code == CAL_ECONFLICT || code == CAL_EDENIED || code == CAL_EIO;
 }

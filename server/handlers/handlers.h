@@ -12,8 +12,9 @@ struct cal_call {
     const msgpack_object *params;
     struct cal_session *session; /* NULL over HTTP, which only reads */
     const struct cal_grant *grant;
+    int64_t arrived_ms; /* since 1970 */
     bool in_haste; /* a query may give CAL_TAKES_LONG, to be run again where it holds up no other */
-    struct cal_buffer result; /* packed; after CAL_EUNSOLVABLE, the faults */
+    struct cal_buffer result; /* packed; after an error, the `faults` of `cal_error_pack` */
 };
 
 /* Runs on one of several threads, beside writes. */
@@ -42,6 +43,9 @@ enum { CAL_MAX_HANDLERS = 32 };
 extern const struct cal_handler cal_handlers[];
 extern const size_t cal_n_handlers;
 
+/* Not a method: the daemon calls it with `run` and `connection` when that has closed. */
+extern const struct cal_handler cal_leave_handler;
+
 /* Fails with CAL_EDENIED unless the call's grant has the method's scope and covers its "run". */
 int cal_handler_permit(const struct cal_handler *handler, const struct cal_call *call,
                        struct cal_error *err);
@@ -64,7 +68,8 @@ int cal_solve_run(struct cal_store *store, struct cal_text run, struct cal_text 
 cal_query cal_query_explain, cal_query_save, cal_query_solution, cal_query_solutions;
 cal_write cal_write_save, cal_write_delete_solution;
 cal_query cal_query_ping, cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
-cal_query cal_query_history, cal_query_backup, cal_query_export, cal_query_import;
+cal_query cal_query_history, cal_query_backup, cal_query_export, cal_query_import,
+    cal_query_attempts, cal_query_join;
 cal_write cal_write_import;
 cal_write cal_write_observe, cal_write_declare, cal_write_graph, cal_write_delete;
 

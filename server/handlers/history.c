@@ -23,12 +23,16 @@ static int pack_history(struct cal_store *store, const struct cal_snapshot_reque
     struct cal_list buckets = cal_list_open(cal_record_key(&record, "buckets"));
     struct cal_snapshot snapshot;
     int rc = cal_snapshot_visit(&snapshot, store, request, add_bucket, &buckets, err);
-    if (!rc && snapshot.run.catalog.names.n == 0)
+    const struct cal_form *form =
+        !rc && snapshot.run.catalog.names.n > 0
+            ? cal_catalog_form(&snapshot.run.catalog, 0, snapshot.attempt->slot)
+            : NULL;
+    if (!rc && !form)
         rc = cal_fail_no_tensor(cal_names_text(request->tensors, 0), err);
-    if (rc)
+    if (!form)
         out->size = record.header_at; /* it may be run again */
     else
-        cal_pack_bool(cal_record_key(&record, "weight"), snapshot.run.catalog.forms[0].weight);
+        cal_pack_bool(cal_record_key(&record, "weight"), form->weight);
     cal_snapshot_fini(&snapshot);
     return rc;
 }
@@ -41,6 +45,7 @@ int cal_query_history(struct cal_store *store, struct cal_call *call, struct cal
     bool histograms = false;
     const struct cal_field fields[] = {
         {"run", cal_read_name, &request.run, CAL_REQUIRED},
+        {"attempt", cal_read_name, &request.attempt, CAL_OPTIONAL},
         {"tensor", cal_read_name, &tensor, CAL_REQUIRED},
         {"histograms", cal_read_bool, &histograms, CAL_OPTIONAL},
     };

@@ -1,68 +1,85 @@
-/* `ping`, `runs`, `graph` and `delete`: the methods on the daemon, and on a run as a whole. */
-#include <time.h>
+/* `ping`, `runs`, `attempts`, `join`, `graph` and `delete`: the methods on a run as a whole. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "proto/solving/solve.h"
 #include "server/handlers/handlers.h"
+#include "server/runs/attempt.h"
+#include "server/runs/audit.h"
+#include "server/runs/resume.h"
 #include "server/store/record.h"
-#include "solver/stats/count.h"
 
 struct listing {
-    const struct cal_grant *grant;
+    const struct cal_call *call;
     struct cal_list runs;
 };
 
-static void pack_non_finite(struct cal_record *record, const struct cal_head *head)
+/* What a run's entry and an attempt's have in common. */
+static void pack_attempt(struct cal_record *record, const struct cal_head *head,
+                         struct cal_attempt *attempt, int64_t now_ms)
 {
-    uint64_t nan = 0, inf = 0;
-    for (size_t i = 0; i < head->n_pieces; i++) {
-        if (cal_head_keeps(head, head->pieces[i].steps)) {
-            nan = cal_count_sum(nan, head->pieces[i].nan);
-            inf = cal_count_sum(inf, head->pieces[i].inf);
-        }
-    }
-    cal_pack_int(cal_record_key(record, "nan"), (int64_t)nan);
-    cal_pack_int(cal_record_key(record, "inf"), (int64_t)inf);
+    const struct cal_model_note *model = cal_resume_model(head, attempt);
+    struct cal_totals totals = cal_resume_totals(head, attempt);
+    int64_t ranks_seen = 0;
+    for (size_t i = 0; i < attempt->n_ranks; i++)
+        ranks_seen += attempt->ranks[i].seen;
+    cal_pack_int(cal_record_key(record, "tensors"), attempt->n_tensors);
+    cal_pack_span(cal_record_key(record, "steps"), totals.steps);
+    cal_pack_int(cal_record_key(record, "batches"), (int64_t)totals.batches);
+    cal_pack_bool(cal_record_key(record, "has_graph"), model->graph != CAL_NO_GRAPH);
+    if (model->target.size)
+        cal_buffer_append(cal_record_key(record, "target"), model->target.bytes,
+                          model->target.size);
+    else
+        cal_pack_nil(cal_record_key(record, "target"));
+    cal_pack_int(cal_record_key(record, "ranks"), (int64_t)attempt->n_ranks);
+    cal_pack_int(cal_record_key(record, "ranks_seen"), ranks_seen);
+    cal_pack_int(cal_record_key(record, "writers"),
+                 (int64_t)cal_presence_count(&attempt->writers, now_ms));
+    cal_pack_int(cal_record_key(record, "nan"), (int64_t)totals.nan);
+    cal_pack_int(cal_record_key(record, "inf"), (int64_t)totals.inf);
 }
 
-static void pack_run(struct cal_buffer *out, struct cal_text name, const struct cal_head *head,
-                     bool damaged)
+static void pack_id(struct cal_buffer *out, const struct cal_attempt *attempt)
 {
-    size_t n_attempts = head->attempt_ids.n;
-    int64_t ranks_seen = 0;
-    for (size_t i = 0; i < head->n_ranks; i++)
-        ranks_seen += head->ranks[i].seen;
-    struct cal_record record = cal_record_open(out);
-    cal_pack_text(cal_record_key(&record, "name"), name);
-    cal_pack_int(cal_record_key(&record, "tensors"), head->n_live_tensors);
-    cal_pack_span(cal_record_key(&record, "steps"), cal_head_stored_steps(head));
-    cal_pack_int(cal_record_key(&record, "batches"), head->batches);
-    cal_pack_bool(cal_record_key(&record, "has_graph"), head->has_graph);
-    cal_record_key(&record, "attempt");
-    if (n_attempts)
-        cal_pack_text(out, cal_names_text(&head->attempt_ids, (uint32_t)n_attempts - 1));
+    if (attempt)
+        cal_pack_text(out, attempt->id);
     else
         cal_pack_nil(out);
-    cal_pack_int(cal_record_key(&record, "ranks"), (int64_t)head->n_ranks);
-    cal_pack_int(cal_record_key(&record, "ranks_seen"), ranks_seen);
+}
+
+/* A damaged run has an empty head. */
+static void pack_run(struct cal_buffer *out, struct cal_text name, const struct cal_head *head,
+                     int64_t now_ms)
+{
+    struct cal_attempt *current = cal_head_current(head);
+    struct cal_attempt none = {.parent = CAL_NO_SLOT, .model = head->model};
+    int64_t n_listed = 0;
+    for (size_t i = 0; i < head->n_attempts; i++)
+        n_listed += !head->attempts[i].is_hidden;
+    struct cal_record record = cal_record_open(out);
+    cal_pack_text(cal_record_key(&record, "name"), name);
+    pack_id(cal_record_key(&record, "attempt"),
+            current && !cal_attempt_is_unnamed(current) ? current : NULL);
+    cal_pack_int(cal_record_key(&record, "attempts"), n_listed);
     cal_pack_int(cal_record_key(&record, "updated"), head->updated);
-    cal_pack_int(cal_record_key(&record, "writers"),
-                 (int64_t)cal_presence_count(&head->writers, time(NULL)));
-    pack_non_finite(&record, head);
-    if (damaged)
+    pack_attempt(&record, head, current ? current : &none, now_ms);
+    if (!current)
         cal_pack_bool(cal_record_key(&record, "damaged"), true);
 }
 
 static int list_run(void *context, struct cal_key key, struct cal_text value, struct cal_error *err)
 {
     struct listing *listing = context;
-    if (!cal_grant_covers(listing->grant, key.name))
+    if (!cal_grant_covers(listing->call->grant, key.name))
         return 0;
     struct cal_head head;
     cal_head_init(&head);
     int rc = cal_stored_decode(key, value, cal_read_head, &head, err);
     if (rc)
         cal_head_fini(&head);
-    pack_run(cal_list_item(&listing->runs), key.name, &head, rc != 0);
+    pack_run(cal_list_item(&listing->runs), key.name, &head, listing->call->arrived_ms);
     cal_head_fini(&head);
     return rc == CAL_EIO ? 0 : rc;
 }
@@ -73,28 +90,127 @@ int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_er
     if (rc)
         return rc;
     struct cal_record record = cal_record_open(&call->result);
-    struct listing listing = {call->grant, cal_list_open(cal_record_key(&record, "runs"))};
+    struct listing listing = {call, cal_list_open(cal_record_key(&record, "runs"))};
     const struct cal_key_range heads = {.kind = CAL_KIND_HEAD};
     return cal_store_scan(store, heads, list_run, &listing, err);
 }
 
+int cal_query_attempts(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    struct cal_text run = {0};
+    struct cal_head head;
+    const struct cal_field fields[] = {{"run", cal_read_name, &run, CAL_REQUIRED}};
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    if (rc || (rc = cal_head_load(&head, store, run, err)))
+        return rc;
+    struct cal_record answer = cal_record_open(&call->result);
+    struct cal_list list = cal_list_open(cal_record_key(&answer, "attempts"));
+    for (size_t i = head.n_attempts; i-- > 0;) {
+        struct cal_attempt *attempt = &head.attempts[i];
+        if (attempt->is_hidden)
+            continue;
+        struct cal_record record = cal_record_open(cal_list_item(&list));
+        cal_pack_text(cal_record_key(&record, "attempt"), attempt->id);
+        cal_pack_bool(cal_record_key(&record, "current"), i + 1 == head.n_attempts);
+        pack_id(cal_record_key(&record, "resumes"), cal_head_slot(&head, attempt->parent));
+        cal_pack_int(cal_record_key(&record, "started"), attempt->began_ms / 1000);
+        cal_pack_int(cal_record_key(&record, "updated"), attempt->updated_ms / 1000);
+        pack_attempt(&record, &head, attempt, call->arrived_ms);
+    }
+    cal_head_fini(&head);
+    return 0;
+}
+
+/* A rank that asks which start of its launch it belongs to. */
+struct joiner {
+    struct cal_text run, launch;
+    int64_t rank, age_ms;
+};
+
+enum { START_DIGITS = 9 };
+
+/* The n of an attempt named LAUNCH.n, or 0. */
+static int64_t start_of(const struct cal_attempt *attempt, struct cal_text launch)
+{
+    struct cal_text id = attempt->id;
+    if (id.size <= launch.size + 1 || id.size > launch.size + 1 + START_DIGITS ||
+        memcmp(id.bytes, launch.bytes, launch.size) != 0 || id.bytes[launch.size] != '.')
+        return 0;
+    const char *digits = id.bytes + launch.size + 1;
+    return digits[strspn(digits, "0123456789")] ? 0 : strtoll(digits, NULL, 10);
+}
+
+/* A start that has had no write in all the life of this process is a dead one. */
+static int64_t start_to_join(const struct cal_head *head, const struct joiner *joiner,
+                             int64_t now_ms)
+{
+    int64_t highest = 0, chosen = INT64_MAX;
+    for (size_t i = 0; i < head->n_attempts; i++)
+        highest = CAL_MAX(highest, start_of(&head->attempts[i], joiner->launch));
+    for (size_t i = 0; i < head->n_attempts; i++) {
+        const struct cal_attempt *attempt = &head->attempts[i];
+        int64_t n = attempt->is_hidden ? 0 : start_of(attempt, joiner->launch);
+        bool has_rank = attempt->n_ranks ? (size_t)joiner->rank < attempt->n_ranks &&
+                                               attempt->ranks[joiner->rank].seen
+                                         : attempt->batches > 0;
+        if (n && !has_rank &&
+            (joiner->age_ms ? attempt->updated_ms >= now_ms - joiner->age_ms : n == highest))
+            chosen = CAL_MIN(chosen, n);
+    }
+    return CAL_MIN(chosen, highest + 1);
+}
+
+int cal_query_join(struct cal_store *store, struct cal_call *call, struct cal_error *err)
+{
+    struct joiner joiner = {0};
+    const struct cal_field fields[] = {
+        {"run", cal_read_name, &joiner.run, CAL_REQUIRED},
+        {"launch", cal_read_name, &joiner.launch, CAL_OPTIONAL},
+        {"rank", cal_read_natural, &joiner.rank, CAL_OPTIONAL},
+        {"age_ms", cal_read_elapsed, &joiner.age_ms, CAL_OPTIONAL},
+    };
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    if (!rc && joiner.launch.size > CAL_MAX_NAME_BYTES - 1 - START_DIGITS)
+        rc = CAL_FAIL(err, CAL_ELIMIT, "launch: it leaves an attempt's id no room for a number");
+    if (rc)
+        return rc;
+    struct cal_record record = cal_record_open(&call->result);
+    struct cal_head head;
+    if (!joiner.launch.bytes ||
+        ((rc = cal_head_load(&head, store, joiner.run, err)) && rc != CAL_ENOTFOUND))
+        return rc;
+    char id[CAL_MAX_NAME_BYTES + 32];
+    int64_t n = start_to_join(&head, &joiner, call->arrived_ms);
+    do
+        (void)snprintf(id, sizeof id, "%.*s.%" PRId64, CAL_TEXT_ARG(joiner.launch), n++);
+    while (cal_head_has_dropped(&head, cal_store_hash(cal_text_of(id))));
+    cal_pack_string(cal_record_key(&record, "attempt"), id);
+    cal_head_fini(&head);
+    return 0;
+}
+
 struct upload {
-    struct cal_text run;
-    const msgpack_object *graph;
+    struct cal_source source;
+    const msgpack_object *graph, *target; /* each NULL for none */
 };
 
 static int read_upload(const struct cal_call *call, struct upload *upload, struct cal_error *err)
 {
+    struct cal_source *source = &upload->source;
     const struct cal_field fields[] = {
-        {"run", cal_read_name, &upload->run, CAL_REQUIRED},
+        {"run", cal_read_name, &source->run, CAL_REQUIRED},
         {"graph", cal_read_any, &upload->graph, CAL_REQUIRED},
+        {"target", cal_read_any, &upload->target, CAL_OPTIONAL},
+        {"attempt", cal_read_name, &source->attempt, CAL_OPTIONAL},
+        {"started_ms", cal_read_natural, &source->started_ms, CAL_OPTIONAL},
+        {"age_ms", cal_read_elapsed, &source->age_ms, CAL_OPTIONAL},
+        {"ended_ms", cal_read_elapsed, &source->ended_ms, CAL_OPTIONAL},
+        {"revision", cal_read_natural, &source->revision, CAL_OPTIONAL},
     };
-    return cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
-}
-
-static bool removes(const struct upload *upload)
-{
-    return upload->graph->type == MSGPACK_OBJECT_BOOLEAN && !upload->graph->via.boolean;
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    if (!rc && upload->graph->type == MSGPACK_OBJECT_BOOLEAN && !upload->graph->via.boolean)
+        upload->graph = NULL;
+    return rc;
 }
 
 int cal_query_graph(struct cal_store *store, struct cal_call *call, struct cal_error *err)
@@ -102,7 +218,9 @@ int cal_query_graph(struct cal_store *store, struct cal_call *call, struct cal_e
     (void)store;
     struct upload upload = {0};
     int rc = read_upload(call, &upload, err);
-    return rc || removes(&upload) ? rc : cal_graph_check(upload.graph, err);
+    if (!rc && upload.target)
+        rc = cal_target_check(upload.target, err);
+    return rc || !upload.graph ? rc : cal_graph_check(upload.graph, err);
 }
 
 int cal_write_graph(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
@@ -110,17 +228,24 @@ int cal_write_graph(struct cal_transaction *tx, struct cal_call *call, struct ca
     struct upload upload = {0};
     struct cal_open_run *run = NULL;
     int rc = read_upload(call, &upload, err);
-    if (rc || (rc = cal_transaction_run_or_new(tx, upload.run, &run, err)))
+    if (rc || (rc = cal_transaction_run_or_new(tx, upload.source.run, &run, err)))
         return rc;
-    struct cal_key key = {CAL_KIND_GRAPH, upload.run, 0};
-    run->exists = run->changed = true;
-    run->stored.head.has_graph = !removes(&upload);
-    if (removes(&upload))
-        return cal_store_remove(tx->store, key, 0, err);
-    struct cal_buffer value = {0};
-    cal_pack_object(&value, upload.graph);
-    rc = cal_store_put(tx->store, key, &value, err);
-    cal_buffer_fini(&value);
+    struct cal_buffer graph = {0}, target = {0};
+    if (upload.graph)
+        cal_pack_object(&graph, upload.graph);
+    if (upload.target)
+        cal_pack_object(&target, upload.target);
+    const struct cal_arrival arrival = {.source = &upload.source, .time_ms = call->arrived_ms};
+    struct cal_attempt *attempt = NULL;
+    if (!(rc = cal_buffer_check(&target, err)) &&
+        !(rc = cal_attempt_set_model(run, &arrival, &graph, cal_buffer_text(&target), &attempt,
+                                     err)) &&
+        !attempt)
+        rc = CAL_FAIL(err, CAL_ECONFLICT,
+                      "attempt \"%.*s\" has been dropped for later ones; start a new one",
+                      CAL_TEXT_ARG(upload.source.attempt));
+    cal_buffer_fini(&target);
+    cal_buffer_fini(&graph);
     return rc;
 }
 

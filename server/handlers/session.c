@@ -15,6 +15,7 @@ void cal_session_fini(struct cal_session *session)
         cal_budget_hold(session->budget, &session->held, 0);
     cal_names_fini(&session->declared);
     cal_names_fini(&session->taken_ids);
+    cal_names_fini(&session->stepped_runs);
     free(session->catalog_ids);
     *session = (struct cal_session){0};
 }

@@ -14,7 +14,10 @@ struct cal_session {
     uint64_t numbering; /* of the run that `catalog_ids` are good for */
     /* Writer ids that turned out to be another's. Their later batches would pass for repeats. */
     struct cal_names taken_ids;
-    struct cal_budget *budget; /* if set, the declared names count against it */
+    int64_t connection;            /* random; 0 until it has written */
+    struct cal_names stepped_runs; /* to which it has sent steps, and which must learn of its end */
+    struct cal_writer nameless;    /* stands for its batches that have no writer */
+    struct cal_budget *budget;     /* if set, the declared names count against it */
     size_t held;
 };
 

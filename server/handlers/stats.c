@@ -27,7 +27,7 @@ static int check_found(const struct cal_window *window, const struct cal_names *
 }
 
 static int pack_stats(struct cal_buffer *out, const struct cal_snapshot *snapshot, bool detail,
-                      struct cal_error *err)
+                      bool to_solve, struct cal_error *err)
 {
     const struct cal_window *window = &snapshot->window;
     uint32_t *order = cal_names_sorted(window->names);
@@ -42,6 +42,11 @@ static int pack_stats(struct cal_buffer *out, const struct cal_snapshot *snapsho
     if (snapshot->graph.size)
         cal_buffer_append(cal_record_key(&record, "graph"), snapshot->graph.bytes,
                           snapshot->graph.size);
+    if (snapshot->target.size)
+        cal_buffer_append(cal_record_key(&record, "target"), snapshot->target.bytes,
+                          snapshot->target.size);
+    if (to_solve)
+        cal_pack_text(cal_record_key(&record, "attempt"), snapshot->attempt->id);
     cal_pack_map(cal_record_key(&record, "tensors"), n);
     for (size_t i = 0; i < n; i++) {
         cal_pack_text(out, cal_names_text(window->names, order[i]));
@@ -72,6 +77,7 @@ int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_e
     bool detail = false, to_solve = false;
     const struct cal_field fields[] = {
         {"run", cal_read_name, &request.run, CAL_REQUIRED},
+        {"attempt", cal_read_name, &request.attempt, CAL_OPTIONAL},
         {"steps", cal_read_span, &request.steps, CAL_OPTIONAL},
         {"tensors", read_names, &wanted, CAL_OPTIONAL},
         {"detail", cal_read_bool, &detail, CAL_OPTIONAL},
@@ -85,7 +91,7 @@ int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_e
         struct cal_snapshot snapshot;
         if (!(rc = cal_snapshot_load(&snapshot, store, &request, err)) &&
             !(rc = check_found(&snapshot.window, &wanted, err)))
-            rc = pack_stats(&call->result, &snapshot, detail, err);
+            rc = pack_stats(&call->result, &snapshot, detail, to_solve, err);
         cal_snapshot_fini(&snapshot);
     }
     cal_names_fini(&wanted);

@@ -81,10 +81,11 @@ int cal_query_backup(struct cal_store *store, struct cal_call *call, struct cal_
 int cal_query_export(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
     struct cal_transfer *transfer = &call->session->transfer;
-    struct cal_text run = {0};
+    struct cal_text run = {0}, attempt = {0};
     int64_t offset = 0;
     const struct cal_field fields[] = {
         {"run", cal_read_name, &run, CAL_REQUIRED},
+        {"attempt", cal_read_name, &attempt, CAL_OPTIONAL},
         {"offset", cal_read_natural, &offset, CAL_OPTIONAL},
     };
     int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
@@ -92,7 +93,7 @@ int cal_query_export(struct cal_store *store, struct cal_call *call, struct cal_
         (offset == 0 && (rc = cal_store_scratch(store, &transfer->fd, err))))
         return rc;
     transfer->kind = CAL_EXPORTING;
-    if (offset == 0 && (rc = cal_archive_write(store, run, transfer->fd, err))) {
+    if (offset == 0 && (rc = cal_archive_write(store, run, attempt, transfer->fd, err))) {
         cal_transfer_end(transfer);
         return rc;
     }

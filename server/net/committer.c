@@ -78,7 +78,8 @@ void cal_committer_init(struct cal_committer *committer, struct cal_store *store
 {
     struct cal_keeping keeping = {settings->max_runs, whole_seconds(settings->retention_ms),
                                   whole_seconds(settings->writer_expiry_ms)};
-    *committer = (struct cal_committer){.tx = {.store = store, .keeping = keeping}};
+    *committer = (struct cal_committer){
+        .tx = {.store = store, .keeping = keeping, .up_since_ms = cal_wall_ms()}};
 }
 
 void cal_committer_fini(struct cal_committer *committer)

@@ -364,5 +364,13 @@ void cal_gateway_abandon(struct cal_gateway *gateway)
 void cal_gateway_fini(struct cal_gateway *gateway)
 {
     cal_gateway_abandon(gateway);
+    /* When the daemon stops, its writers have not: they will connect again. */
+    const struct cal_names *runs = &gateway->session.stepped_runs;
+    for (uint32_t id = 0; id < runs->n && !gateway->service->draining; id++) {
+        struct cal_task *task =
+            cal_task_new_leave(cal_names_text(runs, id), gateway->session.connection);
+        if (task)
+            cal_workers_submit(gateway->service->workers, task);
+    }
     cal_session_fini(&gateway->session);
 }

@@ -1,6 +1,7 @@
 #include "server/net/task.h"
 
 #include <stdlib.h>
+#include <time.h>
 #include <uv.h>
 
 #include "proto/rpc.h"
@@ -9,6 +10,13 @@
 
 /* What a reply puts around a result, or around its faults, at most. */
 enum { ENVELOPE_BYTES = 4096, ENVELOPE_ELEMENTS = 10 };
+
+int64_t cal_wall_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
 
 size_t cal_task_cost(const struct cal_frame *frame)
 {
@@ -20,7 +28,10 @@ struct cal_task *cal_task_new(struct cal_buffer *message)
 {
     struct cal_task *task = message->failed ? NULL : malloc(sizeof *task);
     if (task)
-        *task = (struct cal_task){.id = -1, .arrived_ns = uv_hrtime(), .bytes = *message};
+        *task = (struct cal_task){.id = -1,
+                                  .arrived_ns = uv_hrtime(),
+                                  .call.arrived_ms = cal_wall_ms(),
+                                  .bytes = *message};
     else
         cal_buffer_fini(message);
     *message = (struct cal_buffer){0};
@@ -33,6 +44,24 @@ struct cal_task *cal_task_new_failed(const struct cal_error *error)
     if (task)
         task->error = *error;
     return task;
+}
+
+struct cal_task *cal_task_new_leave(struct cal_text run, int64_t connection)
+{
+    struct cal_buffer params = {0};
+    struct cal_record record = cal_record_open(&params);
+    cal_pack_text(cal_record_key(&record, "run"), run);
+    cal_pack_int(cal_record_key(&record, "connection"), connection);
+    struct cal_task *task = cal_task_new(&params);
+    if (!task)
+        return NULL;
+    task->handler = &cal_leave_handler;
+    task->call.params = &task->message.data;
+    task->finish = cal_task_free;
+    if (cal_unpack(cal_buffer_text(&task->bytes), &task->message, NULL) == 0)
+        return task;
+    cal_task_free(task);
+    return NULL;
 }
 
 void cal_task_free(struct cal_task *task)
@@ -102,7 +131,9 @@ void cal_task_fit_result(struct cal_task *task, const struct cal_budget *budget)
 
 struct cal_text cal_task_faults(const struct cal_task *task)
 {
-    bool has_faults = task->error.code == CAL_EUNSOLVABLE && !task->call.result.failed;
+    int code = task->error.code;
+    bool has_faults =
+        (code == CAL_EUNSOLVABLE || code == CAL_ESEQUENCE) && !task->call.result.failed;
     return has_faults ? cal_buffer_text(&task->call.result) : (struct cal_text){0};
 }
 

@@ -23,6 +23,9 @@ struct cal_task {
     msgpack_unpacked message;
 };
 
+/* Since 1970. */
+int64_t cal_wall_ms(void);
+
 /* The memory that the task of a message takes once it is unpacked. */
 size_t cal_task_cost(const struct cal_frame *frame);
 
@@ -31,6 +34,9 @@ struct cal_task *cal_task_new(struct cal_buffer *message);
 
 /* A task that only carries an error to the client, in its turn. */
 struct cal_task *cal_task_new_failed(const struct cal_error *error);
+
+/* A task that tells a run that a connection has closed, and then frees itself. */
+struct cal_task *cal_task_new_leave(struct cal_text run, int64_t connection);
 void cal_task_free(struct cal_task *task);
 
 /* Finds the id, the handler and the params, or fails the task. */

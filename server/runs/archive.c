@@ -9,7 +9,7 @@
 #include "server/store/files.h"
 #include "server/store/record.h"
 
-static const char magic[16] = "calibrant run 1\n";
+static const char magic[16] = "calibrant run 2\n", magic_1[16] = "calibrant run 1\n";
 enum { MAGIC_NAME_BYTES = 14 };
 #define END_MARK ((enum cal_record_kind)0)
 
@@ -46,16 +46,77 @@ static int write_record(void *context, struct cal_key key, struct cal_text value
     return rc;
 }
 
-int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, struct cal_error *err)
+/* Leaves the attempt as the current one, and its parents as hidden ones. */
+static int narrow(struct cal_head *head, struct cal_text run, struct cal_text id,
+                  struct cal_error *err)
+{
+    struct cal_attempt *chosen = NULL;
+    int rc = cal_head_choose(head, run, id, &chosen, err);
+    if (rc)
+        return rc;
+    int64_t slot = chosen->slot, needed = slot;
+    for (size_t i = head->n_attempts; i-- > 0;) {
+        struct cal_attempt *attempt = &head->attempts[i];
+        attempt->is_hidden = attempt->slot != slot;
+        attempt->keeps_parent = true;
+        if (attempt->slot == needed)
+            needed = attempt->parent;
+        else
+            cal_head_remove(head, attempt);
+    }
+    head->model = (struct cal_model_note){.graph = CAL_NO_GRAPH};
+    return 0;
+}
+
+static bool has_rows_at(const struct cal_head *head, int64_t index)
+{
+    for (size_t i = 0; i < head->n_attempts; i++) {
+        const struct cal_pieces *pieces = &head->attempts[i].pieces;
+        for (const struct cal_piece *p = pieces->items; p != pieces->items + pieces->n; p++)
+            if (p->index <= index && index - p->index < p->n_records)
+                return true;
+    }
+    return false;
+}
+
+struct narrowing {
+    struct place *at;
+    struct cal_head head;
+};
+
+static int write_if_used(void *context, struct cal_key key, struct cal_text value,
+                         struct cal_error *err)
+{
+    const struct narrowing *narrowing = context;
+    const struct cal_head *head = &narrowing->head;
+    if ((key.kind == CAL_KIND_ROWS && !has_rows_at(head, key.index)) ||
+        (key.kind == CAL_KIND_GRAPH && !cal_head_uses_graph(head, key.index)))
+        return 0;
+    struct cal_buffer packed = {0};
+    /* A head of schema 1 lists one attempt, and must stay as its catalog is. */
+    if (key.kind == CAL_KIND_HEAD && head->schema_1_attempt < 0)
+        cal_head_pack(&packed, head);
+    int rc = cal_buffer_check(&packed, err);
+    if (!rc)
+        rc = write_record(narrowing->at, key, packed.size ? cal_buffer_text(&packed) : value, err);
+    cal_buffer_fini(&packed);
+    return rc;
+}
+
+int cal_archive_write(struct cal_store *store, struct cal_text run, struct cal_text attempt, int fd,
+                      struct cal_error *err)
 {
     struct place at = {fd, sizeof magic, 0};
+    struct narrowing narrowing = {.at = &at};
     int rc = cal_store_begin(store, err);
+    if (!rc && !(rc = cal_head_load(&narrowing.head, store, run, err)) && attempt.bytes)
+        rc = narrow(&narrowing.head, run, attempt, err);
     for (enum cal_record_kind kind = CAL_KIND_HEAD; kind < CAL_KIND_END && !rc; kind++) {
-        rc = cal_store_scan(store, (struct cal_key_range){.kind = kind, .only = run}, write_record,
-                            &at, err);
-        if (!rc && at.n_records == 0)
-            rc = cal_fail_no_run(run, err);
+        const struct cal_key_range records = {.kind = kind, .only = run};
+        rc = attempt.bytes ? cal_store_scan(store, records, write_if_used, &narrowing, err)
+                           : cal_store_scan(store, records, write_record, &at, err);
     }
+    cal_head_fini(&narrowing.head);
     cal_store_rollback(store);
     if (rc || (rc = cal_scratch_put(fd, 0, magic, sizeof magic, err)))
         return rc;
@@ -101,7 +162,7 @@ static int check_magic(int fd, struct cal_error *err)
     int rc = cal_scratch_get(fd, 0, found, sizeof found, err);
     if (rc == CAL_EINVALID || (!rc && memcmp(found, magic, MAGIC_NAME_BYTES) != 0))
         return CAL_FAIL(err, CAL_EINVALID, "it was not written by `calibrant export`");
-    if (!rc && memcmp(found, magic, sizeof magic) != 0)
+    if (!rc && memcmp(found, magic, sizeof magic) != 0 && memcmp(found, magic_1, sizeof magic) != 0)
         return CAL_FAIL(err, CAL_EINVALID, "it is from a newer release");
     return rc;
 }

@@ -4,8 +4,10 @@
 
 #include "server/runs/transaction.h"
 
-/* Writes one snapshot of a run to an empty file. */
-int cal_archive_write(struct cal_store *store, struct cal_text run, int fd, struct cal_error *err);
+/* Writes one snapshot of a run to an empty file: all its attempts, or if `attempt` is not absent
+ * that one, with those that it resumes. */
+int cal_archive_write(struct cal_store *store, struct cal_text run, struct cal_text attempt, int fd,
+                      struct cal_error *err);
 
 /* Fails with CAL_EINVALID unless the file is a whole and consistent run. */
 int cal_archive_verify(int fd, struct cal_error *err);

@@ -1,105 +1,373 @@
 #include "server/runs/attempt.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
-static enum cal_standing standing_of_earlier(const struct cal_head *head, size_t successor,
-                                             struct cal_span steps)
+#include "server/runs/prune.h"
+#include "server/store/record.h"
+#include "solver/stats/count.h"
+
+/* Clients round their ages, and `sent` is in whole seconds. */
+enum { AGE_ERROR_MS = 2, SENT_ERROR_MS = 2000 };
+
+/* When a writer began and ended by the daemon's clock, which is the only one that is compared. */
+struct life {
+    int64_t began_ms, ended_ms;
+    bool is_dated;
+};
+
+static struct life life_of(const struct cal_arrival *arrival)
 {
-    for (size_t later = successor; later < head->attempt_ids.n; later++)
-        if (cal_span_is_empty(steps) || steps.last >= head->first_steps[later])
-            return CAL_SUPERSEDED;
-    return CAL_EARLIER;
+    const struct cal_source *source = arrival->source;
+    int64_t now = arrival->time_ms, began = now + 1;
+    if (source->age_ms) {
+        began = CAL_MIN(now - source->age_ms + AGE_ERROR_MS, now);
+    } else if (source->started_ms) {
+        int64_t ahead = arrival->sent ? CAL_MIN(arrival->sent, CAL_LATEST_TIME) * 1000 - now : 0;
+        bool is_off = ahead > SENT_ERROR_MS || ahead < -SENT_ERROR_MS;
+        began = CAL_MIN(source->started_ms, CAL_LATEST_TIME * 1000) - (is_off ? ahead : 0);
+    }
+    return (struct life){CAL_MIN(began, now), now - source->ended_ms, began <= now};
 }
 
-int cal_attempt_judge(const struct cal_head *head, const struct cal_batch *batch,
-                      enum cal_standing *out, struct cal_error *err)
+/* It only holds the graph of a run that has had no batch. */
+static bool is_placeholder(const struct cal_attempt *attempt)
+{
+    return attempt->batches == 0 && cal_attempt_is_unnamed(attempt);
+}
+
+/* After an outage, a dead job's first write may come after those of the job that replaced it. But
+ * a time that cannot be right must keep no job from becoming the current one. */
+static size_t place_of_new(const struct cal_head *head, const struct cal_arrival *arrival)
+{
+    struct life life = life_of(arrival);
+    size_t place = head->n_attempts;
+    for (; place > 0 && life.is_dated; place--) {
+        const struct cal_attempt *other = &head->attempts[place - 1];
+        if (life.began_ms >= other->began_ms || other->began_ms > arrival->time_ms ||
+            !(other->is_dated || arrival->source->age_ms) || is_placeholder(other))
+            break;
+    }
+    return place;
+}
+
+static int64_t free_slot(struct cal_stored_run *run)
+{
+    int64_t slot = 0;
+    while (cal_head_slot(&run->head, slot))
+        slot++;
+    cal_catalog_clear(&run->catalog, slot);
+    return slot;
+}
+
+static void touch(struct cal_open_run *run, struct cal_attempt *attempt, int64_t time_ms)
+{
+    const struct cal_head *head = &run->stored.head;
+    int64_t turn = 0;
+    for (size_t i = 0; i < head->n_attempts; i++)
+        if (&head->attempts[i] != attempt)
+            turn = CAL_MAX(turn, head->attempts[i].turn);
+    attempt->turn = (int64_t)cal_count_sum((uint64_t)turn, 1);
+    attempt->updated_ms = time_ms;
+    run->exists = run->changed = attempt->changed = true;
+}
+
+static int start(struct cal_open_run *run, const struct cal_arrival *arrival, int64_t slot,
+                 struct cal_attempt **out, struct cal_error *err)
+{
+    struct cal_head *head = &run->stored.head;
+    struct cal_text id = arrival->source->attempt;
+    char made[sizeof CAL_UNNAMED + 8];
+    int64_t random = 0;
+    int rc = id.bytes ? 0 : cal_random(&random, err);
+    (void)snprintf(made, sizeof made, CAL_UNNAMED "%08" PRIx32, (uint32_t)random);
+    size_t place = place_of_new(head, arrival);
+    if (rc || (rc = cal_head_insert(head, place, id.bytes ? id : cal_text_of(made), slot, err)))
+        return rc;
+    struct cal_attempt *attempt = &head->attempts[place], *before = place ? attempt - 1 : NULL;
+    struct life life = life_of(arrival);
+    attempt->began_ms = life.began_ms;
+    attempt->is_dated = life.is_dated;
+    attempt->has_moved = true;
+    touch(run, attempt, arrival->time_ms);
+    int64_t replaced = CAL_NO_GRAPH;
+    if (before && is_placeholder(before) && before->model.graph == head->model.graph)
+        before->is_hidden = true;
+    /* A graph that came after the last batch of the attempt before was meant for this one. */
+    if (before && before->former.graph != CAL_NO_GRAPH) {
+        replaced = before->model.graph;
+        before->model = before->former;
+        before->former = (struct cal_model_note){.graph = CAL_NO_GRAPH};
+    }
+    if (!(rc = cal_prune_graph(&run->stored, replaced, err)))
+        rc = cal_prune(&run->stored, err);
+    *out = cal_head_slot(head, slot);
+    return rc;
+}
+
+/* What a batch does to the run. */
+struct verdict {
+    enum { JOINS, STARTS, IS_DROPPED, IS_REFUSED } kind;
+    struct cal_attempt *attempt; /* that it joins, or whose steps it goes back over */
+    int64_t floor;               /* see `struct cal_tie` */
+};
+
+static struct verdict judge_named(const struct cal_head *head, struct cal_text id)
+{
+    struct cal_attempt *attempt = cal_head_find(head, id);
+    if (attempt)
+        return (struct verdict){JOINS, attempt, 0};
+    return (struct verdict){cal_head_has_dropped(head, cal_store_hash(id)) ? IS_DROPPED : STARTS,
+                            NULL, 0};
+}
+
+/* The attempt that was the current one when the writer ended; or NULL. */
+static struct cal_attempt *current_for(const struct cal_head *head,
+                                       const struct cal_arrival *arrival)
+{
+    int64_t ended_ms = life_of(arrival).ended_ms;
+    for (size_t i = head->n_attempts; i-- > 0;) {
+        struct cal_attempt *attempt = &head->attempts[i];
+        if (!attempt->is_hidden && (!arrival->source->ended_ms || attempt->began_ms <= ended_ms ||
+                                    is_placeholder(attempt)))
+            return attempt;
+    }
+    return NULL;
+}
+
+static bool knows_any(const struct cal_catalog *catalog, int64_t slot, const struct cal_rows *rows)
+{
+    bool knows = false;
+    for (size_t i = 0; i < rows->columns.n && !knows; i++)
+        knows = cal_catalog_form(catalog, rows->columns.ids[i], slot);
+    for (size_t i = 0; i < rows->n && !knows; i++)
+        knows = cal_catalog_form(catalog, rows->items[i].id, slot);
+    return knows;
+}
+
+static struct verdict judge_newcomer(const struct cal_transaction *tx,
+                                     const struct cal_stored_run *run,
+                                     const struct cal_arrival *arrival,
+                                     const struct cal_batch *batch)
+{
+    struct cal_attempt *attempt = current_for(&run->head, arrival);
+    if (!attempt) {
+        struct cal_attempt *first = run->head.attempts;
+        bool adds_up = run->head.n_attempts > 0 && cal_span_is_empty(batch->steps) &&
+                       !first->is_hidden && cal_attempt_is_unnamed(first);
+        return adds_up ? (struct verdict){JOINS, first, 0} : (struct verdict){STARTS, NULL, 0};
+    }
+    enum cal_liveness liveness =
+        arrival->source->ended_ms
+            ? CAL_ENDED
+            : cal_presence_liveness(&attempt->writers, arrival->time_ms, tx->up_since_ms);
+    int64_t reached = cal_attempt_reached(attempt);
+    if (reached < 0 || liveness == CAL_RUNNING || life_of(arrival).began_ms < attempt->active_ms)
+        return (struct verdict){JOINS, attempt, 0};
+    /* The restored database has never heard of this job, so its attempt is another's. */
+    if (arrival->source->lost)
+        return (struct verdict){STARTS, NULL, 0};
+    if (batch->steps.first >= reached)
+        return (struct verdict){JOINS, attempt, reached};
+    bool is_rerun = liveness == CAL_ENDED && batch->steps.first == attempt->extent.steps.first &&
+                    knows_any(&run->catalog, attempt->slot, &batch->rows);
+    return is_rerun ? (struct verdict){STARTS, NULL, 0}
+                    : (struct verdict){IS_REFUSED, attempt, INT64_MAX};
+}
+
+static struct cal_attempt *attempt_of_tie(const struct cal_head *head, const struct cal_tie *tie)
+{
+    for (size_t i = head->n_attempts; tie && i-- > 0;)
+        if (!head->attempts[i].is_hidden && cal_store_hash(head->attempts[i].id) == tie->attempt)
+            return &head->attempts[i];
+    return NULL;
+}
+
+struct cal_attempt *cal_attempt_of_writer(const struct cal_open_run *run,
+                                          const struct cal_writer *writer)
+{
+    return attempt_of_tie(&run->stored.head, cal_writer_tie(writer, run->stored.name));
+}
+
+static struct verdict judge(const struct cal_transaction *tx, const struct cal_stored_run *run,
+                            const struct cal_arrival *arrival, const struct cal_batch *batch)
+{
+    if (batch->source.attempt.bytes)
+        return judge_named(&run->head, batch->source.attempt);
+    const struct cal_tie *tie = cal_writer_tie(arrival->writer, run->name);
+    struct cal_attempt *attempt = attempt_of_tie(&run->head, tie);
+    if (attempt && (batch->steps.first < tie->floor || tie->floor == INT64_MAX))
+        return (struct verdict){IS_REFUSED, attempt, INT64_MAX};
+    if (attempt)
+        return (struct verdict){JOINS, attempt, tie->floor};
+    if (tie && cal_head_has_dropped(&run->head, tie->attempt))
+        return (struct verdict){IS_DROPPED, NULL, 0};
+    return judge_newcomer(tx, run, arrival, batch);
+}
+
+static int check(const struct cal_source *source, struct verdict verdict, struct cal_error *err)
+{
+    const struct cal_attempt *attempt = verdict.attempt;
+    if (verdict.kind == IS_REFUSED)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "this writer names no attempt, and has gone back over the steps of a job "
+                        "that seems to have ended at step %" PRId64 "; give a new attempt id to "
+                        "start over or to resume, or attempt \"%s\" to add to that job",
+                        cal_attempt_reached(attempt), attempt->id.bytes);
+    if (attempt && source->n_ranks && attempt->n_ranks &&
+        (size_t)source->n_ranks != attempt->n_ranks)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "ranks is %" PRId64 ", but attempt \"%s\" declared %zu; a job of another "
+                        "size needs a new attempt id",
+                        source->n_ranks, attempt->id.bytes, attempt->n_ranks);
+    return 0;
+}
+
+/* What one rank has lost, all have. Each shows with its next batch whether it still lacks any. */
+static int note_rank(struct cal_attempt *attempt, const struct cal_batch *batch,
+                     struct cal_error *err)
 {
     const struct cal_source *source = &batch->source;
-    *out = CAL_CURRENT;
-    if (!source->attempt.bytes)
-        return 0;
-    uint32_t place = cal_names_find(&head->attempt_ids, source->attempt);
-    /* After an outage, a dead job's first batch may come after those of the job that replaced it.
-     */
-    if (place == CAL_NO_ID && source->started_ms && source->started_ms < head->started_ms)
-        *out = standing_of_earlier(head, head->attempt_ids.n - 1, batch->steps);
-    else if (place == CAL_NO_ID)
-        *out = CAL_NEW;
-    else if (place + 1 < head->attempt_ids.n)
-        *out = standing_of_earlier(head, place + 1, batch->steps);
-    else if (source->n_ranks && head->n_ranks && (size_t)source->n_ranks != head->n_ranks)
-        return CAL_FAIL(err, CAL_EINVALID,
-                        "ranks is %" PRId64 ", but attempt \"%.*s\" declared %zu; a job of another "
-                        "size needs a new attempt id",
-                        source->n_ranks, CAL_TEXT_ARG(source->attempt), head->n_ranks);
-    return 0;
-}
-
-static int start_attempt(struct cal_open_run *run, const struct cal_source *source,
-                         struct cal_error *err)
-{
-    struct cal_head *head = &run->stored.head;
-    int rc = cal_transaction_store_waiting(run, err);
-    if (rc || (rc = cal_pieces_retire(&run->stored, err)) ||
-        (rc = cal_head_list_attempt(head, source->attempt, INT64_MAX, err)))
+    int rc = source->n_ranks && !attempt->n_ranks
+                 ? cal_attempt_declare_ranks(attempt, (size_t)source->n_ranks, err)
+                 : 0;
+    if (rc)
         return rc;
-    head->attempt++;
-    head->attempt_batches = 0;
-    head->started_ms = source->started_ms;
-    head->steps = CAL_SPAN_EMPTY;
-    head->n_ranks = 0;
+    struct cal_rank whole = {.lost = attempt->lost, .steps = attempt->extent.steps};
+    struct cal_rank *rank = source->n_ranks ? &attempt->ranks[source->rank] : &whole;
+    for (size_t i = 0; i < attempt->n_ranks && source->lost && !rank->lost; i++)
+        attempt->ranks[i].lost |= &attempt->ranks[i] != rank && rank != &whole;
+    /* Its first steps are gone, so it would pass for a resume of whichever job came before. */
+    if (source->lost && cal_span_is_empty(rank->steps)) {
+        attempt->parent = CAL_NO_SLOT;
+        attempt->keeps_parent = attempt->has_moved = true;
+    }
+    *rank = (struct cal_rank){true, source->lost, cal_span_hull(rank->steps, batch->steps)};
+    attempt->lost = whole.lost;
     return 0;
 }
 
-static int note_rank(struct cal_head *head, const struct cal_batch *batch, struct cal_error *err)
+static void note_steps(struct cal_attempt *attempt, const struct cal_batch *batch)
 {
-    if (batch->source.n_ranks == 0)
-        return 0;
-    int rc = head->n_ranks ? 0 : cal_head_declare_ranks(head, (size_t)batch->source.n_ranks, err);
-    if (!rc) {
-        struct cal_rank *rank = &head->ranks[batch->source.rank];
-        *rank = (struct cal_rank){true, cal_span_hull(rank->steps, batch->steps)};
+    int64_t last = attempt->extent.steps.last;
+    if (batch->steps.last >= last || batch->steps.last > attempt->extent.second)
+        attempt->went_on = batch->steps.last < last;
+    /* A writer that only adds to a named attempt cannot move the point at which that resumed. */
+    if (batch->steps.first < attempt->first_step &&
+        (batch->source.attempt.bytes || last < 0 || cal_attempt_is_unnamed(attempt))) {
+        attempt->first_step = batch->steps.first;
+        attempt->has_moved = true;
     }
-    return rc;
+    cal_extent_add(&attempt->extent, batch->steps);
 }
 
-/* Ranks come in any order, so the attempt's first step may still fall. */
-static int note_first_step(struct cal_stored_run *run, int64_t step, struct cal_error *err)
+/* A batch may hold many merged observations, of each tensor about as many. */
+static uint64_t observations_of(const struct cal_rows *rows)
 {
-    int64_t *first_step = &run->head.first_steps[run->head.attempt_ids.n - 1];
-    if (step >= *first_step)
+    uint64_t n = rows->columns.n ? rows->columns.batches[0] : 0;
+    for (size_t i = 0; i < rows->n; i++)
+        n = CAL_MAX(n, rows->items[i].summary.batches);
+    return n;
+}
+
+static int add(struct cal_open_run *run, struct cal_attempt *attempt,
+               const struct cal_arrival *arrival, const struct cal_batch *batch,
+               struct cal_error *err)
+{
+    const struct cal_source *source = &batch->source;
+    bool has_steps = !cal_span_is_empty(batch->steps);
+    int64_t former = attempt->former.graph;
+    attempt->former = (struct cal_model_note){.graph = CAL_NO_GRAPH};
+    int rc = cal_prune_graph(&run->stored, former, err);
+    if (rc || (rc = note_rank(attempt, batch, err)))
+        return rc;
+    touch(run, attempt, arrival->time_ms);
+    if (has_steps) {
+        note_steps(attempt, batch);
+        attempt->active_ms =
+            CAL_MAX(CAL_MIN(attempt->active_ms, arrival->time_ms), life_of(arrival).ended_ms);
+    }
+    cal_presence_note(
+        &attempt->writers,
+        (struct cal_sighting){arrival->writer_hash, arrival->time_ms,
+                              has_steps && !source->ended_ms ? arrival->connection : 0});
+    attempt->needed_revision = CAL_MAX(attempt->needed_revision, source->revision);
+    attempt->batches = (int64_t)cal_count_sum((uint64_t)attempt->batches, 1);
+    attempt->observations =
+        (int64_t)cal_count_sum((uint64_t)attempt->observations, observations_of(&batch->rows));
+    return cal_timeline_add(&attempt->waiting, batch->steps, &batch->rows, err);
+}
+
+int cal_attempt_add_batch(struct cal_transaction *tx, struct cal_open_run *run,
+                          const struct cal_arrival *arrival, const struct cal_batch *batch,
+                          struct cal_attempt **out, struct cal_error *err)
+{
+    struct cal_stored_run *stored = &run->stored;
+    struct verdict verdict = judge(tx, stored, arrival, batch);
+    *out = verdict.attempt;
+    if (verdict.kind == IS_DROPPED)
         return 0;
-    *first_step = step;
-    return cal_pieces_cut(run, step, err);
-}
-
-static int add_late(struct cal_stored_run *run, const struct cal_batch *batch,
-                    struct cal_error *err)
-{
-    struct cal_sheet sheet = {.steps = batch->steps};
-    int rc = cal_sheet_add(&sheet, &batch->rows, err);
-    if (!rc)
-        rc = cal_pieces_add(run, &sheet, true, err);
-    cal_sheet_fini(&sheet);
+    int rc = check(&batch->source, verdict, err);
+    if (!rc) {
+        int64_t slot = *out ? (*out)->slot : free_slot(stored);
+        if (!(rc = cal_catalog_admit(&stored->catalog, &batch->rows, slot, err)) &&
+            (*out || !(rc = start(run, arrival, slot, out, err))))
+            rc = add(run, *out, arrival, batch, err);
+    }
+    if ((!rc || verdict.kind == IS_REFUSED) &&
+        (!batch->source.attempt.bytes || cal_writer_tie(arrival->writer, stored->name)))
+        cal_writer_set_tie(arrival->writer,
+                           (struct cal_tie){cal_store_hash(stored->name),
+                                            cal_store_hash((*out)->id), verdict.floor});
     return rc;
 }
 
-int cal_attempt_add(struct cal_open_run *run, const struct cal_batch *batch,
-                    enum cal_standing standing, struct cal_error *err)
+static int find_for_model(struct cal_open_run *run, const struct cal_arrival *arrival,
+                          struct cal_attempt **out, struct cal_error *err)
 {
-    struct cal_head *head = &run->stored.head;
-    const struct cal_rows *rows = &batch->rows;
-    run->exists = run->changed = true;
-    head->batches++;
-    if (standing == CAL_EARLIER)
-        return add_late(&run->stored, batch, err);
-    int rc = standing == CAL_NEW ? start_attempt(run, &batch->source, err) : 0;
-    /* A writer without an attempt cannot move the restart, but its first step may be the first. */
-    bool of_attempt =
-        batch->source.attempt.bytes || (head->attempt > 0 && cal_span_is_empty(head->steps));
-    if (!rc && of_attempt && !(rc = note_rank(head, batch, err)))
-        rc = note_first_step(&run->stored, batch->steps.first, err);
-    head->steps = cal_span_hull(head->steps, batch->steps);
-    head->attempt_batches++;
-    return rc ? rc : cal_timeline_add(&run->waiting, batch->steps, rows, err);
+    const struct cal_head *head = &run->stored.head;
+    struct cal_text id = arrival->source->attempt;
+    struct verdict verdict =
+        id.bytes ? judge_named(head, id) : (struct verdict){.attempt = current_for(head, arrival)};
+    *out = verdict.attempt;
+    return *out || verdict.kind == IS_DROPPED
+               ? 0
+               : start(run, arrival, free_slot(&run->stored), out, err);
+}
+
+int cal_attempt_set_model(struct cal_open_run *run, const struct cal_arrival *arrival,
+                          const struct cal_buffer *graph, struct cal_text target,
+                          struct cal_attempt **out, struct cal_error *err)
+{
+    struct cal_stored_run *stored = &run->stored;
+    struct cal_head *head = &stored->head;
+    int rc = cal_buffer_check(graph, err);
+    if (rc || (rc = find_for_model(run, arrival, out, err)) || !*out ||
+        (rc = cal_head_hold(head, &target, err)))
+        return rc;
+    struct cal_attempt *attempt = *out;
+    const int64_t replaced[] = {attempt->model.graph, attempt->former.graph, head->model.graph};
+    if (arrival->source->attempt.bytes) {
+        attempt->former = (struct cal_model_note){.graph = CAL_NO_GRAPH};
+        target = target.size ? target : attempt->model.target;
+    }
+    /* A graph with no revision is a person's, and stands in for any that is missing. */
+    int64_t revision = arrival->source->revision;
+    struct cal_model_note model = {
+        graph->size ? cal_store_hash(cal_buffer_text(graph)) : CAL_NO_GRAPH, target,
+        CAL_MAX(attempt->model.revision, revision ? revision : attempt->needed_revision), false};
+    if (!arrival->source->attempt.bytes && attempt == cal_head_current(head)) {
+        head->model = model;
+        if (attempt->former.graph == CAL_NO_GRAPH && attempt->batches > 0)
+            attempt->former = attempt->model;
+    }
+    attempt->model = model;
+    attempt->model.is_own = true;
+    touch(run, attempt, arrival->time_ms);
+    if (graph->size)
+        rc = cal_store_put(stored->store,
+                           (struct cal_key){CAL_KIND_GRAPH, stored->name, model.graph}, graph, err);
+    for (size_t i = 0; i < CAL_COUNT(replaced) && !rc; i++)
+        rc = cal_prune_graph(stored, replaced[i], err);
+    return rc;
 }

@@ -5,11 +5,29 @@
 
 #include "proto/frame.h"
 #include "proto/limits.h"
+#include "proto/pack.h"
 #include "proto/sheet.h"
 #include "proto/solving/solve.h"
+#include "proto/solving/target.h"
 
-/* Leaves the run's counters room to go on. */
+/* Leaves the run's indices room to go on. */
 #define MOST_COUNTED (INT64_MAX / 2)
+
+enum { MOST_TARGET_BYTES = 64 << 10 };
+
+int cal_target_check(const msgpack_object *target, struct cal_error *err)
+{
+    struct cal_buffer packed = {0};
+    struct cal_arena arena = {0};
+    cal_pack_object(&packed, target);
+    int rc = packed.size > MOST_TARGET_BYTES
+                 ? CAL_FAIL(err, CAL_ELIMIT, "its %zu bytes are past the limit of %d", packed.size,
+                            MOST_TARGET_BYTES)
+                 : cal_target_read(target, &arena, &(struct cal_target){0}, err);
+    cal_arena_fini(&arena);
+    cal_buffer_fini(&packed);
+    return rc ? CAL_FAIL_AT(err, rc, "target") : 0;
+}
 
 void cal_audit_init(struct cal_audit *audit)
 {
@@ -20,6 +38,7 @@ void cal_audit_init(struct cal_audit *audit)
 void cal_audit_fini(struct cal_audit *audit)
 {
     cal_head_fini(&audit->head);
+    free(audit->pieces.items);
     cal_catalog_fini(&audit->catalog);
 }
 
@@ -39,37 +58,84 @@ static bool is_span(struct cal_span span)
     return cal_span_is_empty(span) ? span.first == INT64_MAX && span.last == -1 : span.first >= 0;
 }
 
-static int check_head(struct cal_head *head, const msgpack_object *value, struct cal_error *err)
+static int check_target(const struct cal_model_note *model, struct cal_error *err)
 {
-    int rc = cal_read_head(value, head, err);
-    if (rc)
+    msgpack_unpacked target = {0};
+    int rc = model->target.size ? cal_unpack(model->target, &target, err) : 0;
+    if (!rc && model->target.size)
+        rc = cal_target_check(&target.data, err);
+    msgpack_unpacked_destroy(&target);
+    return rc;
+}
+
+static int check_attempt(struct cal_audit *audit, const struct cal_attempt *attempt,
+                         struct cal_error *err)
+{
+    const struct cal_head *head = &audit->head;
+    struct cal_extent extent = attempt->extent;
+    int rc = expect(is_span(extent.steps) &&
+                        (extent.second == -1 || (extent.second >= extent.steps.first &&
+                                                 extent.second < extent.steps.last)),
+                    "an attempt has impossible steps", err);
+    if (!rc)
+        rc = expect(attempt->is_hidden ? attempt != cal_head_current(head)
+                                       : attempt == cal_head_find(head, attempt->id),
+                    "the current attempt is hidden, or two have one id", err);
+    if (rc || (rc = check_target(&attempt->model, err)) ||
+        (rc = check_target(&attempt->former, err)))
         return rc;
-    if (head->n_tensors > CAL_MAX_TENSORS || head->batches > MOST_COUNTED ||
-        head->attempt_batches > MOST_COUNTED || head->attempt > MOST_COUNTED ||
-        head->next_index > MOST_COUNTED)
-        return CAL_FAIL(err, CAL_ELIMIT, "a count is past its limit");
-    if (head->n_pieces > 1)
-        qsort(head->pieces, head->n_pieces, sizeof *head->pieces, compare_indices);
-    for (size_t i = 0; i < head->n_pieces && !rc; i++) {
-        const struct cal_piece *piece = &head->pieces[i];
-        bool fits = piece->earlier || cal_span_is_empty(piece->steps) ||
-                    cal_span_holds(head->steps, piece->steps);
+    for (size_t i = 0; i < attempt->pieces.n && !rc; i++) {
+        const struct cal_piece *piece = &attempt->pieces.items[i];
+        bool fits = cal_span_is_empty(piece->steps) || cal_span_holds(extent.steps, piece->steps);
         rc = expect(is_span(piece->steps) && fits && is_span(piece->ids) &&
-                        piece->ids.last < head->n_tensors && piece->index >= 0 &&
-                        piece->n_records > 0 && piece->n_records <= head->next_index - piece->index,
+                        piece->ids.last < head->n_names && piece->index >= 0 && piece->nan >= 0 &&
+                        piece->inf >= 0 && piece->n_records > 0 &&
+                        piece->n_records <= head->next_index - piece->index,
                     "a piece has impossible steps, tensors or records", err);
+        if (!rc)
+            rc = cal_pieces_append(&audit->pieces, *piece, err);
     }
-    if (rc || head->attempt_ids.n > 0)
+    return rc;
+}
+
+static int check_head(struct cal_audit *audit, const msgpack_object *value, struct cal_error *err)
+{
+    struct cal_head *head = &audit->head;
+    int rc = cal_read_head(value, head, err);
+    if (rc || (rc = check_target(&head->model, err)))
         return rc;
-    rc = expect(head->n_ranks == 0, "it has ranks without an attempt", err);
-    return rc ? rc
-              : expect(!head->attempt && !head->started_ms, "it lists none of its attempts", err);
+    if (head->n_names > CAL_MAX_TENSORS || head->next_index > MOST_COUNTED)
+        return CAL_FAIL(err, CAL_ELIMIT, "a count is past its limit");
+    for (size_t i = 0; i < head->n_attempts && !rc; i++)
+        rc = check_attempt(audit, &head->attempts[i], err);
+    if (audit->pieces.n > 1)
+        qsort(audit->pieces.items, audit->pieces.n, sizeof *audit->pieces.items, compare_indices);
+    audit->catalog.schema_1_attempt = head->schema_1_attempt;
+    return rc;
+}
+
+static void tick_off(struct cal_model_note *model, int64_t graph)
+{
+    if (model->graph == graph)
+        model->graph = CAL_NO_GRAPH;
+}
+
+static int check_graph(struct cal_head *head, int64_t index, const msgpack_object *value,
+                       struct cal_error *err)
+{
+    int rc = expect(cal_head_uses_graph(head, index), "it is out of place", err);
+    tick_off(&head->model, index);
+    for (size_t i = 0; i < head->n_attempts; i++) {
+        tick_off(&head->attempts[i].model, index);
+        tick_off(&head->attempts[i].former, index);
+    }
+    return rc ? rc : cal_graph_check(value, err);
 }
 
 static int check_page(struct cal_audit *audit, int64_t page, const msgpack_object *value,
                       struct cal_error *err)
 {
-    int64_t before = (int64_t)audit->catalog.names.n, n = audit->head.n_tensors;
+    int64_t before = (int64_t)audit->catalog.names.n, n = audit->head.n_names;
     int rc = expect(before < n && page == before / CAL_PAGE_TENSORS, "it is out of place", err);
     if (rc || (rc = cal_read_catalog_page(value, &audit->catalog, err)))
         return rc;
@@ -102,9 +168,9 @@ static int check_rows(struct cal_audit *audit, const struct cal_piece *piece,
 static int check_piece(struct cal_audit *audit, int64_t index, const msgpack_object *value,
                        size_t size, struct cal_error *err)
 {
-    if (audit->n_whole_pieces == audit->head.n_pieces)
+    if (audit->n_whole_pieces == audit->pieces.n)
         return CAL_FAIL(err, CAL_EINVALID, "it belongs to no piece");
-    const struct cal_piece *piece = &audit->head.pieces[audit->n_whole_pieces];
+    const struct cal_piece *piece = &audit->pieces.items[audit->n_whole_pieces];
     int rc = expect(index == piece->index + audit->n_records, "it is out of place", err);
     if (rc || (rc = check_rows(audit, piece, value, err)))
         return rc;
@@ -120,18 +186,15 @@ static int check_piece(struct cal_audit *audit, int64_t index, const msgpack_obj
 static int check_value(struct cal_audit *audit, struct cal_key key, const msgpack_object *value,
                        size_t size, struct cal_error *err)
 {
-    int rc = 0;
     switch (key.kind) {
     case CAL_KIND_HEAD:
-        return check_head(&audit->head, value, err);
+        return check_head(audit, value, err);
     case CAL_KIND_CATALOG:
         return check_page(audit, key.index, value, err);
     case CAL_KIND_ROWS:
         return check_piece(audit, key.index, value, size, err);
     case CAL_KIND_GRAPH:
-        audit->has_graph = true;
-        rc = expect(key.index == 0, "it is out of place", err);
-        return rc ? rc : cal_graph_check(value, err);
+        return check_graph(&audit->head, key.index, value, err);
     default: /* no other record refers to it, and it is only ever handed back */
         return cal_read_map(value, &(msgpack_object_map){0}, err);
     }
@@ -158,8 +221,12 @@ int cal_audit_record(struct cal_audit *audit, struct cal_key key, struct cal_tex
 int cal_audit_end(const struct cal_audit *audit, struct cal_error *err)
 {
     const struct cal_head *head = &audit->head;
-    return expect(
-        audit->last.kind >= CAL_KIND_HEAD && (int64_t)audit->catalog.names.n == head->n_tensors &&
-            audit->n_whole_pieces == head->n_pieces && audit->has_graph == head->has_graph,
-        "its records are not those that its head lists", err);
+    bool lacks_graph = head->model.graph != CAL_NO_GRAPH;
+    for (size_t i = 0; i < head->n_attempts; i++)
+        lacks_graph |= head->attempts[i].model.graph != CAL_NO_GRAPH ||
+                       head->attempts[i].former.graph != CAL_NO_GRAPH;
+    return expect(audit->last.kind >= CAL_KIND_HEAD &&
+                      (int64_t)audit->catalog.names.n == head->n_names &&
+                      audit->n_whole_pieces == audit->pieces.n && !lacks_graph,
+                  "its records are not those that its head lists", err);
 }

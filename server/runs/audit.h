@@ -7,12 +7,15 @@
 
 struct cal_audit {
     struct cal_key last;
-    struct cal_head head; /* its pieces are ordered by their records */
+    struct cal_head head;     /* it loses each graph that has come */
+    struct cal_pieces pieces; /* of all attempts, in the order of their records */
     struct cal_catalog catalog;
     size_t n_whole_pieces;
     int64_t n_records, n_bytes, last_id; /* of the next piece, so far */
-    bool has_graph;
 };
+
+/* Verifies the name of a built-in target, or a table small enough to keep in a head. */
+int cal_target_check(const msgpack_object *target, struct cal_error *err);
 
 void cal_audit_init(struct cal_audit *audit);
 void cal_audit_fini(struct cal_audit *audit);

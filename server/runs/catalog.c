@@ -2,18 +2,33 @@
 
 #include <stdlib.h>
 
-#include "proto/limits.h"
 #include "proto/pack.h"
+#include "server/runs/schema1.h"
 #include "server/store/record.h"
 
+enum { NAMES_WORTH_A_SEARCH = 8 };
+
+/* A stored form is its slots, its role, and then each kind's slicing, without trailing zeros. */
 enum {
-    N_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS,
-    UNOBSERVED = -2, /* by any attempt of which something is left */
-    NAMES_WORTH_A_SEARCH = 8
+    SLICING_AT = 2,
+    SLICING_NUMBERS = 5,
+    FORM_NUMBERS = SLICING_AT + SLICING_NUMBERS * CAL_N_SLICED
 };
+
+void cal_catalog_truncate(struct cal_catalog *catalog, size_t n_names)
+{
+    for (size_t id = n_names; id < catalog->names.n; id++) {
+        for (struct cal_form *form = catalog->forms[id], *next; form; form = next) {
+            next = form->next;
+            free(form);
+        }
+    }
+    cal_names_truncate(&catalog->names, n_names);
+}
 
 void cal_catalog_fini(struct cal_catalog *catalog)
 {
+    cal_catalog_truncate(catalog, 0);
     cal_names_fini(&catalog->names);
     free(catalog->forms);
     free(catalog->changes);
@@ -27,37 +42,108 @@ int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t 
     size_t n = catalog->names.n;
     if (!CAL_RESERVE(catalog->forms, catalog->forms_capacity, n + 1))
         return CAL_FAIL_NOMEM(err);
+    catalog->forms[n] = NULL;
     int rc = cal_names_add(&catalog->names, name, id, err);
-    if (rc || *id < n)
-        return rc;
-    catalog->forms[n] = (struct cal_form){.attempt = UNOBSERVED};
-    if (n == CAL_MAX_TENSORS)
+    if (!rc && *id == CAL_MAX_TENSORS)
         return CAL_FAIL(err, CAL_ELIMIT, "tensor \"%.*s\" is past the limit of %d tensors in a run",
                         CAL_TEXT_ARG(name), CAL_MAX_TENSORS);
+    return rc;
+}
+
+/* Takes the slot from the tensor's present form, and gives it to `form` unless that is NULL. */
+static void move_slot(struct cal_catalog *catalog, uint32_t id, int64_t slot, struct cal_form *form)
+{
+    struct cal_form *before = cal_catalog_form(catalog, id, slot);
+    if (before == form)
+        return;
+    if (before)
+        before->slots &= ~(UINT64_C(1) << slot);
+    if (form)
+        form->slots |= UINT64_C(1) << slot;
+    size_t page = id / CAL_PAGE_TENSORS;
+    catalog->unsaved_pages[page / 64] |= UINT64_C(1) << page % 64;
+    catalog->is_unsaved = true;
+}
+
+static bool is_same(const struct cal_form *a, const struct cal_form *b)
+{
+    return a->weight == b->weight && memcmp(&a->outline, &b->outline, sizeof a->outline) == 0;
+}
+
+/* Finds the tensor's equal of a form, or adds one that has no slot yet. NULL without memory. */
+static struct cal_form *intern(struct cal_catalog *catalog, uint32_t id,
+                               const struct cal_form *form)
+{
+    struct cal_form **at = &catalog->forms[id];
+    while (*at && !is_same(*at, form))
+        at = &(*at)->next;
+    if (!*at && (*at = malloc(sizeof **at)))
+        **at = (struct cal_form){.weight = form->weight, .outline = form->outline};
+    return *at;
+}
+
+int cal_catalog_set(struct cal_catalog *catalog, uint32_t id, int64_t slot,
+                    const struct cal_form *form, struct cal_error *err)
+{
+    struct cal_form *own = intern(catalog, id, form);
+    if (!own)
+        return CAL_FAIL_NOMEM(err);
+    move_slot(catalog, id, slot, own);
     return 0;
 }
 
-/* A stored form has 8 integers. Where the tensor has kinds beyond slices, the number of channels
- * and the axis of each follow. */
-enum { SHORT_FORM = 8, LONG_FORM = SHORT_FORM + 2 * (CAL_N_SLICED - 1) };
+static int read_form(const msgpack_object *value, struct cal_catalog *catalog, uint32_t id,
+                     struct cal_error *err)
+{
+    int64_t v[FORM_NUMBERS] = {0};
+    size_t n = value->type == MSGPACK_OBJECT_ARRAY ? value->via.array.size : 0;
+    int rc = cal_read_ints(value, v, CAL_MIN(n, CAL_COUNT(v)), err);
+    if (rc)
+        return rc;
+    struct cal_form form = {.weight = v[1]};
+    for (size_t kind = 0; kind < CAL_N_SLICED; kind++) {
+        const int64_t *s = &v[SLICING_AT + kind * SLICING_NUMBERS];
+        form.outline.of[kind] = (struct cal_slicing){s[0], s[1], s[2], s[3], s[4]};
+    }
+    for (const struct cal_form *other = catalog->forms[id]; other; other = other->next)
+        if (!v[0] || other->slots & (uint64_t)v[0])
+            return CAL_FAIL(err, CAL_EINVALID, "a tensor has two forms in one attempt");
+    struct cal_form *own = intern(catalog, id, &form);
+    if (!own)
+        return CAL_FAIL_NOMEM(err);
+    own->slots |= (uint64_t)v[0];
+    return 0;
+}
+
+static void pack_form(struct cal_buffer *out, const struct cal_form *form)
+{
+    int64_t v[FORM_NUMBERS] = {(int64_t)form->slots, form->weight};
+    for (size_t kind = 0; kind < CAL_N_SLICED; kind++) {
+        struct cal_slicing s = form->outline.of[kind];
+        const int64_t numbers[] = {s.n_channels, s.axis, s.n_blocks, s.block_axis, s.block_size};
+        memcpy(&v[SLICING_AT + kind * SLICING_NUMBERS], numbers, sizeof numbers);
+    }
+    size_t n = CAL_COUNT(v);
+    while (n > 1 && v[n - 1] == 0)
+        n--;
+    cal_pack_ints(out, v, n);
+}
 
 static int read_tensor(const msgpack_object_kv *tensor, struct cal_catalog *catalog,
                        struct cal_error *err)
 {
     struct cal_text name;
+    msgpack_object_array forms = {0};
     uint32_t id = 0;
-    int64_t v[LONG_FORM] = {0};
-    bool is_long =
-        tensor->val.type == MSGPACK_OBJECT_ARRAY && tensor->val.via.array.size == LONG_FORM;
     int rc = cal_read_name(&tensor->key, &name, err);
-    if (rc || (rc = cal_read_ints(&tensor->val, v, is_long ? LONG_FORM : SHORT_FORM, err)) ||
-        (rc = cal_catalog_add(catalog, name, &id, err)))
+    if (rc || (rc = cal_catalog_add(catalog, name, &id, err)))
         return rc;
-    catalog->forms[id] = (struct cal_form){v[0], {{{v[1], v[2], v[3], v[4], v[5]}}}, v[6], v[7]};
-    for (int kind = 1, at = SHORT_FORM; kind < CAL_N_SLICED; kind++, at += 2)
-        catalog->forms[id].outline.of[kind] =
-            (struct cal_slicing){v[at], v[at + 1], v[at] > 0, 0, 0};
-    return 0;
+    if (catalog->schema_1_attempt >= 0)
+        return cal_schema_1_read_forms(&tensor->val, catalog, id, err);
+    rc = cal_read_array(&tensor->val, &forms, err);
+    for (uint32_t i = 0; i < forms.size && !rc; i++)
+        rc = read_form(&forms.ptr[i], catalog, id, err);
+    return rc;
 }
 
 int cal_read_catalog_page(const msgpack_object *value, void *out, struct cal_error *err)
@@ -76,6 +162,8 @@ int cal_catalog_load(struct cal_catalog *catalog, struct cal_store *store, struc
     for (int64_t page = 0; !rc && catalog->names.n < n_tensors; page++)
         rc = cal_stored_load(store, (struct cal_key){CAL_KIND_CATALOG, run, page},
                              cal_read_catalog_page, catalog, err);
+    if ((catalog->is_unsaved = catalog->schema_1_attempt >= 0))
+        memset(catalog->unsaved_pages, 0xff, sizeof catalog->unsaved_pages);
     return rc;
 }
 
@@ -166,144 +254,141 @@ static void pack_page(struct cal_buffer *out, const struct cal_catalog *catalog,
            end = CAL_MIN(first + CAL_PAGE_TENSORS, catalog->names.n);
     cal_pack_map(out, end - first);
     for (size_t id = first; id < end; id++) {
-        const struct cal_form *form = &catalog->forms[id];
-        struct cal_slicing s = form->outline.of[0];
-        int64_t v[LONG_FORM] = {form->attempt, s.n_channels, s.axis,       s.n_blocks,
-                                s.block_axis,  s.block_size, form->weight, form->inherited};
-        bool is_long = false;
-        for (int kind = 1, at = SHORT_FORM; kind < CAL_N_SLICED; kind++, at += 2) {
-            is_long |= (v[at] = form->outline.of[kind].n_channels) > 0;
-            v[at + 1] = form->outline.of[kind].axis;
-        }
+        size_t n = 0;
+        for (const struct cal_form *form = catalog->forms[id]; form; form = form->next)
+            n += form->slots != 0;
         cal_pack_text(out, cal_names_text(&catalog->names, (uint32_t)id));
-        cal_pack_ints(out, v, is_long ? LONG_FORM : SHORT_FORM);
+        cal_pack_array(out, n);
+        for (const struct cal_form *form = catalog->forms[id]; form; form = form->next)
+            if (form->slots)
+                pack_form(out, form);
     }
 }
 
 int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
                      struct cal_error *err)
 {
-    bool saved[N_PAGES] = {0};
     struct cal_buffer value = {0};
     int rc = 0;
-    for (size_t i = 0; i < catalog->n_changes && !rc; i++) {
-        size_t page = catalog->changes[i].id / CAL_PAGE_TENSORS;
-        if (saved[page])
+    for (size_t page = 0; page * CAL_PAGE_TENSORS < catalog->names.n && !rc; page++) {
+        if (!(catalog->unsaved_pages[page / 64] >> page % 64 & 1))
             continue;
-        saved[page] = true;
         value.size = 0;
         pack_page(&value, catalog, page);
         rc = cal_store_put(store, (struct cal_key){CAL_KIND_CATALOG, run, (int64_t)page}, &value,
                            err);
     }
     cal_buffer_fini(&value);
-    free(catalog->changes);
-    catalog->changes = NULL;
-    catalog->n_changes = catalog->changes_capacity = 0;
+    memset(catalog->unsaved_pages, 0, sizeof catalog->unsaved_pages);
+    catalog->is_unsaved = false;
     return rc;
 }
 
-/* Gives 1 if the form changed, 0 if it did not, or an error. */
-static int settle(struct cal_form *form, const struct cal_row *row, int64_t attempt,
-                  struct cal_error *err)
+static int check(const struct cal_form *form, const struct cal_row *row, struct cal_error *err)
 {
-    bool is_first = attempt == CAL_LATE ? form->attempt == UNOBSERVED : form->attempt != attempt;
-    if (is_first)
-        *form = (struct cal_form){attempt, form->outline, row->weight, (1U << CAL_N_SLICED) - 1};
-    if (form->weight != row->weight)
-        return CAL_FAIL(err, CAL_EINVALID, "it came as %s before, and now as %s",
-                        form->weight ? "a weight" : "an activation",
-                        row->weight ? "a weight" : "an activation");
-    unsigned replaced = 0;
-    for (int kind = 0; kind < CAL_N_SLICED && attempt != CAL_LATE; kind++) {
-        if (form->inherited >> kind & 1 && cal_summary_get(&row->summary, kind)) {
-            replaced |= 1U << kind;
-            form->outline.of[kind] = (struct cal_slicing){0};
-        }
-    }
-    form->inherited &= ~replaced;
-    int rc = cal_outline_check(&form->outline, &row->summary, err);
-    return rc ? rc : cal_outline_add(&form->outline, &row->summary) || is_first;
+    if (form->weight == row->weight)
+        return cal_outline_check(&form->outline, &row->summary, err);
+    return CAL_FAIL(err, CAL_EINVALID, "it came as %s before, and now as %s",
+                    form->weight ? "a weight" : "an activation",
+                    row->weight ? "a weight" : "an activation");
 }
 
-static int change_form(struct cal_catalog *catalog, uint32_t id, struct cal_form form,
-                       struct cal_error *err)
-{
-    if (!CAL_RESERVE(catalog->changes, catalog->changes_capacity, catalog->n_changes + 1))
-        return CAL_FAIL_NOMEM(err);
-    catalog->changes[catalog->n_changes++] = (struct cal_form_change){id, catalog->forms[id]};
-    catalog->forms[id] = form;
-    return 0;
-}
-
-static int admit(struct cal_catalog *catalog, const struct cal_row *row, int64_t attempt,
+static int admit(struct cal_catalog *catalog, const struct cal_row *row, int64_t slot,
                  struct cal_error *err)
 {
-    struct cal_form settled = catalog->forms[row->id];
-    int changed = settle(&settled, row, attempt, err);
-    if (changed < 0)
-        return CAL_FAIL_AT(err, changed, "tensor \"%s\"",
+    struct cal_form *before = cal_catalog_form(catalog, row->id, slot);
+    struct cal_form form = before ? *before : (struct cal_form){.weight = row->weight};
+    int rc = check(&form, row, err);
+    if (rc)
+        return CAL_FAIL_AT(err, rc, "tensor \"%s\"",
                            cal_names_text(&catalog->names, row->id).bytes);
-    return changed ? change_form(catalog, row->id, settled, err) : 0;
+    if (!cal_outline_add(&form.outline, &row->summary) && before)
+        return 0;
+    if (!CAL_RESERVE(catalog->changes, catalog->changes_capacity, catalog->n_changes + 1))
+        return CAL_FAIL_NOMEM(err);
+    catalog->changes[catalog->n_changes++] = (struct cal_form_change){row->id, before};
+    return cal_catalog_set(catalog, row->id, slot, &form, err);
 }
 
-int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t attempt,
+int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t slot,
                       struct cal_error *err)
 {
     int rc = 0;
+    catalog->n_changes = 0;
     for (size_t i = 0; i < rows->columns.n && !rc; i++) {
-        const struct cal_form *form = &catalog->forms[rows->columns.ids[i]];
-        if (form->attempt != attempt || form->weight)
-            rc = admit(catalog, &(struct cal_row){.id = rows->columns.ids[i]}, attempt, err);
+        const struct cal_form *form = cal_catalog_form(catalog, rows->columns.ids[i], slot);
+        if (!form || form->weight)
+            rc = admit(catalog, &(struct cal_row){.id = rows->columns.ids[i]}, slot, err);
     }
     for (size_t i = 0; i < rows->n && !rc; i++)
-        rc = admit(catalog, &rows->items[i], attempt, err);
+        rc = admit(catalog, &rows->items[i], slot, err);
+    for (size_t i = catalog->n_changes; rc && i-- > 0;)
+        move_slot(catalog, catalog->changes[i].id, slot, catalog->changes[i].before);
     return rc;
 }
 
-void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes)
+void cal_catalog_clear(struct cal_catalog *catalog, int64_t slot)
 {
-    while (catalog->n_changes > n_changes) {
-        const struct cal_form_change *change = &catalog->changes[--catalog->n_changes];
-        catalog->forms[change->id] = change->before;
+    for (uint32_t id = 0; id < catalog->names.n; id++) {
+        move_slot(catalog, id, slot, NULL);
+        for (struct cal_form **at = &catalog->forms[id], *form; (form = *at);) {
+            if (form->slots) {
+                at = &form->next;
+            } else {
+                *at = form->next;
+                free(form);
+            }
+        }
     }
-    cal_names_truncate(&catalog->names, n_names);
 }
 
-int64_t cal_catalog_count_gained(const struct cal_catalog *catalog, int64_t oldest_attempt)
+int cal_catalog_inherit(struct cal_catalog *catalog, int64_t slot, int64_t from,
+                        struct cal_error *err)
+{
+    int rc = 0;
+    for (uint32_t id = 0; id < catalog->names.n && !rc; id++) {
+        const struct cal_form *own = cal_catalog_form(catalog, id, slot),
+                              *other = cal_catalog_form(catalog, id, from);
+        if (!other || own == other || (own && own->weight != other->weight))
+            continue;
+        struct cal_form form = *other;
+        for (size_t kind = 0; kind < CAL_N_SLICED && own; kind++)
+            if (own->outline.of[kind].n_channels)
+                form.outline.of[kind] = own->outline.of[kind];
+        rc = cal_catalog_set(catalog, id, slot, &form, err);
+    }
+    return rc;
+}
+
+int64_t cal_catalog_count(const struct cal_catalog *catalog, uint64_t slots)
 {
     int64_t n = 0;
-    for (size_t i = 0; i < catalog->n_changes; i++) {
-        int64_t attempt = catalog->changes[i].before.attempt;
-        n += attempt < oldest_attempt && attempt != CAL_LATE;
+    for (size_t id = 0; id < catalog->names.n; id++) {
+        const struct cal_form *form = catalog->forms[id];
+        while (form && !(form->slots & slots))
+            form = form->next;
+        n += form != NULL;
     }
     return n;
 }
 
-int cal_catalog_start_over(struct cal_catalog *catalog, int64_t attempt, int64_t *n_observed,
-                           struct cal_error *err)
+static bool is_activation(const struct cal_catalog *catalog, uint32_t id, int64_t slot)
 {
-    int rc = 0;
-    *n_observed = 0;
-    for (uint32_t id = 0; id < catalog->names.n && !rc; id++) {
-        struct cal_form form = catalog->forms[id];
-        if (form.attempt == attempt) {
-            ++*n_observed;
-        } else if (form.attempt != UNOBSERVED) {
-            form.attempt = UNOBSERVED;
-            rc = change_form(catalog, id, form, err);
-        }
-    }
-    return rc;
+    const struct cal_form *form =
+        id < catalog->names.n ? cal_catalog_form(catalog, id, slot) : NULL;
+    return form && !form->weight;
 }
 
+/* Unlike a new row, a stored one may have no kind that its form lacks. */
 static bool fits(const struct cal_form *form, const struct cal_row *row)
 {
-    return form->weight == row->weight &&
-           cal_outline_check(&form->outline, &row->summary, NULL) == 0;
+    if (!form || check(form, row, NULL) != 0)
+        return false;
+    struct cal_outline outline = form->outline;
+    return !cal_outline_add(&outline, &row->summary);
 }
 
-int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
+int cal_catalog_sift(const struct cal_catalog *catalog, int64_t slot, struct cal_rows *rows,
                      struct cal_error *err)
 {
     const struct cal_rows all = *rows;
@@ -311,15 +396,14 @@ int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
     rows->columns.n = rows->n = 0;
     size_t n_kept = 0;
     while (!catalog->is_excerpt && n_kept < all.columns.n &&
-           all.columns.ids[n_kept] < catalog->names.n &&
-           !catalog->forms[all.columns.ids[n_kept]].weight)
+           is_activation(catalog, all.columns.ids[n_kept], slot))
         n_kept++;
     rows->columns.n = n_kept;
     for (size_t i = n_kept; i < all.columns.n; i++) {
         const struct cal_columns *c = &all.columns;
         uint32_t id = cal_catalog_id_of(catalog, c->ids[i]);
         all_known &= id != CAL_NO_ID;
-        if (id != CAL_NO_ID && !catalog->forms[id].weight)
+        if (is_activation(catalog, id, slot))
             cal_columns_append(&rows->columns, id, (struct cal_range){c->min[i], c->max[i]},
                                c->batches[i], c->count[i]);
     }
@@ -327,7 +411,7 @@ int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
         struct cal_row *row = &all.items[i];
         row->id = cal_catalog_id_of(catalog, row->id);
         all_known &= row->id != CAL_NO_ID;
-        if (row->id != CAL_NO_ID && fits(&catalog->forms[row->id], row))
+        if (row->id != CAL_NO_ID && fits(cal_catalog_form(catalog, row->id, slot), row))
             rows->items[rows->n++] = *row;
         else
             cal_summary_fini(&row->summary);

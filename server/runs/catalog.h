@@ -1,33 +1,41 @@
-/* catalog.h: a run's tensors: their names, ids and forms. Zero it to start.
- * A tensor keeps its role and slices throughout an attempt. A new attempt may change them, since
- * a rerun may be of another model; what earlier attempts stored in another form is then left out.
- */
+/* catalog.h: a run's tensors: their names, their ids, and their form in each attempt.
+ * A tensor keeps its form throughout an attempt. Another attempt may give it another, since it may
+ * be of another model. Attempts go by their slots. */
 #ifndef CAL_CATALOG_H
 #define CAL_CATALOG_H
 
+#include "proto/limits.h"
 #include "proto/read.h"
 #include "server/store/store.h"
 #include "solver/base/names.h"
+#include "solver/stats/summary.h"
 #include "solver/steps/sheet.h"
 
+/* What a tensor's summaries must agree in to merge. */
 struct cal_form {
-    int64_t attempt; /* the last to have observed the tensor */
-    struct cal_outline outline;
+    uint64_t slots; /* a bit for each attempt in which it has this form */
     bool weight;
-    unsigned inherited; /* a bit for each kind whose slicing is an earlier attempt's */
+    struct cal_outline outline;
+    struct cal_form *next; /* of the same tensor; most have only one */
 };
 
 struct cal_form_change {
     uint32_t id;
-    struct cal_form before;
+    struct cal_form *before; /* NULL if it had none */
 };
 
+enum { CAL_PAGE_TENSORS = 256, CAL_MAX_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSORS };
+
+/* Zero it to start. */
 struct cal_catalog {
     struct cal_names names;
-    struct cal_form *forms; /* by id */
+    struct cal_form **forms; /* by id */
     size_t forms_capacity;
-    struct cal_form_change *changes; /* since it was loaded or saved */
+    struct cal_form_change *changes; /* by the last call of `cal_catalog_admit` */
     size_t n_changes, changes_capacity;
+    uint64_t unsaved_pages[CAL_MAX_PAGES / 64];
+    bool is_unsaved;
+    int64_t schema_1_attempt; /* the head's; set it before loading */
 
     /* An excerpt is only for reading. It holds some of the tensors, in order, numbered anew. */
     bool is_excerpt;
@@ -47,8 +55,6 @@ int cal_catalog_load_excerpt(struct cal_catalog *catalog, struct cal_store *stor
 /* The id of a stored row's tensor, or CAL_NO_ID if the catalog lacks it. */
 uint32_t cal_catalog_id_of(const struct cal_catalog *catalog, uint32_t stored_id);
 
-enum { CAL_PAGE_TENSORS = 256 };
-
 /* Appends a stored page to a `struct cal_catalog`. */
 cal_reader cal_read_catalog_page;
 
@@ -56,30 +62,41 @@ cal_reader cal_read_catalog_page;
 int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struct cal_text run,
                      struct cal_error *err);
 
-/* Finds a name or adds it; a new one must then be admitted. */
+/* Finds a name or adds it; a new one must then be admitted, or taken back. */
 int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t *id,
                     struct cal_error *err);
+void cal_catalog_truncate(struct cal_catalog *catalog, size_t n_names);
 
-enum { CAL_LATE = -1 };
+/* NULL if the attempt has not observed the tensor. */
+static inline struct cal_form *cal_catalog_form(const struct cal_catalog *catalog, uint32_t id,
+                                                int64_t slot)
+{
+    struct cal_form *form = catalog->forms[id];
+    while (form && !(form->slots >> slot & 1))
+        form = form->next;
+    return form;
+}
 
-/* Checks rows against their tensors' forms, and settles those. `attempt` is the number of the
- * current attempt, or CAL_LATE for rows of an earlier one. */
-int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t attempt,
+/* Gives the tensor the role and outline of `form` in an attempt. */
+int cal_catalog_set(struct cal_catalog *catalog, uint32_t id, int64_t slot,
+                    const struct cal_form *form, struct cal_error *err);
+
+/* Checks rows against their tensors' forms, and settles those. A failure changes nothing. */
+int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, int64_t slot,
                       struct cal_error *err);
 
-/* Goes back to when the catalog had these numbers of names and changes. */
-void cal_catalog_undo(struct cal_catalog *catalog, size_t n_names, size_t n_changes);
+/* Call it before a slot is used anew. */
+void cal_catalog_clear(struct cal_catalog *catalog, int64_t slot);
 
-/* How many tensors the unsaved changes are the first to observe since `oldest_attempt` began. */
-int64_t cal_catalog_count_gained(const struct cal_catalog *catalog, int64_t oldest_attempt);
+/* Gives an attempt whatever another knows of forms and it does not. */
+int cal_catalog_inherit(struct cal_catalog *catalog, int64_t slot, int64_t from,
+                        struct cal_error *err);
 
-/* For when nothing is left of the attempts before this one. Counts the tensors that it has
- * observed, and has the others count as new when they next come. */
-int cal_catalog_start_over(struct cal_catalog *catalog, int64_t attempt, int64_t *n_observed,
-                           struct cal_error *err);
+/* How many tensors any of these slots has observed. */
+int64_t cal_catalog_count(const struct cal_catalog *catalog, uint64_t slots);
 
-/* Keeps those of the stored rows that have their tensor's present form, under its id. */
-int cal_catalog_sift(const struct cal_catalog *catalog, struct cal_rows *rows,
+/* Keeps those of the stored rows that have their tensor's form in an attempt, under its id. */
+int cal_catalog_sift(const struct cal_catalog *catalog, int64_t slot, struct cal_rows *rows,
                      struct cal_error *err);
 
 #endif

@@ -9,6 +9,15 @@
 /* In memory. That is about 200 histograms, which take a quarter of a millisecond to search. */
 enum { RECORD_BYTES = 1 << 20 };
 
+int cal_catalog_load_for(struct cal_stored_run *run, const struct cal_names *wanted,
+                         struct cal_error *err)
+{
+    size_t n = (size_t)run->head.n_names;
+    run->catalog.schema_1_attempt = run->head.schema_1_attempt;
+    return wanted ? cal_catalog_load_excerpt(&run->catalog, run->store, run->name, n, wanted, err)
+                  : cal_catalog_load(&run->catalog, run->store, run->name, n, err);
+}
+
 static int store_record(struct cal_stored_run *run, const struct cal_rows *rows,
                         struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
 {
@@ -125,7 +134,7 @@ static int read_record(const msgpack_object *value, void *out, struct cal_error 
     if (searches)
         loading->ids = cal_span_hull(loading->ids, cal_rows_ids(&rows));
     if (!rc && (!searches || cal_span_holds(loading->ids, cal_span_of(loading->sought))) &&
-        !(rc = cal_catalog_sift(&loading->run->catalog, &rows, err)))
+        !(rc = cal_catalog_sift(&loading->run->catalog, loading->taker->slot, &rows, err)))
         rc = loading->taker->take(loading->taker->context, &rows, err);
     cal_rows_fini(&rows);
     return rc;
@@ -184,6 +193,8 @@ static int64_t sought_of(const struct loading *loading, uint32_t id)
 int cal_piece_read(const struct cal_stored_run *run, const struct cal_piece *piece,
                    const struct cal_rows_taker *taker, struct cal_error *err)
 {
+    if (piece->rows)
+        return taker->take(taker->context, piece->rows, err);
     const struct cal_catalog *catalog = &run->catalog;
     struct loading loading = {.run = run, .piece = piece, .taker = taker, .sought = -1};
     bool wants_all = !catalog->is_excerpt && taker->n_wanted == catalog->names.n;
@@ -208,12 +219,19 @@ static int add_to_sheet(void *sheet, struct cal_rows *rows, struct cal_error *er
     return cal_sheet_take(sheet, rows, err);
 }
 
-int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+int cal_piece_load(const struct cal_stored_run *run, int64_t slot, const struct cal_piece *piece,
                    struct cal_sheet *sheet, struct cal_error *err)
 {
     sheet->steps = cal_span_hull(sheet->steps, piece->steps);
-    const struct cal_rows_taker all = {add_to_sheet, sheet, NULL, run->catalog.names.n};
+    const struct cal_rows_taker all = {add_to_sheet, sheet, slot, NULL, run->catalog.names.n};
     return cal_piece_read(run, piece, &all, err);
+}
+
+int cal_piece_remove(struct cal_stored_run *run, const struct cal_piece *piece,
+                     struct cal_error *err)
+{
+    struct cal_key key = {CAL_KIND_ROWS, run->name, piece->index};
+    return cal_store_remove(run->store, key, piece->index + piece->n_records - 1, err);
 }
 
 int64_t cal_piece_bytes(const struct cal_piece *piece, size_t n_tensors)

@@ -16,6 +16,11 @@ struct cal_stored_run {
     bool skips_histograms; /* when it loads */
 };
 
+/* Loads the catalog that goes with the head: all of it, or an excerpt of those that are `wanted`.
+ */
+int cal_catalog_load_for(struct cal_stored_run *run, const struct cal_names *wanted,
+                         struct cal_error *err);
+
 /* Stores a sheet of the catalog's tensors at the run's next indices, and describes it in `piece`.
  */
 int cal_piece_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
@@ -26,6 +31,7 @@ struct cal_rows_taker {
     /* May get rows of other tensors too, and may take summaries over. */
     int (*take)(void *context, struct cal_rows *rows, struct cal_error *err);
     void *context;
+    int64_t slot;       /* of the attempt whose forms the rows must have */
     const bool *wanted; /* by id; NULL for all */
     size_t n_wanted;
 };
@@ -34,8 +40,12 @@ int cal_piece_read(const struct cal_stored_run *run, const struct cal_piece *pie
                    const struct cal_rows_taker *taker, struct cal_error *err);
 
 /* Merges a piece's steps into `sheet`, and its rows of the tensors that the catalog holds. */
-int cal_piece_load(const struct cal_stored_run *run, const struct cal_piece *piece,
+int cal_piece_load(const struct cal_stored_run *run, int64_t slot, const struct cal_piece *piece,
                    struct cal_sheet *sheet, struct cal_error *err);
+
+/* Removes its records. */
+int cal_piece_remove(struct cal_stored_run *run, const struct cal_piece *piece,
+                     struct cal_error *err);
 
 /* About how many bytes it reads at most to load `n_tensors` of a piece. */
 int64_t cal_piece_bytes(const struct cal_piece *piece, size_t n_tensors);

@@ -1,15 +1,13 @@
 #include "server/runs/presence.h"
 
 #include <stdlib.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #include "proto/pack.h"
 #include "server/store/record.h"
 #include "solver/base/array.h"
 
 /* The list is saved at each commit, which is what limits it. */
-enum { LIVE_SECONDS = 60, MOST_WRITERS = 4096 };
+enum { LATELY_MS = 60 * 1000, LONGEST_SILENCE_MS = 60 * LATELY_MS, MOST_WRITERS = 4096 };
 
 void cal_presence_fini(struct cal_presence *presence)
 {
@@ -17,37 +15,70 @@ void cal_presence_fini(struct cal_presence *presence)
     *presence = (struct cal_presence){0};
 }
 
-static bool is_live(struct cal_sighting sighting, int64_t now)
+static bool is_recent(struct cal_sighting sighting, int64_t now_ms)
 {
-    return sighting.time > now - LIVE_SECONDS;
+    return sighting.time_ms > now_ms - LATELY_MS;
 }
 
-void cal_presence_note(struct cal_presence *presence, struct cal_text writer, int64_t now)
+static bool is_connected(struct cal_sighting sighting, int64_t now_ms)
 {
-    int64_t hash = (uint32_t)XXH3_64bits(writer.bytes, writer.size);
+    return sighting.connection && sighting.time_ms > now_ms - LONGEST_SILENCE_MS;
+}
+
+void cal_presence_note(struct cal_presence *presence, struct cal_sighting sighting)
+{
     size_t at = 0;
-    while (at < presence->n && presence->items[at].writer != hash)
+    while (at < presence->n && presence->items[at].writer != sighting.writer)
         at++;
     if (at == MOST_WRITERS || !CAL_RESERVE(presence->items, presence->capacity, at + 1))
         return;
-    presence->items[at] = (struct cal_sighting){hash, now};
+    if (at < presence->n && !sighting.connection)
+        sighting.connection = presence->items[at].connection;
+    presence->items[at] = sighting;
     presence->n = CAL_MAX(presence->n, at + 1);
 }
 
-size_t cal_presence_count(const struct cal_presence *presence, int64_t now)
+bool cal_presence_leave(struct cal_presence *presence, int64_t connection)
+{
+    bool found = false;
+    for (size_t i = 0; i < presence->n; i++) {
+        if (presence->items[i].connection == connection) {
+            presence->items[i].connection = 0;
+            found = true;
+        }
+    }
+    return found;
+}
+
+size_t cal_presence_count(const struct cal_presence *presence, int64_t now_ms)
 {
     size_t n = 0;
     for (size_t i = 0; i < presence->n; i++)
-        n += is_live(presence->items[i], now);
+        n += is_recent(presence->items[i], now_ms);
     return n;
 }
 
-void cal_presence_pack(struct cal_buffer *out, const struct cal_presence *presence, int64_t now)
+enum cal_liveness cal_presence_liveness(const struct cal_presence *presence, int64_t now_ms,
+                                        int64_t up_since_ms)
 {
-    cal_pack_array(out, cal_presence_count(presence, now));
-    for (size_t i = 0; i < presence->n; i++)
-        if (is_live(presence->items[i], now))
-            cal_pack_ints(out, (int64_t[]){presence->items[i].writer, presence->items[i].time}, 2);
+    enum cal_liveness liveness = CAL_ENDED;
+    for (size_t i = 0; i < presence->n && liveness != CAL_RUNNING; i++) {
+        struct cal_sighting sighting = presence->items[i];
+        if (is_connected(sighting, now_ms))
+            liveness = is_recent(sighting, now_ms) && sighting.time_ms >= up_since_ms ? CAL_RUNNING
+                                                                                      : CAL_SILENT;
+    }
+    return liveness;
+}
+
+void cal_presence_pack(struct cal_buffer *out, const struct cal_presence *presence, int64_t now_ms)
+{
+    struct cal_list list = cal_list_open(out);
+    for (size_t i = 0; i < presence->n; i++) {
+        struct cal_sighting s = presence->items[i];
+        if (is_recent(s, now_ms) || is_connected(s, now_ms))
+            cal_pack_ints(cal_list_item(&list), (int64_t[]){s.writer, s.time_ms, s.connection}, 3);
+    }
 }
 
 int cal_read_presence(const msgpack_object *value, void *out, struct cal_error *err)
@@ -60,9 +91,9 @@ int cal_read_presence(const msgpack_object *value, void *out, struct cal_error *
     if (!rc && !CAL_RESERVE(presence->items, presence->capacity, list.size))
         rc = CAL_FAIL_NOMEM(err);
     for (uint32_t i = 0; i < list.size && !rc; i++) {
-        int64_t pair[2];
-        if (!(rc = cal_read_ints(&list.ptr[i], pair, CAL_COUNT(pair), err)))
-            presence->items[presence->n++] = (struct cal_sighting){pair[0], pair[1]};
+        int64_t v[3];
+        if (!(rc = cal_read_ints(&list.ptr[i], v, CAL_COUNT(v), err)))
+            presence->items[presence->n++] = (struct cal_sighting){v[0], v[1], v[2]};
     }
     return rc;
 }

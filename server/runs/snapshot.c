@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "server/runs/attempt.h"
+#include "server/runs/resume.h"
+
 enum { RANKS_NAMED = 16 };
 
 /* What can be read in haste, and what a name in the catalog counts for. */
@@ -17,15 +20,16 @@ static bool rank_is_missing(const struct cal_rank *rank, struct cal_span reached
     return cal_span_overlaps(reached, steps) && !cal_span_overlaps(rank->steps, steps);
 }
 
-static int check_ranks(const struct cal_head *head, struct cal_span steps, struct cal_error *err)
+static int check_ranks(const struct cal_attempt *attempt, struct cal_span steps,
+                       struct cal_error *err)
 {
     struct cal_buffer list = {0};
     struct cal_span reached = CAL_SPAN_EMPTY;
-    for (size_t i = 0; i < head->n_ranks; i++)
-        reached = cal_span_hull(reached, head->ranks[i].steps);
+    for (size_t i = 0; i < attempt->n_ranks; i++)
+        reached = cal_span_hull(reached, attempt->ranks[i].steps);
     size_t n = 0;
-    for (size_t i = 0; i < head->n_ranks; i++)
-        if (rank_is_missing(&head->ranks[i], reached, steps) && n++ < RANKS_NAMED)
+    for (size_t i = 0; i < attempt->n_ranks; i++)
+        if (rank_is_missing(&attempt->ranks[i], reached, steps) && n++ < RANKS_NAMED)
             cal_buffer_printf(&list, "%s%zu", n > 1 ? ", " : "", i);
     if (n == 0)
         return 0;
@@ -37,24 +41,48 @@ static int check_ranks(const struct cal_head *head, struct cal_span steps, struc
             : CAL_FAIL(err, CAL_EUNSOLVABLE,
                        "attempt \"%s\" declared %zu ranks, and nothing has come from rank%s %s"
                        "%s; wait for %s, or start a new attempt",
-                       cal_names_text(&head->attempt_ids, head->attempt_ids.n - 1).bytes,
-                       head->n_ranks, n > 1 ? "s" : "", list.bytes,
+                       attempt->id.bytes, attempt->n_ranks, n > 1 ? "s" : "", list.bytes,
                        cal_span_is_empty(reached) ? "" : " in these steps", n > 1 ? "them" : "it");
     cal_buffer_fini(&list);
     return rc;
 }
 
-/* Counted from the slowest rank, so that none is left out. */
-static struct cal_span recent_steps(const struct cal_head *head)
+static int check_whole(const struct cal_attempt *attempt, struct cal_span steps,
+                       struct cal_error *err)
 {
-    struct cal_span stored = cal_head_stored_steps(head);
+    bool lost = attempt->lost;
+    for (size_t i = 0; i < attempt->n_ranks; i++)
+        lost |= attempt->ranks[i].lost;
+    if (cal_attempt_lacks_graph(attempt))
+        return CAL_FAIL(err, CAL_EUNSOLVABLE,
+                        "the job of attempt \"%s\" has set a graph that the daemon lacks, as after "
+                        "a backup is restored; wait for the job to send it again, or set it for "
+                        "this attempt",
+                        attempt->id.bytes);
+    if (lost)
+        return CAL_FAIL(err, CAL_EUNSOLVABLE,
+                        "the daemon has lost batches of attempt \"%s\", as after a backup is "
+                        "restored, so its weights may be stale; wait for each rank of the job to "
+                        "send them again, or start a new attempt",
+                        attempt->id.bytes);
+    return check_ranks(attempt, steps, err);
+}
+
+/* Counted from the slowest rank, so that none is left out. A stray step counts only for as long as
+ * the job may have leapt there: until it goes on below it. */
+static struct cal_span recent_steps(const struct cal_attempt *attempt)
+{
+    struct cal_span stored = cal_pieces_steps(&attempt->pieces);
     if (cal_span_is_empty(stored))
         return stored;
-    int64_t reached = stored.last;
-    for (size_t i = 0; i < head->n_ranks; i++)
-        if (!cal_span_is_empty(head->ranks[i].steps))
-            reached = CAL_MIN(reached, head->ranks[i].steps.last);
-    return cal_window_recent(CAL_MIN(stored.first, reached), reached);
+    int64_t highest = cal_attempt_reached(attempt), reached = CAL_MIN(stored.last, highest);
+    for (size_t i = 0; i < attempt->n_ranks; i++)
+        if (!cal_span_is_empty(attempt->ranks[i].steps))
+            reached = CAL_MIN(reached, attempt->ranks[i].steps.last);
+    struct cal_span recent = cal_window_recent(CAL_MIN(stored.first, reached), reached);
+    if (attempt->went_on && highest < attempt->extent.steps.last)
+        recent.last = highest;
+    return recent;
 }
 
 /* A bucket on its way into the window. Its records go there one by one, so that it is never whole
@@ -85,43 +113,45 @@ static int take_rows(void *context, struct cal_rows *rows, struct cal_error *err
     return rc;
 }
 
-static int take_bucket(const struct cal_stored_run *run, size_t first, size_t end,
+static int take_bucket(const struct cal_snapshot *snapshot, size_t first, size_t end,
                        struct filling *filling, struct cal_error *err)
 {
     struct cal_window *window = filling->window;
     if (filling->reach == CAL_INSIDE)
         window->steps = cal_span_hull(window->steps, filling->steps);
-    struct cal_rows_taker taker = {take_rows, filling, filling->wanted, 0};
+    struct cal_rows_taker taker = {take_rows, filling, snapshot->attempt->slot, filling->wanted, 0};
     for (uint32_t id = 0; id < window->names->n; id++) {
-        filling->wanted[id] = cal_window_wants(window, id, filling->reach);
+        filling->wanted[id] = cal_catalog_form(&snapshot->run.catalog, id, taker.slot) &&
+                              cal_window_wants(window, id, filling->reach);
         taker.n_wanted += filling->wanted[id];
     }
     int rc = 0;
     for (size_t i = first; i < end && taker.n_wanted > 0 && !rc; i++)
-        rc = cal_piece_read(run, &run->head.pieces[i], &taker, err);
+        rc = cal_piece_read(&snapshot->run, &snapshot->attempt->pieces.items[i], &taker, err);
     return rc;
 }
 
 static int fill_window(struct cal_snapshot *snapshot, struct cal_span chosen, enum cal_reach before,
                        struct cal_error *err)
 {
-    const struct cal_head *head = &snapshot->run.head;
+    const struct cal_attempt *attempt = snapshot->attempt;
     const struct cal_catalog *catalog = &snapshot->run.catalog;
     struct filling filling = {&snapshot->window,
                               .wanted = calloc(catalog->names.n + 1, sizeof(bool))};
     int rc = filling.wanted ? cal_window_init(&snapshot->window, &catalog->names, err)
                             : CAL_FAIL_NOMEM(err);
-    for (size_t id = 0; id < catalog->names.n && !rc; id++)
-        cal_window_expect(&snapshot->window, (uint32_t)id, catalog->forms[id].weight,
-                          &catalog->forms[id].outline);
-    for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
-        end = cal_pieces_bucket(head, first, &filling.steps);
+    for (uint32_t id = 0; id < catalog->names.n && !rc; id++) {
+        const struct cal_form *form = cal_catalog_form(catalog, id, attempt->slot);
+        if (form)
+            cal_window_expect(&snapshot->window, id, form->weight, &form->outline);
+    }
+    for (size_t first = 0, end = 0; first < attempt->pieces.n && !rc; first = end) {
+        end = cal_buckets_next(attempt, first, &filling.steps);
         bool has_steps = !cal_span_is_empty(filling.steps);
         filling.reach =
             !has_steps || cal_span_overlaps(filling.steps, chosen) ? CAL_INSIDE : before;
-        if (cal_head_keeps(head, filling.steps) &&
-            !(has_steps && filling.steps.first > chosen.last))
-            rc = take_bucket(&snapshot->run, first, end, &filling, err);
+        if (!has_steps || filling.steps.first <= chosen.last)
+            rc = take_bucket(snapshot, first, end, &filling, err);
     }
     free(filling.wanted);
     return rc;
@@ -129,7 +159,7 @@ static int fill_window(struct cal_snapshot *snapshot, struct cal_span chosen, en
 
 static int check_steps(const struct cal_snapshot *snapshot, struct cal_error *err)
 {
-    struct cal_span stored = cal_head_stored_steps(&snapshot->run.head);
+    struct cal_span stored = cal_pieces_steps(&snapshot->attempt->pieces);
     if (cal_span_is_empty(stored))
         return CAL_FAIL(err, CAL_EINVALID, "run \"%.*s\" has no steps to choose from",
                         CAL_TEXT_ARG(snapshot->run.name));
@@ -141,13 +171,29 @@ static int check_steps(const struct cal_snapshot *snapshot, struct cal_error *er
     return 0;
 }
 
-static bool takes_long(const struct cal_head *head, const struct cal_names *tensors)
+static bool takes_long(const struct cal_head *head, const struct cal_attempt *attempt,
+                       const struct cal_names *tensors)
 {
-    size_t n_tensors = tensors ? tensors->n : (size_t)head->n_tensors;
-    int64_t bytes = head->n_tensors * NAME_BYTES;
-    for (size_t i = 0; i < head->n_pieces; i++)
-        bytes += cal_piece_bytes(&head->pieces[i], n_tensors);
+    size_t n_tensors = tensors ? tensors->n : (size_t)head->n_names;
+    int64_t bytes = head->n_names * NAME_BYTES;
+    for (; attempt; attempt = cal_head_slot(head, attempt->parent))
+        for (size_t i = 0; i < attempt->pieces.n; i++)
+            bytes += cal_piece_bytes(&attempt->pieces.items[i], n_tensors);
     return bytes > HASTE_BYTES;
+}
+
+static int absorb_parents(struct cal_snapshot *snapshot, struct cal_error *err)
+{
+    struct cal_attempt *attempt = snapshot->attempt;
+    int rc = 0;
+    for (struct cal_sheet *weights = snapshot->weights; attempt->parent != CAL_NO_SLOT && !rc;
+         weights++)
+        if (!(rc = cal_resume_absorb(&snapshot->run, attempt, weights, err)) && weights->rows.n > 0)
+            rc = cal_pieces_append(
+                &attempt->pieces,
+                (struct cal_piece){.steps = weights->steps, .rows = &weights->rows}, err);
+    cal_buckets_sort(attempt);
+    return rc;
 }
 
 /* Begins a transaction, and reads all but the statistics. */
@@ -160,25 +206,25 @@ static int open_run(struct cal_snapshot *snapshot, struct cal_store *store,
     struct cal_stored_run *run = &snapshot->run;
     int rc = cal_store_begin(store, err);
     if (rc || (rc = cal_head_load(&run->head, store, run->name, err)) ||
-        (request->purpose == CAL_TO_SOLVE && (rc = check_ranks(&run->head, request->steps, err))))
+        (rc = cal_head_choose(&run->head, run->name, request->attempt, &snapshot->attempt, err)) ||
+        (request->purpose == CAL_TO_SOLVE &&
+         (rc = check_whole(snapshot->attempt, request->steps, err))))
         return rc;
-    if (request->in_haste && takes_long(&run->head, request->tensors))
+    if (request->in_haste && takes_long(&run->head, snapshot->attempt, request->tensors))
         return CAL_TAKES_LONG;
     snapshot->stamp = run->head.stamp;
-    cal_pieces_sort(&run->head);
-    size_t n_tensors = (size_t)run->head.n_tensors;
-    if (!request->tensors)
-        return cal_catalog_load(&run->catalog, store, run->name, n_tensors, err);
-    return cal_catalog_load_excerpt(&run->catalog, store, run->name, n_tensors, request->tensors,
-                                    err);
+    rc = cal_catalog_load_for(run, request->tensors, err);
+    return rc ? rc : absorb_parents(snapshot, err);
 }
 
-static int load_graph(struct cal_snapshot *snapshot, struct cal_error *err)
+static int load_model(struct cal_snapshot *snapshot, struct cal_error *err)
 {
-    struct cal_key key = {CAL_KIND_GRAPH, snapshot->run.name, 0};
-    int rc = snapshot->run.head.has_graph
-                 ? cal_store_get(snapshot->run.store, key, &snapshot->graph, err)
-                 : 0;
+    const struct cal_model_note *model = &snapshot->attempt->model;
+    struct cal_key key = {CAL_KIND_GRAPH, snapshot->run.name, model->graph};
+    cal_buffer_append(&snapshot->target, model->target.bytes, model->target.size);
+    int rc = cal_buffer_check(&snapshot->target, err);
+    if (!rc && model->graph != CAL_NO_GRAPH)
+        rc = cal_store_get(snapshot->run.store, key, &snapshot->graph, err);
     return rc == CAL_ENOTFOUND ? cal_store_fail_damaged(key, err) : rc;
 }
 
@@ -190,18 +236,20 @@ static int load_window(struct cal_snapshot *snapshot, const struct cal_snapshot_
         return rc ? rc : check_steps(snapshot, err);
     }
     if (request->purpose == CAL_TO_SOLVE)
-        return fill_window(snapshot, recent_steps(&snapshot->run.head), CAL_BEFORE_WIDENING, err);
+        return fill_window(snapshot, recent_steps(snapshot->attempt), CAL_BEFORE_WIDENING, err);
     return fill_window(snapshot, (struct cal_span){0, INT64_MAX}, CAL_BEFORE, err);
 }
 
 int cal_snapshot_peek(struct cal_store *store, struct cal_text run, struct cal_text attempt,
                       int64_t *stamp, bool *has_graph, struct cal_error *err)
 {
-    (void)attempt;
     struct cal_head head;
+    struct cal_attempt *chosen = NULL;
     int rc = cal_head_load(&head, store, run, err);
-    *stamp = head.stamp;
-    *has_graph = head.has_graph;
+    if (!rc && !(rc = cal_head_choose(&head, run, attempt, &chosen, err))) {
+        *stamp = head.stamp;
+        *has_graph = cal_resume_model(&head, chosen)->graph != CAL_NO_GRAPH;
+    }
     cal_head_fini(&head);
     return rc;
 }
@@ -211,7 +259,7 @@ int cal_snapshot_load(struct cal_snapshot *snapshot, struct cal_store *store,
 {
     int rc = open_run(snapshot, store, request, err);
     if (!rc && request->purpose == CAL_TO_SOLVE)
-        rc = load_graph(snapshot, err);
+        rc = load_model(snapshot, err);
     if (!rc)
         rc = load_window(snapshot, request, err);
     cal_store_rollback(store);
@@ -222,13 +270,11 @@ int cal_snapshot_visit(struct cal_snapshot *snapshot, struct cal_store *store,
                        const struct cal_snapshot_request *request, cal_bucket_visitor *visit,
                        void *context, struct cal_error *err)
 {
-    const struct cal_head *head = &snapshot->run.head;
     int rc = open_run(snapshot, store, request, err);
-    for (size_t first = 0, end = 0; first < head->n_pieces && !rc; first = end) {
+    for (size_t first = 0, end = 0; !rc && first < snapshot->attempt->pieces.n; first = end) {
         struct cal_sheet bucket = {0};
-        end = cal_pieces_bucket(head, first, &bucket.steps);
-        if (cal_head_keeps(head, bucket.steps) &&
-            !(rc = cal_pieces_load(&snapshot->run, first, end, &bucket, err)) &&
+        end = cal_buckets_next(snapshot->attempt, first, &bucket.steps);
+        if (!(rc = cal_buckets_load(&snapshot->run, snapshot->attempt, first, end, &bucket, err)) &&
             !(rc = cal_sheet_flatten(&bucket, err)))
             visit(context, &bucket);
         cal_sheet_fini(&bucket);
@@ -248,5 +294,8 @@ void cal_snapshot_fini(struct cal_snapshot *snapshot)
     cal_window_fini(&snapshot->window);
     cal_catalog_fini(&snapshot->run.catalog);
     cal_head_fini(&snapshot->run.head);
+    for (size_t i = 0; i < CAL_COUNT(snapshot->weights); i++)
+        cal_sheet_fini(&snapshot->weights[i]);
     cal_buffer_fini(&snapshot->graph);
+    cal_buffer_fini(&snapshot->target);
 }

@@ -8,6 +8,8 @@
 
 struct cal_snapshot {
     struct cal_stored_run run;
+    struct cal_attempt *attempt; /* in the head, with the pieces that it sees of its parents */
+    struct cal_sheet weights[CAL_MAX_ATTEMPTS]; /* see `cal_resume_absorb` */
     struct cal_window window;
     struct cal_buffer graph, target; /* the attempt's, packed; empty without one */
     int64_t stamp;                   /* differs after any write to the run */
@@ -15,7 +17,7 @@ struct cal_snapshot {
 
 enum cal_purpose {
     CAL_TO_LIST, /* by default all steps */
-    CAL_TO_SOLVE /* by default the recent steps; with the graph; fails if a rank is missing */
+    CAL_TO_SOLVE /* by default the recent steps; with the graph; fails if anything is missing */
 };
 
 struct cal_snapshot_request {

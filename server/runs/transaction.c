@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <uv.h>
 
+#include "server/runs/resume.h"
 #include "server/store/record.h"
 
 enum { IDLE_SECONDS = 60 };
@@ -38,7 +39,6 @@ static void end_transaction(struct cal_transaction *tx, bool committed)
             forget_catalog(tx, run);
         if (!(run->head_is_kept = keeps && run->changed))
             cal_head_fini(&run->stored.head);
-        cal_timeline_fini(&run->waiting);
         run->in_use = false;
     }
     tx->in_use = NULL;
@@ -100,6 +100,7 @@ static struct cal_open_run *find_or_add(struct cal_transaction *tx, struct cal_t
         return run;
     memcpy(run->name, name.bytes, name.size);
     run->stored = (struct cal_stored_run){.store = tx->store, .name = {run->name, name.size}};
+    cal_head_init(&run->stored.head);
     run->numbering = ++tx->numberings;
     HASH_ADD_KEYPTR(hh, tx->runs, run->name, name.size, run);
     if (run->hh.tbl)
@@ -122,8 +123,7 @@ static int load_run(struct cal_transaction *tx, struct cal_open_run *run, struct
     if (run->catalog_stamp == stored->head.catalog_stamp)
         return 0;
     forget_catalog(tx, run);
-    rc = cal_catalog_load(&stored->catalog, stored->store, stored->name,
-                          (size_t)stored->head.n_tensors, err);
+    rc = cal_catalog_load_for(stored, NULL, err);
     run->catalog_stamp = stored->head.catalog_stamp;
     if (rc) {
         forget_catalog(tx, run);
@@ -136,8 +136,7 @@ static void use(struct cal_transaction *tx, struct cal_open_run *run)
 {
     if (run->in_use)
         return;
-    run->waiting.highest = 0;
-    run->changed = false;
+    run->changed = run->has_lost_writers = false;
     run->counted = run->exists;
     run->in_use = true;
     run->next_in_use = tx->in_use;
@@ -206,9 +205,10 @@ int cal_transaction_run_or_new(struct cal_transaction *tx, struct cal_text name,
     return 0;
 }
 
-static int new_stamp(int64_t *stamp, struct cal_error *err)
+int cal_random(int64_t *number, struct cal_error *err)
 {
-    int status = uv_random(NULL, NULL, stamp, sizeof *stamp, 0, NULL);
+    int status = uv_random(NULL, NULL, number, sizeof *number, 0, NULL);
+    *number |= 1;
     return status ? CAL_FAIL(err, CAL_EUNAVAILABLE, "no random numbers: %s", uv_strerror(status))
                   : 0;
 }
@@ -219,11 +219,9 @@ int cal_transaction_adopt(struct cal_transaction *tx, struct cal_open_run *run,
     struct cal_stored_run *stored = &run->stored;
     forget_catalog(tx, run);
     run->exists = run->changed = true;
-    int rc = new_stamp(&stored->head.catalog_stamp, err);
+    int rc = cal_random(&stored->head.catalog_stamp, err);
     run->catalog_stamp = stored->head.catalog_stamp;
-    return rc ? rc
-              : cal_catalog_load(&stored->catalog, stored->store, stored->name,
-                                 (size_t)stored->head.n_tensors, err);
+    return rc ? rc : cal_catalog_load_for(stored, NULL, err);
 }
 
 static int check_age(struct cal_transaction *tx, struct cal_ticket ticket, struct cal_error *err)
@@ -243,18 +241,6 @@ int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struc
     return (*out)->seq == 0 && ticket.sent ? check_age(tx, ticket, err) : 0;
 }
 
-int cal_transaction_store_waiting(struct cal_open_run *run, struct cal_error *err)
-{
-    struct cal_timeline *waiting = &run->waiting;
-    waiting->highest = run->stored.head.steps.last;
-    int rc = cal_timeline_coarsen(waiting, err);
-    for (size_t i = 0; i < waiting->n && !rc; i++)
-        rc = cal_pieces_add(&run->stored, &waiting->sheets[i], false, err);
-    cal_timeline_fini(waiting);
-    waiting->highest = 0;
-    return rc;
-}
-
 int cal_transaction_delete(struct cal_transaction *tx, struct cal_open_run *run,
                            struct cal_error *err)
 {
@@ -265,44 +251,51 @@ int cal_transaction_delete(struct cal_transaction *tx, struct cal_open_run *run,
                               err);
     forget_catalog(tx, run);
     cal_head_fini(&run->stored.head);
-    cal_timeline_fini(&run->waiting);
-    run->waiting.highest = 0;
-    run->exists = run->changed = false;
+    run->exists = run->changed = run->has_lost_writers = false;
     return rc;
 }
 
-/* Once nothing is left of the earlier attempts, their batches and tensors no longer count. */
-static int recount(struct cal_stored_run *run, struct cal_error *err)
+/* The current attempt's later steps change nothing of what it sees, so most commits count none. */
+static int save_attempts(struct cal_stored_run *run, struct cal_error *err)
 {
     struct cal_head *head = &run->head;
-    bool starts_over = head->oldest_attempt != head->attempt;
-    for (size_t i = 0; i < head->n_pieces && starts_over; i++)
-        starts_over = !head->pieces[i].earlier;
-    if (!starts_over) {
-        head->n_live_tensors += cal_catalog_count_gained(&run->catalog, head->oldest_attempt);
-        return 0;
+    bool recounts = run->catalog.is_unsaved;
+    int rc = 0;
+    for (size_t i = 0; i < head->n_attempts && !rc; i++) {
+        struct cal_attempt *attempt = &head->attempts[i];
+        recounts |= attempt->changed && (attempt->has_moved || i + 1 < head->n_attempts);
+        rc = attempt->changed ? cal_buckets_save(run, attempt, err) : 0;
+        attempt->changed = attempt->has_moved = false;
     }
-    head->oldest_attempt = head->attempt;
-    head->batches = head->attempt_batches;
-    return cal_catalog_start_over(&run->catalog, head->attempt, &head->n_live_tensors, err);
+    if (recounts)
+        cal_resume_link(head);
+    for (size_t i = 0; i < head->n_attempts && recounts; i++)
+        head->attempts[i].n_tensors =
+            cal_catalog_count(&run->catalog, cal_resume_totals(head, &head->attempts[i]).slots);
+    return rc;
 }
 
 static int save_run(struct cal_transaction *tx, struct cal_open_run *run, struct cal_error *err)
 {
     struct cal_stored_run *stored = &run->stored;
     struct cal_head *head = &stored->head;
-    int rc = new_stamp(&head->stamp, err);
-    if (rc || (rc = recount(stored, err)))
+    int rc = run->changed ? cal_random(&head->stamp, err) : 0;
+    if (rc || (rc = save_attempts(stored, err)))
         return rc;
-    head->updated = tx->now;
-    head->n_tensors = (int64_t)stored->catalog.names.n;
-    if (stored->catalog.n_changes > 0) {
-        run->catalog_stamp = head->catalog_stamp = head->stamp;
+    if (run->changed)
+        head->updated = tx->now;
+    head->n_names = (int64_t)stored->catalog.names.n;
+    if (stored->catalog.is_unsaved && !(rc = cal_random(&head->catalog_stamp, err)))
         rc = cal_catalog_save(&stored->catalog, stored->store, stored->name, err);
-    }
-    if (rc || (rc = cal_transaction_store_waiting(run, err)) || (rc = cal_pieces_fold(stored, err)))
-        return rc;
-    return cal_head_save(head, stored->store, stored->name, err);
+    run->catalog_stamp = head->catalog_stamp;
+    head->schema_1_attempt = -1;
+    struct cal_buffer value = {0};
+    cal_head_pack(&value, head);
+    if (!rc)
+        rc = cal_store_put(stored->store, (struct cal_key){CAL_KIND_HEAD, stored->name, 0}, &value,
+                           err);
+    cal_buffer_fini(&value);
+    return rc;
 }
 
 int cal_transaction_commit(struct cal_transaction *tx, struct cal_error *err)
@@ -313,7 +306,7 @@ int cal_transaction_commit(struct cal_transaction *tx, struct cal_error *err)
     if (!rc && gained)
         rc = cal_stored_put_int(tx->store, N_RUNS_KEY, tx->n_runs + gained, err);
     for (struct cal_open_run *run = tx->in_use; run && !rc; run = run->next_in_use)
-        if (run->changed)
+        if (run->changed || run->has_lost_writers)
             rc = save_run(tx, run, err);
     if (rc || (rc = cal_writers_save(&tx->writers, tx->store, err)) ||
         (rc = cal_store_commit(tx->store, err)))

@@ -10,13 +10,12 @@
 
 #include "server/runs/buckets.h"
 #include "server/runs/writer.h"
-#include "solver/steps/timeline.h"
 
 struct cal_open_run {
     struct cal_stored_run stored;
-    struct cal_timeline waiting; /* of the current attempt */
-    uint64_t numbering;          /* differs whenever the catalog's ids may */
-    bool exists, changed;        /* set `changed` to have it saved */
+    uint64_t numbering;    /* differs whenever the catalog's ids may */
+    bool exists, changed;  /* set `changed` to have it saved */
+    bool has_lost_writers; /* its head is to be saved, though no answer changes */
 
     bool in_use, counted; /* in the stored number of runs */
     bool head_is_kept;
@@ -35,7 +34,8 @@ struct cal_keeping {
 struct cal_transaction {
     struct cal_store *store;
     struct cal_keeping keeping;
-    int64_t now; /* in seconds since 1970 */
+    int64_t now;         /* in seconds since 1970 */
+    int64_t up_since_ms; /* when the daemon started */
     struct cal_batch batch;
     struct cal_open_run *runs, *in_use;
     uint64_t numberings;
@@ -61,6 +61,9 @@ int cal_transaction_lock(struct cal_transaction *tx, struct cal_error *err);
 int cal_transaction_commit(struct cal_transaction *tx, struct cal_error *err);
 void cal_transaction_rollback(struct cal_transaction *tx);
 
+/* Never 0. */
+int cal_random(int64_t *number, struct cal_error *err);
+
 /* A run, which need not exist yet, for as long as the transaction lasts. */
 int cal_transaction_run(struct cal_transaction *tx, struct cal_text name, struct cal_open_run **out,
                         struct cal_error *err);
@@ -77,9 +80,6 @@ int cal_transaction_adopt(struct cal_transaction *tx, struct cal_open_run *run,
  * `cal_writer_check_age` does. */
 int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struct cal_ticket ticket,
                            struct cal_writer **out, struct cal_error *err);
-
-/* Stores the run's waiting sheets as pieces. */
-int cal_transaction_store_waiting(struct cal_open_run *run, struct cal_error *err);
 
 int cal_transaction_delete(struct cal_transaction *tx, struct cal_open_run *run,
                            struct cal_error *err);

@@ -3,9 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "server/store/record.h"
 
 enum { STRETCHES_KEPT = 1024 };
@@ -28,6 +25,18 @@ static int read_refused(const msgpack_object *value, void *out, struct cal_error
     return rc;
 }
 
+static int read_ties(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    msgpack_object_array ties = {0};
+    int rc = cal_read_array(value, &ties, err);
+    for (uint32_t i = ties.size; i-- > 0 && !rc;) {
+        int64_t v[3];
+        if (!(rc = cal_read_ints(&ties.ptr[i], v, CAL_COUNT(v), err)))
+            cal_writer_set_tie(out, (struct cal_tie){v[0], v[1], v[2]});
+    }
+    return rc;
+}
+
 int cal_read_writer(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_writer *writer = out;
@@ -38,6 +47,7 @@ int cal_read_writer(const msgpack_object *value, void *out, struct cal_error *er
         {"sent", cal_read_natural, &writer->sent, CAL_REQUIRED},
         {"saves", cal_read_natural, &writer->saves, CAL_REQUIRED},
         {"unsure", cal_read_natural, &writer->unsure, CAL_REQUIRED},
+        {"ties", read_ties, writer, CAL_OPTIONAL},
         {"refused", read_refused, writer, CAL_REQUIRED},
     };
     return cal_read_fields(value, fields, CAL_COUNT(fields), err);
@@ -68,9 +78,31 @@ static int save(struct cal_writer *writer, struct cal_store *store, struct cal_t
     cal_pack_array(cal_record_key(&record, "refused"), writer->n_refused);
     for (size_t i = 0; i < writer->n_refused; i++)
         cal_pack_span(&value, writer->refused[i]);
+    if (writer->n_ties > 0)
+        cal_pack_array(cal_record_key(&record, "ties"), writer->n_ties);
+    for (const struct cal_tie *tie = writer->ties; tie < writer->ties + writer->n_ties; tie++)
+        cal_pack_ints(&value, (int64_t[]){tie->run, tie->attempt, tie->floor}, 3);
     int rc = cal_store_put(store, (struct cal_key){CAL_KIND_WRITER, id, 0}, &value, err);
     cal_buffer_fini(&value);
     return rc;
+}
+
+const struct cal_tie *cal_writer_tie(const struct cal_writer *writer, struct cal_text run)
+{
+    for (size_t i = 0; i < writer->n_ties; i++)
+        if (writer->ties[i].run == cal_store_hash(run))
+            return &writer->ties[i];
+    return NULL;
+}
+
+void cal_writer_set_tie(struct cal_writer *writer, struct cal_tie tie)
+{
+    size_t at = 0;
+    while (at < writer->n_ties && at < CAL_MAX_TIES - 1 && writer->ties[at].run != tie.run)
+        at++;
+    memmove(writer->ties + 1, writer->ties, at * sizeof tie);
+    writer->ties[0] = tie;
+    writer->n_ties = CAL_MAX(writer->n_ties, at + 1);
 }
 
 static bool varies(const msgpack_object *key)
@@ -79,8 +111,7 @@ static bool varies(const msgpack_object *key)
     return cal_read_text(key, &text, NULL) == 0 && cal_batch_key_varies(text);
 }
 
-static int check_first(struct cal_writer *writer, struct cal_text id, const msgpack_object *batch,
-                       struct cal_error *err)
+int cal_batch_hash(const msgpack_object *batch, int64_t *hash, struct cal_error *err)
 {
     struct cal_buffer packed = {0};
     const msgpack_object_kv *pairs = batch->via.map.ptr;
@@ -95,8 +126,16 @@ static int check_first(struct cal_writer *writer, struct cal_text id, const msgp
         }
     }
     int rc = cal_buffer_check(&packed, err);
-    int64_t hash = rc ? 0 : (int64_t)(XXH3_64bits(packed.bytes, packed.size) >> 1);
+    *hash = cal_store_hash(cal_buffer_text(&packed));
     cal_buffer_fini(&packed);
+    return rc;
+}
+
+static int check_first(struct cal_writer *writer, struct cal_text id, const msgpack_object *batch,
+                       struct cal_error *err)
+{
+    int64_t hash = 0;
+    int rc = cal_batch_hash(batch, &hash, err);
     if (!rc && writer->seq > 0 && hash != writer->first_hash)
         return CAL_FAIL(err, CAL_ECONFLICT,
                         "writer id \"%.*s\" was used before, with a different first batch; give "

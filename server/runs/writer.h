@@ -13,6 +13,16 @@
 #include "server/store/store.h"
 #include "solver/base/names.h"
 
+/* A writer that names no attempt stays with the one that its first batch went to. */
+struct cal_tie {
+    int64_t run, attempt; /* hashes */
+    /* It came after that attempt's job had ended here, so an earlier step would be a rerun's.
+     * INT64_MAX once it has sent one: all that follows is refused too. */
+    int64_t floor;
+};
+
+enum { CAL_MAX_TIES = 8 };
+
 struct cal_writer {
     int64_t seq;        /* the last that was dealt with; 0 for a new writer */
     int64_t first_hash; /* of batch 1 */
@@ -26,6 +36,8 @@ struct cal_writer {
     struct cal_span *refused;
     size_t n_refused, refused_capacity;
     int64_t unsure;
+    struct cal_tie ties[CAL_MAX_TIES]; /* for the runs that it has last written to */
+    size_t n_ties;
     bool is_used; /* since the last save */
 };
 
@@ -42,6 +54,13 @@ static inline bool cal_writer_is_old(const struct cal_writer *writer, int64_t cu
 /* An unknown one is zeroed. After a failure, it needs no `cal_writer_fini`. */
 int cal_writer_load(struct cal_writer *writer, struct cal_store *store, struct cal_text id,
                     struct cal_error *err);
+
+/* NULL if it has none. */
+const struct cal_tie *cal_writer_tie(const struct cal_writer *writer, struct cal_text run);
+void cal_writer_set_tie(struct cal_writer *writer, struct cal_tie tie);
+
+/* Of all that stays the same from one send of a batch to the next. */
+int cal_batch_hash(const msgpack_object *batch, int64_t *hash, struct cal_error *err);
 
 /* Gives 0 for the next batch and 1 for a repeat of a stored one. Fails with CAL_ESEQUENCE after a
  * gap, CAL_ECONFLICT for another's first batch, and CAL_EINVALID for a repeat of a refused one. */

@@ -5,7 +5,7 @@
 
 #include "server/store/store.h"
 
-#define CAL_SCHEMA_VERSION 1
+#define CAL_SCHEMA_VERSION 2
 
 struct cal_blob {
     struct cal_text value;

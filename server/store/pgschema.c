@@ -14,24 +14,29 @@ static const char session_format[] =
     " ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'),"
     " ('plan_cache_mode', 'force_generic_plan')) AS s (name, value)";
 
-/* Nodes that start together take turns, and only the first finds the tables missing. */
+/* Nodes that start together take turns, and only the first finds the tables missing.
+ * A running node of schema 1 would take the records of schema 2 for damaged, and refuse batches for
+ * good. With a column renamed its statements fail instead, so its clients keep theirs. */
 static const char creation_format[] =
     "DO $$ BEGIN"
     " PERFORM pg_advisory_xact_lock(hashtext('calibrant'));"
     " IF NOT EXISTS (SELECT FROM pg_tables WHERE tablename = 'calibrant_schema'"
     "                AND schemaname = ANY (current_schemas(false))) THEN"
     "  CREATE TABLE calibrant_schema (version bigint PRIMARY KEY);"
-    "  INSERT INTO calibrant_schema VALUES (%d);"
     "  CREATE TABLE calibrant_records (kind bigint, name bytea, number bigint,"
     "    checksum bigint NOT NULL, value bytea NOT NULL, PRIMARY KEY (kind, name, number))"
     "    WITH (fillfactor = 50);"
     "  ALTER TABLE calibrant_records ALTER value SET STORAGE EXTERNAL;"
+    " END IF;"
+    " IF NOT EXISTS (SELECT FROM calibrant_schema WHERE version >= %d) THEN"
+    "  INSERT INTO calibrant_schema VALUES (%d);"
+    "  ALTER TABLE calibrant_records RENAME checksum TO digest;"
     " END IF; END $$";
 
 static const char inspection[] =
     "SELECT max(version), (current_setting('fsync') = 'on')::int::bigint FROM calibrant_schema";
 
-#define RECORDS "SELECT value, checksum, name, number FROM calibrant_records WHERE kind = $1 AND "
+#define RECORDS "SELECT value, digest, name, number FROM calibrant_records WHERE kind = $1 AND "
 #define UPSERT " ON CONFLICT (kind, name, number) DO UPDATE SET "
 /* Names are UTF-8 without NUL, but the database's encoding may be any, so they go as hex. */
 #define KEYS                                                                             \
@@ -44,7 +49,7 @@ static const struct {
 } statements[] = {
     {CAL_PG_GET, RECORDS "name = $2 AND number = $3 AND length(value) > 0"},
     {CAL_PG_PUT, "INSERT INTO calibrant_records VALUES ($1, $2, $3, $4, $5)" UPSERT
-                 "checksum = $4, value = $5"},
+                 "digest = $4, value = $5"},
     {CAL_PG_REMOVE,
      "DELETE FROM calibrant_records WHERE kind = $1 AND name = $2 AND number BETWEEN $3 AND $4"},
     {CAL_PG_SCAN_NAME,
@@ -53,14 +58,14 @@ static const struct {
                                 " ORDER BY name, number LIMIT $4"},
     /* Every node locks in the same order. A conflict locks the row even if it changes nothing. */
     {CAL_PG_LOCK, "INSERT INTO calibrant_records SELECT kind, name, 0, 0, '' FROM " KEYS
-                  " ORDER BY kind, name" UPSERT "checksum = 0 WHERE false"},
-    {CAL_PG_GET_LOCKED, "SELECT r.value, r.checksum FROM " KEYS
+                  " ORDER BY kind, name" UPSERT "digest = 0 WHERE false"},
+    {CAL_PG_GET_LOCKED, "SELECT r.value, r.digest FROM " KEYS
                         " LEFT JOIN LATERAL (SELECT * FROM calibrant_records WHERE kind = k.kind"
                         " AND name = k.name AND number = 0 LIMIT 1) AS r ON true ORDER BY place"},
     /* The few rows bound how many connections can be left waiting for a standby that is gone. */
     {CAL_PG_CONFIRM,
      "INSERT INTO calibrant_records SELECT -1, '', pg_backend_pid() % 8, 0, '-'"
-     " WHERE current_setting('synchronous_standby_names') <> ''" UPSERT "checksum = 0 RETURNING 1"},
+     " WHERE current_setting('synchronous_standby_names') <> ''" UPSERT "digest = 0 RETURNING 1"},
 };
 
 struct findings {
@@ -89,7 +94,7 @@ int cal_pgschema_prepare(struct cal_pglink *link, enum cal_access access, struct
     cal_buffer_printf(&sql, session_format, timeout_ms, timeout_ms, timeout_ms);
     int rc = run_once(link, &sql, err);
     if (!rc && access == CAL_WRITES) {
-        cal_buffer_printf(&sql, creation_format, CAL_SCHEMA_VERSION);
+        cal_buffer_printf(&sql, creation_format, CAL_SCHEMA_VERSION, CAL_SCHEMA_VERSION);
         rc = run_once(link, &sql, err);
     }
     struct findings findings = {0};

@@ -43,6 +43,12 @@ int cal_stored_put_int(struct cal_store *store, struct cal_key key, int64_t valu
     return rc;
 }
 
+int cal_read_time(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    int rc = cal_read_natural(value, out, err);
+    return rc || *(int64_t *)out <= CAL_LATEST_TIME ? rc : cal_read_mismatch(value, "a time", err);
+}
+
 int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err)
 {
     if (value->type != MSGPACK_OBJECT_ARRAY || value->via.array.size != n)

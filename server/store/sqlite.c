@@ -145,7 +145,15 @@ static int prepare_to_write(struct sqlite_store *store, struct cal_error *err)
     store->restart_pages = RESTART_PAGES;
     sqlite3_wal_hook(db, checkpoint, store);
     snprintf(schema, sizeof schema, schema_format, APPLICATION_ID, CAL_SCHEMA_VERSION);
-    return is_new ? run(db, schema, err) : 0;
+    if (is_new)
+        return run(db, schema, err);
+    /* Records of earlier schemas stay readable, but an earlier release cannot read new ones. */
+    char version[ANSWER_BYTES];
+    if ((rc = ask(db, "PRAGMA user_version", version, err)) ||
+        strtol(version, NULL, 10) == CAL_SCHEMA_VERSION)
+        return rc;
+    snprintf(schema, sizeof schema, "PRAGMA user_version = %d", CAL_SCHEMA_VERSION);
+    return run(db, schema, err);
 }
 
 static int connect_to(struct sqlite_store *store, const char *location, struct cal_error *err)

@@ -131,6 +131,11 @@ int64_t cal_store_checksum(struct cal_key key, struct cal_text value)
     return (int64_t)XXH3_64bits_withSeed(value.size ? value.bytes : "", value.size, seed);
 }
 
+int64_t cal_store_hash(struct cal_text text)
+{
+    return (int64_t)(XXH3_64bits(text.size ? text.bytes : "", text.size) >> 1);
+}
+
 int cal_store_fail_damaged(struct cal_key key, struct cal_error *err)
 {
     const char *owner = key.kind >= CAL_KIND_HEAD     ? "run"

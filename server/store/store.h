@@ -11,11 +11,11 @@
 enum cal_record_kind {
     CAL_KIND_TOTAL = 0,   /* by what it counts: a number about the whole store */
     CAL_KIND_WRITER = 1,  /* by writer id: how far it has come */
-    CAL_KIND_HEAD = 2,    /* by run, as are all that follow: its state and list of pieces */
+    CAL_KIND_HEAD = 2,    /* by run, as are all that follow: its attempts and their pieces */
     CAL_KIND_CATALOG = 3, /* a page of its tensors */
     CAL_KIND_ROWS = 4,    /* some rows of a piece of its statistics */
-    CAL_KIND_GRAPH = 5,
-    CAL_KIND_LABEL = 6, /* what a listing shows of a saved solution */
+    CAL_KIND_GRAPH = 5,   /* at its hash */
+    CAL_KIND_LABEL = 6,   /* what a listing shows of a saved solution */
     CAL_KIND_SOLUTION = 7,
     CAL_KIND_END
 };
@@ -93,6 +93,9 @@ void cal_store_sizes(const struct cal_store *store, int64_t *db_bytes, int64_t *
 
 /* Covers the key too, so that a value under another's key is noticed. */
 int64_t cal_store_checksum(struct cal_key key, struct cal_text value);
+
+/* 63 bits that stand for a name or a value. They are stored, so they must never change. */
+int64_t cal_store_hash(struct cal_text text);
 
 /* Says that the record is damaged, before the cause that `err` holds. Gives CAL_EIO. */
 int cal_store_fail_damaged(struct cal_key key, struct cal_error *err);

@@ -2,11 +2,26 @@
 
 #include "solver/base/array.h"
 
-enum { WIDTHS_BEHIND = 4 };
+enum { WIDTHS_BEHIND = 4, HARMLESS_LEAP = 16 };
 
 static int bit_length(int64_t number)
 {
     return number > 0 ? 64 - __builtin_clzll((uint64_t)number) : 0;
+}
+
+void cal_extent_add(struct cal_extent *extent, struct cal_span steps)
+{
+    if (steps.last != extent->steps.last)
+        extent->second = CAL_MAX(extent->second, CAL_MIN(steps.last, extent->steps.last));
+    extent->steps = cal_span_hull(extent->steps, steps);
+}
+
+int64_t cal_extent_highest(struct cal_extent extent)
+{
+    if (extent.second < 0)
+        return extent.steps.last;
+    int64_t leap = extent.steps.last - extent.second, before = extent.second - extent.steps.first;
+    return leap > CAL_MAX(HARMLESS_LEAP, before / 2) ? extent.second : extent.steps.last;
 }
 
 struct cal_span cal_bucket_of(struct cal_span span, int64_t highest)

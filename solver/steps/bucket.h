@@ -7,6 +7,20 @@
 
 #include "solver/steps/span.h"
 
+/* The steps that have come, in a form that does not depend on their order. */
+struct cal_extent {
+    struct cal_span steps;
+    int64_t second; /* the highest below the last; -1 for none */
+};
+
+#define CAL_EXTENT_EMPTY ((struct cal_extent){CAL_SPAN_EMPTY, -1})
+
+void cal_extent_add(struct cal_extent *extent, struct cal_span steps);
+
+/* The step to lay buckets out from. Merging cannot be undone, so a step far ahead of all others
+ * counts only once a second one bears it out. */
+int64_t cal_extent_highest(struct cal_extent extent);
+
 /* The bucket that holds `span`. A span that crosses buckets gets the least aligned power of two
  * around it, and the empty span is a bucket of its own. */
 struct cal_span cal_bucket_of(struct cal_span span, int64_t highest);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "solver/base/array.h"
-#include "solver/steps/bucket.h"
 
 enum { ROOMY_BYTES = 8 << 20, MANY_SHEETS = 1024 };
 
@@ -31,7 +30,7 @@ void cal_timeline_fini(struct cal_timeline *timeline)
 
 static int compare_sheets(const void *a, const void *b, void *highest)
 {
-    const struct cal_sheet *x = a, *y = b;
+    const struct cal_sheet *x = b, *y = a;
     return cal_bucket_compare(cal_bucket_of(x->steps, *(int64_t *)highest),
                               cal_bucket_of(y->steps, *(int64_t *)highest));
 }
@@ -65,7 +64,7 @@ int cal_timeline_coarsen(struct cal_timeline *timeline, struct cal_error *err)
 /* A sheet that holds `steps` and lies in the same bucket, or NULL. */
 static struct cal_sheet *find(struct cal_timeline *timeline, struct cal_span steps)
 {
-    if (steps.last > timeline->highest)
+    if (steps.last > timeline->extent.steps.last)
         return NULL;
     for (size_t i = timeline->n; i-- > 0;) {
         struct cal_sheet *sheet = &timeline->sheets[i];
@@ -88,6 +87,8 @@ int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
     int rc = is_crowded(timeline) ? cal_timeline_coarsen(timeline, err) : 0;
     if (rc || cal_rows_is_empty(rows))
         return rc;
+    if (timeline->n == 0)
+        timeline->extent = CAL_EXTENT_EMPTY;
     struct cal_sheet *sheet = find(timeline, steps);
     bool is_new = !sheet;
     if (is_new && timeline->n_spare == 0) {
@@ -106,6 +107,8 @@ int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
     timeline->n += is_new;
     timeline->n_spare -= is_new;
     timeline->bytes += cal_sheet_bytes(sheet) - before;
-    timeline->highest = CAL_MAX(timeline->highest, steps.last);
+    cal_extent_add(&timeline->extent, steps);
+    if (timeline->extent.second >= 0)
+        timeline->highest = CAL_MAX(timeline->highest, cal_extent_highest(timeline->extent));
     return rc;
 }

@@ -4,15 +4,17 @@
 #ifndef CAL_TIMELINE_H
 #define CAL_TIMELINE_H
 
+#include "solver/steps/bucket.h"
 #include "solver/steps/sheet.h"
 
 struct cal_timeline {
     struct cal_sheet *sheets;
     size_t n, capacity;
-    size_t n_spare;     /* empty sheets after those, which have kept their room */
-    int64_t highest;    /* step, which the buckets are laid out from; the owner may raise it */
-    size_t bytes;       /* of the sheets */
-    size_t least_bytes; /* what they took when last merged */
+    size_t n_spare;  /* empty sheets after those, which have kept their room */
+    int64_t highest; /* step, which the buckets are laid out from; the owner may raise it */
+    struct cal_extent extent; /* of the sheets, if there are any */
+    size_t bytes;             /* of the sheets */
+    size_t least_bytes;       /* what they took when last merged */
 };
 
 /* Frees the sheets, and leaves an empty timeline with the same highest step. */
@@ -25,7 +27,8 @@ void cal_timeline_clear(struct cal_timeline *timeline);
 int cal_timeline_add(struct cal_timeline *timeline, struct cal_span steps,
                      const struct cal_rows *rows, struct cal_error *err);
 
-/* Leaves one sheet for each bucket. If it fails, some have been merged and nothing is lost. */
+/* Leaves one sheet for each bucket, the oldest first. If it fails, some have been merged and
+ * nothing is lost. */
 int cal_timeline_coarsen(struct cal_timeline *timeline, struct cal_error *err);
 
 #endif

@@ -80,7 +80,8 @@ static void import_and_use(int fd)
     call("observe",
          "{\"run\": \"r\", \"step\": 2, \"attempt\": \"z\", \"ranges\": {\"n\": [0, 1]}}");
     call("stats", "{\"run\": \"r\"}");
-    REQUIRE(ftruncate(fd, 0) == 0 && cal_archive_write(reader, cal_text_of("r"), fd, NULL) == 0);
+    REQUIRE(ftruncate(fd, 0) == 0 &&
+            cal_archive_write(reader, cal_text_of("r"), (struct cal_text){0}, fd, NULL) == 0);
     struct cal_error err;
     int rc = cal_archive_verify(fd, &err);
     if (rc && rc != CAL_ELIMIT)

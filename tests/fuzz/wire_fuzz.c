@@ -89,6 +89,8 @@ static void converse(const uint8_t *data, size_t size, size_t piece)
     check_replies(cal_buffer_text(&replies));
     cal_buffer_fini(&replies);
     cal_gateway_fini(&gateway);
+    while (cal_workers_are_busy(service.workers))
+        uv_run(&loop, UV_RUN_ONCE);
     REQUIRE(service.budget.used == 0);
 }
 

@@ -21,6 +21,8 @@ METHODS = {
     "graph": ("write", True),
     "delete": ("admin", True),
     "runs": ("read", False),
+    "attempts": ("read", True),
+    "join": ("write", True),
     "stats": ("read", True),
     "solve": ("read", True),
     "explain": ("read", True),
@@ -305,3 +307,15 @@ def test_a_wrong_token_fails_a_flush_and_loses_nothing(guarded, build_dir, tmp_p
 def test_a_client_without_tls_is_told_so_and_not_heard(guarded):
     with Connection(guarded.address) as plain, pytest.raises(RpcError, match="needs TLS"):
         plain.rpc("auth", token=secret("root"))
+
+
+def test_a_short_writer_id_does_not_count_twice_under_another_token(guarded):
+    def batch(seq, top=1):
+        return {"run": "r", "writer": "w", "seq": seq, "ranges": {"x": [0, top]}}
+
+    with guarded.connect() as before, guarded.connect(secret("writer")) as renamed:
+        assert before.pipeline("observe", [batch(1), batch(2)]) == ["stored"] * 2
+        assert renamed.pipeline("observe", [batch(1), batch(2), batch(3)]) == ["denied"] * 3
+        assert "give the token its old name" in renamed.refusal("observe", **batch(2))
+        assert before.rpc("stats", run="r")["tensors"]["x"]["batches"] == 2
+        assert renamed.rpc("observe", **batch(1, top=2)) == {"status": "stored"}  # another writer

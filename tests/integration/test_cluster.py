@@ -215,7 +215,7 @@ def test_a_newer_schema_and_a_database_that_does_not_sync_are_refused(nodes, pos
         assert "fsync off" in refusal(*command)
     finally:
         postgres.configure("fsync", "on")
-    postgres.sql("UPDATE calibrant_schema SET version = 2", url=nodes[0].database)
+    postgres.sql("INSERT INTO calibrant_schema VALUES (3)", url=nodes[0].database)
     assert "from a newer release" in refusal(*command)
 
 

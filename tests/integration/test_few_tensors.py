@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from archives import PART, read_records, settle_sizes, write_records
+from archives import PART, pieces_of, read_records, settle_sizes, write_records
 from wire import RpcError
 
 N_TENSORS, STEPS = 400, 3
@@ -53,7 +53,7 @@ def check_against_the_whole(client, run, rounds):
 
 
 def test_any_choice_of_tensors_answers_as_the_whole_run(client):
-    assert max(piece[3] for piece in exported(client)[0][2]["pieces"]) > 3
+    assert max(piece[3] for piece in pieces_of(exported(client))) > 3
     check_against_the_whole(client, "r", rounds=6)
     with pytest.raises(RpcError, match='no statistics of tensor "t"'):
         client.rpc("stats", run="r", tensors=["t1", "t"])
@@ -62,14 +62,14 @@ def test_any_choice_of_tensors_answers_as_the_whole_run(client):
 def test_parts_in_no_order_are_read_whole_unless_the_head_claims_an_order(client):
     records = exported(client)
     parts = [record for record in records if record[0] == PART]
-    for _, _, index, n_parts, *_ in records[0][2]["pieces"]:
+    for _, _, index, n_parts, *_ in pieces_of(records):
         own = [part for part in parts if index <= part[1] < index + n_parts]
         own[0][2], own[-1][2] = own[-1][2], own[0][2]
     settle_sizes(records)
     with pytest.raises(RpcError, match="out of order"):
         client.rpc("import", run="copy", data=write_records(records))
-    for piece in records[0][2]["pieces"]:
-        del piece[8:]
+    for piece in pieces_of(records):
+        piece[7:] = (1 << 63) - 1, -1
     client.rpc("import", run="copy", data=write_records(records))
     assert client.rpc("stats", run="copy") == client.rpc("stats", run="r")
     client.rpc("observe", run="copy", step=STEPS - 1, ranges={"new": [0, 1]})

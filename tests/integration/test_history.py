@@ -22,7 +22,7 @@ def test_history_gives_each_bucket_its_own_range(client):
         client.rpc("history", run="r", tensor="z")
 
 
-def test_counts_of_nan_leave_with_the_steps_that_a_restart_supersedes(client):
+def test_counts_of_nan_leave_with_the_steps_that_a_restart_repeats(client):
     def counts():
         (run,) = client.rpc("runs")["runs"]
         return run["nan"], run["inf"]

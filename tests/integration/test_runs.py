@@ -86,7 +86,7 @@ def test_weights_replace_and_equal_steps_merge(client):
     assert x(client, steps=[0, 6])["max"] == 8
 
 
-def test_a_rerun_supersedes_everything(client):
+def test_a_rerun_sees_nothing_of_the_job_before(client):
     send(client, range(1000), top=255, attempt="a")
     client.rpc("observe", run="r", attempt="a", ranges={"gone": [0, 1]}, weights={"w": [0, 9]})
     send(client, range(10), top=2.55, attempt="b")
@@ -95,7 +95,7 @@ def test_a_rerun_supersedes_everything(client):
     assert (x(client)["batches"], x(client)["steps"], solved_max(client)) == (10, [0, 9], 2.55)
 
 
-def test_a_rerun_without_steps_supersedes_everything(client):
+def test_a_rerun_without_steps_sees_nothing_of_the_job_before(client):
     send(client, [None, 4], top=255, attempt="a")
     send(client, [None], top=2.55, attempt="b")
     assert (x(client)["batches"], solved_max(client)) == (1, 2.55)
@@ -120,7 +120,7 @@ def test_late_batches_of_an_old_attempt_count_only_before_the_restart(client):
     send(client, range(4), attempt="a")
     send(client, [5], attempt="b")
     assert send(client, [4], top=3, attempt="a") == {"stored"}
-    assert send(client, [5, 6, None], top=1e9, attempt="a") == {"superseded"}
+    assert send(client, [5, 6, None], top=1e9, attempt="a") == {"stored"}
     assert (x(client)["batches"], x(client)["max"]) == (6, 3)
     assert client.rpc("runs")["runs"][0]["attempt"] == "b"
 
@@ -133,19 +133,10 @@ def test_a_rank_that_starts_lower_moves_the_restart_back(client):
     assert (x(client)["batches"], x(client)["max"]) == (6, 1)
 
 
-def test_what_an_attempt_without_steps_superseded_never_comes_back(client):
-    for follower in ({}, {"attempt": "c"}):
-        send(client, range(100), top=100, attempt="a")
-        send(client, [None], attempt="b")
-        send(client, [0 if not follower else 100], **follower)
-        assert x(client)["max"] == 1
-        client.rpc("delete", run="r")
-
-
-def test_a_dead_jobs_first_batch_does_not_supersede_the_live_one(client):
+def test_a_dead_jobs_first_batch_does_not_hide_the_live_one(client):
     send(client, range(3, 50), attempt="live", started_ms=2000)
     assert send(client, [2], top=2, attempt="dead", started_ms=1000) == {"stored"}
-    assert send(client, [3, 4], top=9, attempt="dead", started_ms=1000) == {"superseded"}
+    assert send(client, [3, 4], top=9, attempt="dead", started_ms=1000) == {"stored"}
     assert send(client, [50], attempt="live", started_ms=2000) == {"stored"}
     assert (x(client)["batches"], x(client)["max"]) == (49, 2)
 

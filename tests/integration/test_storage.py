@@ -62,11 +62,11 @@ def test_a_second_daemon_is_refused(daemon, client):
 def test_a_newer_schema_is_refused_even_with_the_log_of_a_crash(stopped, new_daemon):
     crashed = new_daemon()
     with contextlib.closing(sqlite3.connect(stopped.database)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
         for suffix in "", "-wal":
             shutil.copy(f"{stopped.database}{suffix}", f"{crashed.database}{suffix}")
     for daemon in stopped, crashed:
-        assert_refused(daemon, "version 2, from a newer release")
+        assert_refused(daemon, "version 3, from a newer release")
 
 
 def test_another_programs_database_is_refused(new_daemon):
@@ -94,7 +94,7 @@ def test_a_damaged_file_is_refused(stopped, damage):
 
 @pytest.mark.parametrize("kind", [WRITER, HEAD, CATALOG, PART, GRAPH])
 def test_a_changed_bit_is_reported_and_harms_no_other_run(stopped, kind):
-    where = "WHERE kind = ? AND name LIKE '%bad' AND number = 0"
+    where = "WHERE kind = ? AND name LIKE '%bad' AND (number = 0 OR kind = 5)"
     [(value,)] = sql(stopped.database, f"SELECT value FROM records {where}", kind)
     value = bytearray(value)
     value[len(value) // 2] ^= 1
@@ -225,5 +225,5 @@ def test_each_old_bucket_is_stored_as_one_piece(daemon, client):
     buckets = sorted(b["steps"] for b in client.rpc("history", run="r", tensor="x")["buckets"])
     assert daemon.stop() == 0
     [(head,)] = sql(daemon.database, "SELECT value FROM records WHERE kind = ?", HEAD)
-    pieces = sorted(piece[:2] for piece in msgpack.unpackb(head)["pieces"])
+    pieces = sorted(piece[:2] for piece in msgpack.unpackb(head)["attempts"][0]["pieces"])
     assert pieces[:6] == buckets[:6]

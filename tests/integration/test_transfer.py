@@ -6,7 +6,16 @@ import struct
 import subprocess
 
 import pytest
-from archives import CATALOG, GRAPH, HEAD, PART, read_records, settle_sizes, write_records
+from archives import (
+    CATALOG,
+    GRAPH,
+    HEAD,
+    PART,
+    pieces_of,
+    read_records,
+    settle_sizes,
+    write_records,
+)
 from job import Job, everything
 from wire import RpcError
 
@@ -94,29 +103,40 @@ def head(**changes):
     return lambda records: records[0][2].update(changes)
 
 
+def attempt(**changes):
+    return lambda records: records[0][2]["attempts"][0].update(changes)
+
+
 def piece(at, value):
-    return lambda records: records[0][2]["pieces"][0].__setitem__(at, value)
+    return lambda records: pieces_of(records)[0].__setitem__(at, value)
 
 
 FORGERIES = [
-    (head(tensors=3), "wrong number of tensors"),
-    (head(tensors=1 << 40), "past its limit"),
-    (head(batches=(1 << 63) - 1), "past its limit"),
-    (head(ranks=[False]), "ranks without an attempt"),
-    (head(attempt=1), "it lists none of its attempts"),
+    (head(names=3), "wrong number of tensors"),
+    (head(names=1 << 40), "past its limit"),
+    (head(next_index=(1 << 63) - 1), "past its limit"),
+    (head(updated=1 << 62), "a time"),
     (head(next_index=0), "impossible"),
-    (head(steps=[0, 1]), "impossible"),
-    (head(pieces=[]), "belongs to no piece"),
-    (head(has_graph=False), "not those that its head lists"),
+    (head(attempts=[]), "there must be 1 to 48"),
+    (head(model=[7, b"", 0, False]), "not those that its head lists"),
+    (head(model=[-1, b"\xa2no", 0, False]), "target"),
+    (attempt(steps=[0, 1]), "impossible"),
+    (attempt(second_step=3), "impossible"),
+    (attempt(slot=64), "impossible slot"),
+    (attempt(parent=0), "impossible slot or parent"),
+    (attempt(hidden=True), "is hidden"),
+    (attempt(pieces=[]), "belongs to no piece"),
+    (lambda records: records[1][2].update(x=[[1], [1, 1]]), "two forms"),
+    (lambda records: records[3].__setitem__(1, 0), "out of place"),
     (piece(0, -5), "impossible"),
     (piece(3, 1 << 62), "impossible"),
     (piece(4, -1), "another size"),
-    (piece(8, 1), "not its piece's"),
-    (piece(9, 2), "impossible"),
+    (piece(7, 1), "not its piece's"),
+    (piece(8, 2), "impossible"),
     (lambda records: records[2][2].update(ids=[0, 7]), "a tensor that the run lacks"),
     (lambda records: records[2][2].update(min=[5, 0]), "record 4/0"),
     (lambda records: records[2][2].update(steps=[9, 9]), "not its piece's"),
-    (lambda records: records[3][2].update(ops=7), "record 5/0"),
+    (lambda records: records[3][2].update(ops=7), "record 5/"),
     (lambda records: records.pop(0), "out of place"),
     (lambda records: records.pop(2), "not those that its head lists"),
     (lambda records: records.append(records[1]), "out of place"),

@@ -5,7 +5,7 @@ import struct
 import msgpack
 import xxhash
 
-MAGIC = b"calibrant run 1\n"
+MAGIC = b"calibrant run 2\n"
 END, HEAD, CATALOG, PART, GRAPH = 0, 2, 3, 4, 5
 
 
@@ -30,8 +30,12 @@ def write_records(records):
     return file
 
 
+def pieces_of(records):
+    return [piece for attempt in records[0][2]["attempts"] for piece in attempt["pieces"]]
+
+
 def settle_sizes(records):
     """Python packs some values in other bytes than the daemon does, and the head has the sizes."""
     sizes = {index: len(msgpack.packb(value)) for kind, index, value in records if kind == PART}
-    for piece in records[0][2]["pieces"]:
+    for piece in pieces_of(records):
         piece[4] = sum(sizes[piece[2] + part] for part in range(piece[3]))

@@ -41,6 +41,11 @@ class Connection:
     def __exit__(self, *_):
         self.socket.close()
 
+    def finish(self):
+        """Closes, and waits until the daemon has seen that."""
+        self.socket.shutdown(socket.SHUT_WR)
+        assert self.socket.recv(1) == b""
+
     def pack(self, method, params):
         self.last_id += 1
         return msgpack.packb([0, self.last_id, method, [params]])
