@@ -51,11 +51,6 @@ CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, ca
     return _mm256_fmadd_pd(a, b, c);
 }
 
-CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part)
-{
-    return _mm256_cvtps_pd(part ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v));
-}
-
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return (cal_mask)(a < b);
@@ -105,6 +100,11 @@ CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)((cal_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)) << 16);
+}
+
+CAL_INLINE cal_doubles cal_doubles_load_f32(const void *from)
+{
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
 }
 
 CAL_INLINE cal_ints cal_ints_load_8(const void *from)

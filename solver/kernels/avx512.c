@@ -49,11 +49,6 @@ CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, ca
     return _mm512_fmadd_pd(a, b, c);
 }
 
-CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part)
-{
-    return _mm512_cvtps_pd(part ? _mm512_extractf32x8_ps(v, 1) : _mm512_castps512_ps256(v));
-}
-
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b);
@@ -100,6 +95,11 @@ CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)((cal_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
+}
+
+CAL_INLINE cal_doubles cal_doubles_load_f32(const void *from)
+{
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from));
 }
 
 CAL_INLINE cal_ints cal_ints_load_8(const void *from)

@@ -90,14 +90,16 @@ struct cal_kernels {
     /* Widens one range for each place in a row. `n_rows` and `step` must be 1. */
     void (*range_columns)(const struct cal_panel *panel, const struct cal_extremes *ranges,
                           struct cal_tally *tally);
-    /* As those two, and they add up the values and their squares as well. */
+    /* As those two, and they add up the values and their squares as well. If `min` is NULL they
+     * only add, and skip nothing. */
     void (*sum_rows)(const struct cal_panel *panel, const struct cal_extremes *ranges,
                      const struct cal_powers *powers);
     void (*sum_columns)(const struct cal_panel *panel, const struct cal_extremes *ranges,
                         const struct cal_powers *powers);
     /* Adds to each element the one `partner` bytes further on, and writes the sums as dense
-     * [row][layer][column]. They saturate, and are not finite only where an element is not. */
-    void (*add_pairs)(const struct cal_panel *panel, ptrdiff_t partner, float *to);
+     * [row][layer][column]. They saturate, and are not finite only where an element is not.
+     * With `between`, a row is twice as long, and has each partner right after its element. */
+    void (*add_pairs)(const struct cal_panel *panel, ptrdiff_t partner, bool between, float *to);
     /* Counts the values that are finite and not 0. */
     void (*count_bins)(const struct cal_panel *panel, struct cal_bin_table *table,
                        struct cal_tally *tally);

@@ -49,11 +49,6 @@ CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, ca
     return vfmaq_f64(c, a, b);
 }
 
-CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part)
-{
-    return part ? vcvt_high_f64_f32(v) : vcvt_f64_f32(vget_low_f32(v));
-}
-
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return vcltq_s32(a, b);
@@ -97,6 +92,13 @@ CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(from)), 16);
+}
+
+CAL_INLINE cal_doubles cal_doubles_load_f32(const void *from)
+{
+    float32x2_t v;
+    memcpy(&v, from, sizeof v);
+    return vcvt_f64_f32(v);
 }
 
 CAL_INLINE cal_ints cal_ints_load_8(const void *from)

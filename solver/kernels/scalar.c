@@ -47,12 +47,6 @@ CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, ca
     return a * b + c;
 }
 
-CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part)
-{
-    (void)part;
-    return (cal_doubles){v[0]};
-}
-
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b)
 {
     return a[0] < b[0];
@@ -100,6 +94,11 @@ CAL_INLINE cal_vec cal_vec_load_f16(const void *from)
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from)
 {
     return (cal_vec)((cal_bits)cal_vec_load_bytes(from, 2) << 16);
+}
+
+CAL_INLINE cal_doubles cal_doubles_load_f32(const void *from)
+{
+    return (cal_doubles){cal_vec_load_bytes(from, sizeof(float))[0]};
 }
 
 CAL_INLINE cal_ints cal_ints_load_8(const void *from)

@@ -40,7 +40,6 @@ CAL_INLINE cal_doubles cal_doubles_clamp(cal_doubles v, cal_doubles min, cal_dou
 /* a * b + c, rounded once or twice. */
 CAL_INLINE cal_vec cal_vec_multiply_add(cal_vec a, cal_vec b, cal_vec c);
 CAL_INLINE cal_doubles cal_doubles_multiply_add(cal_doubles a, cal_doubles b, cal_doubles c);
-CAL_INLINE cal_doubles cal_vec_part(cal_vec v, size_t part);
 
 CAL_INLINE cal_mask cal_ints_less(cal_ints a, cal_ints b);
 CAL_INLINE cal_mask cal_ints_equal(cal_ints a, cal_ints b);
@@ -57,7 +56,8 @@ CAL_INLINE cal_vec cal_vec_odds(cal_vec a, cal_vec b);
 /* Each reads CAL_LANES elements. */
 CAL_INLINE cal_vec cal_vec_load_f16(const void *from);
 CAL_INLINE cal_vec cal_vec_load_bf16(const void *from);
-CAL_INLINE cal_ints cal_ints_load_8(const void *from); /* without a sign */
+CAL_INLINE cal_ints cal_ints_load_8(const void *from);         /* without a sign */
+CAL_INLINE cal_doubles cal_doubles_load_f32(const void *from); /* only CAL_PART_LANES */
 
 /* Each writes CAL_LANES elements: the low bits of an integer, or the nearest f16 of a number. */
 CAL_INLINE void cal_ints_store_8(void *to, cal_ints v);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "solver/base/error.h"
+#include "solver/stats/count.h"
 
 /* Far above any real gain, and far enough below FLT_MAX for a solver to multiply it. */
 #define HUGE_GAIN 1e30
@@ -10,81 +11,127 @@
 static const struct cal_slicing one_channel = {
     .n_channels = 1, .axis = CAL_AXIS_NONE, .n_blocks = 1};
 
-/* Makes the slices of a tensor, and scans it into their ranges and into `powers`, which lie in one
- * block for `free`. Ranges that the slices do not hold go after them. */
-static int find_powers(const struct cal_kernels *kernels, const struct cal_tensor *tensor,
-                       const struct cal_site *site, unsigned holds, struct cal_slices **out,
-                       struct cal_powers *powers, struct cal_error *err)
+void cal_channels_fini(struct cal_channels *channels)
 {
-    int rc =
-        cal_slices_make(site->slicing.n_channels ? site->slicing : one_channel, holds, out, err);
-    if (rc)
-        return rc;
-    size_t n = (*out)->slicing.n_channels;
-    double *block = calloc(n, 3 * sizeof(double) + ((*out)->min ? 0 : 2 * sizeof(float)));
-    if (!block)
-        return CAL_FAIL_NOMEM(err);
-    *powers = (struct cal_powers){block, block + n, block + 2 * n};
-    struct cal_scan scan = {.kernels = kernels, .arrays = {(*out)->min, (*out)->max, *powers}};
-    if (!scan.arrays.min) {
-        scan.arrays.min = (void *)(block + 3 * n);
-        scan.arrays.max = scan.arrays.min + n;
+    free(channels->block);
+}
+
+CAL_WIDE static void clear(struct cal_scan_arrays arrays, size_t n)
+{
+    memset(arrays.powers.sum, 0, 3 * n * sizeof(double));
+    for (size_t i = 0; arrays.min && i < n; i++) {
+        arrays.min[i] = INFINITY;
+        arrays.max[i] = -INFINITY;
     }
-    cal_scan_tensor(&scan, tensor, site);
-    uint64_t repeats = cal_traversal_repeats(tensor, site);
-    for (size_t i = 0; repeats > 1 && i < 2 * n; i++)
-        block[i] *= (double)repeats;
+}
+
+static int find_channels(const struct cal_kernels *kernels, const struct cal_tensor *tensor,
+                         const struct cal_observe_options *along, bool ranged,
+                         struct cal_channels *out, struct cal_error *err)
+{
+    int rc = cal_site_find(tensor, along, &out->site, err);
+    out->slicing = along->per_axis ? out->site.slicing : one_channel;
+    if (rc || !out->slicing.n_channels)
+        return rc;
+    if (out->slicing.n_channels > CAL_MAX_SUMMED_SLICES)
+        return CAL_FAIL(err, CAL_ELIMIT, "%u channels are too many; the limit is %d",
+                        out->slicing.n_channels, CAL_MAX_SUMMED_SLICES);
+    /* Each array starts on a cache line, for the kernels' sake. */
+    size_t n =
+        (out->slicing.n_channels + CAL_MAX_LANES - 1) / CAL_MAX_LANES * (size_t)CAL_MAX_LANES;
+    if (!(out->block = malloc(n * (3 * sizeof(double) + 2 * sizeof(float)) + CAL_CACHE_LINE)))
+        return CAL_FAIL_NOMEM(err);
+    double *sums = (void *)(out->block + -(uintptr_t)out->block % CAL_CACHE_LINE);
+    float *ends = (void *)(sums + 3 * n);
+    out->arrays =
+        (struct cal_scan_arrays){ranged ? ends : NULL, ends + n, {sums, sums + n, sums + 2 * n}};
+    clear(out->arrays, n);
+    cal_scan_tensor(&(struct cal_scan){.kernels = kernels, .arrays = out->arrays}, tensor,
+                    &out->site);
+    out->repeats = cal_traversal_repeats(tensor, &out->site);
+    for (size_t i = 0; out->repeats > 1 && i < 2 * n; i++)
+        sums[i] *= (double)out->repeats;
     return 0;
 }
 
+CAL_WIDE static void find_totals(struct cal_channels *found)
+{
+    const struct cal_scan_arrays arrays = found->arrays;
+    float least = INFINITY, greatest = -INFINITY;
+    double skipped = 0;
+    size_t n = found->slicing.n_channels;
+#pragma omp simd reduction(min : least) reduction(max : greatest) reduction(+ : skipped)
+    for (size_t i = 0; i < n; i++) {
+        least = CAL_MIN(least, arrays.min[i]);
+        greatest = CAL_MAX(greatest, arrays.max[i]);
+        skipped += arrays.powers.skipped[i];
+    }
+    found->hull = (struct cal_range){least, greatest};
+    found->all_finite = n && skipped == 0;
+}
+
 int cal_moments_find(const struct cal_kernels *kernels, const struct cal_tensor *tensor,
-                     const struct cal_observe_options *options, struct cal_slices **out,
+                     const struct cal_observe_options *options, struct cal_channels *out,
                      struct cal_error *err)
 {
     const struct cal_observe_options along = {.per_axis = true,
                                               .axis = options->moments_axis,
                                               .whole_shape = options->whole_shape,
                                               .offset = options->offset};
-    struct cal_site site;
-    struct cal_powers powers;
-    int rc = cal_site_find(tensor, &along, &site, err);
-    if (rc || !site.slicing.n_channels ||
-        (rc = find_powers(kernels, tensor, &site, CAL_HOLDS_RANGES | CAL_HOLDS_SUMS, out, &powers,
-                          err)))
-        return rc ? CAL_FAIL_AT(err, rc, "moments") : 0;
-    struct cal_slices *moments = *out;
-    size_t n_here = (size_t)tensor->shape[site.slicing.axis];
-    uint64_t each = n_here ? site.n / n_here : 0, repeats = cal_traversal_repeats(tensor, &site);
-    for (size_t i = site.first_channel; i < site.first_channel + n_here; i++)
-        moments->count[i] = each - (uint64_t)(int64_t)powers.skipped[i] * repeats;
-    cal_sums_add(moments->sum, powers.sum, site.slicing.n_channels);
-    cal_sums_add(moments->square, powers.square, site.slicing.n_channels);
-    free(powers.sum);
+    int rc = find_channels(kernels, tensor, &along, true, out, err);
+    if (rc)
+        return CAL_FAIL_AT(err, rc, "moments");
+    out->n_here = (size_t)tensor->shape[out->slicing.axis];
+    find_totals(out);
     return 0;
 }
 
 int cal_gain_find(const struct cal_kernels *kernels, const struct cal_tensor *gradient,
-                  bool has_axis, int axis, struct cal_slices **out, struct cal_error *err)
+                  bool has_axis, int axis, struct cal_channels *out, struct cal_error *err)
 {
     const struct cal_observe_options along = {.per_axis = has_axis, .axis = axis};
-    struct cal_site site;
-    struct cal_powers powers;
-    int rc = cal_site_find(gradient, &along, &site, err);
-    if (rc || (has_axis && !site.slicing.n_channels) ||
-        (rc = find_powers(kernels, gradient, &site, CAL_HOLDS_SUMS, out, &powers, err)))
-        return rc ? CAL_FAIL_AT(err, rc, "gain") : 0;
-    struct cal_slices *gain = *out;
-    size_t n = gain->slicing.n_channels;
+    int rc = find_channels(kernels, gradient, &along, false, out, err);
+    return rc ? CAL_FAIL_AT(err, rc, "gain") : 0;
+}
+
+CAL_WIDE static void count_each(uint64_t *counts, size_t n, uint64_t more)
+{
+    for (size_t i = 0; i < n; i++)
+        counts[i] = cal_count_sum(counts[i], more);
+}
+
+void cal_moments_add(struct cal_slices *moments, const struct cal_channels *found)
+{
+    size_t first = found->site.first_channel, n = found->slicing.n_channels;
+    const struct cal_powers powers = found->arrays.powers;
+    uint64_t each = found->n_here ? found->site.n / found->n_here : 0;
+    if (found->all_finite)
+        count_each(moments->count + first, found->n_here, each);
+    for (size_t i = first; !found->all_finite && i < first + found->n_here; i++)
+        moments->count[i] =
+            cal_count_sum(moments->count[i], each - (uint64_t)powers.skipped[i] * found->repeats);
+    cal_slices_widen(moments, found->arrays.min, found->arrays.max);
+    cal_sums_add(moments->sum, powers.sum, n);
+    cal_sums_add(moments->square, powers.square, n);
+}
+
+CAL_WIDE static void square_sums(struct cal_powers powers, size_t n)
+{
+#pragma omp simd
     for (size_t i = 0; i < n; i++) {
-        double unknown = powers.skipped[i] > 0 ? HUGE_GAIN : 0;
-        gain->count[i] = 1;
-        powers.sum[i] = powers.sum[i] * powers.sum[i] + unknown;
-        powers.square[i] += unknown;
+        double offset = powers.sum[i] * powers.sum[i], noise = powers.square[i];
+        powers.sum[i] = noise < INFINITY ? offset : HUGE_GAIN;
+        powers.square[i] = noise < INFINITY ? noise : HUGE_GAIN;
     }
-    cal_sums_add(gain->sum, powers.sum, n);
-    cal_sums_add(gain->square, powers.square, n);
-    free(powers.sum);
-    return 0;
+}
+
+void cal_gain_add(struct cal_slices *gain, const struct cal_channels *found)
+{
+    size_t n = found->slicing.n_channels;
+    square_sums(found->arrays.powers, n);
+    count_each(gain->count, n, 1);
+    cal_sums_add(gain->sum, found->arrays.powers.sum, n);
+    cal_sums_add(gain->square, found->arrays.powers.square, n);
 }
 
 /* A tensor with strides, and those of its pair axes that have more than one index. */
@@ -93,7 +140,7 @@ struct pairing {
     struct cal_tensor tensor;
     struct cal_site site;
     int64_t shape[CAL_MAX_RANK], strides[CAL_MAX_RANK];
-    int n_axes;
+    size_t n_axes;
     uint32_t axes[CAL_MAX_PAIR_AXES];
 };
 
@@ -138,17 +185,17 @@ static void scan_all_pairs(struct pairing *p)
     const char *data = p->tensor.data;
     uint32_t last = p->axes[p->n_axes - 1];
     int64_t length = p->shape[last], stride = p->strides[last], n_runs = 1,
-            sizes[CAL_MAX_PAIR_AXES];
+            sizes[CAL_MAX_PAIR_AXES] = {0};
     p->strides[last] *= length > 2 ? 2 : 1;
     /* After a run of odd length a pair lies across two, so such runs are taken one by one. */
-    int n_outer = length % 2 ? p->n_axes - 1 : 0;
-    for (int i = 0; i < n_outer; i++) {
+    size_t n_outer = length % 2 ? p->n_axes - 1 : 0;
+    for (size_t i = 0; i < n_outer; i++) {
         n_runs *= sizes[i] = p->shape[p->axes[i]];
         p->shape[p->axes[i]] = 1;
     }
     for (int64_t run = 0, left_over = 0; run < n_runs; run++) {
         int64_t start = 0, index = run;
-        for (int i = n_outer - 1; i >= 0; index /= sizes[i--])
+        for (size_t i = n_outer; i-- > 0; index /= sizes[i])
             start += index % sizes[i] * p->strides[p->axes[i]];
         if (run % 2)
             scan_pairs(p, data, left_over, start, 1);

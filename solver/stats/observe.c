@@ -6,6 +6,7 @@
 #include "solver/kernels/float_mode.h"
 #include "solver/stats/channels.h"
 #include "solver/stats/histogram.h"
+#include "solver/stats/summary.h"
 
 /* The bins in use of one sign, borrowed from the table. Takes what they count off `zeros`. */
 static struct cal_bins used_bins(struct cal_bin_table *table, size_t side, uint64_t repeats,
@@ -27,26 +28,31 @@ static struct cal_bins used_bins(struct cal_bin_table *table, size_t side, uint6
     return (struct cal_bins){(uint32_t)first, (uint32_t)(end - first), counts + first};
 }
 
-/* Gives the totals of the moments to `seen`, if they hold all `n` values. That saves a pass. */
-static bool take_totals(struct cal_summary *seen, uint64_t n)
+static int merge(struct cal_summary *summary, const struct cal_summary *seen,
+                 const struct cal_channels *moments, struct cal_error *err)
 {
-    struct cal_slices *moments = seen->moments;
-    uint64_t count = 0;
-    for (size_t i = 0; i < moments->slicing.n_channels; i++)
-        count += moments->count[i];
-    seen->count = count;
-    return count == n && !cal_slices_verify(moments, &seen->range, NULL);
+    if (!moments)
+        return cal_summary_merge(summary, seen, err);
+    int code = cal_summary_merge_ahead(
+        summary, seen, &(struct cal_outline){.of[CAL_MOMENTS] = moments->slicing}, err);
+    if (!code)
+        cal_moments_add(summary->moments, moments);
+    return code;
 }
 
-/* Adds the tensor's totals to `seen`, and fills its slices and `table`, which may be NULL. Then
- * merges that. */
+/* Adds the tensor's totals to `seen`, and fills its slices and `table`. Then merges that, and the
+ * moments. All three may be NULL. */
 static int observe(const struct cal_kernels *kernels, struct cal_summary *summary,
                    const struct cal_tensor *tensor, const struct cal_site *site,
-                   struct cal_summary seen, struct cal_bin_table *table, struct cal_error *err)
+                   struct cal_summary seen, const struct cal_channels *moments,
+                   struct cal_bin_table *table, struct cal_error *err)
 {
     struct cal_slices *slices = seen.slices;
-    if (seen.moments && !slices && !table && take_totals(&seen, site->n))
-        return cal_summary_merge(summary, &seen, err);
+    if (moments && moments->all_finite && !slices && !table) { /* nothing is left to find */
+        seen.range = moments->hull;
+        seen.count = site->n;
+        return merge(summary, &seen, moments, err);
+    }
     struct cal_range only = CAL_RANGE_EMPTY;
     struct cal_scan scan = {.kernels = kernels,
                             .arrays = {.min = slices ? slices->min : &only.min,
@@ -66,7 +72,7 @@ static int observe(const struct cal_kernels *kernels, struct cal_summary *summar
         histogram.negative = used_bins(table, CAL_TABLE_NEGATIVE, repeats, &histogram.zeros);
         seen.histogram = &histogram;
     }
-    return cal_summary_merge(summary, &seen, err);
+    return merge(summary, &seen, moments, err);
 }
 
 int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *summary,
@@ -84,13 +90,14 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
 
     cal_float_mode host = cal_float_mode_enter();
     struct cal_summary seen = {.batches = 1, .whole = site.whole};
+    struct cal_channels moments = {0};
     if (options->n_pair_axes)
         code = cal_pairs_find(kernels, tensor, options, &seen.pairs, err);
     if (!code && options->moments)
-        code = cal_moments_find(kernels, tensor, options, &seen.moments, err);
+        code = cal_moments_find(kernels, tensor, options, &moments, err);
     /* With no other kind the merge cannot fail, so the summary's own slices are widened in place,
      * which matters when there are few values to a slice. */
-    bool in_place = summary->slices && !options->histogram && !seen.pairs && !seen.moments;
+    bool in_place = summary->slices && !options->histogram && !seen.pairs && !options->moments;
     if (site.slicing.n_channels && in_place)
         seen.slices = summary->slices;
     else if (site.slicing.n_channels && !code)
@@ -101,9 +108,11 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
     if (table)
         table->first = table->end = 0;
     if (!code)
-        code = observe(kernels, summary, tensor, &site, seen, table, err);
+        code = observe(kernels, summary, tensor, &site, seen, moments.block ? &moments : NULL,
+                       table, err);
     cal_float_mode_leave(host);
     free(table);
+    cal_channels_fini(&moments);
     if (!in_place)
         cal_summary_fini(&seen);
     return code;
@@ -113,13 +122,16 @@ int cal_summary_add_gain_with(const struct cal_kernels *kernels, struct cal_summ
                               const struct cal_tensor *gradient, bool has_axis, int axis,
                               struct cal_error *err)
 {
-    struct cal_summary seen = {.range = CAL_RANGE_EMPTY};
+    const struct cal_summary nothing = {.range = CAL_RANGE_EMPTY};
+    struct cal_channels gain = {0};
     cal_float_mode host = cal_float_mode_enter();
-    int code = cal_gain_find(kernels, gradient, has_axis, axis, &seen.gain, err);
+    int code = cal_gain_find(kernels, gradient, has_axis, axis, &gain, err);
+    if (!code && gain.block &&
+        !(code = cal_summary_merge_ahead(summary, &nothing,
+                                         &(struct cal_outline){.of[CAL_GAIN] = gain.slicing}, err)))
+        cal_gain_add(summary->gain, &gain);
     cal_float_mode_leave(host);
-    if (!code)
-        code = cal_summary_merge(summary, &seen, err);
-    cal_summary_fini(&seen);
+    cal_channels_fini(&gain);
     return code;
 }
 

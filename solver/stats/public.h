@@ -104,7 +104,7 @@ struct cal_moments {
 CAL_API struct cal_moments cal_summary_moments(const struct cal_summary *summary, size_t channel);
 
 /* Means over the passes, and all 0 without any. A pass in which a channel's gradient is not finite
- * adds 1e30 to both of its sums. */
+ * counts as 1e30 in both. */
 struct cal_gain {
     uint64_t passes;
     double noise;  /* power at the output, from white noise of unit power in the channel */

@@ -52,8 +52,9 @@ static void run_kernels(struct cal_scan *scan, const struct box *box, enum cal_d
     }
     bool by_column = box->columns.step;
     ptrdiff_t at = box->slice;
-    struct cal_extremes ranges = {box->arrays->min + at, box->arrays->max + at,
-                                  by_column ? 1 : box->rows.step};
+    struct cal_extremes ranges = {.step = by_column ? 1 : box->rows.step};
+    if (box->arrays->min)
+        ranges = (struct cal_extremes){box->arrays->min + at, box->arrays->max + at, ranges.step};
     struct cal_powers all = box->arrays->powers;
     if (all.sum) {
         struct cal_powers powers = {all.sum + at, all.square + at, all.skipped + at};
@@ -67,6 +68,10 @@ static void run_kernels(struct cal_scan *scan, const struct box *box, enum cal_d
 static void make_dense(struct box *box, const void *dense, size_t size)
 {
     box->data = dense;
+    if (!box->columns.step) { /* one long row is read faster than short ones */
+        box->columns.n *= box->layers.n;
+        box->layers.n = 1;
+    }
     box->layers.stride = (ptrdiff_t)(size * box->columns.n);
     box->rows.stride = box->layers.stride * (ptrdiff_t)box->layers.n;
 }
@@ -89,6 +94,12 @@ static void gather(const struct cal_scan *scan, const struct box *box, ptrdiff_t
     }
 }
 
+static bool has_partners_between(const struct cal_scan *scan, const struct box *box)
+{
+    ptrdiff_t size = (ptrdiff_t)cal_dtype_size(scan->dtype);
+    return scan->of_pairs && scan->partner == size && box->columns.stride == 2 * size;
+}
+
 /* For a box of pairs, or one whose elements are not adjacent: runs the kernels on a dense copy. */
 static void run_on_copy(struct cal_scan *scan, struct box box, bool adjacent)
 {
@@ -105,7 +116,8 @@ static void run_on_copy(struct cal_scan *scan, struct box box, bool adjacent)
     if (scan->of_pairs) {
         _Alignas(64) float sums[PAIRS_TILE];
         struct cal_panel panel = panel_of(&box, scan->dtype);
-        scan->kernels->add_pairs(&panel, partner, sums);
+        scan->kernels->add_pairs(&panel, partner, adjacent && has_partners_between(scan, &box),
+                                 sums);
         make_dense(&box, sums, sizeof *sums);
         run_kernels(scan, &box, CAL_F32);
     } else {
@@ -142,6 +154,7 @@ static void scan_tiles(struct cal_scan *scan, const struct box *box)
 {
     size_t size = cal_dtype_size(scan->dtype);
     bool adjacent = box->columns.stride == (ptrdiff_t)size && !(scan->table && has_short_runs(box));
+    adjacent |= has_partners_between(scan, box);
     bool far_layers = box->rows.n > 1 && box->layers.stride > box->rows.stride;
     size_t room = !adjacent                     ? GATHER_BYTES / size / (scan->of_pairs ? 2 : 1)
                   : scan->of_pairs              ? PAIRS_TILE
@@ -191,11 +204,10 @@ static size_t layers_to_join(const struct box *box)
 static inline void add_places(const struct cal_scan_arrays *to, ptrdiff_t at, ptrdiff_t step,
                               const struct cal_scan_arrays *from, size_t first, size_t n)
 {
-    float *min = to->min + at, *max = to->max + at;
-    for (size_t i = 0; i < n; i++) {
-        ptrdiff_t k = (ptrdiff_t)i * step;
-        min[k] = CAL_MIN(from->min[first + i], min[k]);
-        max[k] = CAL_MAX(from->max[first + i], max[k]);
+    for (size_t i = 0; to->min && i < n; i++) {
+        ptrdiff_t k = at + (ptrdiff_t)i * step;
+        to->min[k] = CAL_MIN(from->min[first + i], to->min[k]);
+        to->max[k] = CAL_MAX(from->max[first + i], to->max[k]);
     }
     for (size_t i = 0; to->powers.sum && i < n; i++) {
         ptrdiff_t k = at + (ptrdiff_t)i * step;
@@ -215,7 +227,7 @@ static void scan_through_scratch(struct cal_scan *scan, const struct box *box, s
         min[i] = INFINITY;
         max[i] = -INFINITY;
     }
-    struct cal_scan_arrays scratch = {.min = min, .max = max};
+    struct cal_scan_arrays scratch = {.min = box->arrays->min ? min : NULL, .max = max};
     if (box->arrays->powers.sum)
         scratch.powers = (struct cal_powers){memset(powers, 0, 3 * n * sizeof *powers), powers + n,
                                              powers + 2 * n};

@@ -7,7 +7,7 @@
 
 /* The arrays that a scan adds to, with a place for each slice, or one if there are none. */
 struct cal_scan_arrays {
-    float *min, *max;
+    float *min, *max;         /* NULL for powers alone */
     struct cal_powers powers; /* all NULL for ranges alone */
 };
 

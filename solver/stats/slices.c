@@ -90,19 +90,21 @@ size_t cal_slices_bytes(const struct cal_slices *slices)
            array_bytes(cal_slicing_count(slices->slicing), slices->min, slices->count);
 }
 
-CAL_WIDE static void merge_arrays(struct cal_slices into, struct cal_slices from, size_t n)
+CAL_WIDE static void widen_each(struct cal_slices into, const float *min, const float *max)
 {
-    size_t n_ranges = into.min ? n : 0, n_counts = into.count ? n : 0;
+    size_t n = cal_slicing_count(into.slicing);
 #pragma omp simd
-    for (size_t i = 0; i < n_ranges; i++) {
+    for (size_t i = 0; i < n; i++) {
         struct cal_range hull = cal_range_hull((struct cal_range){into.min[i], into.max[i]},
-                                               (struct cal_range){from.min[i], from.max[i]});
+                                               (struct cal_range){min[i], max[i]});
         into.min[i] = hull.min;
         into.max[i] = hull.max;
     }
-#pragma omp simd
-    for (size_t i = 0; i < n_counts; i++)
-        into.count[i] = cal_count_sum(into.count[i], from.count[i]);
+}
+
+void cal_slices_widen(struct cal_slices *slices, const float *min, const float *max)
+{
+    widen_each(*slices, min, max);
 }
 
 void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other)
@@ -110,8 +112,11 @@ void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other)
     if (slices == other && !slices->count)
         return;
     size_t n = cal_slicing_count(slices->slicing);
-    merge_arrays(*slices, *other, n);
+    if (slices->min)
+        widen_each(*slices, other->min, other->max);
     if (slices->count) {
+        for (size_t i = 0; i < n; i++)
+            slices->count[i] = cal_count_sum(slices->count[i], other->count[i]);
         cal_sums_merge(slices->sum, other->sum, n);
         cal_sums_merge(slices->square, other->square, n);
     }

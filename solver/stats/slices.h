@@ -51,6 +51,9 @@ size_t cal_slices_bytes(const struct cal_slices *slices);
 /* Adds each slice of `other`, which is sliced alike and holds the same. */
 void cal_slices_merge(struct cal_slices *slices, const struct cal_slices *other);
 
+/* Widens each slice to hold a range. */
+void cal_slices_widen(struct cal_slices *slices, const float *min, const float *max);
+
 /* Whether each slice has a range or is unseen. Gives the hull of all, the unsliced values too. */
 int cal_slices_verify(const struct cal_slices *slices, struct cal_range *hull,
                       struct cal_error *err);

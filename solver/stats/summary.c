@@ -183,20 +183,23 @@ static bool merge_histogram(struct cal_summary *summary, const struct cal_summar
 
 /* All that can fail comes before the first change. Not inlined, so that a merge of bare summaries
  * needs no frame. */
-__attribute__((noinline)) static int
-merge_kinds(struct cal_summary *summary, const struct cal_summary *other, struct cal_error *err)
+__attribute__((noinline)) static int merge_kinds(struct cal_summary *summary,
+                                                 const struct cal_summary *other,
+                                                 const struct cal_outline *ahead,
+                                                 struct cal_error *err)
 {
     struct cal_slices *fresh[CAL_N_SLICED] = {0};
     int code = 0;
+    bool comes[CAL_N_SLICED] = {0};
     for (int kind = 0; kind < CAL_N_SLICED && !code; kind++) {
-        const struct cal_slices *own = cal_summary_get(summary, kind),
-                                *more = cal_summary_get(other, kind);
-        if (more)
-            code = blame(
-                kind,
-                own ? cal_slicing_match(own->slicing, more->slicing, err)
-                    : cal_slices_make(more->slicing, cal_kinds[kind].holds, &fresh[kind], err),
-                err);
+        const struct cal_slices *own = cal_summary_get(summary, kind);
+        const struct cal_slices *more = cal_summary_get(other, kind);
+        const struct cal_slicing *slicing = more ? &more->slicing : ahead ? &ahead->of[kind] : NULL;
+        if ((comes[kind] = slicing && slicing->n_channels))
+            code = blame(kind,
+                         own ? cal_slicing_match(own->slicing, *slicing, err)
+                             : cal_slices_make(*slicing, cal_kinds[kind].holds, &fresh[kind], err),
+                         err);
     }
     if (!code && !merge_histogram(summary, other))
         code = CAL_FAIL_NOMEM(err);
@@ -208,9 +211,9 @@ merge_kinds(struct cal_summary *summary, const struct cal_summary *other, struct
             continue;
         }
         /* Values that came without a kind may lie in any of its slices. */
-        struct cal_range unsliced = fresh[kind] ? summary->range
-                                    : more      ? CAL_RANGE_EMPTY
-                                                : other->range;
+        struct cal_range unsliced = fresh[kind]   ? summary->range
+                                    : comes[kind] ? CAL_RANGE_EMPTY
+                                                  : other->range;
         if (fresh[kind])
             *own = fresh[kind];
         if (more)
@@ -221,11 +224,11 @@ merge_kinds(struct cal_summary *summary, const struct cal_summary *other, struct
     return code;
 }
 
-int cal_summary_merge(struct cal_summary *summary, const struct cal_summary *other,
-                      struct cal_error *err)
+static inline int merge(struct cal_summary *summary, const struct cal_summary *other,
+                        const struct cal_outline *coming, struct cal_error *err)
 {
-    if (!cal_summary_is_bare(summary) || !cal_summary_is_bare(other)) {
-        int code = merge_kinds(summary, other, err);
+    if (coming || !cal_summary_is_bare(summary) || !cal_summary_is_bare(other)) {
+        int code = merge_kinds(summary, other, coming, err);
         if (code)
             return code;
     }
@@ -237,6 +240,18 @@ int cal_summary_merge(struct cal_summary *summary, const struct cal_summary *oth
     summary->neg_inf = cal_count_sum(summary->neg_inf, other->neg_inf);
     summary->whole = other->whole > summary->whole ? other->whole : summary->whole;
     return 0;
+}
+
+int cal_summary_merge(struct cal_summary *summary, const struct cal_summary *other,
+                      struct cal_error *err)
+{
+    return merge(summary, other, NULL, err);
+}
+
+int cal_summary_merge_ahead(struct cal_summary *summary, const struct cal_summary *other,
+                            const struct cal_outline *coming, struct cal_error *err)
+{
+    return merge(summary, other, coming, err);
 }
 
 int cal_summary_add_range(struct cal_summary *summary, double min, double max,

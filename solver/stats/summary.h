@@ -64,6 +64,11 @@ struct cal_outline {
 int cal_outline_check(const struct cal_outline *outline, const struct cal_summary *summary,
                       struct cal_error *err);
 
+/* As `cal_summary_merge`, where `other` lacks the kinds in `coming`, whose slices the caller then
+ * adds to in place. They exist once this has passed. */
+int cal_summary_merge_ahead(struct cal_summary *summary, const struct cal_summary *other,
+                            const struct cal_outline *coming, struct cal_error *err);
+
 /* Takes over the slicing of each kind that the summary has. Gives whether that changed any. */
 bool cal_outline_add(struct cal_outline *outline, const struct cal_summary *summary);
 

@@ -13,6 +13,9 @@ class Goal(Enum):
     HISTOGRAM = "Observe with a histogram", "`HistogramObserver`", 10
     CHANNELS = "Observe per channel", "`PerChannelMinMaxObserver`", 10
     CHANNELS_BARE = "Observe per channel", "`amin` + `amax`", 2
+    MOMENTS = "Observe moments", "`amin`, `amax` and two sums", 2
+    GAIN = "Add a gain", "two sums", 2
+    PAIRS = "Observe pairs", "`amin`, `amax` and the pairs' peak", 2
     RANGE_CACHED = "Observe min/max, in cache", "`aminmax`", 2
     RANGE_MEMORY = "Observe min/max, from memory", "memory bandwidth", 0.9
     QUANTIZE_AXIS = "Quantize per axis", "`quantize_per_channel`", 10

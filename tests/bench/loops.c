@@ -19,6 +19,9 @@ CAL_API struct subject *subject_new(const void *data, int dtype, int rank, const
                                     const int64_t *strides);
 CAL_API void subject_free(struct subject *subject);
 CAL_API void subject_slice(struct subject *subject, int axis, int block_size);
+CAL_API int subject_moments(struct subject *subject, int axis, int repeats);
+CAL_API int subject_gain(struct subject *subject, int axis, int repeats);
+CAL_API int subject_pairs(struct subject *subject, int n_axes, const int *axes, int repeats);
 CAL_API int subject_type(struct subject *subject, const char *text);
 CAL_API int subject_observe(struct subject *subject, int histogram, int repeats);
 CAL_API int subject_quantize(struct subject *subject, int rounding, int repeats);
@@ -62,6 +65,28 @@ int subject_observe(struct subject *subject, int histogram, int repeats)
     while (!rc && repeats--)
         rc = cal_summary_add(&subject->summary, &subject->tensor, &subject->options, NULL);
     return rc;
+}
+
+int subject_moments(struct subject *subject, int axis, int repeats)
+{
+    subject->options.moments = true;
+    subject->options.moments_axis = axis;
+    return subject_observe(subject, false, repeats);
+}
+
+int subject_gain(struct subject *subject, int axis, int repeats)
+{
+    int rc = 0;
+    while (!rc && repeats--)
+        rc = cal_summary_add_gain(&subject->summary, &subject->tensor, true, axis, NULL);
+    return rc;
+}
+
+int subject_pairs(struct subject *subject, int n_axes, const int *axes, int repeats)
+{
+    subject->options.n_pair_axes = n_axes;
+    memcpy(subject->options.pair_axes, axes, (size_t)n_axes * sizeof *axes);
+    return subject_observe(subject, false, repeats);
 }
 
 /* Like their peers, both conversions allocate their output at each call. */

@@ -1,6 +1,7 @@
 """Observing through C and Python, beside PyTorch's observers and reductions, on one thread each."""
 
 import ctypes
+import time
 import warnings
 from functools import partial
 
@@ -8,7 +9,7 @@ import torch
 from goals import Goal
 from interfaces import Call, Contest, Subject, calibrant, rates
 from measure import race
-from tensors import Input, inputs
+from tensors import WEIGHTS, Input, inputs, is_chosen
 from torch.ao.quantization.observer import HistogramObserver, PerChannelMinMaxObserver
 
 libc = ctypes.CDLL(None)
@@ -44,6 +45,57 @@ def observe(
         contest.record(goal, case.name, c, python, theirs)
 
 
+def squares(x: torch.Tensor, dims: list[int]) -> Call:
+    """The faster of two ways to add up squares."""
+    ways = [lambda: x.square().sum(dims), lambda: torch.linalg.vector_norm(x, dim=dims).square_()]
+    seconds = race(*ways, clock=time.thread_time)
+    return ways[seconds.index(min(seconds))]
+
+
+def moments(contest: Contest, case: Input) -> None:
+    x, axis = case.for_peer()
+    others = [d for d in range(x.dim()) if d != axis]
+    squared = squares(x, others)
+    summary = calibrant.Summary(histogram=False, moments_axis=axis)
+    in_c = partial(Subject(case.x).call, "moments", axis)
+    found = rates(
+        case.x,
+        in_c,
+        summary.add,
+        lambda: (x.amin(others), x.amax(others), x.sum(others), squared()),
+    )
+    contest.record(Goal.MOMENTS, case.name, *found)
+
+    in_c, add = partial(Subject(case.x).call, "gain", axis), partial(summary.add_gain, axis=axis)
+    found = rates(case.x, in_c, add, lambda: (x.sum(others).square_(), squared()))
+    contest.record(Goal.GAIN, case.name, *found)
+    assert summary.moments is not None
+    assert summary.gain is not None
+    power = x.double().square().sum(others)
+    assert "NaN" in case.name or torch.allclose(torch.from_numpy(summary.gain["noise"]), power)
+    assert summary.moments["max"].max() == x.max()
+
+
+def pairs(contest: Contest, name: str, w: torch.Tensor, axis: int, summed: list[int]) -> None:
+    """With the range of each channel, as a weight is observed."""
+    others = [d for d in range(w.dim()) if d != axis]
+
+    def peaks() -> torch.Tensor:
+        if w.shape[summed[-1]] % 2 == 0:  # then the pairs are a view
+            a, b = w.unfold(summed[-1], 2, 2).unbind(-1)
+            return (a + b).abs_().amax(others)
+        rows = w.permute(axis, *summed).flatten(1)
+        return (rows[:, :-1:2] + rows[:, 1::2]).abs_().amax(1)
+
+    subject = Subject(w)
+    subject.slice(axis, 0)
+    in_c = partial(subject.call, "pairs", len(summed), (ctypes.c_int * len(summed))(*summed))
+    summary = calibrant.Summary(axis, histogram=False, pair_axes=summed)
+    found = rates(w, in_c, summary.add, lambda: (w.amin(others), w.amax(others), peaks()))
+    contest.record(Goal.PAIRS, name, *found)
+    assert summary.pairs.tolist() == peaks().tolist()
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     contest = Contest("Observe")
@@ -60,6 +112,16 @@ def main() -> None:
             observe(contest, case, {Goal.RANGE_CACHED: x.aminmax})
         else:
             observe(contest, case, {Goal.RANGE_MEMORY: fastest_read(x)})
+    contest.sum_up()
+    contest = Contest("Observe moments and gain")
+    for case in inputs():
+        if not case.block_size:
+            moments(contest, case)
+    contest.sum_up()
+    contest = Contest("Observe pairs")
+    for name, (shape, axis, summed) in WEIGHTS.items():
+        if is_chosen(name):
+            pairs(contest, name, torch.randn(shape), axis, summed)
     contest.sum_up()
 
 

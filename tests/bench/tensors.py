@@ -34,6 +34,7 @@ matrix = partial(randn, 509, 1031)
 INPUTS: dict[str, Callable[[], tuple]] = {
     "64 values": lambda: (randn(4, 16), 0),
     "32 K": lambda: (randn(2, 64, 16, 16), 1),
+    "32 tokens of 768": lambda: (randn(32, 768), 1),
     "512 K": lambda: (randn(4, 128, 32, 32), 1),
     "after ReLU": lambda: (randn(4, 128, 32, 32).relu(), 1),
     "channels last": lambda: (randn(4, 32, 32, 128), 3),
@@ -67,10 +68,27 @@ INPUTS: dict[str, Callable[[], tuple]] = {
     "100 M": lambda: (randn(128, 256, 56, 56), 1),
 }
 
+# A shape, the axis of the output channels, and the axes that the product sums over.
+WEIGHTS = {
+    "MatMul, 64 x 64": ((64, 64), 1, [0]),
+    "MatMul, 768 x 768": ((768, 768), 1, [0]),
+    "MatMul, 4,096 x 4,096": ((4096, 4096), 1, [0]),
+    "Gemm, 64 x 64": ((64, 64), 0, [1]),
+    "Gemm, 768 x 768": ((768, 768), 0, [1]),
+    "Gemm, 4,096 x 4,096": ((4096, 4096), 0, [1]),
+    "Conv, 64 x 3 x 7 x 7": ((64, 3, 7, 7), 0, [2, 3, 1]),
+    "Conv, 256 x 256 x 3 x 3": ((256, 256, 3, 3), 0, [2, 3, 1]),
+    "Conv, 1,024 x 256 x 1 x 1": ((1024, 256, 1, 1), 0, [2, 3, 1]),
+}
+
+
+def is_chosen(name: str) -> bool:
+    return len(sys.argv) == 1 or any(part in name for part in sys.argv[1:])
+
 
 def inputs() -> Iterator[Input]:
     torch.set_num_threads(1)
     for name, make in INPUTS.items():
-        if len(sys.argv) == 1 or any(part in name for part in sys.argv[1:]):
+        if is_chosen(name):
             torch.manual_seed(0)
             yield Input(name, *make())

@@ -101,12 +101,11 @@ static int add_without_gil(struct cal_summary *summary, const struct cal_py_obse
 }
 
 /* Without the GIL the values go into new slices, which are then merged with it. Where a slice has
- * few values, that merge holds the GIL about as long as finding ranges in place does. */
-static bool is_worth_releasing_gil(const struct cal_py_summary *self, int64_t n)
+ * few values, that merge holds the GIL about as long as adding them in place does. */
+static bool is_worth_releasing_gil(const struct cal_py_summary *self, int64_t n, enum cal_kind kind)
 {
     enum { VALUES_PER_SLICE = 256 };
-    size_t n_slices =
-        self->options.histogram ? 0 : cal_slicing_count(cal_summary_slicing(&self->summary));
+    size_t n_slices = cal_slicing_count(cal_summary_slicing_of(&self->summary, kind));
     return n >= CAL_PY_FEW_VALUES + VALUES_PER_SLICE * (int64_t)n_slices;
 }
 
@@ -122,7 +121,10 @@ static PyObject *summary_add(PyObject *self, PyObject *args, PyObject *keywords)
         return NULL;
     struct cal_summary *summary = &cast(self)->summary;
     struct cal_error err;
-    int rc = is_worth_releasing_gil(cast(self), seen.array.n)
+    enum cal_kind in_place = seen.options.moments     ? CAL_MOMENTS
+                             : seen.options.histogram ? CAL_HISTOGRAM
+                                                      : CAL_SLICES;
+    int rc = is_worth_releasing_gil(cast(self), seen.array.n, in_place)
                  ? add_without_gil(summary, &seen, &err)
                  : cal_summary_add(summary, &seen.array.tensor, &seen.options, &err);
     cal_py_array_fini(&seen.array);
@@ -138,15 +140,19 @@ static PyObject *summary_add_gain(PyObject *self, PyObject *args, PyObject *keyw
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|O:add_gain", names, &object, &axis) ||
         cal_py_options_slice(&along, axis, Py_None) || cal_py_array_init(&gradient, object))
         return NULL;
-    struct cal_summary part;
+    struct cal_summary part, *summary = &cast(self)->summary;
     struct cal_error err;
     cal_summary_init(&part);
-    PyThreadState *thread = gradient.n >= CAL_PY_FEW_VALUES ? PyEval_SaveThread() : NULL;
-    int rc = cal_summary_add_gain(&part, &gradient.tensor, along.per_axis, along.axis, &err);
-    if (thread)
+    PyThreadState *thread =
+        is_worth_releasing_gil(cast(self), gradient.n, CAL_GAIN) ? PyEval_SaveThread() : NULL;
+    int rc = cal_summary_add_gain(thread ? &part : summary, &gradient.tensor, along.per_axis,
+                                  along.axis, &err);
+    if (thread) {
         PyEval_RestoreThread(thread);
+        rc = take_part(summary, &part, rc, &err);
+    }
     cal_py_array_fini(&gradient);
-    return cal_py_result(take_part(&cast(self)->summary, &part, rc, &err), &err);
+    return cal_py_result(rc, &err);
 }
 
 static PyObject *summary_merge(PyObject *self, PyObject *other)

@@ -136,9 +136,9 @@ static inline bool has_naive_channels(const struct cal_summary *got,
     for (int64_t i = 0; i < (axis < 0 ? 1 : tensor->shape[axis]); i++) {
         struct naive_channel c = naive[i];
         struct cal_gain gain = cal_summary_gain(got, (size_t)i);
-        double huge = c.skipped ? 1e30 : 0;
-        same &= gain.passes == 1 && is_near(gain.noise, c.square + huge, c.square + huge) &&
-                is_near(gain.offset, c.sum * c.sum + huge, c.magnitude * c.magnitude + huge) &&
+        double noise = c.skipped ? 1e30 : c.square, offset = c.skipped ? 1e30 : c.sum * c.sum;
+        same &= gain.passes == 1 && is_near(gain.noise, noise, noise) &&
+                is_near(gain.offset, offset, c.skipped ? offset : c.magnitude * c.magnitude) &&
                 (!options->n_pair_axes || cal_summary_pair_peak(got, (size_t)i) == c.pair_peak);
     }
     free(naive);

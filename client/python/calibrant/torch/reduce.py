@@ -135,7 +135,7 @@ def _pair_ends(x: Tensor, axis: int | None, pair_axes: Sequence[int]) -> Tensor:
         1 if axis is None else x.shape[axis], -1, length
     )
     # An element that is left over pairs with NaN, and so does not count.
-    a, b = pad(x, (0, length % 2), value=math.nan).unflatten(2, (-1, 2)).unbind(3)
+    a, b = pad(x, (0, length % 2), value=math.nan).unfold(2, 2, 2).unbind(3)
     largest = torch.finfo(torch.float32).max
     return _ends((a + b).clamp_(-largest, largest), a.isfinite() & b.isfinite(), {"axis": 0})
 
