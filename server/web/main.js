@@ -48,6 +48,7 @@ async function build(route, signal) {
 }
 
 async function show({ fresh } = {}) {
+  takeToken();
   const first = !showing;
   showing?.abort();
   showing = new AbortController();
@@ -92,6 +93,14 @@ signOut.addEventListener("click", () => {
   setToken(null);
   redraw({ fresh: true });
 });
+
+// A link to a local daemon brings its token after the #, which a browser never sends.
+function takeToken() {
+  const secret = location.hash.match(/^#token=([!-~]+)$/)?.[1];
+  if (!secret) return;
+  setToken(secret, false);
+  history.replaceState(null, "", urlOf(currentRoute()));
+}
 
 history.scrollRestoration = "manual";
 addEventListener("popstate", () => show());

@@ -2,15 +2,20 @@
 
 import { call } from "./api.js";
 import { h, heading, nameOf } from "./dom.js";
+import { ago, steps } from "./format.js";
 import { currentRoute, go, urlOf } from "./route.js";
 
-/** The daemon's `targets`, `methods` and `formats`, and the `target` that the run defaults to. */
+/** The daemon's `targets`, `methods` and `formats`, the run's `attempts`, and the default `target`. */
 export const offered = {};
 
-export async function loadOffered({ run }, signal) {
+/** The entry of the attempt that a route names, or of the current one. */
+export const chosenOf = (attempts, { attempt }) =>
+  attempts.find((each) => (attempt ? each.attempt === attempt : each.current));
+
+export async function loadOffered(route, signal) {
   if (!offered.targets) Object.assign(offered, await call("ping", {}, signal));
-  const { runs } = await call("runs", {}, signal);
-  const named = runs.find(({ name }) => name === run)?.target;
+  offered.attempts = (await call("attempts", { run: route.run }, signal)).attempts;
+  const named = chosenOf(offered.attempts, route)?.target;
   // A table goes by its name.
   offered.target = named?.constructor === Object ? (named.name ?? "custom") : named;
   offered.target ??= offered.targets[0];
@@ -20,6 +25,19 @@ function select(id, choices, chosen) {
   const all = new Set([...choices, chosen]);
   const option = (choice) => h("option", { selected: choice === chosen }, choice);
   return h("select", { id, name: id }, [...all].map(option));
+}
+
+/** The current attempt has no value, so that the URL goes on to name whichever is. */
+function attemptField(route) {
+  const chosen = chosenOf(offered.attempts, route);
+  const option = (each) => {
+    const facts = [each.current && "current", each.steps && steps(each.steps), ago(each.updated)];
+    const value = each.current ? "" : each.attempt;
+    const label = `${each.attempt.slice(0, 24)}: ${facts.filter(Boolean).join(", ")}`;
+    return h("option", { value, selected: each === chosen }, label);
+  };
+  const menu = h("select", { id: "attempt", name: "attempt" }, offered.attempts.map(option));
+  return (offered.attempts.length > 1 || !chosen) && h("label.field", "Attempt", menu);
 }
 
 /** `used` are the steps that the solve took, which stand in the empty fields. */
@@ -32,6 +50,8 @@ function optionsForm(route, used) {
     const chosen = Object.fromEntries(new FormData(form));
     if (chosen.method !== "percentile") chosen.percentile = "";
     if (chosen.target === offered.target) chosen.target = "";
+    // Another attempt has other steps.
+    if (event.target.id === "attempt") Object.assign(chosen, { from: "", to: "" });
     if (chosen.method === offered.methods[0]) chosen.method = "";
     if (form.reportValidity()) go(urlOf({ ...currentRoute(), ...chosen }));
   };
@@ -43,6 +63,7 @@ function optionsForm(route, used) {
       onchange: (event) => event.target.matches("select") && apply(event),
       oninput: (event) => event.target.matches("input") && submit.removeAttribute("hidden"),
     },
+    attemptField(route),
     h(
       "label.field",
       "Target",

@@ -3,7 +3,7 @@
 import { ApiError } from "./api.js";
 import { h, spaced } from "./dom.js";
 
-const SOLVE_KEYS = ["run", "target", "method", "percentile", "from", "to"];
+const SOLVE_KEYS = ["run", "attempt", "target", "method", "percentile", "from", "to"];
 
 export const currentRoute = () => Object.fromEntries(new URLSearchParams(location.search));
 
@@ -41,11 +41,18 @@ function numberIn(route, key) {
   throw new ApiError({ code: "invalid", message: `${key} is "${route[key]}"; use a number` });
 }
 
-export function stepsOf(route) {
+function stepsOf(route) {
   return route.from || route.to ? [numberIn(route, "from"), numberIn(route, "to")] : null;
 }
 
+/** The statistics that a route chooses. */
+export const dataParams = (route) => ({
+  run: route.run,
+  attempt: route.attempt,
+  steps: stepsOf(route),
+});
+
 export function solveParams(route) {
-  const { run, target, method } = route;
-  return { run, target, method, percentile: numberIn(route, "percentile"), steps: stepsOf(route) };
+  const { target, method } = route;
+  return { ...dataParams(route), target, method, percentile: numberIn(route, "percentile") };
 }

@@ -5,8 +5,8 @@ import { h, put } from "./dom.js";
 import { downloads } from "./download.js";
 import { failure } from "./failure.js";
 import { plural, steps } from "./format.js";
-import { titleBar } from "./options.js";
-import { redraw, solveParams, stepsOf } from "./route.js";
+import { chosenOf, offered, titleBar } from "./options.js";
+import { dataParams, redraw, solveParams } from "./route.js";
 import { rowsOf } from "./rows.js";
 import { savedCard } from "./saved.js";
 import { solutionCards } from "./solution.js";
@@ -25,11 +25,19 @@ async function load(route, signal) {
   // First, so that data which comes during the solve counts as new.
   const { runs } = await call("runs", {}, signal);
   const solving = call("solve", { ...params, format: "brief" }, signal);
-  const reading = call("stats", { run: route.run, steps: stepsOf(route), to_solve: true }, signal);
+  const reading = call("stats", { ...dataParams(route), to_solve: true }, signal);
   await Promise.allSettled([solving, reading]);
   const [solution, stats] = [await solving, await reading];
   const run = runs.find(({ name }) => name === route.run);
-  kept = { key, run, solution, rows: rowsOf(solution, stats), hasGraph: Boolean(stats.graph) };
+  const chosen = chosenOf(offered.attempts, route);
+  kept = {
+    key,
+    run,
+    chosen,
+    solution,
+    rows: rowsOf(solution, stats),
+    hasGraph: Boolean(stats.graph),
+  };
   return kept;
 }
 
@@ -56,13 +64,13 @@ export async function runView(route, signal) {
     if (error.code === "unauthenticated") throw error;
     return [titleBar(route), failure(route, error), await saved];
   }
-  const { run, solution, hasGraph } = loaded;
+  const { run, chosen, solution, hasGraph } = loaded;
   const widened = Object.keys(solution.widened).length;
   const subtitle = [
     solution.steps ? `Solved from ${steps(solution.steps)}` : "Solved from all its data",
     widened > 0 && `, and earlier ones for ${plural(widened, "tensor")}`,
     hasGraph ? "." : ", each tensor alone: the run has no graph.",
-    news(run, signal),
+    chosen?.current ? news(run, signal) : " A later attempt has taken this one's place.",
   ];
   const extras = { actions: downloads(route), between: await saved };
   return [titleBar(route, subtitle, solution.steps), solutionCards(route, loaded, extras, signal)];

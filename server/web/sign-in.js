@@ -1,4 +1,4 @@
-// Asks for a token. It is sent in a header, and never enters a URL.
+// Asks for a token. It is sent in a header, and never in a URL.
 
 import { setToken, token } from "./api.js";
 import { h, heading } from "./dom.js";

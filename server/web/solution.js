@@ -7,7 +7,7 @@ import { tensorLink } from "./route.js";
 import { tensorTable } from "./table.js";
 import { decibels, FAIR_DB, gradeOf, POOR_DB } from "./types.js";
 
-function headline({ run, rows, solution }) {
+function headline({ chosen, rows, solution }) {
   const typed = rows.filter((row) => row.entry.storage).sort((a, b) => a.db - b.db);
   const under = (db) => typed.filter((row) => row.db < db).length;
   const distinct = (some) => new Set(some.map((row) => row.name)).size;
@@ -17,7 +17,7 @@ function headline({ run, rows, solution }) {
   const graded = (n, grade) => h(n ? `span.${grade}` : "span", count(n));
   const kinds = [...new Set(solution.float_ops.map((op) => op.kind))];
   // The solve may not reach back to the steps that had them.
-  const earlier = run?.nan > 0 && !flawed("nan") && h("span.bad", "but other steps have some");
+  const earlier = chosen?.nan > 0 && !flawed("nan") && h("span.bad", "but other steps have some");
   const [worst, median] = [typed[0], typed[typed.length >> 1]];
   return figures(
     [

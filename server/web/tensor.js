@@ -10,11 +10,11 @@ import { neighbours, placesIn } from "./graph.js";
 import { clippedBy, histogramCard } from "./histogram.js";
 import { historyCard } from "./history.js";
 import { titleBar } from "./options.js";
-import { solveParams, stepsOf } from "./route.js";
+import { dataParams, solveParams } from "./route.js";
 import { decibels, gradeOf, scalesOf } from "./types.js";
 
 /** A tensor's statistics are worth seeing also where the solve fails, so errors are values here. */
-async function attempt(...parts) {
+async function tryCall(...parts) {
   try {
     return { value: await call(...parts) };
   } catch (error) {
@@ -24,8 +24,8 @@ async function attempt(...parts) {
 }
 
 async function readStats(route, signal) {
-  const params = { run: route.run, steps: stepsOf(route), tensors: [route.tensor], detail: true };
-  const read = (more) => attempt("stats", { ...params, ...more }, signal);
+  const params = { ...dataParams(route), tensors: [route.tensor], detail: true };
+  const read = (more) => tryCall("stats", { ...params, ...more }, signal);
   const stats = await read({ to_solve: true });
   // A rank is missing; or the tensor was not observed, but the graph still has its neighbours.
   if (stats.error?.code === "unsolvable") return read({});
@@ -75,7 +75,8 @@ function headline(explained, entry, summary) {
 /** It reads all the tensor's steps, so the rest of the view does not wait for it. */
 function laterHistory(route, entry, used, signal) {
   const slot = h("div.slot", card("Range over training", null, h("p.muted", "Reading all steps…")));
-  call("history", { run: route.run, tensor: route.tensor, histograms: true }, signal).then(
+  const { run, attempt, tensor } = route;
+  call("history", { run, attempt, tensor, histograms: true }, signal).then(
     (history) => put(slot, historyCard(history, entry, used)),
     (error) => put(slot, failure(route, error)),
   );
@@ -84,7 +85,7 @@ function laterHistory(route, entry, used, signal) {
 
 export async function tensorView(route, signal) {
   const [{ value: explained, error }, { value: stats }] = await Promise.all([
-    attempt("explain", { ...solveParams(route), tensor: route.tensor }, signal),
+    tryCall("explain", { ...solveParams(route), tensor: route.tensor }, signal),
     readStats(route, signal),
   ]);
   const [summary] = Object.values(stats?.tensors ?? {});
