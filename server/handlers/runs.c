@@ -124,7 +124,7 @@ int cal_query_attempts(struct cal_store *store, struct cal_call *call, struct ca
 /* A rank that asks which start of its launch it belongs to. */
 struct joiner {
     struct cal_text run, launch;
-    int64_t rank, age_ms;
+    int64_t rank, age_ms; /* -1 and 0 if they are not given */
 };
 
 enum { START_DIGITS = 9 };
@@ -153,7 +153,7 @@ static int64_t start_to_join(const struct cal_head *head, const struct joiner *j
         bool has_rank = attempt->n_ranks ? (size_t)joiner->rank < attempt->n_ranks &&
                                                attempt->ranks[joiner->rank].seen
                                          : attempt->batches > 0;
-        if (n && !has_rank &&
+        if (n && (joiner->rank < 0 || !has_rank) &&
             (joiner->age_ms ? attempt->updated_ms >= now_ms - joiner->age_ms : n == highest))
             chosen = CAL_MIN(chosen, n);
     }
@@ -162,7 +162,7 @@ static int64_t start_to_join(const struct cal_head *head, const struct joiner *j
 
 int cal_query_join(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    struct joiner joiner = {0};
+    struct joiner joiner = {.rank = -1};
     const struct cal_field fields[] = {
         {"run", cal_read_name, &joiner.run, CAL_REQUIRED},
         {"launch", cal_read_name, &joiner.launch, CAL_OPTIONAL},
@@ -267,8 +267,10 @@ int cal_write_delete(struct cal_transaction *tx, struct cal_call *call, struct c
 /* Shows that the store can be read, and what the caller's token allows. */
 int cal_query_ping(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    int rc = cal_read_fields(call->params, NULL, 0, err);
-    if (rc)
+    bool to_write = false;
+    const struct cal_field fields[] = {{"to_write", cal_read_bool, &to_write, CAL_OPTIONAL}};
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    if (rc || (to_write && (rc = cal_store_check_files(store, err))))
         return rc;
     struct cal_buffer value = {0};
     rc = cal_store_get(store, (struct cal_key){CAL_KIND_HEAD, cal_text_of(""), 0}, &value, err);

@@ -93,10 +93,11 @@ static void serve_readiness(const struct cal_http_request *request, const struct
     static const struct cal_grant probe = {.scopes = CAL_MAY_CONNECT};
     struct cal_http_request bare = *request;
     bare.connection = NULL;
-    bare.body = (struct cal_text){0};
+    bare.body = cal_text_of("{\"to_write\": true}");
     cal_api_call(&bare, "ping", &probe, response);
     say(response, response->status == MHD_HTTP_OK,
-        request->service->draining ? "the daemon is stopping" : "the database cannot be read");
+        request->service->draining ? "the daemon is stopping"
+                                   : "the database is gone, or cannot be read");
 }
 
 static void serve_metrics(const struct cal_http_request *request, const struct cal_grant *grant,

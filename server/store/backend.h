@@ -3,6 +3,7 @@
 #ifndef CAL_BACKEND_H
 #define CAL_BACKEND_H
 
+#include "server/store/files.h"
 #include "server/store/store.h"
 
 #define CAL_SCHEMA_VERSION 2
@@ -43,8 +44,9 @@ struct cal_store {
     enum cal_access access;
     int timeout_ms;
     bool in_transaction;
-    struct cal_buffer path;   /* of the database, as a string; empty if it is no file */
-    struct cal_error spoiled; /* its code is 0 while the transaction is sound */
+    struct cal_buffer path;          /* of the database, as a string; empty if it is no file */
+    struct cal_files_identity files; /* as they were opened */
+    struct cal_error spoiled;        /* its code is 0 while the transaction is sound */
 };
 
 extern const struct cal_backend cal_sqlite_backend, cal_postgres_backend;

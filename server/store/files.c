@@ -4,10 +4,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "solver/base/array.h"
@@ -26,6 +28,34 @@ int64_t cal_files_size(const char *path, const char *suffix)
     return find(path, suffix, name, &status) ? status.st_size : 0;
 }
 
+struct cal_files_identity cal_files_identify(const char *path)
+{
+    struct cal_files_identity identity = {0};
+    for (int i = 0; i < 2; i++) {
+        char name[PATH_MAX];
+        struct stat status;
+        if (find(path, i ? "-wal" : "", name, &status)) {
+            identity.device[i] = status.st_dev;
+            identity.inode[i] = status.st_ino;
+        }
+    }
+    return identity;
+}
+
+/* There our lock and SQLite's block each other, and its log needs memory that hosts cannot share.
+ */
+static int check_disk(int fd, struct cal_error *err)
+{
+    struct statfs disk;
+    uint32_t type = fstatfs(fd, &disk) == 0 ? (uint32_t)disk.f_type : 0;
+    if (type != NFS_SUPER_MAGIC && type != CIFS_SUPER_MAGIC && type != SMB2_SUPER_MAGIC)
+        return 0;
+    return CAL_FAIL(err, CAL_EINVALID,
+                    "it is on %s, a network file system, where SQLite is not safe; set "
+                    "CALIBRANT_DB or --db to a file on a local disk",
+                    type == NFS_SUPER_MAGIC ? "NFS" : "SMB");
+}
+
 /* SQLite would replay any log that it finds: onto a restored backup too, which ruins that. A file
  * that has a log of its own says so in its header, and a backup does not. */
 static bool has_foreign_log(const char *path, int fd)
@@ -42,6 +72,9 @@ int cal_files_claim(const char *path, int *fd, struct cal_error *err)
     *fd = open(path, O_RDWR | O_CLOEXEC | create, S_IRUSR | S_IWUSR);
     if (*fd < 0 && (create || errno != ENOENT))
         return CAL_FAIL(err, CAL_EIO, "%s", strerror(errno));
+    int rc = *fd >= 0 ? check_disk(*fd, err) : 0;
+    if (rc)
+        return rc;
     if (*fd >= 0 && flock(*fd, LOCK_EX | LOCK_NB) != 0)
         return CAL_FAIL(err, CAL_EUNAVAILABLE, "%s",
                         errno == EWOULDBLOCK ? "another daemon is using it" : strerror(errno));

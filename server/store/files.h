@@ -6,12 +6,19 @@
 
 /* Creates the database's file if it is missing, and locks other daemons out for as long as `*fd`
  * is open. Closing it also drops SQLite's own locks, so do that last. `*fd` may be set on failure.
- */
+ * It refuses a network file system. */
 int cal_files_claim(const char *path, int *fd, struct cal_error *err);
 
 /* Once the database is known to be ours: takes all rights from the group and from others, and
  * removes the scratch files that a crash has left. */
 int cal_files_adopt(const char *path, struct cal_error *err);
+
+/* Which files the database and its log are. Both numbers are 0 for one that is missing. */
+struct cal_files_identity {
+    uint64_t device[2], inode[2];
+};
+
+struct cal_files_identity cal_files_identify(const char *path);
 
 /* Of the file whose name is `path` and then `suffix`; 0 if there is none. */
 int64_t cal_files_size(const char *path, const char *suffix);

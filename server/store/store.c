@@ -43,11 +43,26 @@ int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
     store->timeout_ms = timeout_ms;
     struct cal_error spare;
     int rc = backend->open(store, location, err ? err : &spare);
-    if (rc)
+    if (rc) {
         cal_store_close(store);
-    else
-        *out = store;
-    return rc;
+        return rc;
+    }
+    if (store->path.size)
+        store->files = cal_files_identify(store->path.bytes);
+    *out = store;
+    return 0;
+}
+
+int cal_store_check_files(const struct cal_store *store, struct cal_error *err)
+{
+    struct cal_files_identity now =
+        store->path.size ? cal_files_identify(store->path.bytes) : store->files;
+    if (memcmp(&now, &store->files, sizeof now) == 0)
+        return 0;
+    return CAL_FAIL(err, CAL_EUNAVAILABLE,
+                    "the database \"%s\" or its log has been removed or replaced; save what the "
+                    "daemon still holds with `calibrant backup`, and restart it",
+                    store->path.bytes);
 }
 
 void cal_store_close(struct cal_store *store)
@@ -91,7 +106,11 @@ int cal_store_begin(struct cal_store *store, struct cal_error *err)
 
 int cal_store_commit(struct cal_store *store, struct cal_error *err)
 {
-    int rc = CALL(store, err, commit, store);
+    /* Before, so that a refused write is not made; and after, so that no acknowledged one is gone.
+     */
+    int rc = cal_store_check_files(store, err);
+    if (!rc && !(rc = CALL(store, err, commit, store)))
+        rc = cal_store_check_files(store, err);
     store->in_transaction = rc != 0;
     return rc;
 }
@@ -112,7 +131,7 @@ int cal_store_probe(struct cal_store *store, bool *replicated, struct cal_error 
 {
     *replicated = false;
     if (!cal_store_is_shared(store))
-        return 0;
+        return cal_store_check_files(store, err);
     int rc = CALL(store, err, probe, store, replicated);
     cal_store_rollback(store);
     return rc;
@@ -233,7 +252,9 @@ static int make_scratch(struct cal_store *store, bool with_backup, int *fd, stru
 {
     struct cal_buffer name = {0};
     struct cal_error error;
-    int rc = cal_files_make_scratch(store->path.bytes, &name, fd, &error);
+    /* The database's folder may be gone, and a backup the only way to save the runs. */
+    const char *beside = cal_store_check_files(store, NULL) ? NULL : store->path.bytes;
+    int rc = cal_files_make_scratch(beside, &name, fd, &error);
     if (!rc) {
         if (with_backup && (rc = store->backend->backup(store, name.bytes, &error)))
             close(*fd);

@@ -46,8 +46,12 @@ void cal_store_rollback(struct cal_store *store);
 /* Whether other daemons may write too. If not, no lock is needed. */
 bool cal_store_is_shared(const struct cal_store *store);
 
-/* Outside a transaction: fails unless a shared database answers, and says whether its commits
- * wait for a standby. */
+/* Fails if the database's files have been removed or replaced. The open ones could still be
+ * written, but all of it would be gone at the next start. A commit checks it too. */
+int cal_store_check_files(const struct cal_store *store, struct cal_error *err);
+
+/* Outside a transaction: fails as that does, or unless a shared database answers, and says whether
+ * its commits wait for a standby. */
 int cal_store_probe(struct cal_store *store, bool *replicated, struct cal_error *err);
 
 /* Keeps other daemons off these keys, which need not exist, until the transaction ends. A run is

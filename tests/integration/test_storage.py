@@ -227,3 +227,27 @@ def test_each_old_bucket_is_stored_as_one_piece(daemon, client):
     [(head,)] = sql(daemon.database, "SELECT value FROM records WHERE kind = ?", HEAD)
     pieces = sorted(piece[:2] for piece in msgpack.unpackb(head)["attempts"][0]["pieces"])
     assert pieces[:6] == buckets[:6]
+
+
+@pytest.mark.parametrize("what", ["folder", "log", "replaced"])
+def test_a_daemon_whose_files_are_gone_refuses_writes_and_can_be_saved(
+    new_daemon, calibrant, tmp_path, what
+):
+    (folder := tmp_path / "data").mkdir()
+    daemon = new_daemon(database=folder / "c.db").start()
+    with daemon.connect() as client:
+        client.rpc("observe", **batch("r", 1))
+        if what == "log":
+            (folder / "c.db-wal").unlink()
+        else:
+            shutil.rmtree(folder)
+        if what == "replaced":
+            folder.mkdir()
+            new_daemon(database=daemon.database).start()
+        refusal = client.refusal("observe", **batch("r", 2))
+    assert refusal.startswith("unavailable") and "has been removed or replaced" in refusal
+    assert daemon.get("/readyz")[0] == 503
+    calibrant(daemon, "backup", tmp_path / "saved.db")
+    saved = new_daemon(database=tmp_path / "saved.db").start()
+    assert saved.rpc("observe", **batch("r", 2)) == {"status": "stored"}
+    assert saved.rpc("stats", run="r")["tensors"]["x0"]["batches"] == 2

@@ -4,7 +4,7 @@
 #include "proto/json.h"
 #include "proto/rpc.h"
 #include "server/net/committer.h"
-#include "tests/unit/faulty_disk.h"
+#include "tests/unit/store/faulty_disk.h"
 
 enum { N_WRITERS = 3, WINDOW = 3, NOW = 1800000000 };
 

@@ -1,7 +1,7 @@
 /* Writes to the log wait in memory. Whatever becomes of them, another connection and a restart must
  * find what was committed, and nothing else. */
 #include "server/store/store.h"
-#include "tests/unit/faulty_disk.h"
+#include "tests/unit/store/faulty_disk.h"
 
 /* The largest does not fit SQLite's cache, so some of it goes to the log before its commit. */
 enum { SMALL = 100, SEVERAL_WRITES = 500 << 10, SPILLING = 17 << 20 };
