@@ -52,12 +52,16 @@ static int load_snapshot(struct cal_store *store, const struct question *questio
 static int solve(struct cal_store *store, struct question *question, struct cal_buffer *out,
                  struct cal_error *err)
 {
-    const struct cal_solve_request *request = &question->request;
+    struct cal_solve_request *request = &question->request;
     struct cal_snapshot snapshot;
-    msgpack_unpacked graph = {0};
+    msgpack_unpacked graph = {0}, target = {0};
     int rc = load_snapshot(store, question, &snapshot, err);
     if (!rc && snapshot.graph.size)
         rc = cal_unpack(cal_buffer_text(&snapshot.graph), &graph, err);
+    if (!rc && snapshot.target.size && !request->target) {
+        rc = cal_unpack(cal_buffer_text(&snapshot.target), &target, err);
+        request->target = &target.data;
+    }
     if (!rc) {
         cal_metric_add(CAL_METRIC_SOLVES, 1);
         rc = err->code = (question->explains ? cal_explain_answer : cal_solve_answer)(
@@ -67,6 +71,7 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
             cal_answers_keep(cal_buffer_text(&question->key), snapshot.stamp, cal_buffer_text(out),
                              err);
     }
+    msgpack_unpacked_destroy(&target);
     msgpack_unpacked_destroy(&graph);
     cal_snapshot_fini(&snapshot);
     return rc;

@@ -60,7 +60,14 @@ static int64_t free_slot(struct cal_stored_run *run)
     return slot;
 }
 
-static void touch(struct cal_open_run *run, struct cal_attempt *attempt, int64_t time_ms)
+/* When a job was last at work. A replay is older than its arrival, and a clock may be set back. */
+static int64_t later(int64_t time_ms, const struct cal_arrival *arrival)
+{
+    return CAL_MAX(CAL_MIN(time_ms, arrival->time_ms), life_of(arrival).ended_ms);
+}
+
+static void touch(struct cal_open_run *run, struct cal_attempt *attempt,
+                  const struct cal_arrival *arrival)
 {
     const struct cal_head *head = &run->stored.head;
     int64_t turn = 0;
@@ -68,7 +75,7 @@ static void touch(struct cal_open_run *run, struct cal_attempt *attempt, int64_t
         if (&head->attempts[i] != attempt)
             turn = CAL_MAX(turn, head->attempts[i].turn);
     attempt->turn = (int64_t)cal_count_sum((uint64_t)turn, 1);
-    attempt->updated_ms = time_ms;
+    attempt->updated_ms = later(attempt->updated_ms, arrival);
     run->exists = run->changed = attempt->changed = true;
 }
 
@@ -89,7 +96,7 @@ static int start(struct cal_open_run *run, const struct cal_arrival *arrival, in
     attempt->began_ms = life.began_ms;
     attempt->is_dated = life.is_dated;
     attempt->has_moved = true;
-    touch(run, attempt, arrival->time_ms);
+    touch(run, attempt, arrival);
     int64_t replaced = CAL_NO_GRAPH;
     if (before && is_placeholder(before) && before->model.graph == head->model.graph)
         before->is_hidden = true;
@@ -169,10 +176,20 @@ static struct verdict judge_newcomer(const struct cal_transaction *tx,
         return (struct verdict){STARTS, NULL, 0};
     if (batch->steps.first >= reached)
         return (struct verdict){JOINS, attempt, reached};
-    bool is_rerun = liveness == CAL_ENDED && batch->steps.first == attempt->extent.steps.first &&
-                    knows_any(&run->catalog, attempt->slot, &batch->rows);
-    return is_rerun ? (struct verdict){STARTS, NULL, 0}
-                    : (struct verdict){IS_REFUSED, attempt, INT64_MAX};
+    if (liveness == CAL_ENDED && batch->steps.first == attempt->extent.steps.first &&
+        knows_any(&run->catalog, attempt->slot, &batch->rows))
+        return (struct verdict){STARTS, NULL, 0};
+    /* Commands that each bring one step are no job that could have ended, and come in any order. */
+    if (!attempt->has_job && batch->steps.first == batch->steps.last)
+        return (struct verdict){JOINS, attempt, reached};
+    return (struct verdict){IS_REFUSED, attempt, INT64_MAX};
+}
+
+/* Whether the writer has had a step other than the batch's. */
+static bool moves_on(const struct cal_tie *tie, struct cal_span steps)
+{
+    return !cal_span_is_empty(steps) &&
+           (steps.first != steps.last || (tie && tie->step >= 0 && tie->step != steps.last));
 }
 
 static struct cal_attempt *attempt_of_tie(const struct cal_head *head, const struct cal_tie *tie)
@@ -196,7 +213,8 @@ static struct verdict judge(const struct cal_transaction *tx, const struct cal_s
         return judge_named(&run->head, batch->source.attempt);
     const struct cal_tie *tie = cal_writer_tie(arrival->writer, run->name);
     struct cal_attempt *attempt = attempt_of_tie(&run->head, tie);
-    if (attempt && (batch->steps.first < tie->floor || tie->floor == INT64_MAX))
+    if (attempt && (tie->floor == INT64_MAX || (batch->steps.first < tie->floor &&
+                                                (tie->step < 0 || moves_on(tie, batch->steps)))))
         return (struct verdict){IS_REFUSED, attempt, INT64_MAX};
     if (attempt)
         return (struct verdict){JOINS, attempt, tie->floor};
@@ -281,11 +299,10 @@ static int add(struct cal_open_run *run, struct cal_attempt *attempt,
     int rc = cal_prune_graph(&run->stored, former, err);
     if (rc || (rc = note_rank(attempt, batch, err)))
         return rc;
-    touch(run, attempt, arrival->time_ms);
+    touch(run, attempt, arrival);
     if (has_steps) {
         note_steps(attempt, batch);
-        attempt->active_ms =
-            CAL_MAX(CAL_MIN(attempt->active_ms, arrival->time_ms), life_of(arrival).ended_ms);
+        attempt->active_ms = later(attempt->active_ms, arrival);
     }
     cal_presence_note(
         &attempt->writers,
@@ -314,11 +331,17 @@ int cal_attempt_add_batch(struct cal_transaction *tx, struct cal_open_run *run,
             (*out || !(rc = start(run, arrival, slot, out, err))))
             rc = add(run, *out, arrival, batch, err);
     }
-    if ((!rc || verdict.kind == IS_REFUSED) &&
-        (!batch->source.attempt.bytes || cal_writer_tie(arrival->writer, stored->name)))
+    if (rc && verdict.kind != IS_REFUSED)
+        return rc;
+    const struct cal_tie *tie = cal_writer_tie(arrival->writer, stored->name);
+    if (!rc)
+        (*out)->has_job |= batch->source.attempt.bytes || moves_on(tie, batch->steps);
+    if (tie || !batch->source.attempt.bytes) {
+        int64_t step = tie && cal_span_is_empty(batch->steps) ? tie->step : batch->steps.last;
         cal_writer_set_tie(arrival->writer,
                            (struct cal_tie){cal_store_hash(stored->name),
-                                            cal_store_hash((*out)->id), verdict.floor});
+                                            cal_store_hash((*out)->id), verdict.floor, step});
+    }
     return rc;
 }
 
@@ -363,7 +386,7 @@ int cal_attempt_set_model(struct cal_open_run *run, const struct cal_arrival *ar
     }
     attempt->model = model;
     attempt->model.is_own = true;
-    touch(run, attempt, arrival->time_ms);
+    touch(run, attempt, arrival);
     if (graph->size)
         rc = cal_store_put(stored->store,
                            (struct cal_key){CAL_KIND_GRAPH, stored->name, model.graph}, graph, err);

@@ -62,6 +62,7 @@ struct cal_attempt {
 
     struct cal_extent extent;
     bool went_on; /* a step has come below the last one, but above all others */
+    bool has_job; /* a writer has named it, or has sent more than one step */
     struct cal_rank *ranks;
     size_t n_ranks;
     bool lost; /* as of a rank, for writers that declare none */

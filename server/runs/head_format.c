@@ -36,6 +36,7 @@ static const struct {
     FLAG("keeps_parent", keeps_parent),
     SIGNED("second_step", extent.second),
     FLAG("went_on", went_on),
+    FLAG("has_job", has_job),
     FLAG("lost", lost),
     NUMBER("needed_revision", needed_revision),
     NUMBER("batches", batches),

@@ -47,7 +47,7 @@ static void settle_steps(struct cal_attempt *attempt)
     attempt->extent.second = steps.last > steps.first ? steps.last - 1 : -1;
     if (attempt->first_step == INT64_MAX)
         attempt->first_step = steps.first;
-    attempt->keeps_parent = true;
+    attempt->keeps_parent = attempt->has_job = true;
 }
 
 int cal_schema_1_read_head(const msgpack_object *value, struct cal_head *head,

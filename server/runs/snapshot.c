@@ -40,7 +40,8 @@ static int check_ranks(const struct cal_attempt *attempt, struct cal_span steps,
             ? CAL_FAIL_NOMEM(err)
             : CAL_FAIL(err, CAL_EUNSOLVABLE,
                        "attempt \"%s\" declared %zu ranks, and nothing has come from rank%s %s"
-                       "%s; wait for %s, or start a new attempt",
+                       "%s; wait for %s, or start a new attempt. If the processes are separate "
+                       "jobs, give each a run of its own, and alone=True in Python",
                        attempt->id.bytes, attempt->n_ranks, n > 1 ? "s" : "", list.bytes,
                        cal_span_is_empty(reached) ? "" : " in these steps", n > 1 ? "them" : "it");
     cal_buffer_fini(&list);

@@ -30,9 +30,9 @@ static int read_ties(const msgpack_object *value, void *out, struct cal_error *e
     msgpack_object_array ties = {0};
     int rc = cal_read_array(value, &ties, err);
     for (uint32_t i = ties.size; i-- > 0 && !rc;) {
-        int64_t v[3];
+        int64_t v[4];
         if (!(rc = cal_read_ints(&ties.ptr[i], v, CAL_COUNT(v), err)))
-            cal_writer_set_tie(out, (struct cal_tie){v[0], v[1], v[2]});
+            cal_writer_set_tie(out, (struct cal_tie){v[0], v[1], v[2], v[3]});
     }
     return rc;
 }
@@ -81,7 +81,7 @@ static int save(struct cal_writer *writer, struct cal_store *store, struct cal_t
     if (writer->n_ties > 0)
         cal_pack_array(cal_record_key(&record, "ties"), writer->n_ties);
     for (const struct cal_tie *tie = writer->ties; tie < writer->ties + writer->n_ties; tie++)
-        cal_pack_ints(&value, (int64_t[]){tie->run, tie->attempt, tie->floor}, 3);
+        cal_pack_ints(&value, (int64_t[]){tie->run, tie->attempt, tie->floor, tie->step}, 4);
     int rc = cal_store_put(store, (struct cal_key){CAL_KIND_WRITER, id, 0}, &value, err);
     cal_buffer_fini(&value);
     return rc;

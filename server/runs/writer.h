@@ -19,6 +19,7 @@ struct cal_tie {
     /* It came after that attempt's job had ended here, so an earlier step would be a rerun's.
      * INT64_MAX once it has sent one: all that follows is refused too. */
     int64_t floor;
+    int64_t step; /* of its last batch that had one; or -1 */
 };
 
 enum { CAL_MAX_TIES = 8 };

@@ -154,7 +154,8 @@ def from_commands(load: Load, daemon: Daemon) -> float:
     """`calibrant observe`, on a file of 1,024 values."""
 
     def repeat(path: Path) -> int:
-        command = [BUILD / "bin/calibrant", "observe", "run0", "x", path, "--addr", daemon.address]
+        command = [BUILD / "bin/calibrant", "observe", "run0", "x", path, "--attempt", "a"]
+        command += ["--addr", daemon.address]
         n = 0
         while time.perf_counter() < start + SECONDS:
             os.waitpid(os.posix_spawn(command[0], [*command, "--step", str(n)], os.environ), 0)

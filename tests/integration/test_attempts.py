@@ -91,11 +91,14 @@ def test_an_export_has_all_attempts_or_one_with_what_it_resumes(client):
     assert x(client, run="one") == (9, 1)
 
 
-def test_a_target_is_verified_and_may_be_a_table(client):
+def test_a_target_is_verified_and_is_the_default_of_a_solve(client):
     assert "target" in client.refusal("graph", run="r", graph=False, target="abacus")
     table = {"base": "int8", "name": "mine"}
     client.rpc("graph", run="r", attempt="a", graph=False, target=table)
     assert client.rpc("stats", run="r", to_solve=True)["target"] == table
+    send(client, [0], attempt="a")
+    assert client.rpc("solve", run="r")["target"] == "mine"
+    assert client.rpc("solve", run="r", target="int8")["target"] == "int8"
 
 
 def test_a_crash_loop_pushes_out_neither_the_long_attempt_nor_its_resume(client):
@@ -230,6 +233,16 @@ def test_writers_without_an_attempt_add_up_unless_they_go_back(daemon, client):
     assert (x(client), len(attempts(client))) == ((1, 164), 1)
 
 
+def test_commands_of_one_step_each_add_up_in_any_order_until_they_start_over(daemon, client):
+    for name, step in [("x", 0), ("x", 2), ("x", 1), ("y", 0), ("y", 1)]:
+        with daemon.connect() as command:
+            command.rpc("observe", run="r", step=step, ranges={name: [0, 9]})
+            command.finish()
+    assert (x(client), solved(client)) == ((9, 3), {"x": 9, "y": 9})
+    assert run_job(daemon, [0]) == {"stored"}
+    assert solved(client) == {"x": 1}
+
+
 @pytest.mark.parametrize("steps", [[50, 51, 200, None], [None, 0, 200], [100, 0, 200]])
 def test_an_unclear_rerun_is_refused_whole_with_both_ways_out(daemon, client, steps):
     run_job(daemon, range(100), attempt="a")
@@ -288,6 +301,7 @@ def test_ranks_join_the_start_that_lacks_them(client):
     send(client, [0], attempt="job.1", rank=0, ranks=2)
     assert (join(0), join(1), join(1, age_ms=HOUR_MS)) == ("job.2", "job.1", "job.1")
     assert wait_until(lambda: join(1, age_ms=1) == "job.2")  # the first start is dead
+    assert join(None, age_ms=HOUR_MS) == "job.1"
     assert client.rpc("join", run="absent") == {}
 
 
