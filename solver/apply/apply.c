@@ -60,7 +60,7 @@ static int init(struct job *job, struct cal_error *err)
         return CAL_FAIL_NOMEM(err);
     size_t width = compensates ? layer->inputs->factored->most_width : job->matrix.n_taps;
     job->errors =
-        CAL_NEW(&job->arena, float, CAL_MAX(job->tile.most * width, 2 * job->matrix.n_columns));
+        cal_tile_floats(&job->arena, CAL_MAX(job->tile.most * width, 2 * job->matrix.n_columns));
     return job->errors ? 0 : CAL_FAIL_NOMEM(err);
 }
 
@@ -71,7 +71,7 @@ static int rewrite(struct job *job, struct cal_error *err)
     if (!cal_tile_rewrite(tile) && job->layer->type)
         return CAL_FAIL(err, CAL_EINVALID, "it holds NaN or infinities, which no code stands for");
     for (size_t r = 0; job->sizes.has_integer_sums && r < tile->n; r++)
-        if (!isfinite(tile->bias[r]))
+        if (!isfinite((float)tile->bias[r]))
             return CAL_FAIL(err, CAL_EINVALID, "its bias holds NaN or infinities");
     return 0;
 }
@@ -103,6 +103,9 @@ static int round_tile(struct job *job, struct cal_error *err)
             return CAL_FAIL(err, CAL_EUNSOLVABLE,
                             "at the scale %g, the bias or the sums of channel %zu would overflow",
                             tile->scales[r], job->matrix.rows[tile->first + r].channel);
+    for (size_t r = 0; job->sizes.n_bias_scales && r < tile->n; r++)
+        if (!isnormal((float)job->layer->reading.type->scales[0] * tile->scales[r]))
+            return CAL_FAIL(err, CAL_EUNSOLVABLE, "its bias's scale is past the range of float32");
     if (job->sizes.is_corrected)
         cal_bias_correct(tile, room);
     return 0;

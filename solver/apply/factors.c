@@ -74,18 +74,21 @@ static bool is_float(const struct cal_inputs *inputs, size_t column)
 }
 
 /* The columns that vary most are rounded first, while many are left to make up for them. Float
- * channels come last, as they add no error of their own. Gives the others' mean variance. */
+ * channels come last, as they add no error of their own. Gives the others' mean variance, without
+ * the top hundredth, where a few outliers would decide it. */
 static float rank_columns(const struct work *w, size_t first, size_t width, const float *variances)
 {
-    float sum = 0, n = 0;
+    size_t n_floats = 0;
     for (size_t c = 0; c < width; c++) {
         bool rounded = !is_float(w->inputs, first + c);
         w->ranked[c] = (struct ranked){rounded ? variances[c] : -1, (uint32_t)c};
-        sum += rounded ? variances[c] : 0;
-        n += rounded ? 1 : 0;
+        n_floats += !rounded;
     }
     qsort(w->ranked, width, sizeof *w->ranked, compare_ranked);
-    return sum / CAL_MAX(n, 1);
+    float sum = 0;
+    for (size_t k = n_floats; k < width - width / 100; k++)
+        sum += w->ranked[k].variance;
+    return sum / (float)CAL_MAX(width - n_floats, 1);
 }
 
 /* `first` counts the columns of all groups. */

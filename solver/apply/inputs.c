@@ -11,9 +11,11 @@
 #include "solver/types/element.h"
 #include "solver/types/slabs.h"
 
-/* docs/rounding.md has the measurements behind these. Most of what a kernel gains is among the taps
- * of a few channels, so its blocks are narrower. */
-enum { BLOCK = 1024, KERNEL_BLOCK = 384, ROWS_A_COLUMN = 8, LEAST_ROWS = 512, MOST_ROWS = 2048 };
+/* The widest matrix that stays whole, and the blocks that a wider one is cut into. Most of what a
+ * kernel gains is among the taps of a few channels, so its blocks are narrower. */
+enum { WIDEST_WHOLE = 1024, BLOCK = 768, KERNEL_BLOCK = 384 };
+/* Of the sample. Twice as many rows gain 0.2 dB, for twice the time. */
+enum { ROWS_A_COLUMN = 8, LEAST_ROWS = 512, MOST_ROWS = 2048 };
 
 /* Of a row's columns, the sample's rows, and a batch's rows or places on an axis. */
 #define MOST_COUNT INT32_MAX
@@ -71,8 +73,10 @@ static bool init(struct cal_inputs *inputs)
     struct cal_inputs_options *o = &inputs->options;
     size_t channels = (size_t)o->channels;
     inputs->n_columns = channels * inputs->n_taps;
-    o->block = o->block ? o->block : inputs->n_taps > 1 ? KERNEL_BLOCK : BLOCK;
-    int64_t rows = ROWS_A_COLUMN * CAL_MIN(o->block, (int64_t)inputs->n_columns / o->groups);
+    int64_t width = (int64_t)inputs->n_columns / o->groups;
+    if (!o->block)
+        o->block = inputs->n_taps > 1 ? KERNEL_BLOCK : width > WIDEST_WHOLE ? BLOCK : width;
+    int64_t rows = ROWS_A_COLUMN * CAL_MIN(o->block, width);
     o->max_rows = o->max_rows ? o->max_rows : CAL_MAX(CAL_MIN(rows, MOST_ROWS), LEAST_ROWS);
     own_options(inputs);
     inputs->shifts = allocate(inputs, channels, sizeof(float));

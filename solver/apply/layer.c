@@ -34,8 +34,12 @@ static size_t count_channels(const struct cal_layer *layer, int axis, size_t oth
 
 static int verify_pairs(const struct cal_layer *layer, struct cal_error *err)
 {
-    if (!layer->type->storage.is_signed || layer->type->storage.bits > 8)
+    const struct cal_type *type = layer->type;
+    if (!type->storage.is_signed || type->storage.bits > 8)
         return REFUSE("the pair limit needs signed codes of at most 8 bits");
+    for (size_t i = 0; layer->reading.float_channels.n && type->scales && i < type->n; i++)
+        if (type->zero_points[i])
+            return REFUSE("with float channels, the pair limit needs zero points of 0");
     uint64_t left = layer->in_axis == CAL_NO_AXIS ? 0 : UINT64_C(1) << layer->in_axis;
     for (int d = cal_first_tap(layer); d < layer->weight.rank; d++)
         left |= UINT64_C(1) << d;
@@ -170,7 +174,7 @@ static int verify_bias(const struct cal_layer *layer, struct cal_layer_sizes *ou
                              (type->kind == CAL_TYPE_PER_AXIS && type->axis == layer->out_axis));
     if (layer->accumulator_bits < 0 || layer->accumulator_bits > 64)
         return REFUSE("accumulator_bits is %d; use up to 64", layer->accumulator_bits);
-    if (!layer->bias_storage.bits || !out->has_bias || !out->has_integer_sums)
+    if (!layer->bias_storage.bits || !out->n_weights || !out->has_bias || !out->has_integer_sums)
         return 0;
     out->n_bias_scales = type->kind == CAL_TYPE_PER_LAYER ? 1 : out->n_outputs;
     return layer->bias_storage.is_signed ? verify_storage(layer->bias_storage, "bias_storage", err)

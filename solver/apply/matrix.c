@@ -100,13 +100,19 @@ bool cal_matrix_init(struct cal_matrix *m, const struct cal_layer *layer,
     return true;
 }
 
+float *cal_tile_floats(struct cal_arena *arena, size_t n)
+{
+    char *bytes = (char *)CAL_NEW(arena, float, n + CAL_CACHE_LINE / sizeof(float));
+    return bytes ? (float *)(bytes + -(uintptr_t)bytes % CAL_CACHE_LINE) : NULL;
+}
+
 bool cal_tile_init(struct cal_tile *tile, const struct cal_matrix *m, struct cal_arena *arena)
 {
     size_t most = CAL_MAX(TILE_VALUES / m->n_columns / LEAST_TILE_ROWS, 1) * LEAST_TILE_ROWS;
     most = CAL_MIN(CAL_MIN(most, CAL_TILE_ROWS), m->group_rows);
     *tile = (struct cal_tile){.matrix = m, .most = most};
-    tile->values = CAL_NEW(arena, float, most * m->n_columns);
-    tile->codes = CAL_NEW(arena, float, most * m->n_columns);
+    tile->values = cal_tile_floats(arena, most * m->n_columns);
+    tile->codes = cal_tile_floats(arena, most * m->n_columns);
     size_t n_side = m->layer->reading.float_channels.n * m->n_taps;
     tile->side = CAL_NEW(arena, float, most *n_side);
     tile->absorbed = CAL_NEW(arena, float, most *n_side);

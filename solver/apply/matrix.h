@@ -52,6 +52,9 @@ struct cal_tile {
     size_t sought;
 };
 
+/* Floats that start a cache line, so that no vector straddles two. NULL without memory. */
+float *cal_tile_floats(struct cal_arena *arena, size_t n);
+
 bool cal_tile_init(struct cal_tile *tile, const struct cal_matrix *matrix, struct cal_arena *arena);
 
 /* Moves to the next rows and reads their values. After the last it gives false, and the next call

@@ -46,8 +46,9 @@ CAL_WIDE static void round_nearest(struct cal_tile *tile)
     const size_t n = tile->n;
     for (size_t c = 0; c < m->n_columns; c++) {
         const float *values = tile->values + c * n;
-        float *restrict codes = tile->codes + c * n;
+        float *codes = tile->codes + c * n;
         cal_tile_seek(tile, c);
+#pragma omp simd
         for (size_t r = 0; r < n; r++)
             codes[r] =
                 cal_clip(rintf(values[r] / tile->scales[r]) + tile->zero_points[r], low, high);

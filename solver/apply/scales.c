@@ -11,8 +11,8 @@
 
 /* The search puts the greatest weight this many quarters of a step past the last code. */
 enum { LEAST_QUARTERS = -4, MOST_QUARTERS = 16 };
-/* With more bits and more weights under a scale than these, it gains nothing. */
-enum { SEARCHED_BITS = 6, SEARCHED_WEIGHTS = 128 };
+/* With more bits and more weights under a scale than these, it gains next to nothing. */
+enum { SEARCHED_BITS = 6, SEARCHED_WEIGHTS = 64 };
 
 /* The end of the adjacent columns that have the scales of `first`. */
 static size_t run_end(const struct cal_matrix *m, size_t first)

@@ -189,6 +189,10 @@ TEST(a_row_with_no_room_keeps_its_nearest_codes)
     layer.bias = FLOATS(0, 32768);
     assert_int_equal(try_layer(layer), CAL_EUNSOLVABLE);
     assert_contains(got.err.message, "channel 1 would overflow");
+    layer.type = layer.reading.type = quantized_type("!quant.uniform<i8:f32, 1.0e20>");
+    layer.bias_storage = cal_storage_of(32, true);
+    assert_int_equal(try_layer(layer), CAL_EUNSOLVABLE);
+    assert_contains(got.err.message, "bias's scale is past the range");
 }
 
 TEST(contradictions_are_named)
