@@ -33,7 +33,8 @@ def test_a_wheel_gives_the_package_and_both_programs(tmp_path):
     script = (
         "import calibrant, sys; run = calibrant.connect().run('r'); run.observe('x', [0, 2.55]);"
         "print(calibrant.__file__, run.solve(method='minmax')['tensors']['x']['type']);"
-        "assert not {'torch', 'onnx'} & sys.modules.keys();"
+        "assert not {'torch', 'onnx', 'calibrant._blas'} & sys.modules.keys();"
+        "calibrant._native.Inputs(1, gram=True);"
         "[daemon.terminate() for daemon in calibrant._local._started]"
     )
     env = os.environ | {"PYTHONPATH": str(site), "CALIBRANT_ADDR": "", "CALIBRANT_DB": "runs.db"}
