@@ -67,7 +67,7 @@ CAL_WIDE static void find_totals(struct cal_channels *found)
         skipped += arrays.powers.skipped[i];
     }
     found->hull = (struct cal_range){least, greatest};
-    found->all_finite = n && skipped == 0;
+    found->all_finite = found->site.n && skipped == 0;
 }
 
 int cal_moments_find(const struct cal_kernels *kernels, const struct cal_tensor *tensor,

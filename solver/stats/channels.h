@@ -16,7 +16,7 @@ struct cal_channels {
     /* The rest is only for moments. */
     size_t n_here;         /* channels that the tensor has, if it is a shard */
     struct cal_range hull; /* of the ranges */
-    bool all_finite;
+    bool all_finite;       /* and there are values, without which `hull` is unset */
 };
 
 void cal_channels_fini(struct cal_channels *channels);

@@ -1,6 +1,8 @@
 /* Any bytes are refused, or give a summary that merges, and survives being stored. */
 #include "proto/summary.h"
 
+#include <math.h>
+
 #include "proto/frame.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -38,6 +40,21 @@ static void check_round_trip(const struct cal_summary *summary, enum cal_layout 
     cal_buffer_fini(&first);
 }
 
+/* Whatever the sums hold, the solver gets numbers that could be. */
+static void check_readers(const struct cal_summary *summary)
+{
+    for (size_t i = 0; i < cal_summary_slicing_of(summary, CAL_MOMENTS).n_channels; i++) {
+        struct cal_moments m = cal_summary_moments(summary, i);
+        REQUIRE(isfinite(m.mean_square) && m.mean * m.mean <= m.mean_square);
+    }
+    for (size_t i = 0; i < cal_summary_slicing_of(summary, CAL_GAIN).n_channels; i++) {
+        struct cal_gain gain = cal_summary_gain(summary, i);
+        REQUIRE(isfinite(gain.noise + gain.offset) && gain.noise >= 0 && gain.offset >= 0);
+    }
+    for (size_t i = 0; i < cal_summary_slicing_of(summary, CAL_PAIRS).n_channels; i++)
+        REQUIRE(isfinite(cal_summary_pair_peak(summary, i)));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct cal_summary summary, twice;
@@ -53,6 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         REQUIRE(!cal_summary_merge(&twice, &summary, &err));
     REQUIRE(twice.range.min == summary.range.min && twice.range.max == summary.range.max);
     check_round_trip(&twice, CAL_BINS);
+    check_readers(&twice);
     cal_summary_fini(&twice);
     cal_summary_fini(&summary);
     return 0;

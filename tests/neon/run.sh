@@ -6,7 +6,8 @@ cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-aarch64-linux-gnu-gcc -std=c11 -O2 -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Werror \
+aarch64-linux-gnu-gcc -std=c11 -O2 -ffp-contract=off -fopenmp-simd \
+    -Wall -Wextra -Wpedantic -Wshadow -Werror \
     -D_GNU_SOURCE -I. -static -o "$work/check" \
     tests/neon/check.c solver/kernels/*.c solver/stats/*.c solver/types/*.c \
     solver/base/error.c solver/base/buffer.c solver/base/array.c solver/base/tensor.c -lm

@@ -211,3 +211,11 @@ def test_a_window_without_a_gain_takes_an_earlier_one_and_none_of_its_values(cli
         run.add("x", observed(X), step=step)
     found = run.summaries(steps=(90, 99))["x"]
     assert (found.max, found.gain["noise"].tolist()) == (1, [9])
+
+
+def test_the_daemon_refuses_channels_that_could_not_merge(client):
+    with client.run("r") as run:
+        run.add("x", merged(observed(X, moments_axis=1), gain_of(X, 1)))
+    for kind, summary in ("moments", observed(X, moments_axis=0)), ("gain", gain_of(X, 0)):
+        with pytest.raises(InvalidError, match=f"{kind}: has 2 channels on axis 0, but had 3"):
+            client.call("observe", run="r", summaries={"x": summary.to_dict()})

@@ -129,3 +129,20 @@ def test_masked_entries_are_refused():
     with pytest.raises(ValueError, match="masked entries; drop them with compressed"):
         summary.add(np.ma.masked_greater([1.0, 9999.0], 5))
     assert (summary.count, summary.max) == (2, 2)
+
+
+# Written by version 0.1.0.
+OLD_PICKLE = (
+    b"ccalibrant\nSummary\np0\n(I0\nI1\nNI0\ntp1\nRp2\n(dp3\nVmin\np4\nF-1.0\nsVmax\np5\nF1.03125\n"
+    b"sVbatches\np6\nI2\nsVcount\np7\nI3\nsVnan\np8\nI1\nsVpos_inf\np9\nI0\nsVneg_inf\np10\nI0\n"
+    b"sVslices\np11\n(dp12\nVaxis\np13\nI0\nsg4\n(lp14\nF1.0\naF0.0\nasg5\n(lp15\nF1.03125\naF0.0\n"
+    b"asVunsliced\np16\n(lp17\nF-1.0\naF0.0\nassVhistogram\np18\n(dp19\nVzeros\np20\nI1\nsVpositive"
+    b"\np21\n(dp22\nVfirst\np23\nI4064\nsVcounts\np24\n(lp25\nI1\naI1\nassVunbinned\np26\n(lp27\n"
+    b"F-1.0\naF0.0\nassb."
+)
+
+
+def test_an_old_pickle_loads_unchanged():
+    expected = summary_of(np.array([[1, 1.03125], [0, np.nan]]), axis=0)
+    expected.merge((-1, 0))
+    assert pickle.loads(OLD_PICKLE).to_dict() == expected.to_dict()
