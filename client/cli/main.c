@@ -11,10 +11,10 @@
 #define DAEMON                                                                          \
     (CAL_TAKES(ADDR) | CAL_TAKES(TIMEOUT_MS) | CAL_TAKES(TOKEN_FILE) | CAL_TAKES(TLS) | \
      CAL_TAKES(TLS_CA))
-#define SOLVING                                                                               \
-    (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |   \
-     CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(FLOOR_DB) | \
-     CAL_TAKES(NO_REQUANTIZE) | CAL_TAKES(ATTEMPT))
+#define SOLVING                                                                              \
+    (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |  \
+     CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(GOAL_DB) | \
+     CAL_TAKES(NO_REWRITES) | CAL_TAKES(FLOOR_DB) | CAL_TAKES(NO_REQUANTIZE) | CAL_TAKES(ATTEMPT))
 
 static const struct command {
     const char *name, *operands, *summary;

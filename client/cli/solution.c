@@ -155,9 +155,28 @@ static int print_steps(const msgpack_object *solution, struct cal_error *err)
     return cal_table_finish(&table, err);
 }
 
+static void print_prediction(const msgpack_object *solution)
+{
+    const msgpack_object *predicted = cal_map_find(solution, "predicted");
+    const msgpack_object *goal = cal_map_find(predicted, "goal_db");
+    if (!predicted)
+        return;
+    printf("\nThe outputs' predicted signal-to-noise ratio is %.1f dB, by %.*s gains.",
+           cal_map_find(predicted, "snr_db")->via.f64,
+           CAL_TEXT_ARG(cal_text_in(cal_map_find(predicted, "gains"))));
+    if (goal)
+        printf(" The goal is %g dB.", goal->via.f64);
+    putchar('\n');
+    if (cal_array_at(solution, "rewrites").size)
+        printf("The types hold only with the %" PRIu32 " rewrites that the JSON lists.\n",
+               cal_array_at(solution, "rewrites").size);
+}
+
 int cal_print_solution(const msgpack_object *solution, bool ranked, struct cal_error *err)
 {
     int rc = ranked ? print_damage(solution, err) : print_types(solution, err);
+    if (!rc)
+        print_prediction(solution);
     if (!rc)
         rc = print_list(cal_array_at(solution, "uses"), "Operands that an op takes in another type",
                         "OP INPUT TENSOR SCHEME TYPE", (const char *[]){"op", "input", "tensor"},

@@ -125,6 +125,8 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
         cal_pack_string(cal_record_key(&record, "method"), options[CAL_OPT_METHOD]);
     if (options[CAL_OPT_NO_REQUANTIZE])
         cal_pack_bool(cal_record_key(&record, "requantize"), false);
+    if (options[CAL_OPT_NO_REWRITES])
+        cal_pack_bool(cal_record_key(&record, "rewrites"), false);
     if (options[CAL_OPT_RESCALES])
         cal_pack_bool(cal_record_key(&record, "rescales"), true);
     int rc = 0;
@@ -133,6 +135,8 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
     if (!rc && options[CAL_OPT_PERCENTILE])
         rc = cal_args_pack_real(args, CAL_OPT_PERCENTILE, cal_record_key(&record, "percentile"),
                                 err);
+    if (!rc && options[CAL_OPT_GOAL_DB])
+        rc = cal_args_pack_real(args, CAL_OPT_GOAL_DB, cal_record_key(&record, "goal_db"), err);
     if (!rc && options[CAL_OPT_FLOOR_DB])
         rc = cal_args_pack_real(args, CAL_OPT_FLOOR_DB, cal_record_key(&record, "floor_db"), err);
     if (!rc && options[CAL_OPT_TARGET])

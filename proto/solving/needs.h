@@ -5,8 +5,8 @@
 #include "solver/base/buffer.h"
 #include "solver/plan/needs.h"
 
-/* `needs` has one for each of the graph's tensors. */
-void cal_needs_pack(const struct cal_graph *graph, const struct cal_need *needs, bool only_slices,
-                    struct cal_buffer *out);
+/* `needs` and `quantized` are from `cal_find_needs`. */
+void cal_needs_pack(const struct cal_graph *graph, const struct cal_need *needs,
+                    const bool *quantized, bool only_slices, struct cal_buffer *out);
 
 #endif

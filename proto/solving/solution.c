@@ -1,5 +1,6 @@
 #include "proto/solving/solution.h"
 
+#include "proto/column.h"
 #include "proto/solving/word.h"
 #include "solver/types/type.h"
 
@@ -17,6 +18,25 @@ static void pack_ints(struct cal_buffer *out, const int64_t *values, size_t n)
     cal_pack_array(out, n);
     for (size_t i = 0; i < n; i++)
         cal_pack_int(out, values[i]);
+}
+
+static double rounded(double share)
+{
+    return rint(share * 1e4) / 1e4;
+}
+
+static void pack_floats(struct cal_record *record, const char *key, const float *values, size_t n)
+{
+    if (values && n)
+        cal_floats_pack(cal_record_key(record, key), values, n, CAL_ARRAYS);
+}
+
+static void pack_storage(struct cal_record *record, struct cal_storage storage)
+{
+    char name[4] = {storage.is_signed ? 'i' : 'u', (char)('0' + storage.bits / 10)};
+    name[1 + (storage.bits >= 10)] = (char)('0' + storage.bits % 10);
+    cal_pack_string(cal_record_key(record, "storage"), name);
+    pack_ints(cal_record_key(record, "bounds"), (int64_t[]){storage.min, storage.max}, 2);
 }
 
 static void pack_strings(struct cal_buffer *out, struct cal_strings strings)
@@ -60,7 +80,7 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
         cal_pack_int(cal_record_key(record, "n_scales"), (int64_t)type->n);
     else
         pack_scales(p, record, type);
-    if (type && type->kind == CAL_TYPE_PER_AXIS)
+    if (type && (type->kind == CAL_TYPE_PER_AXIS || type->kind == CAL_TYPE_ANY))
         cal_pack_int(cal_record_key(record, "axis"), type->axis);
     else
         cal_pack_nil(cal_record_key(record, "axis"));
@@ -75,12 +95,10 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
             pack_ints(p->out, (int64_t[]){type->blocks[i].axis, type->blocks[i].size}, 2);
         pack_ints(cal_record_key(record, "scales_shape"), type->shape, (size_t)type->rank);
     }
-    struct cal_storage storage = type->storage;
-    char name[4] = {storage.is_signed ? 'i' : 'u', (char)('0' + storage.bits / 10)};
-    name[1 + (storage.bits >= 10)] = (char)('0' + storage.bits % 10);
-    cal_pack_string(cal_record_key(record, "storage"), name);
-    pack_ints(cal_record_key(record, "bounds"), (int64_t[]){storage.min, storage.max}, 2);
+    pack_storage(record, type->storage);
     cal_pack_double(cal_record_key(record, "snr_db"), entry->snr_db);
+    if (entry->noise_share >= 5e-5)
+        cal_pack_double(cal_record_key(record, "noise_share"), rounded(entry->noise_share));
     if (entry->salience)
         cal_pack_text(cal_record_key(record, "salience"),
                       cal_word_at(SALIENCE_WORDS, (int)entry->salience));
@@ -158,6 +176,58 @@ static void pack_widened(const struct cal_solution *solution, struct cal_buffer 
     }
 }
 
+static void pack_rewrite(const struct cal_rewrite_entry *rewrite, bool brief,
+                         struct cal_buffer *out)
+{
+    struct cal_record record = cal_record_open(out);
+    cal_pack_string(cal_record_key(&record, "tensor"), rewrite->tensor);
+    cal_pack_int(cal_record_key(&record, "axis"), rewrite->axis);
+    pack_strings(cal_record_key(&record, "layers"), rewrite->layers);
+    pack_floats(&record, "scales", rewrite->scales, brief ? 0 : rewrite->n);
+    pack_floats(&record, "shifts", rewrite->shifts, brief ? 0 : rewrite->n);
+    cal_pack_array(cal_record_key(&record, "float_channels"), rewrite->n_float);
+    for (size_t i = 0; i < rewrite->n_float; i++)
+        cal_pack_int(out, rewrite->float_channels[i]);
+    cal_pack_array(cal_record_key(&record, "folds"), rewrite->n_folds);
+    for (size_t i = 0; i < rewrite->n_folds; i++)
+        open_place(out, &rewrite->folds[i]);
+    pack_strings(cal_record_key(&record, "through"), rewrite->through);
+}
+
+static void pack_layer(const struct cal_layer_entry *layer, struct cal_buffer *out)
+{
+    struct cal_record record = open_place(out, &layer->place);
+    cal_pack_int(cal_record_key(&record, "channel_axis"), layer->channel_axis);
+    cal_pack_int(cal_record_key(&record, "out_axis"), layer->out_axis);
+    cal_pack_int(cal_record_key(&record, "in_axis"), layer->in_axis);
+    cal_pack_int(cal_record_key(&record, "groups"), layer->groups);
+    pack_floats(&record, "means", layer->means, layer->n_means);
+    if (layer->accumulator_bits)
+        cal_pack_int(cal_record_key(&record, "accumulator_bits"), layer->accumulator_bits);
+    if (layer->bias.bits) {
+        struct cal_record bias = cal_record_open(cal_record_key(&record, "bias"));
+        pack_storage(&bias, layer->bias);
+    }
+}
+
+static void pack_prediction(const struct cal_prediction *predicted, struct cal_buffer *out)
+{
+    struct cal_record record = cal_record_open(out);
+    cal_pack_double(cal_record_key(&record, "snr_db"), predicted->snr_db);
+    if (predicted->correction_db != 0)
+        cal_pack_double(cal_record_key(&record, "uncorrected_snr_db"),
+                        cal_tenths(predicted->snr_db + predicted->correction_db));
+    cal_record_key(&record, "goal_db");
+    if (isfinite(predicted->goal_db))
+        cal_pack_double(out, predicted->goal_db);
+    else
+        cal_pack_nil(out);
+    cal_pack_string(cal_record_key(&record, "gains"),
+                    predicted->measured ? "measured" : "estimated");
+    cal_pack_double(cal_record_key(&record, "integer_share"), rounded(predicted->integer_share));
+    cal_pack_double(cal_record_key(&record, "time"), rounded(predicted->time));
+}
+
 void cal_solution_pack(const struct cal_solution *solution, bool brief, struct cal_buffer *out)
 {
     struct packer p = {.out = out, .brief = brief};
@@ -180,6 +250,17 @@ void cal_solution_pack(const struct cal_solution *solution, bool brief, struct c
         cal_pack_string(cal_record_key(&op, "kind"), solution->float_ops[i].kind);
         cal_pack_string(cal_record_key(&op, "reason"), solution->float_ops[i].reason);
     }
+    cal_pack_array(cal_record_key(&record, "rewrites"), solution->n_rewrites);
+    for (size_t i = 0; i < solution->n_rewrites; i++)
+        pack_rewrite(&solution->rewrites[i], brief, out);
+    if (!brief)
+        cal_pack_array(cal_record_key(&record, "layers"), solution->n_layers);
+    for (size_t i = 0; !brief && i < solution->n_layers; i++)
+        pack_layer(&solution->layers[i], out);
+    if (!isnan(solution->predicted.snr_db))
+        pack_prediction(&solution->predicted, cal_record_key(&record, "predicted"));
+    if (solution->widens_halves)
+        cal_pack_bool(cal_record_key(&record, "widens_halves"), true);
     if (solution->rescales)
         cal_pack_array(cal_record_key(&record, "rescales"), solution->n_rescales);
     for (size_t i = 0; i < solution->n_rescales; i++) {

@@ -18,6 +18,13 @@ static int read_percentile(const msgpack_object *value, void *out, struct cal_er
     return 0;
 }
 
+static int read_correction(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    if (cal_read_real(value, out, NULL) || !(fabs(*(double *)out) <= 200))
+        return cal_read_mismatch(value, "a number of dB from -200 to 200", err);
+    return 0;
+}
+
 static int read_switch(const msgpack_object *value, void *out, struct cal_error *err)
 {
     return cal_read_bool(value, &(bool){false}, err) ? CAL_EINVALID : cal_read_any(value, out, err);
@@ -27,7 +34,7 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
                            struct cal_error *err)
 {
     struct cal_solve_request request = {
-        .steps = CAL_SPAN_EMPTY, .floor_db = NAN, .requantize = true};
+        .steps = CAL_SPAN_EMPTY, .floor_db = NAN, .goal_db = NAN, .requantize = true};
     struct cal_text method = cal_text_of("auto");
     struct cal_word format = {CAL_FORMAT_WORDS, CAL_SOLVE_SOLUTION};
     struct cal_word rounding = {CAL_ROUNDING_WORDS, CAL_WEIGHTS_BALANCED};
@@ -43,6 +50,9 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
         {"requantize", cal_read_bool, &request.requantize, CAL_OPTIONAL},
         {"rescales", cal_read_bool, &request.rescales, CAL_OPTIONAL},
         {"avx2_safe", read_switch, &request.avx2_safe, CAL_OPTIONAL},
+        {"goal_db", cal_read_floor, &request.goal_db, CAL_OPTIONAL},
+        {"correction_db", read_correction, &request.correction_db, CAL_OPTIONAL},
+        {"rewrites", read_switch, &request.rewrites, CAL_OPTIONAL},
         {"embeddings", read_switch, &request.embeddings, CAL_OPTIONAL},
         {"rounding", cal_read_word, &rounding, CAL_OPTIONAL},
         {"any_target", cal_read_bool, &request.any_target, CAL_OPTIONAL},
@@ -81,6 +91,10 @@ static int read_target(struct cal_question *question, const struct cal_solve_req
         return CAL_FAIL_AT(err, rc, "target");
     if (!isnan(request->floor_db))
         target->floor_db = request->floor_db;
+    if (!isnan(request->goal_db))
+        target->goal_db = request->goal_db;
+    if (request->rewrites)
+        target->rewrites = request->rewrites->via.boolean;
     if (request->avx2_safe)
         target->avx2_safe = request->avx2_safe->via.boolean;
     if (request->embeddings)
@@ -115,7 +129,8 @@ int cal_question_read(struct cal_question *question, const struct cal_solve_requ
                                     .window = window,
                                     .target = &question->target,
                                     .method = request->method,
-                                    .rounding = request->rounding};
+                                    .rounding = request->rounding,
+                                    .correction_db = request->correction_db};
     int rc = read_target(question, request, err);
     if (!rc && !read)
         rc = graph ? cal_graph_read(graph, &question->graph, err)
@@ -162,16 +177,18 @@ static int answer_needs(const struct cal_solve_request *request, struct cal_ques
 {
     const struct cal_graph *graph = question->problem.graph;
     struct cal_need *needs = CAL_NEW(&question->arena, struct cal_need, graph->n_tensors);
-    int rc = needs ? cal_find_needs(&question->problem, request->any_target, needs, err)
-                   : CAL_FAIL_NOMEM(err);
+    bool *quantized = CAL_NEW(&question->arena, bool, graph->n_uses);
+    int rc = needs && quantized
+                 ? cal_find_needs(&question->problem, request->any_target, needs, quantized, err)
+                 : CAL_FAIL_NOMEM(err);
     if (!rc && out)
-        cal_needs_pack(graph, needs, request->format == CAL_SOLVE_SLICES, out);
+        cal_needs_pack(graph, needs, quantized, request->format == CAL_SOLVE_SLICES, out);
     return rc;
 }
 
 int cal_graph_check(const msgpack_object *graph, struct cal_error *err)
 {
-    static const struct cal_solve_request request = {.floor_db = NAN};
+    static const struct cal_solve_request request = {.floor_db = NAN, .goal_db = NAN};
     struct cal_question question = {0};
     int rc = cal_question_read(&question, &request, graph, NULL, NULL, err);
     if (!rc && question.problem.overrides.n)

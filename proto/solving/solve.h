@@ -25,9 +25,11 @@ struct cal_solve_request {
     struct cal_text tensor;  /* to explain */
     enum cal_solve_format format;
     struct cal_method method;
-    const msgpack_object *target, *overrides;     /* each may be NULL */
-    double floor_db;                              /* NaN for the target's */
-    const msgpack_object *avx2_safe, *embeddings; /* booleans, or NULL for the target's */
+    const msgpack_object *target, *overrides; /* each may be NULL */
+    double floor_db;                          /* NaN for the target's */
+    double goal_db, correction_db;            /* the first is NaN for the target's */
+    const msgpack_object *avx2_safe, *embeddings,
+        *rewrites; /* booleans, or NULL for the target's */
     enum cal_weight_rounding rounding;
     bool requantize, rescales, any_target;
 };

@@ -93,6 +93,9 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
         {"one_width", cal_read_bool, &out->one_width, CAL_OPTIONAL},
         {"integer_only", cal_read_bool, &out->integer_only, CAL_OPTIONAL},
         {"avx2_safe", cal_read_bool, &out->avx2_safe, CAL_OPTIONAL},
+        {"goal_db", cal_read_floor, &out->goal_db, CAL_OPTIONAL},
+        {"rewrites", cal_read_bool, &out->rewrites, CAL_OPTIONAL},
+        {"widens_halves", cal_read_bool, &out->widens_halves, CAL_OPTIONAL},
         {"embeddings", cal_read_bool, &out->embeddings, CAL_OPTIONAL},
         {"rules", cal_read_array, &rules, CAL_OPTIONAL},
     };

@@ -4,17 +4,12 @@
 #define CAL_APPLY_LAYER_H
 
 #include "solver/apply/inputs.h"
+#include "solver/plan/problem.h"
 
 enum { CAL_NO_AXIS = -1 };
 
 /* Without VNNI, x86 adds two products in 16 bits and saturates. 255 * 128 fits. */
 enum { CAL_PAIR_LIMIT = 128 };
-
-enum cal_weight_rounding {
-    CAL_WEIGHTS_EVEN,        /* each to its nearest code, as `cal_quantize` does */
-    CAL_WEIGHTS_BALANCED,    /* so that the errors of each kernel cancel */
-    CAL_WEIGHTS_COMPENSATED, /* so that the errors cancel on `inputs`, which need a BLAS */
-};
 
 struct cal_layer {
     struct cal_tensor weight;

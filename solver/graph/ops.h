@@ -20,10 +20,22 @@ enum cal_product {
     CAL_PRODUCT_TRANSPOSED,  /* its weight is [input, output of a group, kernel...] */
 };
 
+/* How the noise in an operand reaches the result, where no gain was measured. */
+enum cal_flow {
+    CAL_FLOW_RELATIVE, /* the result keeps the operand's signal-to-noise ratio */
+    CAL_FLOW_ADDS,     /* it arrives as it is */
+    CAL_FLOW_MULTIPLIES,
+    CAL_FLOW_AVERAGES,
+    CAL_FLOW_NORMALIZES, /* to a mean square of 1, times operand 1 and plus operand 2 */
+};
+
 struct cal_traits {
     const char *ops; /* names, with a space between them */
     enum cal_pole pole;
     enum cal_product product;
+    enum cal_flow flow;
+    bool keeps_channels;  /* a positive factor on a channel of its operand passes to its result */
+    bool last_axis;       /* of a norm: its scale and bias lie along that */
     bool view;            /* its result holds its operand's values, so exporters add it freely */
     bool looks_up;        /* it picks parts of its first operand along the attribute `axis` */
     bool reads_shape;     /* and no values */

@@ -1,7 +1,14 @@
 /* conclusion.c: makes the solution of a solver whose types have settled. */
+#include "solver/methods/noise.h"
 #include "solver/passes/facts/tensors.h"
+#include "solver/passes/goal/costs.h"
+#include "solver/passes/goal/goal.h"
+#include "solver/passes/goal/noise.h"
+#include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/profile.h"
 #include "solver/passes/parts/selected.h"
+#include "solver/passes/parts/sites.h"
 #include "solver/passes/parts/slices.h"
 #include "solver/passes/parts/wording.h"
 #include "solver/passes/passes.h"
@@ -28,15 +35,16 @@ struct cal_location cal_location_of(const struct cal_solver *s, uint32_t use,
     return place;
 }
 
-static struct cal_entry entry_of(const struct cal_choice *choice, const struct cal_anchor *anchor,
-                                 struct cal_solution *out)
+static struct cal_entry entry_of(const struct cal_solver *s, const struct cal_choice *choice,
+                                 uint32_t anchor, struct cal_solution *out)
 {
     if (!choice)
         return (struct cal_entry){0};
     return (struct cal_entry){cal_type_keep(&out->arena, &choice->type),
                               choice->scheme,
                               choice->salience,
-                              cal_tenths(anchor->snr_db),
+                              cal_tenths(s->anchors[anchor].snr_db),
+                              cal_noise_share(s, anchor),
                               choice->rounding,
                               choice->pair_axes};
 }
@@ -47,7 +55,7 @@ static void conclude_tensor(const struct cal_solver *s, uint32_t t, struct cal_s
     bool widened = facts->observed && facts->observed->widened;
     out->tensors[t] = (struct cal_tensor_entry){
         .name = keep(out, cal_graph_name(s->graph, t)),
-        .entry = entry_of(cal_tensor_choice(s, t), &s->anchors[t], out),
+        .entry = entry_of(s, cal_tensor_choice(s, t), t, out),
         .range = facts->range,
         .nonfinite = cal_count_nonfinite(s, t),
         .widened = widened ? facts->observed->steps : CAL_SPAN_EMPTY,
@@ -77,9 +85,91 @@ static void conclude_op(struct cal_solver *s, uint32_t op, struct cal_solution *
         if (!choice)
             continue;
         out->uses[out->n_uses] = (struct cal_use_entry){
-            cal_location_of(s, use, out), entry_of(choice, cal_use_anchor(s, use), out)};
+            cal_location_of(s, use, out), entry_of(s, choice, s->graph->n_tensors + use, out)};
         out->outline.uses[use].own = &out->uses[out->n_uses++].entry;
     }
+}
+
+static void conclude_layer(struct cal_solver *s, uint32_t op, struct cal_solution *out)
+{
+    const struct cal_plan *plan = &s->plans[op];
+    const struct cal_geometry *g = &plan->geometry;
+    uint32_t first = s->graph->ops[op].first_use;
+    const struct cal_rewrite *rewrite = cal_layer_rewrite(s, op);
+    if (!g->n_in || !(cal_use_anchor(s, first + 1)->choice || cal_result_rewrite(s, op)))
+        return;
+    bool corrects = cal_corrects_bias(s, op) || (rewrite && rewrite->shifts);
+    const struct cal_profile *profile = corrects ? cal_input_profile(s, op) : NULL;
+    size_t n = profile ? profile->n : 0;
+    float *means = CAL_NEW(&out->arena, float, n);
+    for (size_t i = 0; means && i < n; i++)
+        means[i] = (float)profile->channels[i].mean;
+    const struct cal_choice *input = cal_use_anchor(s, first)->choice;
+    bool integer_bias = input && plan->rule->inputs[2] == CAL_OPERAND_BIAS;
+    out->layers[out->n_layers++] =
+        (struct cal_layer_entry){place_of_op(s, op, out),
+                                 g->channel_axis,
+                                 g->out_axis,
+                                 g->in_axis,
+                                 g->groups,
+                                 n,
+                                 means,
+                                 integer_bias ? s->target->bias : (struct cal_storage){0},
+                                 input ? input->accumulator_bits : 0};
+}
+
+static void conclude_rewrite(struct cal_solver *s, const struct cal_site *site,
+                             struct cal_solution *out)
+{
+    const struct cal_rewrite *rewrite = site->chosen;
+    struct cal_arena *arena = &out->arena;
+    size_t n = cal_tensor_profile(s, site->tensor)->n, length = 1;
+    for (uint32_t t = site->tensor; t != site->head; t = cal_site_before(s, t))
+        length++;
+    struct cal_rewrite_entry *entry = &out->rewrites[out->n_rewrites++];
+    *entry = (struct cal_rewrite_entry){
+        out->tensors[site->tensor].name,
+        .n = n,
+        .n_float = rewrite->n_float,
+        .scales = CAL_COPY(arena, rewrite->scales, rewrite->scales ? n : 0),
+        .shifts = CAL_COPY(arena, rewrite->shifts, rewrite->shifts ? n : 0),
+        .float_channels = CAL_COPY(arena, rewrite->float_channels, rewrite->n_float),
+        .layers.items = CAL_NEW(arena, const char *, s->graph->tensors[site->tensor].n_readers),
+        .through.items = CAL_NEW(arena, const char *, length)};
+    if (arena->failed)
+        return;
+    CAL_EACH_READER (s, site->tensor, use) {
+        if (!cal_use_anchor(s, use)->live)
+            continue;
+        entry->axis = cal_use_layer(s, use)->channel_axis;
+        entry->layers.items[entry->layers.n++] =
+            out->tensors[s->graph->ops[s->graph->uses[use].op].outputs[0]].name;
+    }
+    if (site->weight == CAL_NO_ID || !rewrite->scales)
+        return;
+    entry->folds[entry->n_folds++] = cal_location_of(s, site->weight, out);
+    if (site->addend != CAL_NO_ID)
+        entry->folds[entry->n_folds++] = cal_location_of(s, site->addend, out);
+    for (uint32_t t = site->tensor; entry->through.n < length;
+         t = t == site->head ? t : cal_site_before(s, t))
+        entry->through.items[entry->through.n++] = out->tensors[t].name;
+}
+
+static struct cal_prediction predict(const struct cal_solver *s)
+{
+    double all = 0, integer = 0, time = cal_model_time(s, false);
+    for (uint32_t op = 0; op < s->graph->n_ops; op++) {
+        all += cal_op_multiplications(s, op);
+        if (s->plans[op].state == CAL_OP_QUANTIZED &&
+            cal_use_anchor(s, s->graph->ops[op].first_use)->choice)
+            integer += cal_op_multiplications(s, op);
+    }
+    return (struct cal_prediction){s->graph->n_ops ? cal_predicted_db(s) : NAN,
+                                   cal_goal_db(s->target),
+                                   s->problem->correction_db,
+                                   all > 0 ? integer / all : 0,
+                                   time > 0 ? cal_model_time(s, true) / time : 1,
+                                   s->measured};
 }
 
 void cal_conclude(struct cal_solver *s, struct cal_solution *out)
@@ -95,6 +185,10 @@ void cal_conclude(struct cal_solver *s, struct cal_solution *out)
     out->tensors = CAL_NEW(arena, struct cal_tensor_entry, graph->n_tensors);
     out->uses = CAL_NEW(arena, struct cal_use_entry, graph->n_uses);
     out->float_ops = CAL_NEW(arena, struct cal_float_op, graph->n_ops);
+    out->rewrites = CAL_NEW(arena, struct cal_rewrite_entry, graph->n_ops);
+    out->layers = CAL_NEW(arena, struct cal_layer_entry, graph->n_ops);
+    out->predicted = predict(s);
+    out->widens_halves = s->target->widens_halves;
     out->outline =
         (struct cal_solved_graph){CAL_NEW(arena, struct cal_solved_tensor, graph->n_tensors),
                                   CAL_NEW(arena, struct cal_solved_op, graph->n_ops),
@@ -103,8 +197,13 @@ void cal_conclude(struct cal_solver *s, struct cal_solution *out)
         return;
     for (; out->n_tensors < graph->n_tensors; out->n_tensors++)
         conclude_tensor(s, (uint32_t)out->n_tensors, out);
-    for (uint32_t op = 0; op < graph->n_ops; op++)
+    for (uint32_t op = 0; op < graph->n_ops; op++) {
         conclude_op(s, op, out);
+        conclude_layer(s, op, out);
+    }
+    for (uint32_t t = 0; t < graph->n_tensors; t++)
+        if (cal_rewrite_of(&s->facts[t]) && s->facts[t].site->tensor == t)
+            conclude_rewrite(s, s->facts[t].site, out);
     if (problem->rescales)
         cal_list_rescales(s, out);
     if (problem->explained != CAL_NO_ID)

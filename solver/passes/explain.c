@@ -3,6 +3,8 @@
 
 #include "solver/methods/noise.h"
 #include "solver/passes/facts/tensors.h"
+#include "solver/passes/goal/noise.h"
+#include "solver/passes/goal/rewrites.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/prediction.h"
 #include "solver/passes/parts/selected.h"
@@ -52,6 +54,13 @@ static void tell_type(struct cal_solver *s, const struct cal_choice *choice, str
     for (size_t i = 0; i < type->n; i++) {
         least = fmin(least, type->scales[i]);
         most = fmax(most, type->scales[i]);
+    }
+    if (type->kind == CAL_TYPE_ANY) {
+        cal_storage_write(type->storage, out);
+        SENTENCE(out,
+                 ", %s. Its layer is rewritten, so its scales are found when the model is written",
+                 cal_scheme_name(choice->scheme));
+        return;
     }
     if (type->kind == CAL_TYPE_PER_LAYER) {
         SENTENCE(out, "%s: %s, scale %g, zero point %" PRId64 "", cal_type_label(s, type),
@@ -206,6 +215,9 @@ static void tell_constant(struct cal_solver *s, uint32_t use, struct cal_buffer 
     if (s->plans[op].state == CAL_OP_VIEW)
         SENTENCE(out, "It has the scales of \"%s\", which %s makes of it",
                  cal_graph_name(s->graph, s->graph->ops[op].outputs[0]), cal_op_label(s, op));
+    else if (cal_op_table_of(s, op) != CAL_NO_ID)
+        SENTENCE(out, "It is a table whose rows %s looks up, so each has a scale",
+                 cal_op_label(s, op));
     else if (cal_use_role(s, use) == CAL_OPERAND_BIAS)
         SENTENCE(out,
                  "It is the bias of %s, whose kernel requires the scale of \"%s\" times "
@@ -221,7 +233,8 @@ static void tell_damage(const struct cal_solver *s, uint32_t anchor, struct cal_
 {
     const struct cal_type *type = &s->anchors[anchor].choice->type;
     struct cal_range range = s->facts[cal_anchor_tensor(s, anchor)].range;
-    if (type->n == 1 && !cal_range_is_empty(range)) {
+    if (type->n == 1 && !cal_range_is_empty(range) &&
+        !cal_rewrite_of(&s->facts[cal_anchor_tensor(s, anchor)])) {
         double least = (double)(type->storage.min - type->zero_points[0]);
         double most = (double)(type->storage.max - type->zero_points[0]);
         double low = rint(range.min / type->scales[0]), high = rint(range.max / type->scales[0]);
@@ -236,6 +249,37 @@ static void tell_damage(const struct cal_solver *s, uint32_t anchor, struct cal_
                  cal_tenths(s->anchors[anchor].snr_db));
 }
 
+static void tell_effect(const struct cal_solver *s, uint32_t anchor, uint32_t home,
+                        struct cal_buffer *out)
+{
+    double noise = s->anchors[home].cluster == CAL_NO_ID ? s->anchors[anchor].noise : 0;
+    CAL_EACH_MEMBER (s, s->anchors[home].cluster, a)
+        noise += s->anchors[a].noise;
+    if (noise > 0)
+        SENTENCE(out,
+                 "Rounding it causes %.3g%% of the outputs' noise, which leaves them %.1f dB in "
+                 "all; its gain is %s",
+                 100 * noise / s->noise, cal_predicted_db(s),
+                 s->measured ? "measured" : "estimated through the graph");
+}
+
+static void tell_rewrite(struct cal_solver *s, const struct cal_site *site, struct cal_buffer *out)
+{
+    const struct cal_rewrite *rewrite = site->chosen;
+    if (rewrite->scales)
+        SENTENCE(out, "The type is that of its channels once they are %s, %s",
+                 rewrite->shifts ? "shifted and scaled" : "scaled",
+                 site->weight == CAL_NO_ID
+                     ? "by ops of their own"
+                     : CAL_SAY(s, "which is folded into %s",
+                               cal_op_label(s, s->graph->uses[site->weight].op)));
+    if (rewrite->n_float)
+        SENTENCE(out, "%" PRIu32 " of its channels go through a product in float",
+                 rewrite->n_float);
+    SENTENCE(out, "This rewrite lowers the noise from it and its layers' weights by %.1f dB",
+             10 * log10(cal_site_noise(s, site, NULL) / cal_site_noise(s, site, rewrite)));
+}
+
 static void tell_reasons(struct cal_solver *s, uint32_t anchor, struct cal_buffer *out)
 {
     uint32_t n = s->graph->n_tensors;
@@ -243,7 +287,10 @@ static void tell_reasons(struct cal_solver *s, uint32_t anchor, struct cal_buffe
         anchor >= n && cal_use_role(s, anchor - n) == CAL_OPERAND_DATA && s->anchors[anchor].live
             ? cal_use_home(s, anchor - n)
             : anchor;
-    if (s->anchors[home].cluster != CAL_NO_ID) {
+    const struct cal_facts *facts = &s->facts[cal_anchor_tensor(s, anchor)];
+    if (cal_rewrite_of(facts)) {
+        tell_rewrite(s, facts->site, out);
+    } else if (s->anchors[home].cluster != CAL_NO_ID) {
         tell_cluster(s, home, out);
     } else {
         if (anchor >= n)
@@ -253,6 +300,7 @@ static void tell_reasons(struct cal_solver *s, uint32_t anchor, struct cal_buffe
     if (s->anchors[anchor].choice->notes)
         SENTENCE(out, "On the way: %s", s->anchors[anchor].choice->notes);
     tell_damage(s, anchor, out);
+    tell_effect(s, anchor, home, out);
 }
 
 /* The anchor at which a tensor's own type was decided. */

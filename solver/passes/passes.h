@@ -4,6 +4,7 @@
  *   facts/   once: what each tensor must hold, what the user forces, and what must stay in float
  *   rounds/  until nothing changes: which ops are quantized, the clusters of anchors that share a
  *            type, and the types of activations, weights and biases
+ *   goal/    then: predicts the outputs' noise, and buys it down to the goal by further rounds
  *   parts/   the state and the helpers that those steps share
  *
  * A step that finds no type sends tensors or ops to float, or detaches a use so that it is

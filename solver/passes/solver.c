@@ -5,11 +5,16 @@
 #include "solver/passes/facts/decisive.h"
 #include "solver/passes/facts/derived.h"
 #include "solver/passes/facts/embeddings.h"
+#include "solver/passes/facts/gains.h"
 #include "solver/passes/facts/masks.h"
 #include "solver/passes/facts/overrides.h"
 #include "solver/passes/facts/poles.h"
 #include "solver/passes/facts/positions.h"
 #include "solver/passes/facts/tensors.h"
+#include "solver/passes/facts/unexercised.h"
+#include "solver/passes/goal/goal.h"
+#include "solver/passes/goal/noise.h"
+#include "solver/passes/goal/rewrites.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/rounds/activations.h"
 #include "solver/passes/rounds/clusters.h"
@@ -94,21 +99,49 @@ int cal_solver_prepare(struct cal_solver *solver, const struct cal_problem *prob
     return solver->arena.failed ? CAL_FAIL_NOMEM(err) : rc;
 }
 
+static void settle(struct cal_solver *solver, bool with_weights)
+{
+    do {
+        start_round(solver);
+        run(solver, cal_place_ops);
+        run(solver, cal_check_sites);
+        run(solver, cal_form_clusters);
+        run(solver, cal_solve_activations);
+        if (!solver->unsettled)
+            run(solver, cal_match_widths);
+        if (!solver->unsettled && with_weights)
+            run(solver, cal_solve_weights);
+    } while (solver->unsettled && !solver->arena.failed);
+}
+
+static void settle_activations(struct cal_solver *solver)
+{
+    settle(solver, false);
+}
+
+static bool is_sound(const struct cal_solver *s)
+{
+    for (uint32_t t = 0; t < s->graph->n_tensors; t++)
+        if (s->facts[t].fault)
+            return false;
+    return !s->arena.failed;
+}
+
 static void select_types(struct cal_solver *solver)
 {
     cal_find_masks(solver);
     cal_find_poles(solver);
     cal_find_decisive(solver);
-    do {
-        start_round(solver);
-        run(solver, cal_place_ops);
-        run(solver, cal_form_clusters);
-        run(solver, cal_solve_activations);
-        if (!solver->unsettled)
-            run(solver, cal_match_widths);
-        if (!solver->unsettled)
-            run(solver, cal_solve_weights);
-    } while (solver->unsettled && !solver->arena.failed);
+    cal_find_unexercised(solver);
+    settle(solver, true);
+    /* Tensors that are solved alone have no outputs to predict the noise of. */
+    if (!solver->graph->n_ops || !is_sound(solver))
+        return;
+    cal_find_gains(solver);
+    if (cal_meet_goal(solver, settle_activations))
+        settle(solver, true);
+    if (is_sound(solver))
+        cal_predict_noise(solver);
 }
 
 int cal_solve(const struct cal_problem *problem, struct cal_solution *out, struct cal_error *err)

@@ -37,9 +37,9 @@ struct cal_overrides {
     size_t n;
 };
 
-/* How the weights of a convolution are rounded. solver/apply has the methods. */
-enum cal_weight_rounding { CAL_WEIGHTS_EVEN, CAL_WEIGHTS_BALANCED };
-#define CAL_ROUNDING_WORDS "even balanced"
+/* solver/apply has the methods. Each is used where it pays, and otherwise the one before it. */
+enum cal_weight_rounding { CAL_WEIGHTS_EVEN, CAL_WEIGHTS_BALANCED, CAL_WEIGHTS_COMPENSATED };
+#define CAL_ROUNDING_WORDS "even balanced compensated"
 
 /* It borrows all that it points to. */
 struct cal_problem {
@@ -49,8 +49,9 @@ struct cal_problem {
     struct cal_method method;
     struct cal_overrides overrides;
     enum cal_weight_rounding rounding;
-    bool rescales;      /* the solution is to list them */
-    uint32_t explained; /* a tensor whose reasons the solution is to spell out, or CAL_NO_ID */
+    double correction_db; /* by which a written model was measured to be noisier than predicted */
+    bool rescales;        /* the solution is to list them */
+    uint32_t explained;   /* a tensor whose reasons the solution is to spell out, or CAL_NO_ID */
 };
 
 #endif

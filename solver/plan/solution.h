@@ -15,10 +15,12 @@ struct cal_axes {
 
 /* The type of a tensor, or of one use of it. */
 struct cal_entry {
-    const struct cal_type *type; /* NULL in float */
+    /* NULL in float. A type of the kind `any` leaves its scales to `apply`, and has an axis. */
+    const struct cal_type *type;
     enum cal_scheme scheme;
     enum cal_salience salience;
     double snr_db;
+    double noise_share; /* of the outputs' predicted noise */
     enum cal_weight_rounding rounding;
     struct cal_axes pair_axes; /* along which a weight's codes must keep the pair limit */
 };
@@ -63,6 +65,46 @@ struct cal_rescale_entry {
     const int64_t *multipliers, *shifts;
 };
 
+struct cal_strings {
+    const char **items;
+    size_t n;
+};
+
+/* Some layers read x' = (x - shift) / scale in place of a tensor, and take both into their weights
+ * and biases. Its float channels go through a float product beside them. */
+struct cal_rewrite_entry {
+    const char *tensor;
+    int axis;
+    size_t n, n_float;
+    const float *scales, *shifts; /* each may be NULL */
+    const uint32_t *float_channels;
+    struct cal_strings layers; /* by their results */
+    /* The constants that take the rewrite in, and the tensors that then hold x'. Without any, the
+     * rewrite takes ops of its own. */
+    struct cal_location folds[2];
+    size_t n_folds;
+    struct cal_strings through;
+};
+
+/* What `apply` must know of a product with a weight, beside the types. */
+struct cal_layer_entry {
+    struct cal_location place;
+    int channel_axis, out_axis, in_axis;
+    int64_t groups;
+    size_t n_means; /* of its input's channels; 0 unless its bias is to be corrected */
+    const float *means;
+    struct cal_storage bias; /* in which its kernel takes one; 0 bits for float */
+    int accumulator_bits;
+};
+
+struct cal_prediction {
+    double snr_db, goal_db; /* of the outputs; NaN without ops, and -infinity without a goal */
+    double correction_db;   /* as in the problem; `snr_db` allows for it */
+    double integer_share;   /* of the multiplications */
+    double time;            /* over that of the float model */
+    bool measured;          /* gains; otherwise they were estimated */
+};
+
 /* What the solve made of the problem's graph, by that graph's numbers, for the exports. */
 struct cal_solved_graph {
     struct cal_solved_tensor {
@@ -81,11 +123,6 @@ struct cal_solved_graph {
     } * uses;
 };
 
-struct cal_strings {
-    const char **items;
-    size_t n;
-};
-
 /* A zeroed solution is empty. */
 struct cal_solution {
     struct cal_arena arena;
@@ -96,7 +133,11 @@ struct cal_solution {
     struct cal_use_entry *uses;       /* those with a type of their own, by output and input */
     struct cal_float_op *float_ops;
     struct cal_rescale_entry *rescales; /* or NULL */
-    size_t n_tensors, n_uses, n_float_ops, n_rescales;
+    struct cal_rewrite_entry *rewrites;
+    struct cal_layer_entry *layers;
+    size_t n_tensors, n_uses, n_float_ops, n_rescales, n_rewrites, n_layers;
+    struct cal_prediction predicted;
+    bool widens_halves; /* its types are of a model that computes f16 and bf16 in f32 */
     struct cal_solved_graph outline;      /* empty in a solution that was decoded */
     struct cal_strings explanation, tied; /* of the problem's `explained` tensor */
     struct cal_selected *selected;        /* the C library's view of the tensors, then the uses */

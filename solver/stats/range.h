@@ -45,4 +45,11 @@ static inline struct cal_range cal_range_clamp(struct cal_range range, struct ca
  * CAL_EINVALID if one is NaN, infinite or past float's range, or if min > max. */
 int cal_range_make(double min, double max, struct cal_range *out, struct cal_error *err);
 
+/* The greatest magnitude; 0 for an empty range. */
+static inline double cal_range_peak(struct cal_range range)
+{
+    float peak = -range.min > range.max ? -range.min : range.max;
+    return peak > 0 ? peak : 0;
+}
+
 #endif

@@ -39,7 +39,14 @@
 #define UNSCALED .unit_attributes = "alpha beta"
 
 /* The floor catches destruction, not ordinary loss: 8 bits give about 35 to 45 dB. */
-#define USUAL .bias = I32, .floor_db = 15, .requantizes = true
+#define COSTING(table) .bias = I32, .floor_db = 15, .goal_db = NAN, .costs = &(table), .requantizes = true, .rewrites = true
+#define USUAL COSTING(plain_costs)
+
+/* An integer kernel is taken to be 3 times as fast, whatever its shape. */
+static const struct cal_costs plain_costs = {0.018, 0.006, 0.03, 0.01, 0.018, 0, 0.25, false};
+
+/* ONNX Runtime 1.32 on a Zen 4 core; docs/targets.md has the method. */
+static const struct cal_costs onnxruntime_costs = {0.018, 0.005, 0.028, 0.045, 0.06, 4.2, 0.25, true};
 
 #define RESHAPES_ALL "Reshape Flatten Squeeze Unsqueeze DepthToSpace SpaceToDepth"
 #define COMPARISONS "Less LessOrEqual Greater GreaterOrEqual"
@@ -180,9 +187,9 @@ const struct cal_target cal_targets[] = {
     {"int8", {LIST(litert_activations)}, {LIST(int8_weights)}, USUAL,
      .rules = LIST(litert_rules), .base = &cal_float_target, .one_width = true},
     {"int16x8", {&litert_activations[1], 1}, {LIST(int8_weights)}, USUAL, .base = &cal_targets[0]},
-    {"onnxruntime", {LIST(unsigned_activations)}, {LIST(int8_weights)}, USUAL,
+    {"onnxruntime", {LIST(unsigned_activations)}, {LIST(int8_weights)}, COSTING(onnxruntime_costs),
      .rules = LIST(onnxruntime_rules), .base = &cal_float_target, .avx2_safe = true,
-     .embeddings = true},
+     .embeddings = true, .widens_halves = true},
     {"tensorrt", {LIST(symmetric_activations)}, {LIST(int8_weights)}, USUAL,
      .rules = LIST(tensorrt_rules), .base = &cal_float_target},
     {"fixed-point", {LIST(fixed_point_activations)}, {LIST(fixed_point_weights)}, USUAL,

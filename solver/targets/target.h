@@ -101,11 +101,25 @@ struct cal_rule {
     const char *unit_attributes; /* the kernel exists only where these are 1 or absent */
 };
 
+/* Nanoseconds on one core. Only their ratios matter, but for what counts as too little to see. */
+struct cal_costs {
+    double float_product, integer_product; /* one multiplication of a sum */
+    double float_depthwise, integer_depthwise;
+    double float_grouped; /* a multiplication in a group too narrow for the fast kernel */
+    double integer_tap;   /* gathering one tap of one group, where the kernel needs a copy */
+    double element;       /* one pass over one value */
+    /* They were timed on the runtime. Only then is an op left in float for its speed, or time spent
+     * on accuracy beyond the goal. */
+    bool timed;
+};
+
 struct cal_target {
     const char *name;
     struct cal_candidates activations, weights;
     struct cal_storage bias;
     double floor_db; /* the least signal-to-noise ratio that an activation may have */
+    double goal_db;  /* the same for the outputs; NaN for the default, which the widths decide */
+    const struct cal_costs *costs;
     const struct cal_rule *rules;
     size_t n_rules;
     const struct cal_target *base; /* has the rules for other ops; or NULL */
@@ -113,6 +127,8 @@ struct cal_target {
     bool one_width;                /* an op's activations all have the same number of bits */
     bool integer_only;             /* a solve fails rather than fall back to float */
     bool avx2_safe;                /* two neighbouring weights add up to at most 128 codes */
+    bool rewrites;                 /* a layer's channels may be scaled, shifted or kept in float */
+    bool widens_halves;            /* it computes f16 and bf16 in f32 */
     bool embeddings;               /* large lookup tables get a scale for each row */
 };
 

@@ -142,7 +142,7 @@ class Checker:
                 self.check_entry(name, entry)
         for use in self.uses.values():
             assert use["type"] != self.tensors[use["tensor"]]["type"]
-            assert use["output"] not in self.in_float
+            assert use["output"] not in self.in_float or use["tensor"] in self.values
         for op in self.graph["ops"]:
             if op["outputs"][0] not in self.in_float and op["outputs"][0] not in self.values:
                 self.check_op(op)

@@ -50,7 +50,7 @@ class Quantized:
 
     def __init__(self, folder, model, data=None, **options):
         self.path = folder / "quantized.onnx"
-        self.solution = calibrant.onnx.quantize(model, self.path, data, **options)
+        self.solution = calibrant.onnx.quantize(model, self.path, data, report=False, **options)
         onnx.checker.check_model(self.path, full_check=True)
         self.session = open_session(self.path, folder / "optimized.onnx")
         optimized = onnx.load(folder / "optimized.onnx", load_external_data=False)
@@ -67,6 +67,11 @@ class Quantized:
         """Of a constant that one op reads."""
         uses = [use for use in self.solution["uses"] if use["tensor"] == constant]
         return uses[0] if uses else self.solution["tensors"][constant]
+
+    @property
+    def types(self):
+        entries = [*self.solution["tensors"].values(), *self.solution["uses"]]
+        return [entry["type"] for entry in entries]
 
     def step(self, name):
         return self.solution["tensors"][name]["scales"][0]

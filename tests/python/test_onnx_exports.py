@@ -31,5 +31,5 @@ def test_names_shapes_and_optimizations_do_not_matter(tmp_path, daemon):
     other = torch.onnx.export(
         net, (x,), input_names=["image"], dynamic_shapes=({0: "batch"},), verbose=False
     ).model_proto
-    wanted = Quantized(tmp_path, other, [x])(image=x.numpy())
+    wanted = Quantized(tmp_path, other, [x], rounding="balanced")(image=x.numpy())
     assert np.allclose(Quantized(tmp_path, other, run="r")(image=x.numpy()), wanted, atol=1e-4)

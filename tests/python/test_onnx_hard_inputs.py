@@ -75,10 +75,10 @@ def test_the_infinities_of_a_mask_are_counted_apart():
 
 @layers
 @targets
-def test_an_input_of_only_zeros_keeps_the_bias(tmp_path, layer, target):
+def test_an_input_of_only_zeros_keeps_the_bias_and_is_not_quantized(tmp_path, layer, target):
     linear = Linear(tmp_path, layer, [[1.27]], [0.003], top=0, target=target)
     linear.check(0, [0.003])
-    assert linear.fused or target == "int8"
+    linear.check(1, [1.273])
 
 
 @layers

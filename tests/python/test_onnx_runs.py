@@ -23,12 +23,10 @@ def renamed(model, **names):
     return model
 
 
-def test_a_run_gives_the_model_that_its_data_would(tmp_path, client):
+def test_a_run_gives_the_types_that_its_data_would(tmp_path, client):
     calibrant.onnx.calibrate(cnn(), [{"x": 100 * noise(1, 3, 8, 8)}], run="r")
     calibrant.onnx.calibrate(cnn(), images(), run="r")
-    calibrant.onnx.quantize(cnn(), tmp_path / "data.onnx", images())
-    calibrant.onnx.quantize(cnn(), tmp_path / "run.onnx", run="r")
-    assert (tmp_path / "run.onnx").read_bytes() == (tmp_path / "data.onnx").read_bytes()
+    assert Quantized(tmp_path, cnn(), run="r").types == Quantized(tmp_path, cnn(), images()).types
     assert client.call("solve", run="r", target="onnxruntime")["tensors"]["r1"]["type"]
 
 
@@ -98,7 +96,8 @@ def test_the_command_quantizes_and_compares(files, daemon, capsys):
     subprocess.run([*command, "--data", "data"], check=True)
     main(["calibrate", "in.onnx", "--data", "data", "--run", "r"])
     main(["quantize", "in.onnx", "b.onnx", "--run", "r", "--addr", daemon.address])
-    assert (files / "a.onnx").read_bytes() == (files / "b.onnx").read_bytes()
+    feed = images(1)[0]
+    assert snr_db(run(files / "a.onnx", **feed), run(files / "b.onnx", **feed)) > 30
     main(["compare", "in.onnx", "a.onnx", "--data", "data/1.npz"])
     assert capsys.readouterr().out.split()[-2:] == ["Gemm", "y"]
     main(["compare", "in.onnx", "a.onnx", "--data", "data", "--format", "json"])

@@ -1,4 +1,4 @@
-"""Turns a constant into the codes that a solution asks for."""
+"""Hands a solution's layers to the C code that rounds them. It chooses nothing."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,22 +8,144 @@ from numpy.typing import NDArray
 
 from calibrant import _native
 from calibrant.errors import InvalidError
+from calibrant.solver import Graph, Solution
 
+Array = NDArray[Any]
 Entry = Mapping[str, Any]
+Applied = dict[str, Any]
 
 
-def codes_of(name: str, entry: Entry, values: NDArray[Any]) -> NDArray[Any]:
-    rounding, pair_axes = entry.get("rounding", "even"), entry.get("pair_axes", ())
-    kernel: dict[str, Any] = {}
-    if rounding != "even" or len(pair_axes) > 1:
-        kernel = {"out_axis": 0, "in_axis": 1}
-    elif pair_axes:
-        others = [axis for axis in range(values.ndim) if axis != pair_axes[0]]
-        kernel = {"out_axis": max(others, default=None), "in_axis": pair_axes[0]}
-    names = {"float16": "f16", "bfloat16": "bf16", "float64": "f64"}
-    expressed = names.get(values.dtype.name, "f32")
+def apply(name: str, values: Array, entry: Entry | None, **settings: Any) -> Applied:
+    """The `codes` and `scales` of a constant, and what else the settings ask for."""
+    if entry and "in_axis" not in settings and (pair_axes := entry.get("pair_axes")):
+        # A weight that is no layer's: a stack of matrices, a vector, or a table.
+        others = [axis for axis in range(values.ndim) if axis not in pair_axes]
+        settings |= {"out_axis": max(others, default=None), "in_axis": pair_axes[-1]}
+    elif entry and "in_axis" not in settings and "rounding" in entry:
+        settings |= {"out_axis": 0, "in_axis": 1}
     try:
-        codes = _native.apply(values, type=entry, expressed=expressed, **kernel)["codes"]
+        return _native.apply(values, type=entry, **settings)
     except InvalidError as error:
         raise InvalidError(f'weight "{name}": {error}') from None
-    return np.asarray(codes)
+
+
+class Layer:
+    """A product of an activation and a weight, with all that the solution says of it."""
+
+    def __init__(
+        self, solved: Entry, op: Entry, entries: list[Entry | None], in_float: bool
+    ) -> None:
+        self.in_float = in_float
+        self.output: str = solved["output"]
+        self.input, self.weight, self.bias = [*op["inputs"], ""][:3]
+        self.input_entry, self.weight_entry, self.bias_entry = entries
+        self.rewrite: Entry = {}  # of its input
+        self.result_rewrite: Entry = {}
+        self._solved, self._op = solved, op
+        if not self.bias and self.input_entry and "bias" in solved and self.weight_entry:
+            # For the bias that correcting gives it.
+            self.bias_entry = {**solved["bias"], "axis": 0, "scales": [], "zero_points": []}
+
+    @property
+    def channel_axis(self) -> int:
+        return int(self._solved["channel_axis"])
+
+    @property
+    def settings(self) -> Any:
+        """All that bears on what `apply` gives."""
+        entries = (self.input_entry, self.weight_entry, self.bias_entry)
+        types = [entry and (entry.get("type"), entry.get("rounding")) for entry in entries]
+        return types, self._solved, self.rewrite, self.result_rewrite
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether its bias is made here, and is no longer the model's."""
+        return bool("means" in self._solved or self.rewrite or self.result_rewrite)
+
+    @property
+    def is_compensated(self) -> bool:
+        return (self.weight_entry or {}).get("rounding") == "compensated"
+
+    def reading(self, shape: tuple[int, ...]) -> dict[str, Any]:
+        """How the layer reads its input. Layers that agree in this can share `inputs`."""
+        attributes = self._op.get("attrs", {})
+        entry = self.input_entry
+        return {
+            "groups": self._solved["groups"],
+            "transposed": len(shape) > 2 and self._solved["out_axis"] == 1,
+            **{key: attributes.get(key, ()) for key in ("strides", "dilations", "pads")},
+            "in_scales": self.rewrite.get("scales"),
+            "in_shifts": self.rewrite.get("shifts"),
+            "float_channels": self.rewrite.get("float_channels", ()),
+            "input_type": entry if entry and len(entry["scales"]) == 1 else None,
+        }
+
+    def open_inputs(self, shape: tuple[int, ...]) -> _native.Inputs:
+        """What is to be kept of the batches, for a weight of this shape."""
+        in_axis, groups = self._solved["in_axis"], self._solved["groups"]
+        return _native.Inputs(
+            shape[in_axis] * (groups if in_axis else 1),
+            self._solved["channel_axis"],
+            kernel=shape[2:],
+            gram=self.is_compensated,
+            **self.reading(shape),
+        )
+
+    def apply(
+        self,
+        weight: Array,
+        bias: Array | None,
+        inputs: _native.Inputs | None = None,
+        **settings: Any,
+    ) -> Applied:
+        entry = self.weight_entry
+        if entry and self.is_compensated and inputs is None:
+            entry = {**entry, "rounding": "balanced"}
+        if self.is_changed:
+            settings |= {
+                "bias": None if bias is None else bias.reshape(-1),
+                "bias_type": self.bias_entry,
+                "means": self._solved.get("means"),
+                "accumulator_bits": self._solved.get("accumulator_bits", 0),
+                "out_scales": self.result_rewrite.get("scales"),
+                "out_shifts": self.result_rewrite.get("shifts"),
+            }
+        axes = {key: self._solved[key] for key in ("out_axis", "in_axis")}
+        reading = self.reading(weight.shape)
+        return apply(self.weight, weight, entry, inputs=inputs, **axes, **reading, **settings)
+
+
+def layers_of(graph: Graph, solution: Solution) -> dict[str, Layer]:
+    """By their results, in the graph's order."""
+    uses = {(use["output"], use["input"]): use for use in solution["uses"]}
+    solved = {layer["output"]: layer for layer in solution.get("layers", ())}
+    in_float = {op["output"] for op in solution["float_ops"]}
+
+    def entry_of(op: Entry, i: int) -> Entry | None:
+        if not any(op["inputs"][i : i + 1]) or (i == 0 and op["outputs"][0] in in_float):
+            return None
+        entry = uses.get((op["outputs"][0], i), solution["tensors"][op["inputs"][i]])
+        return entry if entry["scheme"] else None
+
+    layers = {
+        result: Layer(solved[result], op, [entry_of(op, i) for i in range(3)], result in in_float)
+        for op in graph["ops"]
+        if (result := op["outputs"][0]) in solved
+    }
+    for rewrite in solution.get("rewrites", ()):
+        for result in rewrite["layers"]:
+            layers[result].rewrite = rewrite
+        for fold in rewrite["folds"]:
+            if fold["output"] in layers:
+                layers[fold["output"]].result_rewrite = rewrite
+    return layers
+
+
+def fold_rewrite(name: str, values: Array, rewrite: Entry, is_added: bool) -> Array:
+    """A norm's scale, or what is added after it, once it gives the rewritten channels."""
+    flat = values.reshape(-1)
+    shifts = rewrite.get("shifts") if is_added else None
+    applied = apply(
+        name, flat, None, out_axis=0, bias=flat, out_scales=rewrite["scales"], out_shifts=shifts
+    )
+    return np.asarray(applied["bias"], values.dtype).reshape(values.shape)

@@ -106,12 +106,6 @@ static void derive_results(struct cal_solver *s, uint32_t op)
     }
 }
 
-static float peak_of(const struct cal_solver *s, uint32_t t)
-{
-    struct cal_range range = s->facts[t].range;
-    return cal_range_is_empty(range) ? 0 : fmaxf(-range.min, range.max);
-}
-
 /* Boxes beside scores look like any other wide tensor, so the faintest part is kept in view. */
 static void track_parts(struct cal_solver *s, uint32_t op)
 {
@@ -127,8 +121,9 @@ static void track_parts(struct cal_solver *s, uint32_t op)
         uint32_t part = s->facts[t].faintest;
         if (part == CAL_NO_ID && effect == CAL_EFFECT_JOINS)
             part = t;
-        if (part != CAL_NO_ID && peak_of(s, part) > 0 &&
-            (*faintest == CAL_NO_ID || peak_of(s, part) < peak_of(s, *faintest)))
+        if (part != CAL_NO_ID && cal_range_peak(s->facts[part].range) > 0 &&
+            (*faintest == CAL_NO_ID ||
+             cal_range_peak(s->facts[part].range) < cal_range_peak(s->facts[*faintest].range)))
             *faintest = part;
     }
 }

@@ -20,13 +20,22 @@ static bool is_lookup(const struct cal_solver *s, uint32_t use)
 bool cal_looks_like_table(const struct cal_solver *s, uint32_t t)
 {
     const struct cal_facts *facts = &s->facts[t];
-    bool fits = facts->constant && facts->rank == 2 && !s->graph->tensors[t].output &&
-                (facts->expressed == CAL_FLOAT_F32 || facts->expressed == CAL_FLOAT_F16) &&
-                s->graph->tensors[t].n_readers && cal_tensor_elements(s, t) >= LEAST_SIZE &&
-                cal_tensor_size(s, t, 1) >= LEAST_WIDTH;
-    CAL_EACH_READER (s, t, use)
-        fits = fits && is_lookup(s, use);
-    return fits;
+    bool fits = facts->constant && facts->rank == 2 && !facts->axes &&
+                !s->graph->tensors[t].output &&
+                (facts->expressed == CAL_FLOAT_F32 || facts->expressed == CAL_FLOAT_F16);
+    bool looked_up = false, tied = false;
+    CAL_EACH_READER (s, t, use) {
+        const struct cal_plan *plan = &s->plans[s->graph->uses[use].op];
+        /* A language model's output layer often has the table as its weight. */
+        bool multiplies =
+            plan->state == CAL_OP_VIEW || (plan->geometry.n_in && plan->geometry.out_axis == 0);
+        fits = fits && (is_lookup(s, use) || multiplies);
+        looked_up |= is_lookup(s, use);
+        tied |= multiplies;
+    }
+    return fits && looked_up &&
+           (tied ||
+            (cal_tensor_elements(s, t) >= LEAST_SIZE && cal_tensor_size(s, t, 1) >= LEAST_WIDTH));
 }
 
 static void find_table(struct cal_solver *s, uint32_t t)

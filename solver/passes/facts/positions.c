@@ -55,6 +55,7 @@ void cal_find_positions(struct cal_solver *s)
                 continue;
             if (exact || (traits->interpolates && k > 0 && !s->facts[t].constant)) {
                 s->facts[t].position = true;
+                s->plans[op].geometry = (struct cal_geometry){0};
                 s->facts[t].expressed = CAL_FLOAT_NONE;
             }
         }

@@ -1,5 +1,6 @@
 #include "solver/passes/facts/tensors.h"
 
+#include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/slices.h"
 
@@ -39,6 +40,9 @@ static void read_tensor(struct cal_solver *s, uint32_t t, bool inputs_are_listed
                                 .faintest = CAL_NO_ID,
                                 .source = t,
                                 .rank = tensor->rank};
+    if (s->target->widens_halves &&
+        (facts->expressed == CAL_FLOAT_F16 || facts->expressed == CAL_FLOAT_BF16))
+        facts->expressed = CAL_FLOAT_F32;
     uint32_t id =
         window ? cal_names_find(window->names, cal_names_text(&s->graph->names, t)) : CAL_NO_ID;
     /* The values in a graph are those that will be exported, so they replace observations. */
@@ -142,6 +146,7 @@ void cal_read_tensors(struct cal_solver *s)
             find_unlisted_constants(s, op);
         if (rule && rule->effect == CAL_EFFECT_TRANSPOSES && make_view(s, op))
             s->plans[op].state = CAL_OP_VIEW;
+        s->plans[op].geometry = cal_find_geometry(s, op);
         uint32_t weight = cal_op_weight(s, op);
         struct cal_facts *source = weight == CAL_NO_ID ? NULL : &s->facts[s->facts[weight].source];
         if (source && !source->pair_axes.n)

@@ -90,6 +90,12 @@ uint32_t cal_op_weight(const struct cal_solver *s, uint32_t op)
                : CAL_NO_ID;
 }
 
+uint32_t cal_op_table_of(const struct cal_solver *s, uint32_t op)
+{
+    uint32_t t = s->plans[op].traits->looks_up ? cal_graph_input(s->graph, op, 0) : CAL_NO_ID;
+    return t != CAL_NO_ID && s->facts[t].table ? t : CAL_NO_ID;
+}
+
 struct cal_axes cal_pair_axes(const struct cal_solver *s, uint32_t op)
 {
     const struct cal_op *node = &s->graph->ops[op];

@@ -15,7 +15,11 @@ enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use);
 /* The constant by which a product multiplies a float operand, or CAL_NO_ID. */
 uint32_t cal_op_weight(const struct cal_solver *s, uint32_t op);
 
-/* The axes of that weight that a kernel sums over in pairs, slowest first; none if it does not. */
+/* The table whose rows an op looks up, or CAL_NO_ID. */
+uint32_t cal_op_table_of(const struct cal_solver *s, uint32_t op);
+
+/* The axes of a product's weight that a kernel sums over in pairs, slowest first; none if it does
+ * not. */
 struct cal_axes cal_pair_axes(const struct cal_solver *s, uint32_t op);
 
 /* The use that is the op's bias, or CAL_NO_ID. */

@@ -32,7 +32,8 @@ static double predict_one_pair(const struct cal_facts *facts, const struct cal_t
 
 float cal_outlier_limit_of(const struct cal_facts *facts)
 {
-    if (facts->probabilities)
+    /* A measured gain tells what the other values' noise does to the outputs. */
+    if (facts->probabilities || cal_measured_gain(facts))
         return INFINITY;
     return cal_outliers_limit(&(struct cal_sample){facts->range, facts->summary, false});
 }
@@ -62,8 +63,8 @@ bool cal_hold_same_values(const struct cal_facts *a, const struct cal_facts *b)
     const struct cal_histogram *right = b->summary ? b->summary->histogram : NULL;
     return left && right && same_range(a->range, b->range) &&
            same_range(a->summary->range, b->summary->range) &&
-           a->probabilities == b->probabilities && cal_range_is_empty(left->unbinned) &&
-           cal_range_is_empty(right->unbinned) && left->zeros == right->zeros &&
-           same_bins(&left->negative, &right->negative) &&
+           cal_outlier_limit_of(a) == cal_outlier_limit_of(b) &&
+           cal_range_is_empty(left->unbinned) && cal_range_is_empty(right->unbinned) &&
+           left->zeros == right->zeros && same_bins(&left->negative, &right->negative) &&
            same_bins(&left->positive, &right->positive);
 }

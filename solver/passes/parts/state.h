@@ -49,6 +49,13 @@ struct cal_facts {
 
     const struct cal_search *searches; /* for the clusters that it starts, the latest first */
 
+    /* Measured where the run has them, and otherwise estimated through the graph. */
+    double elements, power; /* of one batch, and their mean square */
+    double gain; /* the outputs' noise-to-signal ratio for noise of unit variance in it */
+    const struct cal_profile *profile; /* or NULL */
+    struct cal_site *site;             /* where its channels may be rewritten, or NULL */
+    uint8_t noisy_bits;                /* the goal needs a wider type than this */
+
     uint32_t faintest; /* of the tensors that were joined into it, or CAL_NO_ID */
 
     /* A transposed constant is a view: its axis i is `axes[i]` of `source`. */
@@ -60,6 +67,7 @@ struct cal_facts {
 
     bool constant, checked;
     bool fused;            /* its only reader cuts it, so it takes that op's result type */
+    bool unexercised;      /* it never varied in calibration, so its range says nothing */
     bool position;         /* it is a float that stands for a size or an angle, and is left alone */
     bool table;            /* it is a large constant whose rows are looked up */
     bool minus_inf;        /* some of its values are -inf */
@@ -81,12 +89,25 @@ enum cal_op_state {
     CAL_OP_IDLE, /* computes on no float tensor */
 };
 
+/* The axes and sizes of a layer: a product of an activation and a weight of known shape. */
+struct cal_geometry {
+    int channel_axis;      /* of the operand and the result: 1, or -1 for the last */
+    int out_axis, in_axis; /* of the weight */
+    int64_t n_in, n_out;   /* channels, over all groups; 0 for an op that is no layer */
+    int64_t groups, taps;  /* the size of the kernel */
+};
+
 struct cal_plan {
     const struct cal_rule *rule; /* or NULL */
     const struct cal_traits *traits;
     const char *barred; /* why it must stay in float, or NULL */
     enum cal_op_state state;
-    bool overridden; /* an override leaves it in float */
+    /* Of a layer that could be quantized. Rounding changes none of these. */
+    struct cal_geometry geometry;
+    double weight_noise; /* in the outputs, before any rewrite */
+    int weight_bits;
+    bool stores_codes; /* its weight is quantized even while the op is in float */
+    bool overridden;   /* an override leaves it in float */
     bool excused; /* the user asked for what keeps it in float, so an integer-only target allows it
                    */
 };
@@ -97,6 +118,7 @@ struct cal_anchor {
     uint32_t cluster;                /* its least anchor; CAL_NO_ID outside any */
     uint32_t next;                   /* in the cluster, or CAL_NO_ID */
     float snr_db;
+    double noise;  /* that it causes in the outputs, over their signal */
     int16_t axis;  /* of the channels, in a cluster that has a scale for each */
     uint8_t bits;  /* the width at which its op runs, once it was found to have another */
     bool live;     /* it needs a type */
@@ -124,6 +146,8 @@ struct cal_solver {
     struct cal_walk walk;
     const int64_t *zeros; /* the zero points of all types that have no others */
     size_t n_zeros;
+    double noise;   /* the sum over the anchors */
+    bool measured;  /* some gains are */
     bool unsettled; /* this round changed what an earlier step relied on */
 };
 
@@ -146,6 +170,12 @@ static inline struct cal_anchor *cal_use_anchor(const struct cal_solver *solver,
          ((use) = (solver)->graph->readers[(solver)->graph->tensors[t].first_reader + nth_], \
          true);                                                                              \
          nth_++)
+
+/* The summary with a tensor's measured gain, or NULL. */
+static inline const struct cal_summary *cal_measured_gain(const struct cal_facts *facts)
+{
+    return facts->observed && facts->observed->summary.gain ? &facts->observed->summary : NULL;
+}
 
 /* The tensor of an anchor. */
 static inline uint32_t cal_anchor_tensor(const struct cal_solver *solver, uint32_t anchor)

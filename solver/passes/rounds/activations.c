@@ -6,6 +6,7 @@
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/prediction.h"
 #include "solver/passes/parts/searches.h"
+#include "solver/passes/parts/sites.h"
 #include "solver/passes/parts/verdicts.h"
 #include "solver/passes/parts/wishes.h"
 #include "solver/passes/parts/wording.h"
@@ -25,6 +26,8 @@ struct survey {
     const struct cal_choice *offer; /* the widest pin across a detached use */
     struct cal_wish wish;
     size_t n_samples;
+    int noisy_bits;
+    bool exercised; /* some member has varied */
 };
 
 static float width_of(const struct cal_choice *choice)
@@ -46,6 +49,8 @@ static void survey_member(const struct cal_solver *s, struct survey *survey, uin
 {
     uint32_t t = cal_anchor_tensor(s, a);
     const struct cal_choice *pin = cal_tensor_pin(s, t);
+    survey->noisy_bits = CAL_MAX(survey->noisy_bits, s->facts[t].noisy_bits);
+    survey->exercised |= !s->facts[t].unexercised;
     if (cal_width_setter(s, a) != CAL_NO_ID)
         survey->sized = a;
     if (!cal_bears_overrides(s, a)) {
@@ -213,7 +218,7 @@ static void solve_pinned(struct cal_solver *s, const struct survey *survey)
 /* Taking the type from across a detached use saves requantizing there. */
 static bool take_offer(struct cal_solver *s, const struct survey *survey)
 {
-    if (!survey->offer || survey->sized != CAL_NO_ID ||
+    if (!survey->offer || survey->noisy_bits || survey->sized != CAL_NO_ID ||
         find_objector(survey, survey->offer) != CAL_NO_ID ||
         find_clipped(s, survey->first, survey->offer) != CAL_NO_ID)
         return false;
@@ -271,6 +276,8 @@ static const char *why_unfit(struct cal_solver *s, const struct survey *survey,
 {
     if (candidate->scheme == CAL_SUB_CHANNEL)
         return "it is for weights";
+    if (candidate->storage.bits <= survey->noisy_bits && survey->sized == CAL_NO_ID)
+        return "the outputs would miss the goal";
     if (survey->sized == CAL_NO_ID || survey->wish.storage ||
         s->anchors[survey->sized].bits == candidate->storage.bits)
         return NULL;
@@ -322,6 +329,14 @@ static void solve_free(struct cal_solver *s, const struct survey *survey)
 
 static void solve_cluster(struct cal_solver *s, uint32_t first)
 {
+    const struct cal_rewrite *rewrite = cal_rewrite_of(&s->facts[cal_anchor_tensor(s, first)]);
+    if (rewrite) {
+        CAL_EACH_MEMBER (s, first, a) {
+            s->anchors[a].choice = rewrite->choice;
+            s->anchors[a].snr_db = (float)rewrite->snr_db;
+        }
+        return;
+    }
     struct survey survey = {
         first,      CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, CAL_NO_ID, {CAL_NO_ID, CAL_NO_ID},
         .pin = NULL};
@@ -336,6 +351,10 @@ static void solve_cluster(struct cal_solver *s, uint32_t first)
     } else if (gather_samples(s, &survey)) {
         if (survey.pin)
             solve_pinned(s, &survey);
+        else if (!survey.exercised && !s->target->integer_only &&
+                 find_demanded(s, first) == CAL_NO_ID)
+            send_to_float(s, first, first,
+                          "it never varied in calibration, so its range is unknown");
         else if (!take_offer(s, &survey))
             solve_free(s, &survey);
     }

@@ -36,12 +36,6 @@ struct product {
     struct cal_ranges weights;    /* under each of its scales */
 };
 
-/* 0 for an empty range. */
-static inline double peak_of(struct cal_range range)
-{
-    return CAL_MAX(CAL_MAX(-range.min, range.max), 0);
-}
-
 static const struct cal_summary *channels_of(struct cal_solver *s, uint32_t t, int axis)
 {
     return cal_tensor_slices(s, t, cal_slicing_along(axis, 0, 0));
@@ -58,7 +52,7 @@ static bool find_weights(struct cal_solver *s, struct product *p)
 
 static inline double weight_peak(const struct product *p, size_t channel)
 {
-    return peak_of((struct cal_range){p->weights.min[channel], p->weights.max[channel]});
+    return cal_range_peak((struct cal_range){p->weights.min[channel], p->weights.max[channel]});
 }
 
 /* A bound on the products in one sum. */
@@ -105,10 +99,10 @@ static double bias_peak(struct cal_solver *s, const struct product *p, size_t ch
     if (t == CAL_NO_ID || s->facts[t].origin == CAL_ORIGIN_PIN)
         return 0;
     const struct cal_summary *slices = p->weight->n > 1 ? channels_of(s, t, p->bias_axis) : NULL;
-    double peak = slices ? 0 : peak_of(s->facts[t].range);
+    double peak = slices ? 0 : cal_range_peak(s->facts[t].range);
     /* The groups of a transposed convolution repeat the weight's channels. */
     for (size_t i = channel; slices && i < p->n_biases; i += p->weight->n)
-        peak = fmax(peak, peak_of(cal_summary_slice(slices, i)));
+        peak = fmax(peak, cal_range_peak(cal_summary_slice(slices, i)));
     return peak;
 }
 
@@ -165,7 +159,7 @@ CAL_WIDE static bool has_room_to_spare(const struct cal_solver *s, const struct 
     }
     double least = cal_least_positive(scales, n);
     struct row row = {depth, steps * least, INFINITY};
-    double bias = p->bias_tensor == CAL_NO_ID ? 0 : peak_of(s->facts[p->bias_tensor].range);
+    double bias = p->bias_tensor == CAL_NO_ID ? 0 : cal_range_peak(s->facts[p->bias_tensor].range);
     return !unusual && safe_scale(s, p, least, row, bias) == least;
 }
 

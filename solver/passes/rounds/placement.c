@@ -2,6 +2,7 @@
 
 #include "solver/base/array.h"
 #include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/sites.h"
 #include "solver/passes/parts/verdicts.h"
 #include "solver/passes/parts/wishes.h"
 #include "solver/passes/parts/wording.h"
@@ -16,7 +17,7 @@ static struct demand demand_for(const struct cal_solver *s, uint32_t t)
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
     if (cal_is_demanded(&s->facts[t]))
         return (struct demand){.quantized = true};
-    struct demand demand = {.in_float = tensor->output};
+    struct demand demand = {.in_float = tensor->output || cal_rewrite_reads_float(&s->facts[t])};
     for (uint32_t r = 0; r < tensor->n_readers; r++) {
         uint32_t use = s->graph->readers[tensor->first_reader + r];
         const struct cal_plan *plan = &s->plans[s->graph->uses[use].op];

@@ -7,9 +7,11 @@
 #include "solver/passes/facts/missing_data.h"
 #include "solver/passes/parts/candidates.h"
 #include "solver/passes/parts/drafts.h"
+#include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/prediction.h"
 #include "solver/passes/parts/selected.h"
+#include "solver/passes/parts/sites.h"
 #include "solver/passes/parts/slices.h"
 #include "solver/passes/parts/slicings.h"
 #include "solver/passes/parts/verdicts.h"
@@ -154,9 +156,12 @@ static struct cal_draft *choose(struct cal_solver *s, uint32_t t, int axis,
     for (size_t c = 0; c < n; c++) {
         struct cal_slicing wanted = cal_slicing_for(&candidates[c], axis);
         bool sliced = candidates[c].scheme != CAL_PER_LAYER;
-        const char *why = sliced ? cal_why_unsliceable(s, t, wanted) : NULL;
+        const char *why = candidates[c].storage.bits <= s->facts[t].noisy_bits
+                              ? "the outputs would miss the goal"
+                          : sliced ? cal_why_unsliceable(s, t, wanted)
+                                   : NULL;
         const struct cal_summary *slices = why ? NULL : cal_tensor_slices(s, t, wanted);
-        if (sliced && !slices) {
+        if (why || (sliced && !slices)) {
             notes = cal_note_loss(s, notes, &candidates[c], why ? why : why_unsliced(s, t, wanted));
             continue;
         }
@@ -203,10 +208,31 @@ static struct cal_draft *solve_use(struct cal_solver *s, uint32_t use)
     struct cal_draft *draft = facts->pin ? NULL : choose(s, t, axis, cal_pair_axes(s, op));
     struct cal_choice *choice =
         draft ? &draft->choice : CAL_COPY(&s->arena, facts->pin, !!facts->pin);
-    if (choice && s->plans[op].traits->product == CAL_PRODUCT_CONVOLUTION)
-        choice->rounding = s->problem->rounding;
+    if (choice)
+        choice->rounding = cal_layer_rounding(s, op);
     set_choice(s, cal_use_anchor(s, use), t, choice);
     return draft;
+}
+
+/* The scales of a rewritten weight, and so those of its bias, need its values: `apply` finds them.
+ */
+static void leave_open(struct cal_solver *s, uint32_t use)
+{
+    struct cal_anchor *anchor = use == CAL_NO_ID ? NULL : cal_use_anchor(s, use);
+    struct cal_choice *open =
+        anchor && anchor->choice ? CAL_COPY(&s->arena, anchor->choice, 1) : NULL;
+    if (!open)
+        return;
+    open->type = (struct cal_type){CAL_TYPE_ANY, open->type.expressed, open->type.storage,
+                                   .axis = open->type.axis};
+    anchor->choice = open;
+}
+
+static void solve_table(struct cal_solver *s, uint32_t use)
+{
+    uint32_t t = s->graph->uses[use].tensor;
+    const struct cal_draft *draft = choose(s, t, 0, s->facts[t].pair_axes);
+    set_choice(s, cal_use_anchor(s, use), t, draft ? &draft->choice : NULL);
 }
 
 static void solve_op(struct cal_solver *s, uint32_t op)
@@ -238,7 +264,7 @@ static bool adopt_use(struct cal_solver *s, uint32_t t)
             mixed |= s->plans[s->graph->uses[use].op].state != CAL_OP_IDLE;
         else if (!first)
             first = anchor;
-        else if (s->facts[t].axes)
+        else if (s->facts[t].axes || s->facts[t].table)
             mixed |= !cal_type_equal(&first->choice->type, &anchor->choice->type);
     }
     if (first && !mixed) {
@@ -252,7 +278,7 @@ static bool adopt_use(struct cal_solver *s, uint32_t t)
 /* The channels of a constant that no op's rule speaks of. */
 static int lone_axis(const struct cal_solver *s, const struct cal_facts *facts)
 {
-    int forced = facts->table ? 0 : cal_forced_axis(s, facts);
+    int forced = cal_forced_axis(s, facts);
     bool sliced = facts->summary && facts->summary->slices && !facts->axes;
     return forced == CAL_UNKNOWN && sliced ? (int)facts->summary->slices->slicing.axis : forced;
 }
@@ -264,8 +290,7 @@ static void settle_constant(struct cal_solver *s, uint32_t t)
     if (!facts->constant || !facts->expressed || facts->barred || s->anchors[t].live ||
         adopt_use(s, t))
         return;
-    if (cal_is_demanded(facts) || facts->table ||
-        (tensor->producer == CAL_NO_ID && !tensor->n_readers)) {
+    if (cal_is_demanded(facts) || (tensor->producer == CAL_NO_ID && !tensor->n_readers)) {
         const struct cal_draft *draft = choose(s, t, lone_axis(s, facts), (struct cal_axes){0});
         set_choice(s, &s->anchors[t], t, draft ? &draft->choice : NULL);
         facts->typed = draft;
@@ -278,7 +303,8 @@ static void pass_up(struct cal_solver *s, uint32_t op)
     const struct cal_op *node = &s->graph->ops[op];
     uint32_t view = node->outputs[0];
     const struct cal_choice *choice = cal_tensor_choice(s, view);
-    if (!choice || s->facts[cal_graph_input(s->graph, op, 0)].barred)
+    if (!choice || choice->type.kind == CAL_TYPE_ANY ||
+        s->facts[cal_graph_input(s->graph, op, 0)].barred)
         return;
     uint8_t perm[CAL_MAX_RANK], inverse[CAL_MAX_RANK] = {0};
     int rank = cal_op_permutation(node, s->facts[view].rank, perm);
@@ -291,9 +317,21 @@ static void pass_up(struct cal_solver *s, uint32_t op)
 void cal_solve_weights(struct cal_solver *s)
 {
     const struct cal_graph *graph = s->graph;
-    for (uint32_t op = 0; op < graph->n_ops; op++)
-        if (s->plans[op].state == CAL_OP_QUANTIZED)
+    for (uint32_t op = 0; op < graph->n_ops; op++) {
+        const struct cal_plan *plan = &s->plans[op];
+        uint32_t first = graph->ops[op].first_use, table = cal_op_table_of(s, op);
+        if (plan->state == CAL_OP_QUANTIZED)
             solve_op(s, op);
+        else if (table != CAL_NO_ID && !s->facts[table].barred)
+            solve_table(s, first);
+        else if (plan->stores_codes && plan->traits->product &&
+                 !s->facts[cal_op_weight(s, op)].barred)
+            solve_use(s, first + 1);
+        if (plan->geometry.n_in && (cal_layer_rewrite(s, op) || cal_result_rewrite(s, op))) {
+            leave_open(s, first + 1);
+            leave_open(s, cal_op_bias(s, op));
+        }
+    }
     for (uint32_t i = graph->n_ops; i-- > 0;) {
         uint32_t op = graph->order[i];
         if (s->plans[op].state == CAL_OP_VIEW) {

@@ -27,7 +27,9 @@ TEST(a_tied_tensor_names_the_one_that_sets_its_scale)
         "It is one of 3 tensors and operands that share this type. "
         "The maximum, 25.5, is that of \"b\", tied to it through Concat \"cat\"; it is given in "
         "the "
-        "graph. It uses 11 of 256 codes. Its predicted signal-to-noise ratio is 26.0 dB. ");
+        "graph. It uses 11 of 256 codes. Its predicted signal-to-noise ratio is 26.0 dB. "
+        "Rounding it causes 100% of the outputs' noise, which leaves them 51.1 dB in all; its gain "
+        "is estimated through the graph. ");
     solve(TIE("[0, 1]", "[0, 25.5]"));
     assert_true(number_at(tensor("a"), "snr_db", 0) < number_at(tensor("b"), "snr_db", 0));
 }

@@ -5,7 +5,6 @@ import json
 import math
 import sys
 import zipfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 import calibrant
 from calibrant._native import names
 from calibrant.onnx import calibrate, compare, quantize, read_graph
+from calibrant.onnx.report import describe_result, shown
 from calibrant.onnx.statistics import DEFAULT_TARGET
 
 
@@ -61,10 +61,6 @@ def _read_steps(text: str) -> tuple[int | None, int | None]:
     return int(first) if first else None, int(last) if last else None
 
 
-def _shown(name: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
-
-
 def _quantize(args: argparse.Namespace) -> None:
     solution = quantize(
         args.model,
@@ -77,7 +73,10 @@ def _quantize(args: argparse.Namespace) -> None:
         method=args.method,
         steps=args.steps,
         overrides=args.overrides and _read_json(args.overrides),
+        goal_db=args.goal_db,
         floor_db=args.floor_db,
+        rewrites=args.rewrites,
+        report=False,
         avx2_safe=args.avx2_safe,
         rounding=args.rounding,
         embeddings=args.embeddings,
@@ -85,13 +84,8 @@ def _quantize(args: argparse.Namespace) -> None:
     )
     if args.format == "json":
         print(json.dumps(solution))
-        return
-    print(f"Wrote {args.output} ({args.output.stat().st_size / 1e6:.1f} MB).")
-    if kinds := Counter(op["kind"] for op in solution["float_ops"]):
-        print("In float:", ", ".join(f"{n} {_shown(kind)}" for kind, n in kinds.most_common()))
-    for name, entry in solution["tensors"].items():
-        if entry.get("reason"):
-            print(_shown(f'"{name}" stays in float: {entry["reason"]}'))
+    else:
+        print(describe_result(solution, str(args.output)))
 
 
 def _calibrate(args: argparse.Namespace) -> None:
@@ -117,7 +111,7 @@ def _compare(args: argparse.Namespace) -> None:
         return
     print(f"{'SNR dB':>7}  {'MAX ERROR':>9}  {'OP':<20}  TENSOR")
     for e in errors:
-        print(f"{e.snr_db:7.1f}  {e.max_error:9.3g}  {_shown(e.op):<20}  {_shown(e.tensor)}")
+        print(f"{e.snr_db:7.1f}  {e.max_error:9.3g}  {shown(e.op):<20}  {shown(e.tensor)}")
 
 
 def _graph(args: argparse.Namespace) -> None:
@@ -145,8 +139,8 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command(_quantize, "write a QDQ model, calibrated from data or from a run")
     sub.add_argument("output", type=Path)
-    source = sub.add_mutually_exclusive_group(required=True)
-    source.add_argument("--data", **data)
+    sub.add_argument("--data", **data)
+    source = sub.add_mutually_exclusive_group()
     source.add_argument("--run", help="take the activations from this run")
     source.add_argument("--solution", metavar="FILE", help="a solution of this model, as JSON")
     sub.add_argument("--addr", help=address)
@@ -154,6 +148,14 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--target", help=f"{targets} (default: the run's, or {DEFAULT_TARGET})")
     sub.add_argument("--method", help=f"{', '.join(names['methods'])} (default: the first)")
     sub.add_argument("--overrides", metavar="FILE", help="a JSON list of overrides")
+    sub.add_argument(
+        "--goal-db", type=float, help="the outputs' least SNR (default: 20 for 8 bits)"
+    )
+    sub.add_argument(
+        "--rewrites",
+        action=argparse.BooleanOptionalAction,
+        help="scale channels, and keep a few in float (default: on)",
+    )
     sub.add_argument("--floor-db", type=float, help="default: the target's")
     sub.add_argument(
         "--avx2-safe",
@@ -162,8 +164,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     sub.add_argument(
         "--rounding",
-        choices=("balanced", "even"),
-        help="of convolution weights (default: balanced)",
+        choices=("compensated", "balanced", "even"),
+        help="of weights (default: compensated with data, and otherwise balanced)",
     )
     sub.add_argument(
         "--embeddings",
@@ -193,7 +195,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         args.action(args)
     except (calibrant.Error, OSError, ValueError) as error:
-        sys.exit(f"calibrant-onnx: {_shown(str(error))}")
+        sys.exit(f"calibrant-onnx: {shown(str(error))}")
 
 
 if __name__ == "__main__":

@@ -33,9 +33,12 @@ class TensorError:
         ratio = self.signal / self.noise
         return 10 * math.log10(ratio) if ratio else -math.inf
 
-    def add(self, wanted: Array, got: Array) -> None:
+    def add(self, wanted: Array, got: Array, centred: bool = False) -> None:
+        """With `centred`, an offset along the last axis counts neither as signal nor as noise."""
         if wanted.shape != got.shape:  # as after NonMaxSuppression
             return
+        if centred:
+            wanted, got = (x - x.mean(-1, keepdims=True, dtype=np.float32) for x in (wanted, got))
         wanted, got = wanted.astype(np.float64).ravel(), got.ravel()
         # A mask would drown the signal.
         real = np.isfinite(wanted) & ((wanted > _MASK) | (wanted != got))

@@ -1,22 +1,27 @@
 """From a float model and its statistics to a QDQ model."""
 
 import os
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from calibrant import InvalidError, Run, Solution, UnsolvableError, needs, solve
-from calibrant.onnx import qdq
-from calibrant.onnx.embeddings import look_up_codes
+from calibrant.onnx.check import check
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import activations_of, describe
 from calibrant.onnx.model import Model, Source
+from calibrant.onnx.report import describe_result
 from calibrant.onnx.runs import read_run
 from calibrant.onnx.session import Data, Providers
-from calibrant.onnx.statistics import DEFAULT_TARGET, observe, summarize_weights
+from calibrant.onnx.statistics import DEFAULT_TARGET, Calibration, summarize_weights
+from calibrant.onnx.weights import Rounder
+from calibrant.onnx.writing import is_all_float, write
 from calibrant.solver import SummaryLike, require_fit
 
+# A model that misses its goal is solved again with its error allowed for, and this much more.
+_MARGINS_DB = (1, 3, 8, 20, 60)
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "MatMulNBits")
 
 
@@ -35,10 +40,39 @@ def _require_float(model: Model) -> None:
             raise InvalidError(f"the model is already quantized: it has a {node.op_type} node")
 
 
-def _warn_if_all_float(solution: Solution) -> None:
-    if not solution["uses"] and not any(entry["scheme"] for entry in solution["tensors"].values()):
+def _shortfall_db(solution: Solution) -> float:
+    predicted = solution.get("predicted", {})
+    goal = predicted.get("goal_db")
+    return 0 if goal is None else float(goal - (solution.get("measured") or predicted)["snr_db"])
+
+
+def _warn(solution: Solution) -> None:
+    if is_all_float(solution):
         causes = {f"{op['kind']}: {op['reason']}": 0 for op in solution["float_ops"]}
         warnings.warn(f"nothing was quantized. {'; '.join([*causes][:5])}", stacklevel=3)
+    elif (missing := _shortfall_db(solution)) > 0.05:
+        goal = solution["predicted"]["goal_db"]
+        warnings.warn(f"the model misses its goal of {goal:g} dB by {missing:.1f} dB", stacklevel=3)
+
+
+def _correct(
+    solve_with: Callable[[float], Solution], make: Callable[[Solution], tuple[Solution, Model]]
+) -> tuple[Solution, Model]:
+    """The first model that is measured to meet the goal, or else the best."""
+    best = latest = make(solve_with(0))
+    for margin in _MARGINS_DB:
+        predicted, measured = latest[0].get("predicted", {}), latest[0].get("measured")
+        # The solver has no remedy left once it predicts a miss itself.
+        if (
+            not measured
+            or _shortfall_db(latest[0]) <= 0
+            or predicted["snr_db"] < predicted["goal_db"]
+        ):
+            break
+        error = predicted.get("uncorrected_snr_db", predicted["snr_db"]) - measured["snr_db"]
+        latest = make(solve_with(min(error + margin, 200)))
+        best = min(best, latest, key=lambda made: _shortfall_db(made[0]))
+    return best
 
 
 def quantize(
@@ -54,47 +88,70 @@ def quantize(
     steps: tuple[int | None, int | None] | None = None,
     external_data: bool = False,
     progress: bool | None = None,
+    report: bool = True,
     providers: Providers = None,
     **options: Any,
 ) -> Solution:
-    """Writes `model` to `output` in QDQ form, and gives the solution.
+    """Writes `model` to `output` in QDQ form. Gives the solution, with the file's `size` and, if
+    there was data, what was `measured`.
 
     Give one of `data`, an iterable of {input: array}; a `run`; `summaries`; or a `solution` that
-    was made for this model. Weights are always the model's. `options` are the solver's, such as
-    `method` and `overrides`.
+    was made for this model, alone or with data. Weights are always the model's. `options` are the
+    solver's, such as `goal_db` and `overrides`. `report` prints a few lines to standard error.
     """
-    if sum(source is not None for source in (data, run, summaries, solution)) != 1:
+    sources = [
+        source is not None for source in (run, summaries, data if solution is None else solution)
+    ]
+    if sum(sources) != 1:
         raise InvalidError("give one of data, run, summaries and solution")
     if steps is not None and run is None:
         raise InvalidError("steps needs a run")
-    given = [key for key, value in (options | {"target": target}).items() if value is not None]
-    if solution is not None and given:
-        raise InvalidError(f"a solution is solved already, so it takes no {given[0]}")
+    options = {
+        key: value for key, value in (options | {"target": target}).items() if value is not None
+    }
+    if solution is not None and options:
+        raise InvalidError(f"a solution is solved already, so it takes no {next(iter(options))}")
     _check_output(model, Path(output))
     loaded = load(model)
     _require_float(loaded)
-    graph = describe(loaded)
+    graph, named = describe(loaded), None
     if run is not None:
         summaries, steps, named = read_run(run, address, loaded, graph, steps)
-        target = target or named
-    options["target"] = target or DEFAULT_TARGET
+    options.setdefault("target", named or DEFAULT_TARGET)
     wanted = needs(graph, **options)
-    weights = summarize_weights(loaded, graph, wanted)
-    if data is not None:
-        summaries = observe(loaded, graph, wanted, data, progress, providers)
+    weights, calibration = summarize_weights(loaded, graph, wanted), None
     if solution is not None:
         require_fit(solution, graph, weights)
-    else:
+        wanted |= {"activations": {}, "gains": {}}
+    if data is not None:
+        calibration = Calibration(
+            loaded, graph, wanted, data, holds_out=True, progress=progress, providers=providers
+        )
+        summaries = calibration.summaries
+        options.setdefault("rounding", "compensated")
+    rounder = Rounder(loaded, calibration.fitted if calibration else None, providers)
+
+    def solve_with(correction_db: float) -> Solution:
         try:
-            solution = solve(graph, summaries, weights, **options) | {"steps": steps}
+            solved = solve(graph, summaries, weights, **{"correction_db": correction_db} | options)
         except UnsolvableError as error:
             lacking = [f["tensor"] for f in error.faults if f["tensor"] not in (summaries or ())]
             if run is not None and set(lacking) & set(activations_of(graph)):
                 hint = "Is this the model that filled the run? `watch` needs its example inputs."
                 raise UnsolvableError(f"{error}. {hint}", error.faults) from None
             raise
-    _warn_if_all_float(solution)
-    qdq.insert(loaded, graph, solution)
-    look_up_codes(loaded)
-    loaded.save(Path(output), external_data)
+        return solved | {"steps": steps}
+
+    def make(solved: Solution) -> tuple[Solution, Model]:
+        written = write(loaded, graph, solved, rounder)
+        measured = check(loaded, written, wanted, calibration, providers)
+        kept = {key: value for key, value in solved.items() if key != "measured"}
+        return kept | ({"measured": measured} if measured else {}), written
+
+    solution, written = _correct(solve_with, make) if solution is None else make(solution)
+    size = written.save(Path(output), external_data)
+    solution["size"] = {"bytes": size, "float_bytes": loaded.source_bytes}
+    _warn(solution)
+    if report:
+        print(describe_result(solution, os.fspath(output)), file=sys.stderr)
     return solution

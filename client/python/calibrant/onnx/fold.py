@@ -95,8 +95,19 @@ def _fold_constants(model: Model) -> None:
             node.attribute.append(helper.make_attribute("to", to))
             del node.input[1]
     outputs = {output.name for output in model.graph.output}
-    nodes = list(model.graph.node)
-    model.set_nodes([n for n in nodes if outputs & set(n.output) or not _fold_node(model, n)])
+    readers, kept = model.count_readers(), []
+    for node in list(model.graph.node):
+        shared = model.constants.get(node.input[0]) if kind_of(node) == "Transpose" else None
+        # The solver must see that such a weight and its source are one, to store them once.
+        if shared is not None and shared.ndim == 2 and readers[node.input[0]] > 1:
+            model.views[node.output[0]] = _evaluate(node, model.opsets, shared)[0]
+        if (
+            model.views.keys() & node.output
+            or outputs & set(node.output)
+            or not _fold_node(model, node)
+        ):
+            kept.append(node)
+    model.set_nodes(kept)
 
 
 def fold_batch_norm(node: onnx.NodeProto, epsilon: float, weight: Any, *norm: Any) -> Sequence[Any]:

@@ -82,7 +82,7 @@ def find_linear_layers(model: Model) -> Layers:
     The solver sees the two as one MatMul with a bias. ONNX Runtime joins them too, and would run
     the product in float if the bias were not quantized with it.
     """
-    readers, constants, layers = model.count_readers(), model.constants, {}
+    readers, constants, layers = model.count_readers(), model.constants | model.views, {}
     products = {
         node.output[0]: node
         for node in model.graph.node

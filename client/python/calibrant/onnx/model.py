@@ -4,11 +4,14 @@ The graph without them is small, so that it is quick to infer, convert and hand 
 never meets protobuf's limit of 2 GiB.
 """
 
+import copy
+import heapq
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +35,7 @@ VIEWS = frozenset(names["views"])
 _INLINE_BYTES = 1024
 _ONE_FILE_BYTES = 2**31 - 2**26
 _PER_AXIS_OPSET = 13
+_UNKNOWN_DOMAIN = "calibrant.unknown"
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,26 @@ def _names_in(graph: onnx.GraphProto) -> Iterator[str]:
             yield from _names_in(inner)
 
 
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """ONNX asks for each node after those that it reads from, and ONNX Runtime does not."""
+    nodes = list(graph.node)
+    makers = {name: i for i, node in enumerate(nodes) for name in node.output}
+    sorter = TopologicalSorter(
+        {i: {makers[n] for n in reads_of(node) if n in makers} for i, node in enumerate(nodes)}
+    )
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise InvalidError(f'"{nodes[error.args[1][0]].output[0]}" depends on itself') from None
+    ready: list[int] = []
+    graph.ClearField("node")
+    while sorter.is_active():
+        for i in sorter.get_ready():
+            heapq.heappush(ready, i)
+        graph.node.append(nodes[first := heapq.heappop(ready)])
+        sorter.done(first)
+
+
 def _parse(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
@@ -115,13 +139,17 @@ class Model:
         _copy_fields(whole, self.proto, but="graph")
         _copy_fields(whole.graph, self.proto.graph, but="initializer")
         self.recipes: list[Recipe] = []
+        # The transposes of constants that other ops read too. Their nodes stay in the graph.
+        self.views: dict[str, Array] = {}
         self.constants = {t.name: _read_tensor(t, folder) for t in whole.graph.initializer}
+        self.source_bytes = self.proto.ByteSize() + sum(a.nbytes for a in self.constants.values())
         external_data_helper.load_external_data_for_model(self.proto, folder)
         inputs = [value for value in self.graph.input if value.name not in self.constants]
         self.graph.ClearField("input")
         self.graph.input.extend(inputs)
         if self.proto.functions:
             self.proto = inliner.inline_local_functions(self.proto)
+        _sort_nodes(self.graph)
         self._taken = {*_names_in(self.graph), *self.constants}
         self.raise_opset(_PER_AXIS_OPSET)
 
@@ -135,6 +163,24 @@ class Model:
             "" if o.domain == "ai.onnx" else o.domain: o.version for o in self.proto.opset_import
         }
 
+    def copy(self) -> "Model":
+        """One to change. It shares the arrays."""
+        other = copy.copy(self)
+        other.proto, other.constants = copy.deepcopy(self.proto), dict(self.constants)
+        other._taken = set(self._taken)
+        return other
+
+    def up_to(self, names: Iterable[str]) -> "Model":
+        """The part that computes these tensors."""
+        part = self.copy()
+        part.graph.ClearField("output")
+        part.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        part.set_nodes(list(part.graph.node))
+        return part
+
+    def values_of(self, name: str) -> Array | None:
+        return self.constants.get(name, self.views.get(name))
+
     def count_readers(self) -> Counter[str]:
         """Being an output counts as being read."""
         readers = Counter(name for node in self.graph.node for name in reads_of(node))
@@ -147,10 +193,25 @@ class Model:
         self._taken.add(name)
         return name
 
+    def make_node(
+        self, kind: str, inputs: Sequence[str], wish: str, **attributes: Any
+    ) -> onnx.NodeProto:
+        """A node whose result has a new name. It is not yet in the graph."""
+        name = self.fresh_name(wish)
+        return helper.make_node(kind, inputs, [name], **attributes)
+
     def add_constant(self, wish: str, values: Array) -> str:
         name = self.fresh_name(wish)
         self.constants[name] = values
         return name
+
+    def rename(self, names: Mapping[str, str], graph: onnx.GraphProto | None = None) -> None:
+        """In the nodes alone: inputs, outputs and constants keep their names."""
+        for node in (graph or self.graph).node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
+            for inner in subgraphs_of(node):
+                self.rename(names, inner)
 
     def set_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
         """Replaces the nodes, and drops those and the constants that no output needs."""
@@ -200,12 +261,23 @@ class Model:
             self.proto.opset_import.add(domain="", version=least)
         elif now < least:
             self.proto.ir_version = max(self.proto.ir_version, 4)
+            # The converter refuses ops that ONNX Runtime's optimizer puts in the default domain.
+            outline = self.outline()[0]
+            outline.opset_import.add(domain=_UNKNOWN_DOMAIN, version=1)
+            for node in outline.graph.node:
+                if not node.domain and not onnx.defs.has(node.op_type):
+                    node.domain = _UNKNOWN_DOMAIN
             try:
-                self.proto = version_converter.convert_version(self.outline()[0], least)
+                self.proto = version_converter.convert_version(outline, least)
             except (RuntimeError, version_converter.ConvertError) as error:
                 raise InvalidError(
                     f"the model has opset {now} and needs {least}, but cannot be converted: {error}"
                 ) from error
+            for node in self.graph.node:
+                if node.domain == _UNKNOWN_DOMAIN:
+                    node.domain = ""
+            imports = self.proto.opset_import
+            del imports[[opset.domain for opset in imports].index(_UNKNOWN_DOMAIN)]
             for tensor in self.graph.initializer:
                 if tensor.name not in self.constants:
                     self.constants[tensor.name] = numpy_helper.to_array(tensor)
@@ -214,8 +286,9 @@ class Model:
         needed = helper.find_min_ir_version_for([helper.make_opsetid("", least)])
         self.proto.ir_version = max(self.proto.ir_version, needed)
 
-    def save(self, path: Path, external_data: bool = False) -> None:
-        """Writes the whole file or none. Large constants go to PATH.data if asked, or need be."""
+    def save(self, path: Path, external_data: bool = False) -> int:
+        """Writes the whole file or none, and gives the bytes. Large constants go to PATH.data if
+        asked, or need be."""
         proto, large = self.outline()
         external_data |= sum(a.nbytes for a in self.constants.values()) > _ONE_FILE_BYTES
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".calibrant-") as folder:
@@ -238,6 +311,8 @@ class Model:
                         tensor.ClearField("data_location")
                         tensor.raw_data = array.tobytes()
             draft.write_bytes(proto.SerializeToString())
+            size = draft.stat().st_size + data.stat().st_size
             if external_data and large:
                 data.replace(path.with_name(data.name))
             draft.replace(path)
+        return size

@@ -11,14 +11,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from calibrant import InvalidError, Solution, pairs
-from calibrant.apply import codes_of
-from calibrant.onnx import shields
-from calibrant.onnx.graph import FLOATS, Graph, Layers, find_linear_layers
+from calibrant.apply import Entry, apply
+from calibrant.onnx.graph import FLOATS, Graph, find_linear_layers
 from calibrant.onnx.model import Array, Model
-
-Entry = dict[str, Any]
-# The operands with a type of their own, by their node's first result and their place.
-Uses = dict[str, dict[int, Entry]]
 
 _CONTAINERS = {
     "i4": TensorProto.INT4,
@@ -32,12 +27,34 @@ _CONTAINERS = {
 _EXPRESSED = {name: helper.tensor_dtype_to_np_dtype(code) for code, name in FLOATS.items()}
 
 
-class _Writer:
-    def __init__(self, model: Model, graph: Graph) -> None:
+class Writer:
+    """`uses` has the operands with a type of their own, by their node's first result and place.
+
+    Its model must be a copy, with its views made constants.
+    """
+
+    def __init__(self, model: Model, graph: Graph, solution: Solution) -> None:
         self.model = model
-        self.tensors = graph["tensors"]
+        self.tensors = dict(graph["tensors"])
         self.nodes: list[onnx.NodeProto] = []
+        # What plain rounding made of each constant: the names of its codes and their parameters.
+        self.plain: list[tuple[str, list[str], dict[str, int]]] = []
+        self.read_in_float: set[str] = set()  # the dequantized weights of float ops
+        self._inputs = graph["inputs"]
+        self._is_wide = solution.get("widens_halves", False)
         self._copies: dict[tuple[str, str], str] = {}
+        self._typed = {name: e for name, e in solution["tensors"].items() if e["scheme"]}
+        entries = [*self._typed.items(), *((use["tensor"], use) for use in solution["uses"])]
+        model.raise_opset(max((self._least_opset(*pair) for pair in entries), default=13))
+        self.pending = list(model.graph.node)
+        self.uses: dict[str, dict[int, Entry]] = defaultdict(dict)
+        layers = find_linear_layers(model)
+        for use in solution["uses"]:
+            result, i = use["output"], use["input"]
+            if result in layers:
+                product, bias = layers[result]
+                result, i = (result, bias) if i == 2 else (product.output[0], i)
+            self.uses[result][i] = use
 
     def container(self, name: str, entry: Entry) -> str:
         sign, bits = entry["storage"][0], int(entry["storage"][1:])
@@ -51,9 +68,13 @@ class _Writer:
         return container
 
     def dtype(self, name: str) -> str:
-        return str(self.tensors[name].get("dtype", "f32"))
+        dtype = str(self.tensors[name].get("dtype", "f32"))
+        return "f32" if self._is_wide and dtype in ("f16", "bf16") else dtype
 
-    def least_opset(self, name: str, entry: Entry) -> int:
+    def float_of(self, name: str) -> np.dtype[Any]:
+        return _EXPRESSED[self.dtype(name)]
+
+    def _least_opset(self, name: str, entry: Entry) -> int:
         if entry.get("blocks") or self.container(name, entry)[1:] in ("4", "16"):
             return 21
         return 13 if self.dtype(name) == "f32" else 19
@@ -62,17 +83,20 @@ class _Writer:
         return helper.tensor_dtype_to_np_dtype(_CONTAINERS[self.container(name, entry)])
 
     def _add(self, kind: str, inputs: list[str], output: str, **attributes: int) -> str:
-        name = self.model.fresh_name(f"{output}.{kind}")
         self.nodes.append(
-            helper.make_node(kind, inputs, [output], name, None, None, None, **attributes)
+            helper.make_node(kind, inputs, [output], None, None, None, None, **attributes)
         )
         return output
 
-    def _parameters(self, name: str, entry: Entry) -> tuple[list[str], dict[str, int]]:
+    def _parameters(
+        self, name: str, entry: Entry, found: Array | None = None
+    ) -> tuple[list[str], dict[str, int]]:
         """The operands and attributes that Q and DQ share."""
         scales, zero_points = pairs(entry)
+        if found is not None and not scales.size:
+            scales, zero_points = found.reshape(-1), np.zeros(found.size, np.int64)
         columns: list[Array] = [
-            scales.astype(_EXPRESSED[self.dtype(name)]),
+            scales.astype(self.float_of(name)),
             zero_points.astype(self._stored_dtype(name, entry)),
         ]
         attributes = {} if entry["axis"] is None else {"axis": entry["axis"]}
@@ -106,97 +130,73 @@ class _Writer:
         to = helper.np_dtype_to_tensor_dtype(dtype)
         return stored if narrow else self._add("Cast", [stored], fresh(f"{name}.narrow"), to=to)
 
-    def round_trip(self, name: str, entry: Entry, source: str, output: str) -> str:
+    def stored(self, name: str, entry: Entry, codes: Array, scales: Array, like: str) -> str:
+        """A constant's codes, dequantized to the float type of the tensor `like`."""
+        self.tensors.setdefault(name, {"dtype": self.dtype(like)})
+        stored = self.model.add_constant(f"{name}.quantized", codes)
+        self.model.constants.setdefault(name, codes)  # a new bias, which `container` asks about
+        self.model.constants[stored] = codes.astype(self._stored_dtype(name, entry), copy=False)
+        parameters, attributes = self._parameters(name, entry, scales)
+        if (
+            entry.get("type")
+            and entry["scales"]
+            and "rounding" not in entry
+            and codes.itemsize == 1
+        ):
+            self.plain.append((stored, [name, *parameters], attributes))
+        output = self.model.fresh_name(f"{name}.dequantized")
+        return self._add("DequantizeLinear", [stored, *parameters], output, **attributes)
+
+    def _round_trip(self, name: str, entry: Entry, source: str, output: str) -> str:
         """Makes `output` the values of `source` in the type that `entry` gives tensor `name`."""
         parameters, attributes = self._parameters(name, entry)
         stored = self.model.fresh_name(f"{name}.quantized")
-        if name in self.model.constants:
-            values = codes_of(name, entry, self.model.constants[name])
-            self.model.constants[stored] = values.astype(
-                self._stored_dtype(name, entry), copy=False
-            )
-        else:
-            self._add("QuantizeLinear", [source, *parameters], stored, **attributes)
-            stored = self._clip(name, entry, stored)
+        self._add("QuantizeLinear", [source, *parameters], stored, **attributes)
+        stored = self._clip(name, entry, stored)
         return self._add("DequantizeLinear", [stored, *parameters], output, **attributes)
 
-    def copy(self, name: str, entry: Entry, source: str) -> str:
+    def _copy(self, name: str, entry: Entry, source: str) -> str:
         """One quantized copy serves all the operands that want the tensor in this type."""
         key = (name, entry["type"])
-        if key not in self._copies:
-            output = self.model.fresh_name(f"{name}.dequantized")
-            self._copies[key] = self.round_trip(name, entry, source, output)
-        return self._copies[key]
-
-
-def _place_uses(layers: Layers, solution: Solution) -> Uses:
-    uses: Uses = defaultdict(dict)
-    for use in solution["uses"]:
-        result, i = use["output"], use["input"]
-        if result in layers:
-            product, bias = layers[result]
-            result, i = (result, bias) if i == 2 else (product.output[0], i)
-        uses[result][i] = use
-    return uses
-
-
-def _find_float_biased(
-    graph: Graph, layers: Layers, uses: Uses, typed: dict[str, Entry]
-) -> set[str]:
-    """The results of the MatMuls whose bias stays in float."""
-    biases = {
-        op["outputs"][0]: op["inputs"][-1] for op in graph["ops"] if op["outputs"][0] in layers
-    }
-    return {
-        product.output[0]
-        for result, (product, i) in layers.items()
-        if i not in uses[result] and biases[result] not in typed
-    }
-
-
-def _rewrite(writer: _Writer, graph: Graph, typed: dict[str, Entry], uses: Uses) -> None:
-    """Follows "Placing Q and DQ" in docs/solver.md."""
-    model = writer.model
-    given = {
-        name
-        for name in (*graph["inputs"], *model.constants)
-        if name in typed and (name in model.constants or not typed[name].get("fused"))
-    }
-    # Tensors whose Relu or Clip is dropped, as the Q after it does its work, and what that Q reads.
-    unrounded = {name: name for name in graph["inputs"] if typed.get(name, {}).get("fused")}
-    for node in model.graph.node:
-        own = uses[next(filter(None, node.output))]
-        for i, name in enumerate(node.input):
-            source = name
-            if name in given and not (name in model.constants and i in own):
-                source = writer.copy(name, typed[name], name)
-            node.input[i] = writer.copy(name, own[i], source) if i in own else source
-        sources = {}
-        if node.input and node.input[0] in unrounded:
-            sources[node.output[0]] = unrounded[node.input[0]]
+        if key in self._copies:
+            return self._copies[key]
+        if name in self.model.constants:
+            applied = apply(name, self.model.constants[name], entry, expressed=self.dtype(name))
+            copy = self.stored(name, entry, applied["codes"], applied["scales"], name)
         else:
-            writer.nodes.append(node)
-            for i, name in enumerate(node.output):
-                if name in typed:
-                    sources[name] = node.output[i] = model.fresh_name(f"{name}.float")
-        for name, source in sources.items():
-            if typed[name].get("fused"):
-                unrounded[name] = source
+            copy = self._round_trip(
+                name, entry, source, self.model.fresh_name(f"{name}.dequantized")
+            )
+        return self._copies.setdefault(key, copy)
+
+    def finish(self) -> None:
+        """Follows "Placing Q and DQ" in docs/solver.md."""
+        model, typed = self.model, self._typed
+        given = {
+            name
+            for name in (*self._inputs, *model.constants)
+            if name in typed and (name in model.constants or not typed[name].get("fused"))
+        }
+        # Tensors whose Relu or Clip is dropped, as the next Q does its work, and what that Q reads.
+        unrounded = {name: name for name in self._inputs if typed.get(name, {}).get("fused")}
+        for node in self.pending:
+            own = self.uses[next(filter(None, node.output))]
+            for i, name in enumerate(node.input):
+                source = name
+                if name in given and not (name in model.constants and i in own):
+                    source = self._copy(name, typed[name], name)
+                node.input[i] = self._copy(name, own[i], source) if i in own else source
+            sources = {}
+            if node.input and node.input[0] in unrounded:
+                sources[node.output[0]] = unrounded[node.input[0]]
             else:
-                writer.round_trip(name, typed[name], source, name)
-    model.set_nodes(writer.nodes)
-
-
-def insert(model: Model, graph: Graph, solution: Solution) -> None:
-    writer = _Writer(model, graph)
-    typed = {name: entry for name, entry in solution["tensors"].items() if entry["scheme"]}
-    entries = [*typed.items(), *((use["tensor"], use) for use in solution["uses"])]
-    model.raise_opset(max((writer.least_opset(*pair) for pair in entries), default=13))
-    layers = find_linear_layers(model)
-    uses = _place_uses(layers, solution)
-    float_biased = _find_float_biased(graph, layers, uses, typed)
-    _rewrite(writer, graph, typed, uses)
-    if solution["target"] != "tensorrt":
-        shields.keep_integer(model, graph)
-        shields.keep_float(model, float_biased)
-        shields.spell_out_resize_axes(model)
+                self.nodes.append(node)
+                for i, name in enumerate(node.output):
+                    if name in typed:
+                        sources[name] = node.output[i] = model.fresh_name(f"{name}.float")
+            for name, source in sources.items():
+                if typed[name].get("fused"):
+                    unrounded[name] = source
+                else:
+                    self._round_trip(name, typed[name], source, name)
+        model.set_nodes(self.nodes)

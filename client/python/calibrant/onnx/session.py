@@ -40,7 +40,12 @@ class Session:
 
     def __init__(self, model: Model, names: Iterable[str], providers: Providers = None) -> None:
         proto, large = model.outline()
-        self._inputs = {value.name: value.type.tensor_type.elem_type for value in proto.graph.input}
+        types = {value.name: value.type for value in proto.graph.input}
+        self._optional = {name for name, type_ in types.items() if type_.HasField("optional_type")}
+        self._inputs = {
+            name: (t.optional_type.elem_type if name in self._optional else t).tensor_type.elem_type
+            for name, t in types.items()
+        }
         self._names = list(names)
         self._batches = 0
         outputs = {value.name for value in proto.graph.output}
@@ -74,22 +79,24 @@ class Session:
         # Integers for a float input are most often pixels that were never normalized.
         raise ValueError(f'input "{name}" holds {array.dtype}, and the model takes {wanted}')
 
-    def _read_feed(self, batch: Any) -> dict[str, Any]:
-        if hasattr(batch, "shape") and len(self._inputs) == 1:
-            batch = dict.fromkeys(self._inputs, batch)
+    def read_feed(self, batch: Any) -> dict[str, Any]:
+        needed = [name for name in self._inputs if name not in self._optional]
+        if hasattr(batch, "shape") and len(needed) == 1:
+            batch = dict.fromkeys(needed, batch)
         if not isinstance(batch, Mapping):
             raise ValueError(f"found a {type(batch).__name__}, not a dict of {list(self._inputs)}")
-        if missing := [name for name in self._inputs if name not in batch]:
+        if missing := [name for name in needed if name not in batch]:
             raise ValueError(f"the inputs {missing} are missing; it has {list(batch)}")
-        return {name: self._read_input(name, batch[name]) for name in self._inputs}
+        given = [name for name in self._inputs if name in needed or batch.get(name) is not None]
+        return {name: self._read_input(name, batch[name]) for name in given}
 
     def run(self, batch: Any) -> dict[str, Array]:
         """Takes a dict of inputs, where other keys may stand too, or the only input's array."""
         self._batches += 1
         try:
-            values = self._read_feed(batch)
+            values = self.read_feed(batch)
             results = self._session.run(self._results or None, values)
         except Exception as error:
             raise InvalidError(f"batch {self._batches} of the data: {error}") from error
         values.update(zip(self._results, results, strict=bool(self._results)))
-        return {name: values[name] for name in self._names}
+        return {name: values[name] for name in self._names if name in values}

@@ -1,10 +1,11 @@
 """Keeps ONNX Runtime's optimizer from undoing what the solver chose, or breaking the model."""
 
+from collections.abc import Collection, Iterator
+
 import numpy as np
 import onnx
 from onnx import helper
 
-from calibrant.onnx.graph import Graph
 from calibrant.onnx.model import PRODUCTS, VIEWS, Model, attributes_of, kind_of
 
 
@@ -32,8 +33,8 @@ def spell_out_resize_axes(model: Model) -> None:
     nodes: list[onnx.NodeProto] = []
 
     def add(kind: str, inputs: list[str], wish: str) -> str:
-        nodes.append(helper.make_node(kind, inputs, [name := model.fresh_name(wish)]))
-        return name
+        nodes.append(model.make_node(kind, inputs, wish))
+        return str(nodes[-1].output[0])
 
     for node in model.graph.node:
         given = attributes_of(node) if kind_of(node) == "Resize" else {}
@@ -54,30 +55,69 @@ def spell_out_resize_axes(model: Model) -> None:
     model.set_nodes(nodes)
 
 
-def keep_integer(model: Model, graph: Graph) -> None:
+def keep_integer(model: Model) -> None:
     """It joins a MatMul of matrices and any Add after it into a Gemm, which runs in float unless
     the addend is a quantized bias. It leaves a Gemm alone."""
     nodes = model.graph.node
     quantized = {node.output[0] for node in nodes if kind_of(node) == "DequantizeLinear"}
-    added = {name for node in nodes if kind_of(node) == "Add" for name in node.input}
-    exposed = added & {
-        op["outputs"][0]
-        for op in graph["ops"]
-        if op["op"] == "MatMul"
-        and [len(graph["tensors"][name].get("shape", ())) for name in op["inputs"]] == [2, 2]
+    biases = {
+        n.output[0] for n in nodes if n.output[0] in quantized and n.input[0] in model.constants
     }
-    for node in nodes:
-        if node.output[0] in exposed and quantized.issuperset(node.input):
+    adds = [n for n in nodes if kind_of(n) == "Add" and biases.isdisjoint(n.input)]
+    added = {name for node in adds for name in node.input}
+    exposed = [
+        node
+        for node in nodes
+        if kind_of(node) == "MatMul"
+        and node.output[0] in added
+        and quantized.issuperset(node.input)
+    ]
+    types = model.infer_types() if exposed else {}
+    for node in exposed:
+        if all(
+            name in types and len(types[name].tensor_type.shape.dim) == 2 for name in node.input
+        ):
             node.op_type = "Gemm"
 
 
-def keep_float(model: Model, float_biased: set[str]) -> None:
+def convert_at_load(model: Model, in_float: Collection[str]) -> set[str]:
+    """It would run the DQ of a float op's weight in every call, or give the op a slower kernel. A
+    Cast and a Mul are computed once, as the model loads. Gives the weights that this makes."""
+    dequantizers = {n.output[0]: n for n in model.graph.node if kind_of(n) == "DequantizeLinear"}
+    nodes: list[onnx.NodeProto] = []
+    made = set()
+    for node in model.graph.node:
+        source = dequantizers.get(node.input[1]) if kind_of(node) in PRODUCTS else None
+        if (
+            source is not None
+            and source.output[0] in in_float
+            and set(attributes_of(source)) <= {"axis"}
+        ):
+            codes, scales, zero_points = (model.constants[name] for name in source.input)
+            if not zero_points.any():
+                axis = attributes_of(source).get("axis", 0)
+                column = scales.reshape([-1] + [1] * (codes.ndim - 1 - axis))
+                to = helper.np_dtype_to_tensor_dtype(scales.dtype)
+                nodes.append(
+                    model.make_node("Cast", source.input[:1], f"{source.input[0]}.cast", to=to)
+                )
+                operands = [nodes[-1].output[0], model.add_constant(source.input[1], column)]
+                nodes.append(model.make_node("Mul", operands, source.output[0]))
+                made.add(nodes[-1].output[0])
+                node.input[1] = nodes[-1].output[0]
+        nodes.append(node)
+    model.set_nodes(nodes)
+    return made
+
+
+def keep_float(model: Model, floats: Collection[str]) -> None:
     """It quantizes the float weight and bias of an op between DQ and Q by itself, even at a scale
     of 0, and gives an AveragePool to an integer kernel that cannot compute it. A Sum of one operand
     is a copy that it does not see through.
 
-    `float_biased` has the results of MatMuls to which a float bias is added.
+    `floats` has the weights that become float constants as the model loads.
     """
+    float_biased = {product.output[0] for product in _find_float_biased(model)}
     dequantized: set[str] = set()
     nodes: list[onnx.NodeProto] = []
     for node in model.graph.node:
@@ -85,11 +125,23 @@ def keep_float(model: Model, float_biased: set[str]) -> None:
         if kind == "DequantizeLinear" or (follows and kind in (*VIEWS, "MaxPool", "Slice")):
             dequantized.add(node.output[0])
         elif follows and kind in (*PRODUCTS, "AveragePool"):
-            floats = (name in model.constants for name in node.input[1:])
+            in_float = (name in model.constants or name in floats for name in node.input[1:])
             is_unfit = kind == "AveragePool" and not _fits_integer_pool(node)
-            if any(floats) or node.output[0] in float_biased or is_unfit:
-                copy = model.fresh_name(f"{node.input[0]}.copy")
-                nodes.append(helper.make_node("Sum", node.input[:1], [copy], copy))
-                node.input[0] = copy
+            if any(in_float) or node.output[0] in float_biased or is_unfit:
+                nodes.append(model.make_node("Sum", node.input[:1], f"{node.input[0]}.copy"))
+                node.input[0] = nodes[-1].output[0]
         nodes.append(node)
     model.set_nodes(nodes)
+
+
+def _find_float_biased(model: Model) -> Iterator[onnx.NodeProto]:
+    products = {node.output[0]: node for node in model.graph.node if kind_of(node) == "MatMul"}
+    for node in model.graph.node:
+        for i in (0, 1) if kind_of(node) == "Add" else ():
+            bias = model.constants.get(node.input[i])
+            if (
+                node.input[1 - i] in products
+                and bias is not None
+                and bias.shape[-1:] == (bias.size,)
+            ):
+                yield products[node.input[1 - i]]

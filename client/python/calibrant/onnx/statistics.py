@@ -1,20 +1,29 @@
-"""Summaries of a model's activations on data."""
+"""Summaries of a model's weights, and of its activations on data."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from calibrant import Run, Summary, needs
+from calibrant.onnx.batches import Batches
+from calibrant.onnx.comparison import TensorError
 from calibrant.onnx.fold import load
-from calibrant.onnx.graph import OTHER, Graph, describe, dtype_of
-from calibrant.onnx.model import Model, Source
+from calibrant.onnx.gradients import GradientError, Gradients, Output
+from calibrant.onnx.graph import OTHER, Graph, describe, dtype_of, find_linear_layers
+from calibrant.onnx.model import Array, Model, Source
 from calibrant.onnx.runs import write_run
 from calibrant.onnx.session import Data, Providers, Session, each_batch
 from calibrant.solver import Needs
 
 Summaries = dict[str, Summary]
+Feed = dict[str, Array]
 DEFAULT_TARGET = "onnxruntime"
+
+_MOST_KEPT, _MOST_HELD_OUT = 256, 8
+# Backward passes are repeated while they have gone over fewer values than this.
+_LEAST_PASSES, _MOST_PASSES, _GRADIENT_VALUES = 4, 64, 2**25
 
 
 def summarize_weights(model: Model, graph: Graph, wanted: Needs) -> Summaries:
@@ -26,28 +35,88 @@ def summarize_weights(model: Model, graph: Graph, wanted: Needs) -> Summaries:
     return weights
 
 
-def observe(
-    model: Model,
-    graph: Graph,
-    wanted: Needs,
-    data: Data,
-    progress: bool | None,
-    providers: Providers,
-) -> Summaries:
-    """Holds one batch's tensors at a time, and fills in the dtypes that `graph` lacks."""
-    untyped = {name: {} for name, tensor in graph["tensors"].items() if "dtype" not in tensor}
-    summaries = {n: Summary(**options) for n, options in (untyped | wanted["activations"]).items()}
-    session = Session(model, summaries, providers)
-    for batch in each_batch(data, "Calibrating", progress):
-        values = session.run(batch)
-        while values:
-            name, array = values.popitem()
-            tensor = graph["tensors"][name]
-            if "dtype" not in tensor:
-                tensor["dtype"] = dtype_of(array) if isinstance(array, np.ndarray) else OTHER
-            if tensor["dtype"] != OTHER:
-                summaries[name].add(array)
-    return {name: summary for name, summary in summaries.items() if summary.batches}
+class Calibration:
+    """One pass over the data: its summaries, and a bounded number of its batches.
+
+    With `holds_out`, every fourth batch goes to `held_out`, with the float model's outputs. It
+    widens the ranges, but nothing is fitted to its channels.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        graph: Graph,
+        wanted: Needs,
+        data: Data,
+        *,
+        holds_out: bool,
+        progress: bool | None,
+        providers: Providers,
+    ) -> None:
+        self.summaries: Summaries = {}
+        self.fitted, self.held_out = Batches(_MOST_KEPT), Batches(_MOST_HELD_OUT)
+        self.first = Batches(1)  # to check on, if none is held out
+        self._model, self._graph, self._wanted = model, graph, wanted
+        self._signals = {name: TensorError(name, "") for name in graph["outputs"]}
+        untyped = [name for name, tensor in graph["tensors"].items() if "dtype" not in tensor]
+        names = dict.fromkeys([*untyped, *wanted["activations"], *graph["outputs"]])
+        self._session = Session(model, names, providers)
+        self._values_seen = 0
+        for i, batch in enumerate(each_batch(data, "Calibrating", progress)):
+            self._observe(batch, may_hold_out=holds_out and i % 4 == 1)
+        del self._session
+        if wanted["gains"]:
+            with suppress(GradientError):  # The solver then estimates the gains, and says so.
+                self._measure_gains(providers)
+
+    def _keep(self, feed: Feed, outputs: Feed, may_hold_out: bool) -> bool:
+        """Gives whether the batch is held out."""
+        self.first.offer((feed, outputs))
+        if may_hold_out and self.held_out.offer((feed, outputs)):
+            return True
+        self.fitted.offer(feed)
+        return False
+
+    def _observe(self, batch: Any, may_hold_out: bool) -> None:
+        values = self._session.run(batch)
+        for name, array in values.items():
+            dtype = dtype_of(array) if isinstance(array, np.ndarray) else OTHER
+            self._graph["tensors"][name].setdefault("dtype", dtype)
+        values = {n: a for n, a in values.items() if self._graph["tensors"][n]["dtype"] != OTHER}
+        outputs = {name: values[name] for name in self._signals if name in values}
+        is_held_out = self._keep(self._session.read_feed(batch), outputs, may_hold_out)
+        for name, array in outputs.items() if len(self.fitted) <= _MOST_HELD_OUT else ():
+            self._signals[name].add(array, array, self._wanted["outputs"][name]["centred"])
+        self._values_seen = sum(array.size for array in values.values())
+        for name, options in self._wanted["activations"].items():
+            if name in values:
+                summary = Summary() if is_held_out else Summary(**options)
+                summary.add(values.pop(name))
+                self.summaries.setdefault(name, Summary()).merge(summary)
+
+    def _measure_gains(self, providers: Providers) -> None:
+        tensors = self._graph["tensors"]
+        gains = {n: g for n, g in self._wanted["gains"].items() if tensors[n]["dtype"] != OTHER}
+        # The solver's linear layer has the result of its Add, and its MatMul reads the input.
+        products = {n: node.output[0] for n, (node, _) in find_linear_layers(self._model).items()}
+        readers = {
+            name: [products.get(n, n) for n in gain["through"]] if "through" in gain else None
+            for name, gain in gains.items()
+        }
+        outputs = {
+            name: Output(seen.signal / seen.count, self._wanted["outputs"][name]["centred"])
+            for name, seen in self._signals.items()
+            if seen.signal
+        }
+        gradients = Gradients(self._model, readers, outputs, providers)
+        measured = {name: Summary() for name in gains}
+        n = min(max(_GRADIENT_VALUES // (self._values_seen + 1), _LEAST_PASSES), _MOST_PASSES)
+        for i in range(n):
+            feed = self.fitted[i * len(self.fitted) // n]
+            for name, gradient in gradients.run(feed, seed=i).items():
+                measured[name].add_gain(gradient, axis=gains[name].get("axis"))
+        for name, summary in measured.items():
+            self.summaries.setdefault(name, Summary()).merge(summary)
 
 
 def calibrate(
@@ -68,7 +137,9 @@ def calibrate(
     loaded = load(model)
     graph = describe(loaded)
     wanted = needs(graph, target=target, any_target=True)
-    summaries = observe(loaded, graph, wanted, data, progress, providers)
+    summaries = Calibration(
+        loaded, graph, wanted, data, holds_out=False, progress=progress, providers=providers
+    ).summaries
     if run is not None:
         write_run(run, address, graph, target, summaries, summarize_weights(loaded, graph, wanted))
     return summaries

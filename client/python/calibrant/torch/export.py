@@ -254,6 +254,23 @@ class Export:
                 state[name] = x.to(device, self._inputs[name].meta["val"].dtype, non_blocking=True)
             return program.run(state, device, visit)
 
+    def constants(self) -> dict[str, Array]:
+        """The graph's float constants as they are now, and their transposes."""
+        tensors = self.graph["tensors"].items()
+        found = {
+            n: np.float32(t["values"]).reshape(t["shape"]) for n, t in tensors if "values" in t
+        }
+
+        def keep(name: str, value: Tensor) -> Tensor:
+            found[name] = value.float().cpu().numpy()
+            return value
+
+        self.run(self.weights, {}, keep)
+        for op in self.graph["ops"]:
+            if op["op"] == "Transpose" and op["inputs"][0] in found:
+                found[op["outputs"][0]] = found[op["inputs"][0]].transpose(op["attrs"].get("perm"))
+        return found
+
     def outputs_of(self, results: list[Any]) -> Any:
         return self._exported.call_spec.out_spec.unflatten(results)
 

@@ -1,14 +1,14 @@
 """Fake quantization: a model that rounds its tensors to a solution's types, and stays in float."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from calibrant.apply import Entry, codes_of
+from calibrant.apply import Array, Entry, Layer, apply, layers_of
 from calibrant.errors import InvalidError
 from calibrant.solver import Solution
 from calibrant.torch import isolate, modules
@@ -31,26 +31,71 @@ def _spread(entry: Entry, key: str, x: Tensor) -> Tensor:
 def _round_trip(name: str, entry: Entry, x: Tensor) -> Tensor:
     scales, zero_points = _spread(entry, "scales", x), _spread(entry, "zero_points", x)
     if "rounding" in entry or "pair_axes" in entry:
-        codes = torch.from_numpy(codes_of(name, entry, x.detach().float().cpu().numpy()))
+        codes = torch.from_numpy(apply(name, x.detach().float().cpu().numpy(), entry)["codes"])
     else:
         codes = ((x.detach() / scales).round() + zero_points).clamp(*entry["bounds"])
     return ((codes.to(x.device) - zero_points) * scales).to(x.dtype)
 
 
+def _round_rewritten(name: str, entry: Entry, rewrite: Entry, x: Tensor) -> Tensor:
+    """Rounds the rewritten values, and gives what they stand for."""
+    shape = [-1] + [1] * (x.ndim - 1 - rewrite["axis"] % x.ndim)
+    scales, shifts = (
+        x.new_tensor(rewrite.get(key, [none])).view(shape)
+        for key, none in (("scales", 1), ("shifts", 0))
+    )
+    rounded = _round_trip(name, entry, (x - shifts) / scales) * scales + shifts
+    channels = torch.tensor(rewrite["float_channels"], dtype=torch.int64, device=x.device)
+    return rounded.index_copy(rewrite["axis"], channels, x.index_select(rewrite["axis"], channels))
+
+
+def _instead(value: Array, x: Tensor) -> Tensor:
+    return torch.from_numpy(value).to(x).view(x.shape)
+
+
 class _Rounders:
+    """`by_name` edits tensors, and `uses` the operands of ops, by the op's result."""
+
     def __init__(self, solution: Solution) -> None:
-        self.by_name = {
-            name: partial(_round_trip, name, entry)
-            for name, entry in solution["tensors"].items()
-            if entry["type"] and not entry.get("fused")
+        rewrites = {
+            name: rewrite
+            for rewrite in solution.get("rewrites", ())
+            for name in (rewrite["tensor"], *rewrite["through"])
         }
 
+        def rounder(name: str, entry: Entry) -> Callable[[Tensor], Tensor]:
+            if name in rewrites:
+                return partial(_round_rewritten, name, entry, rewrites[name])
+            return partial(_round_trip, name, entry)
+
+        self.by_name = {
+            name: rounder(name, entry)
+            for name, entry in solution["tensors"].items()
+            if entry["scales"] and not entry.get("fused")
+        }
+        self.uses = {(u["output"], u["tensor"]): rounder(u["tensor"], u) for u in solution["uses"]}
+        self.added: dict[
+            str, Tensor
+        ] = {}  # to the results of layers that have no bias of their own
+
+    def put_layer(self, layer: Layer, constants: Mapping[str, Array]) -> None:
+        weight = constants[layer.weight]
+        applied = layer.apply(weight, constants.get(layer.bias), effective=True)
+        self.uses[layer.output, layer.weight] = partial(_instead, applied["weight"])
+        if layer.is_changed and layer.bias:
+            self.uses[layer.output, layer.bias] = partial(_instead, applied["bias"])
+        elif layer.is_changed and applied["bias"] is not None:
+            self.added[layer.output] = torch.from_numpy(applied["bias"]).view(
+                -1, *[1] * (weight.ndim - 2)
+            )
+
     def __call__(self, name: str, x: Tensor) -> Tensor:
+        x = x + self.added[name].to(x) if name in self.added else x
         return self.by_name[name](x) if name in self.by_name else x
 
 
 class QuantizedGraph(nn.Module):
-    """Runs a model's exported graph, with its current weights, as the QDQ model would run."""
+    """Runs a model's exported graph as the QDQ model would run, with the weights of this moment."""
 
     def __init__(self, export: "Export", solution: Solution) -> None:
         from calibrant.torch.program import Program
@@ -65,15 +110,15 @@ class QuantizedGraph(nn.Module):
         self._export, self._rounders = export, _Rounders(solution)
         if lacking := self._rounders.by_name.keys() & export.unconfirmed:
             raise InvalidError(f"PyTorch's graph lacks {', '.join(sorted(lacking))}")
+        constants = export.constants()
+        for layer in layers_of(export.graph, solution).values():
+            self._rounders.put_layer(layer, constants)
         self._program = Program(
             export.graphs,
-            self._rounders.by_name,
+            [*self._rounders.by_name, *self._rounders.added],
             trust_ops=export.trust_ops,
             results=export.results,
-            uses={
-                (use["output"], use["tensor"]): partial(_round_trip, use["tensor"], use)
-                for use in solution["uses"]
-            },
+            uses=self._rounders.uses,
         )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from calibrant._native import Summary
-from calibrant.solver import Graph, slices
+from calibrant.solver import Graph, needs
 from calibrant.torch import isolate, modules, reduce
 from calibrant.torch.hook import Call
 from calibrant.torch.reduce import Options, Reduction
@@ -55,7 +55,7 @@ class GraphSampler:
 
     def __init__(self, export: "Export", target: Any) -> None:
         self.export, self.graph = export, export.graph
-        self._slices = slices(export.graph, target=target)
+        self._needs: Any = needs(export.graph, target=target, any_target=True)
         self._kept = KeptInputs()
         self._weights_step = -1
 
@@ -70,7 +70,7 @@ class GraphSampler:
 
     def _observe_weights(self, recorder: Recorder, step: int) -> None:
         def visit(name: str, tensor: Tensor) -> Tensor:
-            options: Options = {"histogram": False} | self._slices.get(name, {})
+            options = self._needs["weights"].get(name, {"histogram": False})
             recorder.put(name, reduce.start(tensor, options), step, weight=True)
             return tensor
 

@@ -1,0 +1,202 @@
+#include "solver/passes/goal/noise.h"
+
+#include "solver/methods/noise.h"
+#include "solver/passes/parts/layers.h"
+#include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/profile.h"
+#include "solver/passes/parts/selected.h"
+#include "solver/passes/parts/sites.h"
+#include "solver/passes/parts/slices.h"
+#include "solver/passes/rounds/clusters.h"
+#include "solver/stats/slices.h"
+#include "solver/types/type.h"
+
+/* A handful of values is a trial run, which is no reason to leave a tensor in float. */
+#define GREATEST_RARITY 0.01
+
+double cal_activation_noise(struct cal_solver *s, uint32_t t, const struct cal_type *type)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    if (cal_range_is_empty(facts->range))
+        return 0;
+    struct cal_qparams pair = {type->scales[0], type->zero_points[0]};
+    struct cal_sample sample = {facts->range, facts->summary, false};
+    double seen = cal_noise_predict(&sample, type->storage, pair).noise;
+    double rounding = pair.scale * pair.scale / 12;
+    const struct cal_profile *profile = cal_tensor_profile(s, t);
+    /* The gain of a fused tensor already leaves out the values that its reader cuts off. */
+    if (!profile)
+        return facts->gain * (facts->fused ? fmax(seen, rounding) : seen);
+    struct cal_lattice lattice = {pair.scale, 0,
+                                  (double)(type->storage.min - pair.zero_point) * pair.scale,
+                                  (double)(type->storage.max - pair.zero_point) * pair.scale};
+    /* The histogram knows what was seen to be clipped, and the channels whose values those were. */
+    double clipped = seen - cal_noise_predict(&sample, cal_storage_of(24, true),
+                                              (struct cal_qparams){pair.scale, 0})
+                                .noise;
+    double noise = 0, unseen = 0, excess = 0, weighted = 0;
+    for (const struct cal_channel_stats *c = profile->channels; c < profile->channels + profile->n;
+         c++) {
+        double past = fmax(fmax(c->high - lattice.high, lattice.low - c->low), 0);
+        excess += past * past;
+        weighted += past * past * c->gain;
+        double rounded = cal_channel_noise(c, 0, lattice);
+        noise += rounded;
+        /* All channels share these ends, so together they pass them as seldom as one does. */
+        unseen =
+            fmax(unseen,
+                 cal_channel_noise(c, fmin(profile->rarity, GREATEST_RARITY), lattice) - rounded);
+    }
+    return noise + unseen +
+           (excess > 0 && clipped > 0 ? clipped * (double)profile->n * weighted / excess * 1 : 0);
+}
+
+static bool has_bias(const struct cal_solver *s, uint32_t op)
+{
+    return cal_graph_input(s->graph, op, 2) != CAL_NO_ID;
+}
+
+bool cal_corrects_bias(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    const struct cal_geometry *g = &s->plans[op].geometry;
+    uint32_t bias = cal_graph_input(s->graph, op, 2);
+    const struct cal_profile *input = g->n_in ? cal_input_profile(s, op) : NULL;
+    if (!input || cal_op_number(node, "alpha", 1) != 1 || cal_op_number(node, "beta", 1) != 1)
+        return false;
+    if (has_bias(s, op))
+        return s->facts[bias].constant && !s->facts[bias].forced && !s->facts[bias].axes &&
+               cal_tensor_elements(s, bias) == (double)g->n_out &&
+               cal_tensor_size(s, bias, s->facts[bias].rank - 1) == g->n_out;
+    /* A new bias would turn a MatMul into another op. It gets one only with a shift. */
+    return g->channel_axis == 1;
+}
+
+/* The mean square of the rounding errors of one output channel, or of all. */
+static double error_power(const struct cal_type *type, const struct cal_geometry *g,
+                          int64_t channel)
+{
+    bool own = type->kind == CAL_TYPE_PER_AXIS && type->axis == g->out_axis && channel >= 0;
+    double sum = 0;
+    for (size_t i = 0; !own && i < type->n; i++)
+        sum += type->scales[i] * type->scales[i] / (double)type->n;
+    return (own ? pow(type->scales[(size_t)channel % type->n], 2) : sum) / 12;
+}
+
+/* Each weight's error is multiplied by its input, of which the bias takes the mean away. */
+static double layer_noise(struct cal_solver *s, uint32_t op, const struct cal_type *type)
+{
+    const struct cal_geometry *g = &s->plans[op].geometry;
+    const struct cal_facts *in = &s->facts[cal_graph_input(s->graph, op, 0)];
+    const struct cal_facts *result = &s->facts[s->graph->ops[op].outputs[0]];
+    const struct cal_summary *gains = cal_measured_gain(result);
+    const struct cal_profile *input = cal_input_profile(s, op);
+    bool by_channel = gains && gains->gain->slicing.n_channels == g->n_out,
+         centred = cal_corrects_bias(s, op);
+    double noise = 0, shared = error_power(type, g, -1);
+    bool own_scales = type->kind == CAL_TYPE_PER_AXIS && type->axis == g->out_axis;
+    int64_t n_in = g->n_in / g->groups, n_out = g->n_out / g->groups;
+    for (int64_t group = 0; group < g->groups; group++) {
+        double power = input ? 0 : in->power * (double)n_in, gain = 0;
+        for (int64_t i = group * n_in; input && i < (group + 1) * n_in; i++)
+            power += input->channels[i].variance + (centred ? 0 : pow(input->channels[i].mean, 2));
+        for (int64_t j = group * n_out; j < (group + 1) * n_out; j++)
+            gain += (by_channel ? cal_summary_gain(gains, (size_t)j).noise
+                                : result->gain / (double)g->n_out) *
+                    (own_scales ? error_power(type, g, j) : shared);
+        noise += gain * power * (double)g->taps;
+    }
+    /* docs/rounding.md has what each method leaves of the noise. */
+    enum cal_weight_rounding rounding = cal_layer_rounding(s, op);
+    return noise * (rounding == CAL_WEIGHTS_COMPENSATED ? 0.5 : rounding && g->taps > 1 ? 0.6 : 1);
+}
+
+void cal_predict_weights(struct cal_solver *s)
+{
+    for (uint32_t op = 0; op < s->graph->n_ops; op++) {
+        struct cal_plan *plan = &s->plans[op];
+        const struct cal_op *node = &s->graph->ops[op];
+        uint32_t use = node->first_use + (plan->traits->product && node->n_inputs > 1);
+        const struct cal_choice *choice = node->n_inputs ? cal_use_anchor(s, use)->choice : NULL;
+        double gain = s->facts[node->outputs[0]].gain;
+        /* Rows of a table that are looked up have errors in proportion to their size. */
+        if (cal_op_table_of(s, op) != CAL_NO_ID && choice)
+            plan->weight_noise = gain * error_power(&choice->type, &plan->geometry, -1) *
+                                 s->facts[node->outputs[0]].power /
+                                 fmax(s->facts[cal_op_table_of(s, op)].power, 1e-60);
+        else if (plan->geometry.n_in && choice)
+            plan->weight_noise = layer_noise(s, op, &choice->type);
+        else if (choice && cal_op_weight(s, op) != CAL_NO_ID)
+            plan->weight_noise = gain * s->facts[node->outputs[0]].power *
+                                 pow(10, -cal_use_anchor(s, use)->snr_db / 10);
+        else
+            continue;
+        plan->stores_codes = true;
+        plan->weight_bits = choice->type.storage.bits;
+    }
+}
+
+/* The noise of an anchor that shares its cluster's type counts once, where values are rounded. */
+static double anchor_noise(struct cal_solver *s, uint32_t a)
+{
+    const struct cal_anchor *anchor = &s->anchors[a];
+    uint32_t t = cal_anchor_tensor(s, a);
+    if (!anchor->choice || anchor->cluster == CAL_NO_ID || cal_is_tied_result(s, a))
+        return 0;
+    const struct cal_facts *facts = &s->facts[t];
+    const struct cal_type *type = &anchor->choice->type;
+    if (a != t && facts->typed && cal_type_equal(type, &s->anchors[t].choice->type))
+        return 0;
+    if (cal_rewrite_of(facts))
+        return cal_rewrite_of(facts)->input_noise;
+    /* A constant's rounding is as loud as that of its op's result. */
+    if (facts->constant && a != t) {
+        const struct cal_facts *result =
+            &s->facts[s->graph->ops[s->graph->uses[a - s->graph->n_tensors].op].outputs[0]];
+        return result->gain * result->power * pow(10, -anchor->snr_db / 10);
+    }
+    return type->n == 1 ? cal_activation_noise(s, t, type)
+                        : facts->gain * facts->power * pow(10, -anchor->snr_db / 10);
+}
+
+void cal_predict_noise(struct cal_solver *s)
+{
+    s->noise = 0;
+    for (uint32_t a = 0; a < s->n_anchors; a++)
+        s->noise += s->anchors[a].noise = anchor_noise(s, a);
+    for (uint32_t op = 0; op < s->graph->n_ops; op++) {
+        if (!s->plans[op].stores_codes)
+            continue;
+        uint32_t use = s->graph->ops[op].first_use + !s->plans[op].traits->looks_up;
+        s->noise += cal_use_anchor(s, use)->noise = cal_weight_noise(s, op);
+    }
+}
+
+double cal_weight_noise(const struct cal_solver *s, uint32_t op)
+{
+    const struct cal_rewrite *rewrite = cal_layer_rewrite(s, op);
+    const struct cal_plan *plan = &s->plans[op];
+    return plan->stores_codes
+               ? plan->weight_noise *
+                     (rewrite && plan->geometry.groups == 1 ? rewrite->weight_factor : 1)
+               : 0;
+}
+
+double cal_predicted_db(const struct cal_solver *s)
+{
+    return cal_tenths(
+        cal_noise_db((struct cal_noise){1, s->noise * pow(10, s->problem->correction_db / 10)}));
+}
+
+double cal_noise_share(const struct cal_solver *s, uint32_t anchor)
+{
+    uint32_t t = cal_anchor_tensor(s, anchor);
+    double noise = s->anchors[anchor].noise;
+    if (anchor != t && !s->facts[t].typed && s->anchors[anchor].cluster == CAL_NO_ID)
+        noise += s->anchors[t].noise;
+    CAL_EACH_READER (s, t, use)
+        noise += anchor == t && s->facts[t].constant && !cal_use_choice(s, use)
+                     ? cal_use_anchor(s, use)->noise
+                     : 0;
+    return s->noise > 0 ? noise / s->noise : 0;
+}
