@@ -1,13 +1,6 @@
 #include "solver/passes/parts/profile.h"
 
-#include <stdlib.h>
-
 #include "solver/stats/slices.h"
-
-{
-    const char *v = getenv(name);
-    return v ? atof(v) : otherwise;
-}
 
 /* An unseen value passes a channel's end by about this share of that end's distance from the mean.
  * It is 1 / 14 for 2,000 normal values and 1 / 8 for exponential ones. */
