@@ -12,7 +12,6 @@ target_link_options(summary_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=call
 target_link_libraries(model_test PRIVATE cal_client)
 target_link_libraries(linger_test PRIVATE cal_server)
 target_link_libraries(network_disk_test PRIVATE cal_server)
-target_link_libraries(walfile_test PRIVATE cal_server)
 target_link_libraries(store_faults_test PRIVATE cal_server)
 target_link_options(store_faults_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 

@@ -8,7 +8,6 @@
 
 #include "server/store/backend.h"
 #include "server/store/files.h"
-#include "server/store/walfile.h"
 
 enum {
     APPLICATION_ID = 0x43414c42, /* "CALB" */
@@ -172,8 +171,7 @@ static int connect_to(struct sqlite_store *store, const char *location, struct c
     if (rc)
         return rc;
     int flags = SQLITE_OPEN_NOMUTEX | (writes ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
-    if (sqlite3_open_v2(path->bytes, &store->db, flags, writes ? cal_walfile_vfs() : NULL) !=
-        SQLITE_OK)
+    if (sqlite3_open_v2(path->bytes, &store->db, flags, NULL) != SQLITE_OK)
         return fail(store->db, err);
     sqlite3_busy_timeout(store->db, store->base.timeout_ms);
     if (writes && (rc = prepare_to_write(store, err)))
