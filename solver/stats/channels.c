@@ -11,11 +11,6 @@
 static const struct cal_slicing one_channel = {
     .n_channels = 1, .axis = CAL_AXIS_NONE, .n_blocks = 1};
 
-void cal_channels_fini(struct cal_channels *channels)
-{
-    free(channels->block);
-}
-
 CAL_WIDE static void clear(struct cal_scan_arrays arrays, size_t n)
 {
     memset(arrays.powers.sum, 0, 3 * n * sizeof(double));
@@ -29,6 +24,7 @@ static int find_channels(const struct cal_kernels *kernels, const struct cal_ten
                          const struct cal_observe_options *along, bool ranged,
                          struct cal_channels *out, struct cal_error *err)
 {
+    *out = (struct cal_channels){0};
     int rc = cal_site_find(tensor, along, &out->site, err);
     out->slicing = along->per_axis ? out->site.slicing : one_channel;
     if (rc || !out->slicing.n_channels)
@@ -46,8 +42,9 @@ static int find_channels(const struct cal_kernels *kernels, const struct cal_ten
     out->arrays =
         (struct cal_scan_arrays){ranged ? ends : NULL, ends + n, {sums, sums + n, sums + 2 * n}};
     clear(out->arrays, n);
-    cal_scan_tensor(&(struct cal_scan){.kernels = kernels, .arrays = out->arrays}, tensor,
-                    &out->site);
+    struct cal_scan scan;
+    cal_scan_init(&scan, kernels, out->arrays);
+    cal_scan_tensor(&scan, tensor, &out->site);
     out->repeats = cal_traversal_repeats(tensor, &out->site);
     for (size_t i = 0; out->repeats > 1 && i < 2 * n; i++)
         sums[i] *= (double)out->repeats;
@@ -222,8 +219,9 @@ int cal_pairs_find(const struct cal_kernels *kernels, const struct cal_tensor *t
     if ((rc = find_pair_axes(&p, options, err)) || (along.per_axis && !p.site.slicing.n_channels) ||
         (rc = cal_slices_new(along.per_axis ? p.site.slicing : one_channel, out, err)))
         return rc;
-    p.scan = (struct cal_scan){
-        .kernels = kernels, .arrays = {.min = (*out)->min, .max = (*out)->max}, .of_pairs = true};
+    cal_scan_init(&p.scan, kernels,
+                  (struct cal_scan_arrays){.min = (*out)->min, .max = (*out)->max});
+    p.scan.of_pairs = true;
     if (p.site.n && p.n_axes)
         scan_all_pairs(&p);
     return 0;

@@ -6,20 +6,18 @@
 #include "solver/stats/scan.h"
 #include "solver/stats/slices.h"
 
-/* One tensor's ranges and sums, before they are rounded. Zero it to start. */
+/* One tensor's ranges and sums, before they are rounded. */
 struct cal_channels {
     struct cal_site site;
     struct cal_slicing slicing; /* without channels if the axis has no indices */
     struct cal_scan_arrays arrays;
-    char *block;      /* that the arrays lie in */
+    char *block;      /* that the arrays lie in, for `free`; NULL without channels */
     uint64_t repeats; /* of each value that was skipped */
     /* The rest is only for moments. */
     size_t n_here;         /* channels that the tensor has, if it is a shard */
     struct cal_range hull; /* of the ranges */
     bool all_finite;       /* and there are values, without which `hull` is unset */
 };
-
-void cal_channels_fini(struct cal_channels *channels);
 
 int cal_moments_find(const struct cal_kernels *kernels, const struct cal_tensor *tensor,
                      const struct cal_observe_options *options, struct cal_channels *out,

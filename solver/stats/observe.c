@@ -44,35 +44,37 @@ static int merge(struct cal_summary *summary, const struct cal_summary *seen,
  * moments. All three may be NULL. */
 static int observe(const struct cal_kernels *kernels, struct cal_summary *summary,
                    const struct cal_tensor *tensor, const struct cal_site *site,
-                   struct cal_summary seen, const struct cal_channels *moments,
+                   struct cal_summary *seen, const struct cal_channels *moments,
                    struct cal_bin_table *table, struct cal_error *err)
 {
-    struct cal_slices *slices = seen.slices;
+    struct cal_slices *slices = seen->slices;
     if (moments && moments->all_finite && !slices && !table) { /* nothing is left to find */
-        seen.range = moments->hull;
-        seen.count = site->n;
-        return merge(summary, &seen, moments, err);
+        seen->range = moments->hull;
+        seen->count = site->n;
+        return merge(summary, seen, moments, err);
     }
     struct cal_range only = CAL_RANGE_EMPTY;
-    struct cal_scan scan = {.kernels = kernels,
-                            .arrays = {.min = slices ? slices->min : &only.min,
-                                       .max = slices ? slices->max : &only.max},
-                            .table = table,
-                            .tally = {.range = CAL_RANGE_EMPTY}};
+    struct cal_scan scan;
+    cal_scan_init(&scan, kernels,
+                  (struct cal_scan_arrays){.min = slices ? slices->min : &only.min,
+                                           .max = slices ? slices->max : &only.max});
+    scan.table = table;
     cal_scan_tensor(&scan, tensor, site);
     uint64_t repeats = cal_traversal_repeats(tensor, site);
-    seen.range = scan.tally.range;
-    seen.nan = scan.tally.nan * repeats;
-    seen.pos_inf = scan.tally.pos_inf * repeats;
-    seen.neg_inf = scan.tally.neg_inf * repeats;
-    seen.count = site->n - seen.nan - seen.pos_inf - seen.neg_inf;
-    struct cal_histogram histogram = {.zeros = seen.count, .unbinned = CAL_RANGE_EMPTY};
+    seen->range = scan.tally.range;
+    seen->nan = scan.tally.nan * repeats;
+    seen->pos_inf = scan.tally.pos_inf * repeats;
+    seen->neg_inf = scan.tally.neg_inf * repeats;
+    seen->count = site->n - seen->nan - seen->pos_inf - seen->neg_inf;
+    struct cal_histogram histogram = {.zeros = seen->count, .unbinned = CAL_RANGE_EMPTY};
     if (table) {
         histogram.positive = used_bins(table, 0, repeats, &histogram.zeros);
         histogram.negative = used_bins(table, CAL_TABLE_NEGATIVE, repeats, &histogram.zeros);
-        seen.histogram = &histogram;
+        seen->histogram = &histogram;
     }
-    return merge(summary, &seen, moments, err);
+    int code = merge(summary, seen, moments, err);
+    seen->histogram = NULL;
+    return code;
 }
 
 int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *summary,
@@ -90,7 +92,8 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
 
     cal_float_mode host = cal_float_mode_enter();
     struct cal_summary seen = {.batches = 1, .whole = site.whole};
-    struct cal_channels moments = {0};
+    struct cal_channels moments;
+    moments.block = NULL; /* clearing it all would take as long as observing a small tensor */
     if (options->n_pair_axes)
         code = cal_pairs_find(kernels, tensor, options, &seen.pairs, err);
     if (!code && options->moments)
@@ -108,13 +111,13 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
     if (table)
         table->first = table->end = 0;
     if (!code)
-        code = observe(kernels, summary, tensor, &site, seen, moments.block ? &moments : NULL,
+        code = observe(kernels, summary, tensor, &site, &seen, moments.block ? &moments : NULL,
                        table, err);
     cal_float_mode_leave(host);
     free(table);
-    cal_channels_fini(&moments);
-    if (!in_place)
-        cal_summary_fini(&seen);
+    free(moments.block);
+    free(seen.pairs);
+    free(in_place ? NULL : seen.slices);
     return code;
 }
 
@@ -123,7 +126,7 @@ int cal_summary_add_gain_with(const struct cal_kernels *kernels, struct cal_summ
                               struct cal_error *err)
 {
     const struct cal_summary nothing = {.range = CAL_RANGE_EMPTY};
-    struct cal_channels gain = {0};
+    struct cal_channels gain;
     cal_float_mode host = cal_float_mode_enter();
     int code = cal_gain_find(kernels, gradient, has_axis, axis, &gain, err);
     if (!code && gain.block &&
@@ -131,7 +134,7 @@ int cal_summary_add_gain_with(const struct cal_kernels *kernels, struct cal_summ
                                          &(struct cal_outline){.of[CAL_GAIN] = gain.slicing}, err)))
         cal_gain_add(summary->gain, &gain);
     cal_float_mode_leave(host);
-    cal_channels_fini(&gain);
+    free(gain.block);
     return code;
 }
 

@@ -3,6 +3,7 @@
 #define CAL_SCAN_H
 
 #include "solver/kernels/kernels.h"
+#include "solver/stats/range.h"
 #include "solver/stats/traversal.h"
 
 /* The arrays that a scan adds to, with a place for each slice, or one if there are none. */
@@ -22,6 +23,19 @@ struct cal_scan {
     enum cal_dtype dtype;
     bool sliced;
 };
+
+/* Field by field, since GCC clears a struct of this size with an instruction that is slow to start.
+ */
+static inline void cal_scan_init(struct cal_scan *scan, const struct cal_kernels *kernels,
+                                 struct cal_scan_arrays arrays)
+{
+    scan->kernels = kernels;
+    scan->arrays = arrays;
+    scan->table = NULL;
+    scan->of_pairs = false;
+    scan->partner = 0;
+    scan->tally = (struct cal_tally){.range = CAL_RANGE_EMPTY};
+}
 
 /* Adds the elements of a tensor, but those along a broadcast axis only once. Runs in the default
  * float mode. */
