@@ -5,7 +5,7 @@
 
 #include "server/runs/prune.h"
 #include "server/store/record.h"
-#include "solver/stats/count.h"
+#include "solver/stats/sums.h"
 
 /* Clients round their ages, and `sent` is in whole seconds. */
 enum { AGE_ERROR_MS = 2, SENT_ERROR_MS = 2000 };

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "solver/stats/count.h"
+#include "solver/stats/sums.h"
 #include "solver/steps/bucket.h"
 
 enum { BUSY_BUCKETS = 24 };

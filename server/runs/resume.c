@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "solver/stats/count.h"
+#include "solver/stats/sums.h"
 
 static bool covers(const struct cal_attempt *earlier, int64_t from, int64_t to)
 {

@@ -27,7 +27,8 @@ static void round_column(struct cal_tile *tile, size_t column, float *restrict o
     const size_t n = tile->n;
     const float *values = tile->values + column * n;
     float *codes = tile->codes + column * n;
-    const float min = (float)m->type->storage.min, max = (float)m->type->storage.max;
+    const float min = (float)cal_storage_least(m->type->storage),
+                max = (float)cal_storage_greatest(m->type->storage);
     cal_tile_seek(tile, column);
     ptrdiff_t side = cal_side_column(m, column);
     if (side >= 0) {

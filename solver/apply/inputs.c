@@ -207,8 +207,10 @@ static inline uint16_t to_bfloat16(float value)
 CAL_WIDE static void read_values(const struct cal_inputs *inputs, const struct batch *b)
 {
     const struct cal_type *type = inputs->options.reading.type;
-    const float low = type ? (float)type->storage.min - (float)type->zero_points[0] : 0;
-    const float high = type ? (float)type->storage.max - (float)type->zero_points[0] : 0;
+    const float low =
+        type ? (float)cal_storage_least(type->storage) - (float)type->zero_points[0] : 0;
+    const float high =
+        type ? (float)cal_storage_greatest(type->storage) - (float)type->zero_points[0] : 0;
     const float *shifts = inputs->shifts, *factors = inputs->factors;
     const float *quantized = inputs->quantized;
     const size_t channels = b->channels, inner = b->inner;

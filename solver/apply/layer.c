@@ -35,7 +35,7 @@ static size_t count_channels(const struct cal_layer *layer, int axis, size_t oth
 static int verify_pairs(const struct cal_layer *layer, struct cal_error *err)
 {
     const struct cal_type *type = layer->type;
-    if (!type->storage.is_signed || type->storage.bits > 8)
+    if (!cal_storage_is_signed(type->storage) || cal_storage_bits(type->storage) > 8)
         return REFUSE("the pair limit needs signed codes of at most 8 bits");
     for (size_t i = 0; layer->reading.float_channels.n && type->scales && i < type->n; i++)
         if (type->zero_points[i])
@@ -52,10 +52,13 @@ static int verify_pairs(const struct cal_layer *layer, struct cal_error *err)
 
 static int verify_storage(struct cal_storage storage, const char *name, struct cal_error *err)
 {
-    struct cal_storage full = cal_storage_of(storage.bits, storage.is_signed);
-    int64_t middle = storage.is_signed ? 0 : full.max / 2 + 1;
-    if (storage.min < full.min || storage.min >= middle || storage.max > full.max ||
-        storage.max <= middle)
+    struct cal_storage full =
+        cal_storage_of(cal_storage_bits(storage), cal_storage_is_signed(storage));
+    double middle = cal_storage_middle(full);
+    if (cal_storage_least(storage) < cal_storage_least(full) ||
+        cal_storage_least(storage) >= middle ||
+        cal_storage_greatest(storage) > cal_storage_greatest(full) ||
+        cal_storage_greatest(storage) <= middle)
         return REFUSE("%s must have 2 to 32 bits, and bounds on both sides of its middle", name);
     return 0;
 }
@@ -85,8 +88,9 @@ static int shape_open_scales(const struct cal_layer *layer, struct cal_layer_siz
         out->scale_shape[block.axis] = weight->shape[block.axis] / block.size;
     }
     int rc = verify_storage(type->storage, "storage", err);
-    if (!rc && !type->storage.is_signed)
-        out->zero_point = INT64_C(1) << (type->storage.bits - 1);
+    if (!rc && !cal_storage_is_signed(type->storage))
+        out->zero_point =
+            (int64_t)cal_storage_middle(cal_storage_of(cal_storage_bits(type->storage), false));
     return rc;
 }
 
@@ -174,11 +178,13 @@ static int verify_bias(const struct cal_layer *layer, struct cal_layer_sizes *ou
                              (type->kind == CAL_TYPE_PER_AXIS && type->axis == layer->out_axis));
     if (layer->accumulator_bits < 0 || layer->accumulator_bits > 64)
         return REFUSE("accumulator_bits is %d; use up to 64", layer->accumulator_bits);
-    if (!layer->bias_storage.bits || !out->n_weights || !out->has_bias || !out->has_integer_sums)
+    if (!cal_storage_bits(layer->bias_storage) || !out->n_weights || !out->has_bias ||
+        !out->has_integer_sums)
         return 0;
     out->n_bias_scales = type->kind == CAL_TYPE_PER_LAYER ? 1 : out->n_outputs;
-    return layer->bias_storage.is_signed ? verify_storage(layer->bias_storage, "bias_storage", err)
-                                         : REFUSE("bias_storage must be signed");
+    return cal_storage_is_signed(layer->bias_storage)
+               ? verify_storage(layer->bias_storage, "bias_storage", err)
+               : REFUSE("bias_storage must be signed");
 }
 
 int cal_layer_verify(const struct cal_layer *layer, struct cal_layer_sizes *out,

@@ -219,7 +219,8 @@ void cal_tile_store_codes(const struct cal_tile *tile, void *codes)
             /* The bounds of a wide storage may lie between two floats. */
             int64_t code = (int64_t)tile->codes[c * tile->n + r];
             cal_integer_store(size, codes, m->rows[tile->first + r].dense + m->columns[c].dense,
-                              CAL_MAX(CAL_MIN(code, storage.max), storage.min));
+                              CAL_MAX(CAL_MIN(code, (int64_t)cal_storage_greatest(storage)),
+                                      (int64_t)cal_storage_least(storage)));
         }
     }
 }

@@ -2,7 +2,7 @@
 #ifndef CAL_APPLY_READING_H
 #define CAL_APPLY_READING_H
 
-#include "solver/types/public.h"
+#include "solver/types/format.h"
 
 /* Each is empty where it is not given. */
 struct cal_float_list {

@@ -14,8 +14,9 @@ static void find_exact(struct cal_tile *tile, size_t column, float *exact)
     const float *values = tile->values + column * tile->n;
     cal_tile_seek(tile, column);
     for (size_t r = 0; r < tile->n; r++)
-        exact[r] = cal_clip(values[r] / tile->scales[r] + tile->zero_points[r], (float)storage.min,
-                            (float)storage.max);
+        exact[r] =
+            cal_clip(values[r] / tile->scales[r] + tile->zero_points[r],
+                     (float)cal_storage_least(storage), (float)cal_storage_greatest(storage));
 }
 
 /* A pair past the limit moves to the nearest codes on it. */
@@ -42,7 +43,8 @@ static void limit_pair(struct cal_tile *tile, size_t column, size_t partner)
 CAL_WIDE static void round_nearest(struct cal_tile *tile)
 {
     const struct cal_matrix *m = tile->matrix;
-    const float low = (float)m->type->storage.min, high = (float)m->type->storage.max;
+    const float low = (float)cal_storage_least(m->type->storage),
+                high = (float)cal_storage_greatest(m->type->storage);
     const size_t n = tile->n;
     for (size_t c = 0; c < m->n_columns; c++) {
         const float *values = tile->values + c * n;

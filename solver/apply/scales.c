@@ -58,8 +58,8 @@ CAL_WIDE static void widen_run(const struct cal_tile *tile, size_t first, size_t
         }
     }
     const struct cal_type *type = m->type;
-    double low = (double)(type->storage.min - type->zero_points[0]);
-    double high = (double)(type->storage.max - type->zero_points[0]);
+    double low = cal_storage_least(type->storage) - (double)type->zero_points[0];
+    double high = cal_storage_greatest(type->storage) - (double)type->zero_points[0];
     for (size_t r = 0; r < n; r++) {
         double *scale = scale_at(tile, scales, r, first);
         double needed = CAL_MAX(least[r] / low, greatest[r] / high);
@@ -87,8 +87,10 @@ CAL_WIDE static void search_run(const struct cal_tile *tile, size_t first, size_
     const float *variances = m->layer->rounding != CAL_WEIGHTS_COMPENSATED
                                  ? NULL
                                  : m->layer->inputs->factored->variances;
-    const float low = (float)(m->type->storage.min - m->type->zero_points[0]);
-    const float high = (float)(m->type->storage.max - m->type->zero_points[0]);
+    const float low =
+        (float)(cal_storage_least(m->type->storage) - (double)m->type->zero_points[0]);
+    const float high =
+        (float)(cal_storage_greatest(m->type->storage) - (double)m->type->zero_points[0]);
     const size_t n = tile->n;
     float inverses[CAL_TILE_ROWS], costs[CAL_TILE_ROWS], best[CAL_TILE_ROWS],
         factors[CAL_TILE_ROWS];
@@ -125,7 +127,8 @@ void cal_scales_search(struct cal_tile *tile, double *scales)
 {
     const struct cal_matrix *m = tile->matrix;
     /* The search does not see what the pair limit would clip. */
-    if (m->type->storage.bits > SEARCHED_BITS && (m->partners || run_end(m, 0) > SEARCHED_WEIGHTS))
+    if (cal_storage_bits(m->type->storage) > SEARCHED_BITS &&
+        (m->partners || run_end(m, 0) > SEARCHED_WEIGHTS))
         return;
     for (size_t first = 0, end; first < m->n_columns; first = end)
         search_run(tile, first, end = run_end(m, first), scales);

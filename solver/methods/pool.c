@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "solver/methods/lanes.h"
-#include "solver/stats/count.h"
+#include "solver/stats/sums.h"
 
 /* A smooth density puts up to 1/32 of its values in one bin. */
 #define LUMP_SHARE 0.05

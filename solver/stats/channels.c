@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "solver/base/error.h"
-#include "solver/stats/count.h"
 
 /* Far above any real gain, and far enough below FLT_MAX for a solver to multiply it. */
 #define HUGE_GAIN 1e30

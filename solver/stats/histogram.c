@@ -5,7 +5,7 @@
 
 #include "solver/base/array.h"
 #include "solver/base/error.h"
-#include "solver/stats/count.h"
+#include "solver/stats/sums.h"
 
 struct cal_histogram *cal_histogram_new(void)
 {

@@ -6,7 +6,6 @@
 #include "solver/base/array.h"
 #include "solver/base/error.h"
 #include "solver/kernels/kernels.h"
-#include "solver/stats/count.h"
 
 enum { DESCRIPTION_SIZE = 128, ALIGNED_SLICES = 256, SUMMED_ARRAYS = 7 };
 

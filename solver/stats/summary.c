@@ -5,7 +5,6 @@
 
 #include "solver/base/array.h"
 #include "solver/base/error.h"
-#include "solver/stats/count.h"
 #include "solver/stats/histogram.h"
 
 static int verify_span(const struct cal_slices *slices, struct cal_range range,

@@ -1,5 +1,5 @@
-/* sums.h: sums of reals that do not depend on the order or the grouping of their terms.
- * A term is written in base 2^30, on one grid for all magnitudes. A sum keeps the place of its
+/* sums.h: sums of counts and of reals that do not depend on the order or grouping of their terms.
+ * A real is written in base 2^30, on one grid for all magnitudes. A sum keeps the place of its
  * greatest term's leading digit and the place below, and adds the digits in each as integers,
  * without carrying. Lower digits are dropped, and as they never carried, it does not matter when.
  * So each term loses less than 2^-30 of the greatest. The idea is that of Demmel and Nguyen's
@@ -8,6 +8,13 @@
 #define CAL_SUMS_H
 
 #include "solver/base/public.h"
+
+/* Counts stop at INT64_MAX, the most that a database column holds. Neither may be past it. */
+static inline uint64_t cal_count_sum(uint64_t a, uint64_t b)
+{
+    /* Without a comparison, so that loops over bins vectorize on any processor. */
+    return ((a + b) | (0 - ((a + b) >> 63))) & INT64_MAX;
+}
 
 enum { CAL_SUM_PLACES = 32 };
 

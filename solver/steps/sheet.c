@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "solver/base/array.h"
-#include "solver/stats/count.h"
+#include "solver/stats/sums.h"
 
 enum { PAGE_PLACES = 128 };
 

@@ -228,8 +228,8 @@ static struct cal_applied make_room(struct cal_py_keywords *k, const struct cal_
         int rank;
         const int64_t *shape;
     } arrays[] = {
-        {"codes", layer->type, storage.is_signed ? 'i' : 'u', cal_storage_size(storage),
-         weight->rank, weight->shape},
+        {"codes", layer->type, cal_storage_is_signed(storage) ? 'i' : 'u',
+         cal_storage_size(storage), weight->rank, weight->shape},
         {"scales", layer->type, 'f', 4, sizes->scale_rank, sizes->scale_shape},
         {"weight", !layer->type || layer->effective, 'f', 4, weight->rank, weight->shape},
         {"float_weights", n_side, 'f', 4, weight->rank, side_shape},
