@@ -6,6 +6,9 @@
 # is, name its folder in CALIBRANT_TEST_ENV.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/calibrant
+# So that no test finds the spool or the local daemon of whoever runs it.
+export XDG_DATA_HOME=$cache/data/$$
+unset CALIBRANT_SPOOL CALIBRANT_DB
 export ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1
 
 # make_once MAKER NAME [PACKAGE...]: makes an environment, unless it is there with these packages.

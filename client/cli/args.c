@@ -43,7 +43,8 @@ static const struct {
     [CAL_OPT_ROUNDING] = {"rounding", "NAME", "even, away or trunc (default even, as in ONNX)"},
     [CAL_OPT_FORMAT] = {"format", "NAME", "table (default) or json; for solve, table or one of:"},
     [CAL_OPT_ADDR] = {"addr", "HOST:PORT",
-                      "the daemon (default CALIBRANT_ADDR, or 127.0.0.1:7341)"},
+                      "the daemon (default CALIBRANT_ADDR, or the one that Python\n" MORE
+                      "started, or 127.0.0.1:7341)"},
     [CAL_OPT_TIMEOUT_MS] = {"timeout-ms", "N", "how long to try to reach the daemon (default 500)"},
     [CAL_OPT_TOKEN_FILE] = {"token-file", "FILE",
                             "holds the token (default CALIBRANT_TOKEN_FILE, or CALIBRANT_TOKEN)"},

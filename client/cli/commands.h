@@ -12,5 +12,6 @@ cal_command cal_command_graph, cal_command_observe;                         /* s
 cal_command cal_command_solve, cal_command_explain, cal_command_solution;   /* solve.c */
 cal_command cal_command_type, cal_command_quantize, cal_command_dequantize; /* types.c */
 cal_command cal_command_backup, cal_command_export, cal_command_import;     /* transfer.c */
+cal_command cal_command_sync, cal_command_page;                             /* sync.c */
 
 #endif

@@ -3,6 +3,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/daemon.h"
 #include "client/cli/file.h"
+#include "client/lib/run.h"
 #include "proto/pack.h"
 
 int cal_command_graph(const struct cal_args *args, struct cal_error *err)
@@ -48,8 +49,9 @@ static int send_summary(const struct cal_args *args, int64_t step,
         rc = cal_run_tensor(run, args->operands[1], role, &id, err);
         if (!rc)
             rc = cal_run_add_summary(run, id, step, summary, err);
-        int closed = cal_run_close(run, rc ? NULL : err);
-        rc = rc ? rc : closed;
+        /* Nothing goes to the spool, as whoever sees this fail will run it again. */
+        rc = rc ? rc : cal_run_finish(run, err);
+        cal_run_free(run);
     }
     cal_client_close(client);
     return rc;

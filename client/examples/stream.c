@@ -4,8 +4,6 @@
  */
 #include <calibrant.h>
 #include <stdio.h>
-#include <time.h>
-#include <unistd.h>
 
 static int stream_and_solve(struct cal_run *run, struct cal_error *err)
 {
@@ -28,10 +26,8 @@ static int stream_and_solve(struct cal_run *run, struct cal_error *err)
 
 int main(void)
 {
-    /* New at each start, so that a rerun replaces the run's statistics and does not add to them. */
-    char attempt[64];
-    snprintf(attempt, sizeof attempt, "%lld-%d", (long long)time(NULL), (int)getpid());
-    const struct cal_run_options options = {.attempt = attempt, .rank = 0, .n_ranks = 1};
+    /* Each start is a new attempt, which the ranks of torchrun, srun or mpirun share. */
+    const struct cal_run_options options = {.n_ranks = CAL_FROM_LAUNCHER};
 
     struct cal_error err;
     struct cal_client *client = NULL;

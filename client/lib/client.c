@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/lib/spool.h"
 #include "proto/json.h"
 #include "proto/rpc.h"
 #include "solver/base/array.h"
@@ -75,6 +76,43 @@ static int take_link(struct cal_client *client, struct cal_link **out, struct ca
     return rc;
 }
 
+static bool is_among(const char *method, const char *const *methods, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        if (strcmp(method, methods[i]) == 0)
+            return true;
+    return false;
+}
+
+bool cal_method_reads_statistics(const char *method)
+{
+    static const char *const reads[] = {"stats", "history", "solve", "explain", "save", "export"};
+    return is_among(method, reads, CAL_COUNT(reads));
+}
+
+void cal_client_send_spool(struct cal_client *client)
+{
+    if (!atomic_exchange(&client->has_sent_spool, true))
+        (void)cal_spool_send(&client->dial, cal_text_of(NULL), NULL);
+}
+
+/* While a run's latest job waits in the spool, a query would get the job before it. */
+static int send_spool_before(struct cal_client *client, const char *method,
+                             const struct cal_buffer *params, struct cal_error *err)
+{
+    msgpack_unpacked map = {0};
+    struct cal_text run;
+    const msgpack_object *value = NULL;
+    if (cal_method_reads_statistics(method) && !cal_unpack(cal_buffer_text(params), &map, NULL))
+        value = cal_map_find(&map.data, "run");
+    int rc =
+        value && !cal_read_name(value, &run, NULL) ? cal_spool_send(&client->dial, run, err) : 0;
+    msgpack_unpacked_destroy(&map);
+    if (!rc && strcmp(method, "ping") != 0)
+        cal_client_send_spool(client);
+    return rc;
+}
+
 static int call_once(struct cal_client *client, const char *method, const struct cal_buffer *params,
                      struct cal_answer *answer, bool *has_spares, struct cal_error *err)
 {
@@ -86,6 +124,10 @@ static int call_once(struct cal_client *client, const char *method, const struct
     if (rc || (rc = cal_frame_scan(&frame, cal_buffer_text(params), err)) < 0 ||
         (rc = take_link(client, &link, err)))
         return rc;
+    if ((rc = send_spool_before(client, method, params, err))) {
+        free_link(link);
+        return rc;
+    }
     *has_spares = link->has_spares;
     cal_request_pack(&link->output, 0, method);
     cal_buffer_append(&link->output, params->bytes, params->size);
@@ -111,10 +153,7 @@ static int call_once(struct cal_client *client, const char *method, const struct
 static bool may_repeat(const char *method)
 {
     static const char *const once[] = {"observe", "delete", "import", "save", "delete_solution"};
-    for (size_t i = 0; i < CAL_COUNT(once); i++)
-        if (strcmp(method, once[i]) == 0)
-            return false;
-    return true;
+    return !is_among(method, once, CAL_COUNT(once));
 }
 
 int cal_call(struct cal_client *client, const char *method, const struct cal_buffer *params,

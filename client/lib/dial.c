@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/lib/local.h"
 #include "client/lib/tls.h"
 #include "proto/pack.h"
 #include "proto/rpc.h"
@@ -18,7 +19,7 @@ enum { NODE_MS = 2000, MOST_PEERS = 64 };
 /* An empty text counts as absent. */
 static const char *either(const char *option, const char *variable)
 {
-    const char *text = option ? option : getenv(variable);
+    const char *text = option || !variable ? option : getenv(variable);
     return text && *text ? text : NULL;
 }
 
@@ -45,15 +46,35 @@ static int parse_addresses(struct cal_dial *dial, const char *list, struct cal_e
     return rc;
 }
 
+/* The local daemon also goes by its address, which Python prints and passes on. */
+static int find_daemon(struct cal_dial *dial, const char *address, struct cal_error *err)
+{
+    struct cal_path database;
+    struct cal_local local;
+    if (cal_local_database(&database, NULL) || cal_local_find(database.text, &local, NULL) ||
+        (address && strcmp(address, local.address) != 0)) {
+        address = address ? address : CAL_DEFAULT_ADDRESS;
+        return keep(address, &dial->name) ? parse_addresses(dial, address, err)
+                                          : CAL_FAIL_NOMEM(err);
+    }
+    struct cal_buffer name = {0};
+    cal_buffer_printf(&name, "the local daemon of %s", database.text);
+    bool is_named = cal_buffer_string(&name);
+    dial->name = name.bytes;
+    return is_named && keep(database.text, &dial->database) ? 0 : CAL_FAIL_NOMEM(err);
+}
+
 int cal_dial_init(struct cal_dial *dial, const struct cal_client_options *options,
                   struct cal_error *err)
 {
     *dial = (struct cal_dial){0};
     const char *address = either(options->address, "CALIBRANT_ADDR");
     const char *tls = either(options->tls, "CALIBRANT_TLS");
-    int rc = parse_addresses(dial, address ? address : CAL_DEFAULT_ADDRESS, err);
+    int rc = find_daemon(dial, address, err);
     if (rc)
         return rc;
+    dial->chose_token = either(options->token, NULL) || options->token_file;
+    dial->chose_tls = options->tls || options->tls_ca;
     if (tls && strcasecmp(tls, "on") == 0)
         dial->tls = CAL_TLS_ON;
     else if (tls && strcasecmp(tls, "off") == 0)
@@ -78,6 +99,8 @@ int cal_dial_init(struct cal_dial *dial, const struct cal_client_options *option
 
 void cal_dial_fini(struct cal_dial *dial)
 {
+    free(dial->name);
+    free(dial->database);
     free(dial->addresses);
     free(dial->tls_ca);
     free(dial->token);
@@ -226,10 +249,29 @@ static int open_address(const struct cal_dial *dial, unsigned *turn, struct cal_
     return rc;
 }
 
+/* It may have been started again, on another port; and another user's may have taken this one. */
+static int open_local(const struct cal_dial *dial, unsigned *turn, struct cal_link *link,
+                      struct cal_until until, struct cal_error *err)
+{
+    struct cal_local local;
+    struct cal_address address;
+    int rc = cal_local_find(dial->database, &local, err);
+    if (rc || (rc = cal_address_parse(local.address, &address, err)))
+        return rc;
+    struct cal_dial found = *dial;
+    found.addresses = &address;
+    found.n_addresses = 1;
+    found.token = *local.token && !dial->chose_token ? local.token : dial->token;
+    found.tls = local.has_tls || dial->chose_tls ? dial->tls : CAL_TLS_OFF;
+    return open_address(&found, turn, link, until, err);
+}
+
 int cal_dial_open(const struct cal_dial *dial, unsigned *turn, struct cal_link *link,
                   struct cal_until until, struct cal_error *err)
 {
     *link = CAL_LINK_CLOSED;
+    if (dial->database)
+        return open_local(dial, turn, link, until, err);
     int rc = CAL_EUNAVAILABLE;
     for (unsigned i = 0; i < dial->n_addresses && cal_code_is_passing(rc); i++) {
         rc = open_address(dial, turn, link, until, err);

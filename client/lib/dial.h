@@ -14,6 +14,9 @@ struct cal_dial {
     unsigned n_addresses;
     enum cal_tls_use tls;
     char *tls_ca, *token, *token_file; /* each may be NULL */
+    char *name;     /* the addresses as given, or what else tells this daemon from others */
+    char *database; /* of the local daemon, which is looked up anew at each connection; or NULL */
+    bool chose_token, chose_tls; /* the options did; variables may be meant for another daemon */
 };
 
 /* Takes from the environment what the options leave open. `dial` needs `fini` whatever the result.

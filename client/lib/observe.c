@@ -68,17 +68,17 @@ static int blame(const struct cal_run *run, uint32_t id, int rc, struct cal_erro
 static int enqueue(struct cal_run *run, int64_t step, const struct cal_rows *rows,
                    uint64_t n_observations, struct cal_error *err)
 {
-    struct cal_queue *queue = &run->queue;
+    struct cal_run_queue *queue = &run->queue;
     if (step < CAL_NO_STEP)
         return CAL_FAIL(err, CAL_EINVALID, "step is %" PRId64 "; use 0 or more, or CAL_NO_STEP",
                         step);
     size_t bytes_before = queue->unsent.bytes;
-    int rc =
-        run->sender ? 0 : cal_sender_start(run->client, &run->source, queue, &run->sender, err);
+    int rc = run->sender ? 0 : cal_run_rouse(run, err);
     if (rc || cal_rows_is_empty(rows) ||
         (rc = cal_timeline_add(&queue->unsent, cal_span_of(step), rows, err)))
         return rc;
     queue->progress.queued += n_observations;
+    run->has_observed = true;
     bool is_first = queue->due_ms == 0;
     bool is_large = bytes_before < PROMPT_BYTES && queue->unsent.bytes >= PROMPT_BYTES;
     if (is_first || is_large) {

@@ -11,7 +11,8 @@ struct cal_client;
 struct cal_run;
 
 struct cal_client_options {
-    /* HOST:PORT, or several with commas; NULL for CALIBRANT_ADDR, or else 127.0.0.1:7341. */
+    /* HOST:PORT, or several with commas. NULL for CALIBRANT_ADDR, or else the daemon that Python
+     * has started for this user, or else 127.0.0.1:7341. */
     const char *address;
     /* How long a call that waits bears an unreachable daemon. With 0 that is 10 s, and 120 s for
      * flushing a run that the daemon has answered before. */
@@ -37,24 +38,47 @@ CAL_API void cal_client_close(struct cal_client *client);
 CAL_API int cal_client_call(struct cal_client *client, const char *method, const char *params_json,
                             char **result, struct cal_error *err);
 
-/* Who writes. Without an attempt, a writer adds to whatever the run holds. */
+/* Who writes.
+ *
+ *     attempt  n_ranks            The handle
+ *     NULL     0                  joins the writers that run with it, and does not add to an
+ * earlier job NULL     CAL_FROM_LAUNCHER  starts an attempt, as the rank that the launcher says it
+ * is NULL     1                  starts an attempt alone, under any launcher given    any writes to
+ * that attempt, and reads it */
 struct cal_run_options {
-    const char *attempt; /* shared by the ranks of one start of a job; NULL for none */
-    int rank, n_ranks;   /* both 0 if ranks are not declared */
+    const char *attempt; /* shared by the ranks of one start of a job */
+    int rank, n_ranks;   /* both 0 if ranks are not declared, and so no solve waits for one */
 };
 
-/* `options` may be NULL. The daemon creates the run when it first gets something for it. */
+/* torchrun, Slurm, Open MPI or PMI. Under none of them the process is alone. */
+enum { CAL_FROM_LAUNCHER = -1 };
+
+/* `options` may be NULL. The daemon creates the run when it first gets something for it. A NULL
+ * `name` gives the job one of its own, which is common to its ranks and goes to standard error. */
 CAL_API int cal_run_open(struct cal_client *client, const char *name,
                          const struct cal_run_options *options, struct cal_run **out,
                          struct cal_error *err);
 
+/* These last until the run is closed. The attempt is the one that the handle's queries read. It is
+ * NULL until the daemon has told it, and for a handle that only reads, which gets the current one.
+ */
+CAL_API const char *cal_run_name(const struct cal_run *run);
+CAL_API const char *cal_run_attempt(struct cal_run *run);
+
+/* Tries the daemon once, for 5 s at most, and fails unless it would take this run's batches. After
+ * CAL_EUNAVAILABLE a job may go on: what it observes waits for the daemon. */
+CAL_API int cal_run_check(struct cal_run *run, struct cal_error *err);
+
 /* Flushes, and frees the run whatever the result. It fails if anything was not stored, and says
- * how much: in `err`, or on standard error if `err` is NULL. Runs that are still open at exit()
- * are flushed too. */
+ * how much: in `err`, or on standard error if `err` is NULL. What is unsent then goes to a private
+ * file, which the next client sends. Runs that are still open at exit() are treated alike. */
 CAL_API int cal_run_close(struct cal_run *run, struct cal_error *err);
 
-/* Sends a graph, given as JSON, and waits for the daemon's verdict. */
+/* Sends a graph, given as JSON, and waits for the daemon's verdict. The second also names the
+ * target that solves default to: a name, a table as JSON, or NULL. */
 CAL_API int cal_run_set_graph(struct cal_run *run, const char *graph_json, struct cal_error *err);
+CAL_API int cal_run_set_graph_for(struct cal_run *run, const char *graph_json, const char *target,
+                                  struct cal_error *err);
 
 /* An activation's summaries add up. Of a weight's, those of the highest step count. */
 enum cal_role { CAL_ACTIVATION, CAL_WEIGHT };

@@ -1,16 +1,15 @@
 #include "client/lib/sender.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <time.h>
 #include <unistd.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-#include "client/lib/writer.h"
 #include "proto/read.h"
 #include "proto/rpc.h"
 
@@ -23,28 +22,35 @@ enum {
     FIRST_SILENCE_MS = 4000, /* the same where another node could take over; it then doubles */
     FIRST_RETRY_MS = 20,
     LAST_RETRY_MS = 1000,
+    ABSENCE_MS = 1000, /* after which the job is told that nothing gets through */
+    OUTAGE_MS = 10000, /* the same for a daemon that has answered, and may just be restarting */
 };
 
 /* The request ids, by which the replies are told apart. */
-enum { DECLARE, OBSERVE };
+enum { DECLARE, OBSERVE, JOIN, GRAPH };
 
 struct cal_sender {
-    const struct cal_client *client;
-    const struct cal_source *source;
-    struct cal_queue *queue;
+    const struct cal_dial *dial;
+    struct cal_run_queue *queue;
     pthread_t thread;
     int wake_fd, stop_fd; /* once the second is readable, connecting and backing off do not wait */
+    _Atomic bool is_stopping;
     struct cal_sender *next_abandoned;
 
     struct cal_timeline taken; /* from the queue, and not yet packed */
     uint64_t n_taken;
-    struct cal_writer writer;
+    struct cal_run_writer writer;
     uint64_t n_flushes; /* of the queue, when the token was last read */
     int retry_ms, patience_ms;
-    unsigned turn; /* picks the node */
+    unsigned turn;      /* picks the node */
+    int64_t revision;   /* of the graph that it last took from the queue */
+    int64_t waiting_ms; /* since when there has been work and no answer; or 0 */
+    bool has_told;      /* the job of this outage */
 
     struct cal_link link;
     size_t n_declared, n_sent; /* on this connection: names, and batches of the writer */
+    bool is_asking;            /* a `join` or a `graph` is unanswered */
+    bool may_send;             /* batches, as neither of those is due */
     int64_t heard_ms;
 };
 
@@ -69,14 +75,39 @@ static bool has_room(const struct cal_sender *sender)
            sender->writer.bytes < WINDOW_BYTES && sender->writer.n < WINDOW_BATCHES;
 }
 
+/* With the lock. A batch names its attempt and its graph's revision, so these go first and alone.
+ */
+static void ask_what_is_due(struct cal_sender *sender)
+{
+    const struct cal_run_queue *queue = sender->queue;
+    struct cal_buffer *out = &sender->link.output;
+    sender->may_send = !sender->is_asking && !queue->is_join_due && !queue->is_graph_due;
+    if (sender->is_asking)
+        return;
+    sender->revision = queue->revision;
+    if (sender->may_send || sender->n_sent)
+        return;
+    if (queue->is_join_due) {
+        cal_request_pack(out, JOIN, "join");
+        cal_identity_pack_join(&queue->identity, out);
+    } else {
+        cal_request_pack(out, GRAPH, "graph");
+        cal_identity_pack_graph(&queue->identity, cal_buffer_text(&queue->graph),
+                                cal_buffer_text(&queue->target), queue->revision, out);
+    }
+    sender->is_asking = true;
+    sender->heard_ms = cal_now_ms();
+}
+
 /* With the lock: takes the unsent sheets if they are due. Gives when to look again. */
 static int64_t collect(struct cal_sender *sender)
 {
-    struct cal_queue *queue = sender->queue;
+    struct cal_run_queue *queue = sender->queue;
     if (!cal_link_is_open(&sender->link)) {
         sender->n_flushes = queue->n_flushes;
         return queue->due_ms ? queue->due_ms : INT64_MAX;
     }
+    ask_what_is_due(sender);
     declare_names(sender);
     if (!queue->due_ms || !has_room(sender))
         return INT64_MAX;
@@ -93,53 +124,114 @@ static int64_t collect(struct cal_sender *sender)
 
 static void send_batches(struct cal_sender *sender)
 {
-    const struct cal_writer *writer = &sender->writer;
+    const struct cal_run_writer *writer = &sender->writer;
     struct cal_buffer *out = &sender->link.output;
+    if (!sender->may_send)
+        return;
     if (sender->n_sent == 0)
         sender->heard_ms = cal_now_ms();
-    struct cal_writer_batch *batch = writer->batches;
+    struct cal_source source = cal_identity_source(&sender->queue->identity);
+    source.attempt = writer->names_attempt ? source.attempt : cal_text_of(NULL);
+    source.revision = sender->revision;
+    struct cal_run_writer_batch *batch = writer->batches;
     for (size_t i = sender->n_sent; i < writer->n; i++)
         batch = batch->prev;
     for (; sender->n_sent < writer->n; batch = batch->next) {
         batch->sent = batch->sent ? batch->sent : time(NULL);
-        struct cal_ticket ticket = {cal_text_of(writer->id),
+        struct cal_ticket ticket = {cal_text_of(writer->id.text),
                                     writer->first_seq + (int64_t)sender->n_sent++, batch->sent};
         cal_request_pack(out, OBSERVE, "observe");
-        cal_batch_pack_start(out, sender->source, ticket);
+        source.lost = batch->is_resent || writer->has_lost_weights;
+        cal_batch_pack_start(out, &source, ticket);
         cal_buffer_append(out, batch->rows.bytes, batch->rows.size);
     }
 }
 
-/* Books the oldest batch as stored, or as refused for good if there is a `refusal`. */
-static void settle_oldest(struct cal_sender *sender, const struct cal_error *refusal)
+/* The functions from here to `take_reply` need the lock. */
+
+static bool says(const msgpack_object *result, const char *key, const char *word)
 {
-    const struct cal_writer_batch *batch = sender->writer.batches;
-    struct cal_queue *queue = sender->queue;
-    pthread_mutex_lock(&sender->queue->lock);
-    if (refusal) {
-        queue->progress.refused += batch->n_observations;
-        if (!queue->refusal_is_news)
-            queue->refusal = *refusal;
-        queue->refusal_is_news = true;
-    } else {
-        queue->progress.stored += batch->n_observations;
-        queue->progress.summaries_stored += batch->n_rows;
-    }
-    queue->settled = CAL_MAX(queue->settled, batch->settles);
-    queue->trouble.code = 0;
-    pthread_mutex_unlock(&sender->queue->lock);
-    cal_writer_drop_oldest(&sender->writer);
-    sender->n_sent--;
-    sender->retry_ms = 0;
-    sender->patience_ms = FIRST_SILENCE_MS;
-    sender->heard_ms = cal_now_ms();
+    const msgpack_object *value = cal_map_find(result, key);
+    struct cal_text text;
+    return value && !cal_read_text(value, &text, NULL) && cal_text_is(text, word);
 }
 
-static bool is_superseded(const msgpack_object *result)
+/* Takes the attempt that an answer names, if none is known yet. */
+static void learn_attempt(struct cal_identity *identity, const msgpack_object *result)
 {
-    const msgpack_object *status = cal_map_find(result, "status");
+    const msgpack_object *value = cal_map_find(result, "attempt");
     struct cal_text text;
-    return status && !cal_read_text(status, &text, NULL) && cal_text_is(text, "superseded");
+    if (!*identity->attempt && value && !cal_read_name(value, &text, NULL))
+        memcpy(identity->attempt, text.bytes, text.size);
+}
+
+/* A forked child is the same rank as its parent. If one of them has written, the daemon takes the
+ * other for a later start, so the first answer holds for both. */
+static void take_join(struct cal_sender *sender, const msgpack_object *result)
+{
+    struct cal_run_queue *queue = sender->queue;
+    char *attempt = queue->identity.attempt;
+    queue->is_join_due = false;
+    if (*attempt || !*queue->identity.launch.text)
+        return;
+    learn_attempt(&queue->identity, result);
+    sender->writer.names_attempt = true;
+    const char *dot = strrchr(attempt, '.');
+    int64_t first = 0;
+    if (dot && queue->start &&
+        !atomic_compare_exchange_strong(queue->start, &first, strtoll(dot + 1, NULL, 10)))
+        (void)snprintf(attempt, sizeof queue->identity.attempt, "%s.%" PRId64,
+                       queue->identity.launch.text, first);
+}
+
+static void take_graph(struct cal_sender *sender, struct cal_error *refusal)
+{
+    struct cal_run_queue *queue = sender->queue;
+    if (queue->revision != sender->revision)
+        return; /* the job has set another meanwhile */
+    queue->is_graph_due = false;
+    if (!refusal)
+        return;
+    queue->revision = 0;
+    cal_error_prefix(refusal, "the daemon refused the graph");
+    cal_run_queue_refuse(queue, refusal);
+}
+
+/* Books the oldest batch as stored, or as refused for good if `rc` says so. */
+static void take_batch(struct cal_sender *sender, int rc, const msgpack_object *result,
+                       struct cal_error *err)
+{
+    const struct cal_run_writer_batch *batch = sender->writer.batches;
+    struct cal_run_queue *queue = sender->queue;
+    if (!rc && says(result, "status", "superseded"))
+        rc = CAL_FAIL(err, CAL_ECONFLICT, "later attempts have pushed this one out of the run");
+    if (!rc) {
+        queue->progress.stored += batch->n_observations;
+        queue->progress.summaries_stored += batch->n_rows;
+        queue->is_graph_due |= queue->revision && says(result, "lacks", "graph");
+        learn_attempt(&queue->identity, result);
+    } else if (!batch->is_resent || rc != CAL_ELIMIT) {
+        /* Otherwise the daemon has only forgotten an idle writer, and still has the batch. */
+        queue->progress.refused += batch->n_observations;
+        cal_error_prefix(err, "the daemon refused a batch");
+        cal_run_queue_refuse(queue, err);
+    }
+    queue->settled = CAL_MAX(queue->settled, batch->settles);
+    cal_run_writer_settle(&sender->writer, !rc);
+    sender->n_sent--;
+}
+
+/* The daemon does not know this writer as we do: it has a new or a restored database. Since it
+ * refuses the oldest batch, it has none of the unanswered ones, and they can go under a new id. */
+static int start_over(struct cal_sender *sender, const msgpack_object *error, struct cal_error *err)
+{
+    const msgpack_object *value = cal_map_find(error, "known");
+    int64_t known = 0;
+    if (value)
+        (void)cal_read_natural(value, &known, NULL);
+    int rc = cal_run_writer_restart(&sender->writer, known, err);
+    sender->writer.names_attempt |= !rc && *sender->queue->identity.attempt;
+    return rc;
 }
 
 static int take_reply(struct cal_sender *sender, const msgpack_object *reply, struct cal_error *err)
@@ -147,18 +239,26 @@ static int take_reply(struct cal_sender *sender, const msgpack_object *reply, st
     const msgpack_object *value = NULL;
     int rc = cal_reply_read(reply, &value, err);
     int64_t id = DECLARE;
-    if (!value || cal_read_int(&reply->via.array.ptr[1], &id, NULL) || id != OBSERVE ||
-        sender->n_sent == 0 || cal_code_is_passing(rc) || cal_code_is_access(rc))
+    if (!value || cal_read_int(&reply->via.array.ptr[1], &id, NULL) || id == DECLARE ||
+        (id == OBSERVE ? !sender->n_sent : !sender->is_asking) || cal_code_is_passing(rc) ||
+        cal_code_is_access(rc) || (rc && id == JOIN))
         return rc;
-    /* The daemon does not know this writer as we do: it has a new or a restored database. Since it
-     * refuses the oldest batch, it has none of them, and they can go under a new id. */
-    if (rc == CAL_ESEQUENCE || rc == CAL_ECONFLICT) {
-        int renamed = cal_writer_rename(&sender->writer, err);
-        return renamed ? renamed : rc;
+    if (id == OBSERVE && (rc == CAL_ESEQUENCE || rc == CAL_ECONFLICT)) {
+        int failed = start_over(sender, value, err);
+        return failed ? failed : rc;
     }
-    if (!rc && is_superseded(value))
-        rc = CAL_FAIL(err, CAL_ECONFLICT, "a later attempt of this run has superseded these steps");
-    settle_oldest(sender, rc ? err : NULL);
+    if (id == OBSERVE)
+        take_batch(sender, rc, value, err);
+    else if (id == JOIN)
+        take_join(sender, value);
+    else
+        take_graph(sender, rc ? err : NULL);
+    sender->queue->n_answers++;
+    sender->queue->trouble.code = 0;
+    sender->queue->was_interrupted = sender->is_asking = sender->has_told = false;
+    sender->retry_ms = 0;
+    sender->patience_ms = FIRST_SILENCE_MS;
+    sender->waiting_ms = sender->heard_ms = cal_now_ms();
     return 0;
 }
 
@@ -166,31 +266,35 @@ static int take_replies(struct cal_sender *sender, struct cal_error *err)
 {
     struct cal_text message;
     int rc = 0;
-    size_t n_before = sender->writer.n;
+    uint64_t n_before = sender->queue->n_answers;
     while (!rc && (rc = cal_link_receive(&sender->link, &message, err)) == 1) {
         msgpack_unpacked reply;
-        if (!(rc = cal_unpack(message, &reply, err)))
+        if (!(rc = cal_unpack(message, &reply, err))) {
+            pthread_mutex_lock(&sender->queue->lock);
             rc = take_reply(sender, &reply.data, err);
+            pthread_mutex_unlock(&sender->queue->lock);
+        }
         msgpack_unpacked_destroy(&reply);
     }
-    if (sender->writer.n < n_before)
+    if (sender->queue->n_answers > n_before)
         pthread_cond_broadcast(&sender->queue->answered);
     return rc;
 }
 
 static int exchange(struct cal_sender *sender, struct cal_until until, struct cal_error *err)
 {
-    int rc = cal_writer_add(&sender->writer, &sender->taken, sender->n_taken, err);
+    int rc = cal_run_writer_add(&sender->writer, &sender->taken, sender->n_taken, err);
     if (rc)
         return rc;
     cal_timeline_clear(&sender->taken);
     send_batches(sender);
     int silence_ms = sender->link.has_spares ? sender->patience_ms : SILENCE_MS;
-    int64_t dead_ms = sender->n_sent ? sender->heard_ms + silence_ms : INT64_MAX;
+    int64_t dead_ms =
+        sender->n_sent || sender->is_asking ? sender->heard_ms + silence_ms : INT64_MAX;
     until.deadline_ms = CAL_MIN(until.deadline_ms, dead_ms);
     if ((rc = cal_link_exchange(&sender->link, until, err)) || (rc = take_replies(sender, err)))
         return rc;
-    if (sender->n_sent == 0 || cal_now_ms() < sender->heard_ms + silence_ms)
+    if (dead_ms == INT64_MAX || cal_now_ms() < sender->heard_ms + silence_ms)
         return 0;
     sender->patience_ms = CAL_MIN(2 * silence_ms, SILENCE_MS);
     return CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon has not answered in %d ms", silence_ms);
@@ -199,8 +303,21 @@ static int exchange(struct cal_sender *sender, struct cal_until until, struct ca
 static int reconnect(struct cal_sender *sender, struct cal_error *err)
 {
     sender->n_declared = sender->n_sent = 0;
+    sender->is_asking = false;
     struct cal_until until = {cal_now_ms() + CONNECT_MS, sender->stop_fd};
-    return cal_dial_open(&sender->client->dial, &sender->turn, &sender->link, until, err);
+    return cal_dial_open(sender->dial, &sender->turn, &sender->link, until, err);
+}
+
+/* A job that only observes would otherwise learn of it at its end. */
+static void tell_job(struct cal_sender *sender, const struct cal_error *trouble)
+{
+    const struct cal_run_queue *queue = sender->queue;
+    if (sender->has_told || queue->is_replay || sender->is_stopping ||
+        cal_now_ms() < sender->waiting_ms + (queue->n_answers ? OUTAGE_MS : ABSENCE_MS))
+        return;
+    sender->has_told = true;
+    (void)fprintf(stderr, "calibrant: run \"%s\" is not being stored for now: %s\n",
+                  queue->identity.run, trouble->message);
 }
 
 /* Hangs up, tells the queue why, and waits a while. */
@@ -224,6 +341,7 @@ static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
     if (is_stale)
         return;
     pthread_cond_broadcast(&sender->queue->answered);
+    tell_job(sender, trouble);
     cal_wait((struct cal_until){cal_now_ms() + sender->retry_ms, sender->stop_fd});
     sender->retry_ms = CAL_MIN(2 * sender->retry_ms + FIRST_RETRY_MS, LAST_RETRY_MS);
 }
@@ -231,19 +349,21 @@ static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
 static void *run_thread(void *argument)
 {
     struct cal_sender *sender = argument;
-    struct cal_queue *queue = sender->queue;
+    struct cal_run_queue *queue = sender->queue;
     for (;;) {
         eventfd_t wakes;
         eventfd_read(sender->wake_fd, &wakes);
         pthread_mutex_lock(&queue->lock);
         struct cal_until until = {collect(sender), sender->wake_fd};
-        bool is_open = cal_link_is_open(&sender->link), closing = queue->closing;
-        bool has_work = sender->writer.n || sender->taken.n ||
+        bool is_open = cal_link_is_open(&sender->link);
+        bool has_work = sender->writer.n || sender->taken.n || queue->is_join_due ||
+                        queue->is_graph_due ||
                         (is_open ? sender->link.output.size > 0 : queue->due_ms > 0);
         pthread_mutex_unlock(&queue->lock);
         struct cal_error trouble;
-        if (closing)
+        if (sender->is_stopping)
             return NULL;
+        sender->waiting_ms = !has_work ? 0 : sender->waiting_ms ? sender->waiting_ms : cal_now_ms();
         if (!has_work)
             cal_wait(until);
         else if (is_open ? exchange(sender, until, &trouble) : reconnect(sender, &trouble))
@@ -259,7 +379,7 @@ void cal_sender_wake(struct cal_sender *sender)
 static void free_sender(struct cal_sender *sender)
 {
     cal_link_close(&sender->link);
-    cal_writer_fini(&sender->writer);
+    cal_run_writer_fini(&sender->writer);
     cal_timeline_fini(&sender->taken);
     if (sender->wake_fd >= 0)
         close(sender->wake_fd);
@@ -282,42 +402,65 @@ static int start_thread(struct cal_sender *sender)
     return status;
 }
 
-int cal_sender_start(const struct cal_client *client, const struct cal_source *source,
-                     struct cal_queue *queue, struct cal_sender **out, struct cal_error *err)
+int cal_sender_start(const struct cal_dial *dial, struct cal_run_queue *queue,
+                     struct cal_run_writer *writer, struct cal_sender **out, struct cal_error *err)
 {
+    const struct cal_identity *identity = &queue->identity;
     struct cal_sender *sender = malloc(sizeof *sender);
     if (!sender)
         return CAL_FAIL_NOMEM(err);
-    *sender = (struct cal_sender){client,
-                                  source,
-                                  queue,
-                                  .wake_fd = -1,
-                                  .stop_fd = -1,
-                                  .patience_ms = FIRST_SILENCE_MS,
-                                  .link = CAL_LINK_CLOSED};
-    /* The ranks of a run prefer one node, which can then merge their batches into one commit. */
-    sender->turn = (unsigned)XXH3_64bits(source->run.bytes, source->run.size);
-    int status = 0, rc = cal_writer_rename(&sender->writer, err);
+    *sender = (struct cal_sender){
+        .dial = dial,
+        .queue = queue,
+        .wake_fd = -1,
+        .stop_fd = -1,
+        .patience_ms = FIRST_SILENCE_MS,
+        /* The ranks of a run prefer one node, which can merge their batches into one commit. */
+        .turn = (unsigned)strtoul(cal_id_of(cal_text_of(identity->run), 0).text + 24, NULL, 16),
+        .link = CAL_LINK_CLOSED,
+    };
+    int status = 0, rc = 0;
+    if (writer) {
+        sender->writer = *writer;
+        *writer = (struct cal_run_writer){0};
+    } else {
+        rc = cal_run_writer_init(&sender->writer, err);
+        sender->writer.names_attempt = *identity->attempt;
+        sender->writer.n_packed = queue->settled;
+    }
     if (!rc && (status = start_thread(sender)))
         rc = CAL_FAIL(err, CAL_ENOMEM, "cannot start the sending thread: %s", strerror(status));
-    if (rc)
+    if (rc) {
         free_sender(sender);
-    else
-        *out = sender;
-    return rc;
+        return rc;
+    }
+    queue->is_join_due |= *identity->launch.text && !*identity->attempt;
+    *out = sender;
+    return 0;
 }
 
-void cal_sender_stop(struct cal_sender *sender)
+bool cal_sender_stop(struct cal_sender *sender, struct cal_run_writer *rest)
 {
     if (!sender)
-        return;
-    pthread_mutex_lock(&sender->queue->lock);
-    sender->queue->closing = true;
-    pthread_mutex_unlock(&sender->queue->lock);
+        return true;
+    sender->is_stopping = true;
     eventfd_write(sender->stop_fd, 1);
     cal_sender_wake(sender);
     pthread_join(sender->thread, NULL);
+    bool is_whole = true;
+    if (rest) {
+        struct cal_run_queue *queue = sender->queue;
+        *rest = sender->writer;
+        sender->writer = (struct cal_run_writer){0};
+        pthread_mutex_lock(&queue->lock);
+        is_whole = !cal_run_writer_add(rest, &sender->taken, sender->n_taken, NULL) &&
+                   !cal_run_writer_add(rest, &queue->unsent, queue->progress.queued, NULL);
+        cal_timeline_clear(&queue->unsent);
+        queue->due_ms = 0;
+        pthread_mutex_unlock(&queue->lock);
+    }
     free_sender(sender);
+    return is_whole;
 }
 
 void cal_sender_abandon(struct cal_sender *sender)

@@ -4,21 +4,25 @@
 #ifndef CAL_SENDER_H
 #define CAL_SENDER_H
 
+#include "client/lib/dial.h"
 #include "client/lib/queue.h"
-#include "proto/observe.h"
+#include "client/lib/writer.h"
 
 struct cal_sender;
 
-/* It borrows the first three until it is stopped. */
-int cal_sender_start(const struct cal_client *client, const struct cal_source *source,
-                     struct cal_queue *queue, struct cal_sender **out, struct cal_error *err);
+/* Needs the queue's lock, and borrows the dial and the queue until it is stopped. It takes over
+ * `writer` and leaves it empty, or makes a new one if that is NULL. */
+int cal_sender_start(const struct cal_dial *dial, struct cal_run_queue *queue,
+                     struct cal_run_writer *writer, struct cal_sender **out, struct cal_error *err);
 
 /* Has it look at the queue again. */
 void cal_sender_wake(struct cal_sender *sender);
 
-/* Ends and frees it. The second is for a forked child, which gives up its parent's. Both take NULL.
- */
-void cal_sender_stop(struct cal_sender *sender);
+/* Ends and frees it; NULL does nothing. Unless `rest` is NULL it gets the writer, with all that is
+ * unanswered packed into it, and the result says whether memory sufficed for that. */
+bool cal_sender_stop(struct cal_sender *sender, struct cal_run_writer *rest);
+
+/* In a forked child: gives up the parent's sender, or NULL. */
 void cal_sender_abandon(struct cal_sender *sender);
 
 #endif

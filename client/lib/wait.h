@@ -1,12 +1,21 @@
-/* wait.h: the clock, and waits that end by it. */
+/* wait.h: clocks, and waits that end by them. */
 #ifndef CAL_WAIT_H
 #define CAL_WAIT_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "client/lib/id.h"
+
 /* Milliseconds on a clock that never jumps. */
 int64_t cal_now_ms(void);
+
+/* Milliseconds since the machine started, with any sleep; and what tells that start from others. */
+int64_t cal_boot_ms(void);
+struct cal_id cal_boot_id(void);
+
+/* Milliseconds since 1970, by a clock that may be wrong. */
+int64_t cal_wall_ms(void);
 
 /* What ends a wait: the clock, or `fd` becoming readable unless it is -1. */
 struct cal_until {

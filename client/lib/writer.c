@@ -1,80 +1,192 @@
 #include "client/lib/writer.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <utlist.h>
 
 #include "proto/sheet.h"
 #include "solver/base/array.h"
+#include "solver/stats/summary.h"
 
-enum { MOST_SPARE_BYTES = 2 << 20 };
+enum { MOST_SPARE_BYTES = 2 << 20, MOST_KEPT_BYTES = 256 << 20 };
 
-static void free_all(struct cal_writer_batch *batches)
+struct weight {
+    int64_t id, step;
+};
+
+static void free_all(struct cal_run_writer_batch *batches)
 {
-    for (struct cal_writer_batch *next; batches; batches = next) {
+    for (struct cal_run_writer_batch *next; batches; batches = next) {
         next = batches->next;
         cal_buffer_fini(&batches->rows);
+        cal_buffer_fini(&batches->weights);
         free(batches);
     }
 }
 
-void cal_writer_drop_oldest(struct cal_writer *writer)
+int cal_run_writer_init(struct cal_run_writer *writer, struct cal_error *err)
 {
-    struct cal_writer_batch *batch = writer->batches;
-    writer->first_seq++;
-    DL_DELETE(writer->batches, batch);
-    writer->n--;
-    writer->bytes -= batch->rows.size;
+    *writer = (struct cal_run_writer){.first_seq = 1};
+    return cal_id_draw(&writer->id, err);
+}
+
+void cal_run_writer_fini(struct cal_run_writer *writer)
+{
+    free_all(writer->batches);
+    free_all(writer->kept);
+    free_all(writer->spares);
+    free(writer->latest_steps);
+    *writer = (struct cal_run_writer){0};
+}
+
+static void recycle(struct cal_run_writer *writer, struct cal_run_writer_batch *batch)
+{
     batch->next = NULL;
     if (writer->spare_bytes + batch->rows.capacity > MOST_SPARE_BYTES) {
         free_all(batch);
         return;
     }
+    cal_buffer_fini(&batch->weights);
     writer->spare_bytes += batch->rows.capacity;
     LL_PREPEND(writer->spares, batch);
 }
 
-void cal_writer_fini(struct cal_writer *writer)
+static size_t memory_of(const struct cal_run_writer_batch *batch)
 {
-    free_all(writer->batches);
-    free_all(writer->spares);
+    return sizeof *batch + batch->rows.capacity + batch->weights.capacity;
 }
 
-static struct cal_writer_batch *new_batch(struct cal_writer *writer)
+void cal_run_writer_adopt(struct cal_run_writer *writer, struct cal_run_writer_batch *batch,
+                          bool is_kept)
 {
-    struct cal_writer_batch *batch = writer->spares;
+    if (is_kept) {
+        DL_APPEND(writer->kept, batch);
+        writer->kept_bytes += memory_of(batch);
+    } else {
+        DL_APPEND(writer->batches, batch);
+        writer->n++;
+        writer->bytes += batch->rows.size;
+    }
+}
+
+/* Gives the list, and leaves none kept. */
+static struct cal_run_writer_batch *take_kept(struct cal_run_writer *writer)
+{
+    struct cal_run_writer_batch *kept = writer->kept;
+    writer->kept = NULL;
+    writer->kept_bytes = 0;
+    return kept;
+}
+
+static bool has_latest_step(const struct cal_run_writer *writer,
+                            const struct cal_run_writer_batch *batch)
+{
+    const struct weight *weights = (const struct weight *)batch->weights.bytes;
+    for (size_t i = 0; i < batch->weights.size / sizeof *weights; i++)
+        if (weights[i].step == writer->latest_steps[weights[i].id])
+            return true;
+    return false;
+}
+
+/* Only once they have doubled, so that a batch is looked at a few times on average. */
+static void prune_kept(struct cal_run_writer *writer)
+{
+    if (writer->kept_bytes < 2 * writer->pruned_bytes)
+        return;
+    for (struct cal_run_writer_batch *batch = take_kept(writer), *next; batch; batch = next) {
+        next = batch->next;
+        bool is_needed = has_latest_step(writer, batch);
+        if (is_needed && writer->kept_bytes + memory_of(batch) <= MOST_KEPT_BYTES) {
+            cal_run_writer_adopt(writer, batch, true);
+        } else {
+            writer->dropped_seq = CAL_MAX(writer->dropped_seq, is_needed ? batch->seq : 0);
+            recycle(writer, batch);
+        }
+    }
+    writer->pruned_bytes = writer->kept_bytes;
+}
+
+void cal_run_writer_settle(struct cal_run_writer *writer, bool is_stored)
+{
+    struct cal_run_writer_batch *batch = writer->batches;
+    DL_DELETE(writer->batches, batch);
+    writer->n--;
+    writer->bytes -= batch->rows.size;
+    batch->seq = writer->first_seq++;
+    if (!is_stored || !batch->weights.size) {
+        recycle(writer, batch);
+        return;
+    }
+    const struct weight *weights = (const struct weight *)batch->weights.bytes;
+    for (size_t i = 0; i < batch->weights.size / sizeof *weights; i++) {
+        int64_t *latest = &writer->latest_steps[weights[i].id];
+        *latest = CAL_MAX(*latest, weights[i].step);
+    }
+    cal_run_writer_adopt(writer, batch, true);
+    prune_kept(writer);
+}
+
+int cal_run_writer_restart(struct cal_run_writer *writer, int64_t known, struct cal_error *err)
+{
+    struct cal_run_writer_batch *empty = calloc(1, sizeof *empty);
+    if (empty) {
+        *empty = (struct cal_run_writer_batch){.sent = writer->batches->sent, .is_resent = true};
+        (void)cal_rows_pack(&empty->rows, CAL_SPAN_EMPTY, &(struct cal_rows){0}, 0);
+    }
+    if (!empty || empty->rows.failed) {
+        free_all(empty);
+        return CAL_FAIL_NOMEM(err);
+    }
+    writer->id = cal_id_of(cal_text_of(writer->id.text), (uint64_t)writer->first_seq);
+    writer->first_seq = 1;
+    writer->has_lost_weights |= writer->dropped_seq > known;
+    writer->dropped_seq = 0;
+    struct cal_run_writer_batch *unanswered = writer->batches;
+    writer->batches = NULL;
+    cal_run_writer_adopt(writer, empty, false);
+    for (struct cal_run_writer_batch *batch = take_kept(writer), *next; batch; batch = next) {
+        next = batch->next;
+        bool is_lost = batch->seq > known;
+        if (is_lost) {
+            batch->is_resent = true;
+            batch->n_rows = batch->n_observations = batch->settles = 0;
+        }
+        batch->seq = 0;
+        cal_run_writer_adopt(writer, batch, !is_lost);
+    }
+    DL_CONCAT(writer->batches, unanswered);
+    return 0;
+}
+
+static struct cal_run_writer_batch *new_batch(struct cal_run_writer *writer)
+{
+    struct cal_run_writer_batch *batch = writer->spares;
     if (!batch)
         return calloc(1, sizeof *batch);
     writer->spares = batch->next;
     writer->spare_bytes -= batch->rows.capacity;
-    *batch = (struct cal_writer_batch){.rows = batch->rows};
+    *batch = (struct cal_run_writer_batch){.rows = batch->rows};
     batch->rows.size = 0;
     return batch;
 }
 
-int cal_writer_rename(struct cal_writer *writer, struct cal_error *err)
+static void note_weight(struct cal_run_writer *writer, struct cal_run_writer_batch *batch,
+                        const struct cal_row *row)
 {
-    uint64_t id[2];
-    if (getentropy(id, sizeof id) != 0)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE, "no random numbers: %s", strerror(errno));
-    (void)snprintf(writer->id, sizeof writer->id, "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
-    writer->first_seq = 1;
-    for (struct cal_writer_batch *batch = writer->batches; batch; batch = batch->next)
-        batch->sent = 0;
-    return 0;
+    batch->weights.failed |=
+        !CAL_RESERVE(writer->latest_steps, writer->latest_capacity, row->id + 1);
+    while (!batch->weights.failed && writer->n_latest <= row->id)
+        writer->latest_steps[writer->n_latest++] = -1;
+    cal_buffer_append(&batch->weights, &(struct weight){row->id, row->step}, sizeof(struct weight));
 }
 
 /* Appends the sheet's batches to `added`. */
-static int pack_sheet(struct cal_writer *writer, const struct cal_sheet *sheet,
-                      struct cal_writer_batch **added, struct cal_error *err)
+static int pack_sheet(struct cal_run_writer *writer, const struct cal_sheet *sheet,
+                      struct cal_run_writer_batch **added, struct cal_error *err)
 {
     const struct cal_rows *rows = &sheet->rows;
     size_t first = 0;
     do {
-        struct cal_writer_batch *batch = new_batch(writer);
+        struct cal_run_writer_batch *batch = new_batch(writer);
         if (!batch)
             return CAL_FAIL_NOMEM(err);
         size_t n_columns = first == 0 ? rows->columns.n : 0;
@@ -83,28 +195,34 @@ static int pack_sheet(struct cal_writer *writer, const struct cal_sheet *sheet,
         uint64_t n_observations = 0;
         for (size_t i = 0; i < n_columns; i++)
             n_observations += rows->columns.batches[i];
-        for (; first < end; first++)
+        for (; first < end; first++) {
             n_observations += cal_summary_observations(&rows->items[first].summary);
+            if (rows->items[first].weight)
+                note_weight(writer, batch, &rows->items[first]);
+        }
         batch->n_observations = n_observations;
         DL_APPEND(*added, batch);
-        if (batch->rows.failed)
+        if (batch->rows.failed || batch->weights.failed)
             return CAL_FAIL_NOMEM(err);
     } while (first < rows->n);
     return 0;
 }
 
-int cal_writer_add(struct cal_writer *writer, const struct cal_timeline *sheets, uint64_t n_queued,
-                   struct cal_error *err)
+int cal_run_writer_add(struct cal_run_writer *writer, const struct cal_timeline *sheets,
+                       uint64_t n_queued, struct cal_error *err)
 {
-    struct cal_writer_batch *added = NULL;
+    struct cal_run_writer_batch *added = NULL;
     int rc = 0;
-    for (size_t i = 0; i < sheets->n && !rc; i++)
-        rc = pack_sheet(writer, &sheets->sheets[i], &added, err);
+    /* The daemon tells a rerun by a writer's first batch, so those without a step go last. */
+    for (int stepless = 0; stepless < 2; stepless++)
+        for (size_t i = 0; i < sheets->n && !rc; i++)
+            if (cal_span_is_empty(sheets->sheets[i].steps) == stepless)
+                rc = pack_sheet(writer, &sheets->sheets[i], &added, err);
     if (rc || !added) {
         free_all(added);
         return rc;
     }
-    for (const struct cal_writer_batch *batch = added; batch; batch = batch->next) {
+    for (const struct cal_run_writer_batch *batch = added; batch; batch = batch->next) {
         writer->n++;
         writer->bytes += batch->rows.size;
         writer->n_packed += batch->n_observations;

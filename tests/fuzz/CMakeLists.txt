@@ -16,5 +16,8 @@ foreach(source ${targets})
 endforeach()
 
 target_sources(npy_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/npy.c)
+foreach(name id queue unsent wait writer)
+  target_sources(unsent_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/client/lib/${name}.c)
+endforeach()
 target_link_libraries(wire_fuzz PRIVATE cal_server)
 target_link_libraries(archive_fuzz PRIVATE cal_server)

@@ -79,7 +79,8 @@ def test_a_writer_goes_on_when_the_database_is_replaced(new_daemon, build_dir):
         second.address = first.address
         second.start()
         job.advance(5)
-    assert second.rpc("stats", run="job")["steps"] == [10, 14]
+    # Step 9 held the latest weights, so it is sent again.
+    assert second.rpc("stats", run="job")["steps"] == [9, 14]
 
 
 def test_no_repeat_of_a_refused_batch_passes_for_stored(client):

@@ -65,6 +65,7 @@ fully_shard((model := layer())[0], mesh=mesh)
 one_step(fully_shard(model, mesh=mesh), x, "fsdp")
 (model := layer())[0].weight.data = WEIGHT[2 * rank : 2 * rank + 2]
 one_step(model, x, "by hand", shards={"0.weight": ((4, 2), (2 * rank, 0))})
+one_step(layer(), x, None)
 if rank == 0:
     one_step(layer(), x, "lacks a rank")
     one_step(layer(), x, "alone", alone=True)

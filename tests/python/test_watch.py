@@ -90,9 +90,9 @@ def test_a_compiled_model_gives_what_an_eager_one_does(daemon, when):
 
 @pytest.mark.parametrize("cause", ["hooks never ran", "every call was paused"])
 def test_an_idle_job_does_not_get_the_scales_of_the_one_before(daemon, cause):
-    with watch(model := nn.ReLU()):
+    with watch(model := nn.ReLU(), run="r"):
         model(torch.ones(1))
-    watcher = watch(model)
+    watcher = watch(model, run="r")
     if "paused" in cause:
         with watcher.paused():
             model(torch.ones(1))
@@ -159,7 +159,7 @@ def test_padding_is_left_out(daemon):
 
 def test_a_rerun_replaces_the_run_and_a_restart_continues_it(daemon):
     for value, first_step, expected in (255.0, 0, 255), (2.0, 0, 2), (1.0, 1, 2):
-        with watch(model := nn.ReLU(), first_step=first_step) as watcher:
+        with watch(model := nn.ReLU(), run="r", first_step=first_step) as watcher:
             model(torch.tensor([value]))
             assert stats(watcher)["output"]["max"] == expected
 
@@ -259,9 +259,10 @@ def test_fake_quantization_by_module(daemon):
 def test_ranks_without_a_process_group_need_an_attempt(client, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "1")
-    with pytest.raises(calibrant.InvalidError, match="same attempt="), watch(model := nn.ReLU()):
+    model = nn.ReLU()
+    with pytest.raises(calibrant.InvalidError, match="same attempt"), watch(model, run="r"):
         model(torch.ones(1))
-    with watch(model, attempt="a"):
+    with watch(model, run="r", attempt="a"):
         model(torch.ones(1))
     assert [(run["attempt"], run["ranks"]) for run in client.runs()] == [("a", 2)]
 

@@ -37,7 +37,7 @@ def test_the_run_holds_what_the_exported_model_computes(client, tmp_path, kind):
 
     feed = feed_of(path, batch)
     calibrant.onnx.calibrate(path, [feed], run="afterwards")
-    ours, theirs = (client.run(run).stats()["tensors"] for run in ("default", "afterwards"))
+    ours, theirs = (client.run(run).stats()["tensors"] for run in (watcher.name, "afterwards"))
     assert ours.keys() >= theirs.keys()
     for name, expected in theirs.items():
         for key in "min", "max", "count":
@@ -45,7 +45,7 @@ def test_the_run_holds_what_the_exported_model_computes(client, tmp_path, kind):
             a, b = ours[name][key], expected[key]
             assert a == b or a == pytest.approx(b, rel=1e-4, abs=1e-5), name
 
-    solution = calibrant.onnx.quantize(path, small, run="default")
+    solution = calibrant.onnx.quantize(path, small, run=watcher.name)
     fake = watcher.fake_quantize(solution)
     quantized = onnxruntime.InferenceSession(small).run(None, feed)[0]
     exact = model.eval()(*batch).detach().numpy()
@@ -122,9 +122,9 @@ def test_a_model_that_cannot_be_exported_is_observed_by_module(client):
             return x * 2 if x.numpy().sum() > 0 else x
 
     op = {"op": "Conv", "inputs": ["x", "w"], "outputs": ["y"]}
-    client.run("default").set_graph({"inputs": ["x", "w"], "ops": [op]})  # of an earlier job
+    client.run("r").set_graph({"inputs": ["x", "w"], "ops": [op]})  # of an earlier job
     with pytest.warns(WatchWarning, match="observed by module"):
-        watcher = watch(model := Branching(), torch.ones(2))
+        watcher = watch(model := Branching(), torch.ones(2), run="r")
     with watcher:
         model(torch.ones(2))
         assert watcher.solve()["tensors"]["output"]["range"] == [2, 2]

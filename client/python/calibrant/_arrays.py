@@ -10,6 +10,27 @@ _MOMENTS = [("min", "f4"), ("max", "f4"), ("count", "i8"), ("mean", "f8"), ("mea
 _GAIN = [("passes", "i8"), ("noise", "f8"), ("offset", "f8")]
 
 
+def _require_values(tensor: Any) -> None:
+    """PyTorch itself would read whatever lies at the tensor's address."""
+    try:
+        storage = tensor.untyped_storage()
+        n_bytes = storage.nbytes() if storage.data_ptr() else 0
+        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        if (tensor.storage_offset() + last + 1) * tensor.element_size() <= n_bytes:
+            return
+    except RuntimeError:
+        pass
+    if hasattr(tensor, "to_local"):
+        raise ValueError(
+            "a DTensor holds no values itself; pass its full_tensor(), or its to_local() with "
+            "whole_shape and offset"
+        )
+    raise ValueError(
+        f"this {type(tensor).__name__} has no memory for its values; pass a plain, dense tensor. "
+        "If FSDP has freed it, pass it within summon_full_params or after unshard()"
+    )
+
+
 def _to_numpy(array: Any) -> NDArray[Any]:
     if hasattr(array, "detach"):
         if array.device.type != "cpu":
@@ -17,6 +38,8 @@ def _to_numpy(array: Any) -> NDArray[Any]:
                 f"the tensor is on {array.device}; move it to the CPU, or let "
                 "calibrant.torch.summarize reduce it where it is"
             )
+        if array.numel():
+            _require_values(array)
         array = array.detach().resolve_neg()
         if array.is_floating_point() and array.element_size() < 4:
             array = array.float()

@@ -1,39 +1,29 @@
-"""The daemon of a user who has set no address. It outlives the job, so its runs can be solved."""
+"""The daemon of a user who has set no address. It outlives the job, so its runs can be solved.
+
+It has a token that only this user can read. client/lib/local.h says how clients then find it.
+"""
 
 import fcntl
 import json
 import os
 import re
+import secrets
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any
 
-from calibrant.errors import InvalidError, UnavailableError
+from calibrant import _native
+from calibrant.errors import Error, InvalidError, UnauthenticatedError, UnavailableError
 
 _DEFAULT_ADDRESS = "127.0.0.1:7341"
 _DEFAULT_HTTP = "127.0.0.1:7342"
 _ANY_PORT = "127.0.0.1:0"
 _START_TIMEOUT_S = 60
 
-# What torchrun, Open MPI and MPICH call a job's processes, in all and on this host.
-_SIZES = [
-    ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("PMI_SIZE", "MPI_LOCALNRANKS"),
-]
-
 _started: list[subprocess.Popen[bytes]] = []
-
-
-class Local(NamedTuple):
-    """Where a daemon listens, and what it does without."""
-
-    address: str
-    lacks_tls: bool = False
-    lacks_tokens: bool = False
 
 
 def refuse_several_hosts(evidence: str) -> InvalidError:
@@ -41,14 +31,6 @@ def refuse_several_hosts(evidence: str) -> InvalidError:
         f"this job spans several hosts ({evidence}), and a local daemon on each would split its "
         "statistics; start one calibrantd that all can reach, and set CALIBRANT_ADDR"
     )
-
-
-def _check_one_host() -> None:
-    for total, here in _SIZES:
-        if (n := os.environ.get(total)) and (local := os.environ.get(here, n)) != n:
-            raise refuse_several_hosts(f"{total} is {n} and {here} is {local}")
-    if (n := os.environ.get("SLURM_STEP_NUM_NODES", "1")) != "1":
-        raise refuse_several_hosts(f"SLURM_STEP_NUM_NODES is {n}")
 
 
 def _answers(address: str) -> bool:
@@ -60,6 +42,14 @@ def _answers(address: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _wants_token(address: str) -> bool:
+    try:
+        _native.Client(address, 1, 5000, "", None, None, "off").call("ping", {})
+    except Error as error:
+        return isinstance(error, UnauthenticatedError)
+    return False
 
 
 def _is_served(database: Path) -> bool:
@@ -74,61 +64,99 @@ def _is_served(database: Path) -> bool:
     return False
 
 
-def _logged_daemon(log: Path) -> Local | None:
-    found = re.search(r'\{.*"event":"started".*\}\n', log.read_text(errors="replace"))
-    if not found:
-        return None
-    event = json.loads(found[0])
-    return Local(event["listen"], event["tls"] == "off", event["tokens"] == "0")
+def _open_private(path: str, mode: str) -> IO[str]:
+    """A file of this user alone, even in a folder that others can write to."""
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags | os.O_NOFOLLOW, 0o600)
+
+    if mode == "x":
+        Path(path).unlink(missing_ok=True)
+    file = open(path, mode, errors="replace", opener=opener)  # noqa: SIM115
+    os.fchmod(file.fileno(), 0o600)
+    return file
 
 
-def _start(database: Path, listen: str, log: Path) -> Local:
+def _await_start(process: subprocess.Popen[bytes], log: Path) -> Any:
+    deadline = time.monotonic() + _START_TIMEOUT_S
+    while True:
+        has_ended = process.poll() is not None
+        said = log.read_text(errors="replace")
+        if found := re.search(r'\{.*"event":"started".*\}\n', said):
+            return json.loads(found[0])
+        if has_ended or time.monotonic() > deadline:
+            raise UnavailableError(f"the local daemon did not start: {said.strip()}")
+        time.sleep(0.005)
+
+
+def _start(database: Path, listen: str) -> str:
     program = Path(__file__).parent / "bin" / "calibrantd"
     http = os.environ.get("CALIBRANT_HTTP") or _DEFAULT_HTTP
-    with log.open("wb") as output:
+    env = os.environ | {"CALIBRANT_HTTP": _ANY_PORT if _answers(http) else http}
+    token = "" if env.get("CALIBRANT_TOKENS") else secrets.token_hex(24)
+    if token:
+        env["CALIBRANT_TOKENS"] = f"{database}-tokens"
+        with _open_private(env["CALIBRANT_TOKENS"], "x") as file:
+            print("local admin", token, file=file)
+    log = f"{database}-log"
+    with _open_private(f"{database}-local", "x") as record, _open_private(log, "w") as output:
+        fcntl.flock(record, fcntl.LOCK_EX)
         process = subprocess.Popen(
             [program, "--db", database, "--listen", _ANY_PORT if _answers(listen) else listen],
-            env=os.environ | {"CALIBRANT_HTTP": _ANY_PORT if _answers(http) else http},
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            pass_fds=[record.fileno()],
             start_new_session=True,  # so that Ctrl-C, or a launcher's clean-up, spares it
         )
-    _started.append(process)
-    deadline = time.monotonic() + _START_TIMEOUT_S
-    while not (daemon := _logged_daemon(log)):
-        if process.poll() is not None or time.monotonic() > deadline:
-            process.kill()
-            said = log.read_text(errors="replace").strip()
-            raise UnavailableError(f"the local daemon did not start: {said}")
-        time.sleep(0.005)
+        _started.append(process)
+        try:
+            event = _await_start(process, Path(log))
+        except BaseException:
+            process.kill()  # No one could find it.
+            raise
+        address, tls = str(event["listen"]), event["tls"] == "on"
+        json.dump({"address": address, "page": event["http"], "token": token, "tls": tls}, record)
     print(
-        f"calibrant: started a daemon at {daemon.address} on {database} (process {process.pid})",
+        f"calibrant: started a daemon at {address} on {database} (process {process.pid}); "
+        "`calibrant page` gives the link to its page",
         file=sys.stderr,
     )
-    return daemon
+    return address
 
 
-def start_or_join() -> Local:
-    """Of processes that come at once, one starts it and the rest join."""
-    _check_one_host()
+def start_or_join(has_token: bool) -> tuple[str, bool]:
+    """Gives the address, and whether the daemon was started by hand.
+
+    Of processes that come at once, one starts it and the rest join.
+    """
+    if name := _native.launcher()[2]:
+        raise refuse_several_hosts(f"{name} is {os.environ[name]}")
     chosen = os.environ.get("CALIBRANT_DB")
     if chosen and "://" in chosen:
         raise InvalidError(
             "CALIBRANT_DB names a database server, and a local daemon needs a file; "
             "start calibrantd, and set CALIBRANT_ADDR"
         )
-    home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
-    database = Path(chosen or Path(home, "calibrant", "calibrant.db")).resolve()
+    database = Path(_native.local_daemon()[0]).resolve()
     listen = os.environ.get("CALIBRANT_LISTEN") or _DEFAULT_ADDRESS
-    by_hand = Local(listen, lacks_tls=not os.environ.get("CALIBRANT_TLS"))
-    log = Path(f"{database}-log")
-    database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with log.open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if _is_served(database):
-            daemon = _logged_daemon(log)
-            return daemon if daemon and _answers(daemon.address) else by_hand
-        if not chosen and _answers(listen):
-            return by_hand
-        return _start(database, listen, log)
+    try:
+        database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _open_private(f"{database}-log", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if address := _native.local_daemon()[1]:
+                return address, False
+            # One that wants a token which this user lacks is likely another user's local daemon.
+            if _is_served(database) or (
+                not chosen and _answers(listen) and (has_token or not _wants_token(listen))
+            ):
+                return listen, True
+            return _start(database, listen), False
+    except Error:
+        raise
+    except OSError as error:
+        raise UnavailableError(
+            f"the local daemon cannot use {database}: {error}; set CALIBRANT_DB to a file of your "
+            "own on a local disk, not on NFS or the like"
+        ) from error

@@ -1,12 +1,11 @@
 """This process's writers, so that its queries see all that it has observed."""
 
 import multiprocessing
-import sys
 import weakref
 from multiprocessing import util
 from typing import Protocol
 
-from calibrant.errors import Error
+from calibrant import _native
 
 
 class Writer(Protocol):
@@ -32,11 +31,8 @@ def flush(address: str, run: object) -> None:
 
 def _flush_worker() -> None:
     """A worker of multiprocessing may end without the exit handlers that flush other processes."""
-    for writer in list(_writers) if multiprocessing.parent_process() else ():
-        try:
-            writer.flush()
-        except Error as error:
-            print(f"calibrant: some observations were not stored: {error}", file=sys.stderr)
+    if multiprocessing.parent_process():
+        _native.end_runs()
 
 
 def _flush_at_end(_: object = None) -> None:

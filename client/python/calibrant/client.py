@@ -1,17 +1,24 @@
 """Clients of the daemon, and the runs that they write."""
 
 import os
+import sys
 from array import array as packed
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple, Self
+from weakref import WeakSet
 
 from calibrant import _arrays, _local, _native, _writers
 from calibrant._native import Summary
+from calibrant.errors import NotFoundError
 from calibrant.solver import Graph, Solution, SummaryLike
 
 Steps = tuple[int | None, int | None]
+Target = str | Mapping[str, Any]
+
+_FROM_LAUNCHER = -1
+_SOLVES = "solve", "explain", "save"
 
 
 class Progress(NamedTuple):
@@ -29,22 +36,35 @@ class Client:
         self.address = address
         self.is_local = is_local
         self._handle = handle
-        self._runs: set[Run] = set()
+        self._runs: WeakSet[Run] = WeakSet()
+        self._dropped: list[Run] = []  # by the job, with something to send or to tell
 
     def call(self, method: str, /, **params: Any) -> Any:
         """Calls any method of the protocol, and waits for its answer.
 
         A method that reads a run's statistics first flushes this process's writers to that run.
         """
-        if method in ("stats", "solve", "explain"):
+        if _native.reads_statistics(method):
             _writers.flush(self.address, params.get("run"))
         return self._handle.call(method, params)
 
-    def run(self, name: str, *, attempt: str | None = None, rank: int = 0, ranks: int = 0) -> "Run":
-        """Opens a run. The ranks of a job share an `attempt`, which supersedes earlier ones."""
-        run = Run(self, name, rank, _native.Run(self._handle, name, attempt, rank, ranks))
+    def run(
+        self,
+        name: str | None = None,
+        *,
+        attempt: str | None = None,
+        rank: int = 0,
+        ranks: int | Literal["launcher"] = 0,
+    ) -> "Run":
+        """Opens a run, or without a name a new one. The ranks of a job share an `attempt`.
+
+        `ranks="launcher"` starts an attempt with the ranks of torchrun, Slurm or MPI, and `ranks=1`
+        starts one alone.
+        """
+        n_ranks = _FROM_LAUNCHER if ranks == "launcher" else ranks
+        run = Run(self, _native.Run(self._handle, name, attempt, rank, n_ranks))
         self._runs.add(run)
-        _writers.register(run, self.address, name)
+        _writers.register(run, self.address, run.name)
         return run
 
     def runs(self) -> list[dict[str, Any]]:
@@ -56,6 +76,7 @@ class Client:
         with ExitStack() as stack:
             while self._runs:
                 stack.callback(self._runs.pop().close)
+            self._dropped.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -67,11 +88,11 @@ class Client:
 class Run:
     """A named set of summaries. Observing never waits for the network; queries flush first."""
 
-    def __init__(self, client: Client, name: str, rank: int, handle: _native.Run) -> None:
+    def __init__(self, client: Client, handle: _native.Run) -> None:
         self.client = client
-        self.name = name
-        self.rank = rank
+        self.name, self.rank = handle.identity()
         self._handle = handle
+        self._is_closed = self._has_closed_badly = False
         self._recent_names: deque[tuple[list[str], bool, bytes]] = deque(maxlen=8)
 
     def observe(
@@ -120,26 +141,65 @@ class Run:
         self._recent_names.appendleft((names.copy(), weight, ids))
         return ids
 
-    def set_graph(self, graph: Graph) -> None:
-        """Replaces the run's graph."""
-        self.client.call("graph", run=self.name, graph=graph)
+    def set_graph(
+        self, graph: Graph | None, target: Target | None = None, *, wait: bool = True
+    ) -> None:
+        """Stores the attempt's graph, or none, and the target that its solves default to.
+
+        Without `wait` it is only queued, and a refusal fails the next flush.
+        """
+        self._handle.put_graph(False if graph is None else graph, target, wait)
+
+    def check(self) -> None:
+        """Tries the daemon once, and raises unless it would take this run's batches."""
+        self._handle.check()
+
+    @property
+    def attempt(self) -> str | None:
+        """The attempt that this handle reads. None for a reader, or until the daemon tells it."""
+        return self._handle.attempt(False)
+
+    def attempts(self) -> list[dict[str, Any]]:
+        """Describes the run's attempts, the current one first."""
+        _writers.flush(self.client.address, self.name)
+        return list(self.query("attempts")["attempts"])
 
     def query(self, method: str, /, **params: Any) -> Any:
-        """Calls a method that takes this run."""
+        """Calls a method that takes this run, on the handle's own attempt or on `attempt`."""
+        given = params.get("attempt") or (params.get("options") or {}).get("attempt")
+        if _native.reads_statistics(method) and not given:
+            _writers.flush(self.client.address, self.name)
+            if method in _SOLVES and not self._is_closed:
+                self._handle.finish()
+            params["attempt"] = self._handle.attempt(True)
+            if self._has_closed_badly and not params["attempt"]:
+                raise NotFoundError(
+                    f'nothing of this handle had been stored in run "{self.name}" when it closed; '
+                    "name an attempt, or open the run again"
+                )
         return self.client.call(method, run=self.name, **params)
 
     def stats(
-        self, steps: Steps | None = None, tensors: Iterable[str] | None = None, detail: bool = False
+        self,
+        steps: Steps | None = None,
+        tensors: Iterable[str] | None = None,
+        detail: bool = False,
+        *,
+        attempt: str | None = None,
     ) -> dict[str, Any]:
         """The answer of `stats`: `steps`, and a dict for each of `tensors`."""
         names = None if tensors is None else list(tensors)
-        return dict(self.query("stats", steps=steps, tensors=names, detail=detail))
+        return dict(self.query("stats", steps=steps, tensors=names, detail=detail, attempt=attempt))
 
     def summaries(
-        self, steps: Steps | None = None, tensors: Iterable[str] | None = None
+        self,
+        steps: Steps | None = None,
+        tensors: Iterable[str] | None = None,
+        *,
+        attempt: str | None = None,
     ) -> dict[str, Summary]:
         """Each tensor's summary over all steps, or over `steps`."""
-        entries = self.stats(steps, tensors, detail=True)["tensors"]
+        entries = self.stats(steps, tensors, detail=True, attempt=attempt)["tensors"]
         return {
             name: Summary.from_dict(entry) if entry["batches"] or "gain" in entry else Summary()
             for name, entry in entries.items()
@@ -162,10 +222,26 @@ class Run:
         self._handle.flush()
 
     def close(self) -> None:
-        """Flushes. An error says how many observations were not stored."""
+        """Flushes. An error says how many observations were not stored, and where they wait."""
         self.client._runs.discard(self)
         _writers.forget(self)
-        self._handle.close()
+        self._is_closed = True
+        try:
+            self._handle.close()
+        except BaseException:
+            self._has_closed_badly = True
+            raise
+
+    def __del__(self) -> None:
+        """A handle that stayed connected would make a rerun in this process pass for its fellow."""
+        if self._is_closed or sys.is_finalizing():
+            return
+        if self._handle.is_stored():
+            self.close()
+        else:
+            self.client._dropped.append(self)
+            self.client._runs.add(self)
+            _writers.register(self, self.client.address, self.name)
 
     def __enter__(self) -> Self:
         return self
@@ -191,12 +267,13 @@ def connect(
     The last four stand in for CALIBRANT_TOKEN and the variables like it.
     """
     given = address or os.environ.get("CALIBRANT_ADDR")
-    address, lacks_tls, lacks_tokens = _local.Local(given) if given else _local.start_or_join()
-    # The shell's variables are then meant for another daemon.
-    if lacks_tls and not (tls or tls_ca):
+    has_token = (
+        token or token_file or any(map(os.getenv, ("CALIBRANT_TOKEN", "CALIBRANT_TOKEN_FILE")))
+    )
+    address, is_by_hand = (given, False) if given else _local.start_or_join(bool(has_token))
+    # The shell's certificates are then meant for another daemon.
+    if is_by_hand and not (tls or tls_ca or os.environ.get("CALIBRANT_TLS")):
         tls = "off"
-    if lacks_tokens and not (token or token_file):
-        token = ""
     wait_ms, answer_ms = (
         0 if seconds is None else round(1000 * seconds) or 1
         for seconds in (timeout_s, answer_timeout_s)

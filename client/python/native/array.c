@@ -118,6 +118,39 @@ static bool is_negated_view(PyObject *object)
     return is_negated;
 }
 
+/* Gives 0 if the call fails. */
+static uintptr_t size_from(PyObject *object, PyObject **name, const char *method)
+{
+    *name = *name ? *name : PyUnicode_InternFromString(method);
+    PyObject *answer = object && *name ? PyObject_CallMethodObjArgs(object, *name, NULL) : NULL;
+    size_t size = answer ? PyLong_AsSize_t(answer) : 0;
+    Py_XDECREF(answer);
+    bool has_failed = PyErr_Occurred();
+    PyErr_Clear();
+    return has_failed ? 0 : size;
+}
+
+/* PyTorch exports a tensor that only wraps others, or whose storage has been freed or shrunk, with
+ * an address that is not its own. Its strides are never negative. */
+static bool lies_outside_storage(const struct cal_py_array *array, PyObject *object)
+{
+    static PyObject *name, *data_ptr, *nbytes;
+    name = name ? name : PyUnicode_InternFromString("untyped_storage");
+    PyObject *method = name && array->n ? PyObject_GetAttr(object, name) : NULL;
+    PyObject *storage = method ? PyObject_CallNoArgs(method) : NULL;
+    PyErr_Clear();
+    uintptr_t start = size_from(storage, &data_ptr, "data_ptr");
+    uintptr_t end = start + size_from(storage, &nbytes, "nbytes");
+    uintptr_t first = (uintptr_t)array->tensor.data, n = 1;
+    for (int d = 0; d < array->tensor.rank; d++)
+        n += (uintptr_t)((array->shape[d] - 1) * array->strides[d]);
+    bool is_outside =
+        method && (!start || first < start || first + n * (uintptr_t)array->integers.size > end);
+    Py_XDECREF(storage);
+    Py_XDECREF(method);
+    return is_outside;
+}
+
 /* NumPy's masked arrays are a class written in Python, so plain ones are spared the lookup. */
 static bool has_mask(PyObject *object)
 {
@@ -132,8 +165,9 @@ static int view(struct cal_py_array *array, PyObject *object)
     array->managed = NULL;
     if (PyObject_CheckBuffer(object))
         return has_mask(object) ? UNREADABLE : view_buffer(array, object);
-    int rc = view_dlpack(array, object);
-    return rc == VIEWED && !array->is_integer && is_negated_view(object) ? UNREADABLE : rc;
+    if (view_dlpack(array, object) != VIEWED || lies_outside_storage(array, object))
+        return UNREADABLE;
+    return !array->is_integer && is_negated_view(object) ? UNREADABLE : VIEWED;
 }
 
 static PyObject *call_helper(const char *name, PyObject *array, PyObject *keep, PyObject *axis)

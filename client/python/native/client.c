@@ -1,7 +1,8 @@
 /* client.c: handles of the library's clients and runs, which calibrant/client.py wraps. */
 #include "client/python/native/native.h"
 
-#include "client/lib/client.h"
+#include "client/lib/local.h"
+#include "client/lib/run.h"
 #include "proto/read.h"
 #include "solver/base/array.h"
 
@@ -14,6 +15,7 @@ struct run_object {
     PyObject base;
     PyObject *client;    /* must outlive the run */
     struct cal_run *run; /* NULL once it is closed */
+    PyObject *attempt;   /* as it was at the close */
     int n_users;         /* calls that are using `run` without the GIL */
 };
 
@@ -66,7 +68,7 @@ static PyObject *run_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED
     struct client_object *client;
     struct cal_error err;
     const char *name;
-    if (!PyArg_ParseTuple(args, "O!szii", client_class, &client, &name, &options.attempt,
+    if (!PyArg_ParseTuple(args, "O!zzii", client_class, &client, &name, &options.attempt,
                           &options.rank, &options.n_ranks))
         return NULL;
     struct run_object *self = (struct run_object *)PyType_GenericAlloc(type, 0);
@@ -83,10 +85,17 @@ static PyObject *run_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED
 static int close_run(struct run_object *self, struct cal_error *err)
 {
     struct cal_run *run = self->run;
+    if (!run)
+        return 0;
     self->run = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = cal_run_close(run, err);
+    int rc = cal_run_end(run, err);
+    char attempt[sizeof run->queue.identity.attempt];
+    const char *own = cal_run_attempt(run);
+    (void)snprintf(attempt, sizeof attempt, "%s", own ? own : "");
+    cal_run_free(run);
     PyEval_RestoreThread(thread);
+    self->attempt = *attempt ? PyUnicode_FromString(attempt) : NULL;
     return rc;
 }
 
@@ -99,6 +108,7 @@ static void run_dealloc(PyObject *object)
     if (PyErr_Occurred())
         PyErr_WriteUnraisable(NULL);
     PyErr_Restore(type, value, traceback);
+    Py_XDECREF(self->attempt);
     Py_XDECREF(self->client);
     cal_py_free(object);
 }
@@ -123,16 +133,74 @@ static void regain_gil(PyObject *self, PyThreadState *thread)
     ((struct run_object *)self)->n_users--;
 }
 
-static PyObject *run_flush(PyObject *self, PyObject *Py_UNUSED(args))
+static PyObject *wait_for(PyObject *self, int (*call)(struct cal_run *, struct cal_error *))
 {
     struct cal_run *run = open_run(self);
     struct cal_error err;
     if (!run)
         return NULL;
     PyThreadState *thread = release_gil(self);
-    int rc = cal_run_flush(run, &err);
+    int rc = call(run, &err);
     regain_gil(self, thread);
-    return cal_py_result(rc, &err);
+    return cal_py_result(rc || PyErr_Occurred(), &err);
+}
+
+static PyObject *run_flush(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    return wait_for(self, cal_run_flush);
+}
+
+static PyObject *run_finish(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    return wait_for(self, cal_run_finish);
+}
+
+static PyObject *run_check(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    return wait_for(self, cal_run_check);
+}
+
+static PyObject *run_attempt(PyObject *object, PyObject *waits)
+{
+    struct run_object *self = (struct run_object *)object;
+    if (!self->run)
+        return Py_NewRef(self->attempt ? self->attempt : Py_None);
+    PyObject *done =
+        waits == Py_True ? wait_for(object, cal_run_await_attempt) : Py_NewRef(Py_None);
+    Py_XDECREF(done);
+    return done ? Py_BuildValue("z", cal_run_attempt(self->run)) : NULL;
+}
+
+static PyObject *run_is_stored(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    struct cal_run *run = open_run(self);
+    return run ? PyBool_FromLong(cal_run_is_stored(run)) : NULL;
+}
+
+static PyObject *run_identity(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    struct cal_run *run = open_run(self);
+    return run ? Py_BuildValue("si", cal_run_name(run), (int)run->queue.identity.rank) : NULL;
+}
+
+static PyObject *run_put_graph(PyObject *self, PyObject *args)
+{
+    PyObject *graph, *target, *result = NULL;
+    struct cal_buffer packed = {0}, packed_target = {0};
+    struct cal_run *run;
+    int waits;
+    if (PyArg_ParseTuple(args, "OOp", &graph, &target, &waits) && !cal_py_pack(graph, &packed) &&
+        (target == Py_None || !cal_py_pack(target, &packed_target)) && (run = open_run(self))) {
+        struct cal_error err;
+        PyThreadState *thread = release_gil(self);
+        int rc = cal_run_put_graph(run, cal_buffer_text(&packed), cal_buffer_text(&packed_target),
+                                   waits, &err);
+        regain_gil(self, thread);
+        result = cal_py_result(rc || PyErr_Occurred(), &err);
+    }
+    cal_buffer_fini(&packed_target);
+    cal_buffer_fini(&packed);
+    return result;
 }
 
 /* A run that another thread is using is only flushed here, and closed with its last reference. */
@@ -140,7 +208,8 @@ static PyObject *run_close(PyObject *object, PyObject *Py_UNUSED(args))
 {
     struct run_object *self = (struct run_object *)object;
     struct cal_error err;
-    return self->n_users ? run_flush(object, NULL) : cal_py_result(close_run(self, &err), &err);
+    return self->n_users ? run_flush(object, NULL)
+                         : cal_py_result(close_run(self, &err) || PyErr_Occurred(), &err);
 }
 
 static PyObject *run_tensor(PyObject *self, PyObject *args)
@@ -234,6 +303,47 @@ static PyObject *run_progress(PyObject *self, PyObject *Py_UNUSED(args))
                          (unsigned long long)progress.stored, (unsigned long long)progress.refused);
 }
 
+static PyObject *launcher(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    struct cal_launcher found;
+    (void)cal_launcher_read(&found, NULL);
+    return Py_BuildValue("iNz", found.n_ranks, PyBool_FromLong(*found.launch.text),
+                         found.spans_hosts);
+}
+
+static PyObject *local_daemon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    struct cal_path database;
+    struct cal_local local;
+    struct cal_error err;
+    if (cal_local_database(&database, &err))
+        return cal_py_raise(&err, NULL);
+    return Py_BuildValue("Nz", PyUnicode_DecodeFSDefault(database.text),
+                         cal_local_find(database.text, &local, NULL) ? NULL : local.address);
+}
+
+static PyObject *reads_statistics(PyObject *Py_UNUSED(module), PyObject *method)
+{
+    const char *name = PyUnicode_AsUTF8AndSize(method, NULL);
+    return name ? PyBool_FromLong(cal_method_reads_statistics(name)) : NULL;
+}
+
+static PyObject *end_runs(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    cal_runs_end();
+    PyEval_RestoreThread(thread);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {
+    {"launcher", launcher, METH_NOARGS, NULL},
+    {"local_daemon", local_daemon, METH_NOARGS, NULL},
+    {"reads_statistics", reads_statistics, METH_O, NULL},
+    {"end_runs", end_runs, METH_NOARGS, NULL},
+    {0},
+};
+
 static PyMethodDef client_methods[] = {{"call", client_call, METH_VARARGS, NULL}, {0}};
 
 static PyMethodDef run_methods[] = {
@@ -242,6 +352,12 @@ static PyMethodDef run_methods[] = {
     {"add", run_add, METH_VARARGS, NULL},
     {"add_ranges", run_add_ranges, METH_VARARGS, NULL},
     {"progress", run_progress, METH_NOARGS, NULL},
+    {"identity", run_identity, METH_NOARGS, NULL},
+    {"attempt", run_attempt, METH_O, NULL},
+    {"put_graph", run_put_graph, METH_VARARGS, NULL},
+    {"is_stored", run_is_stored, METH_NOARGS, NULL},
+    {"check", run_check, METH_NOARGS, NULL},
+    {"finish", run_finish, METH_NOARGS, NULL},
     {"flush", run_flush, METH_NOARGS, NULL},
     {"close", run_close, METH_NOARGS, NULL},
     {0},
@@ -278,5 +394,6 @@ int cal_py_add_client(PyObject *module)
     static PyType_Spec run = {"calibrant._native.Run", sizeof(struct run_object), 0,
                               Py_TPFLAGS_DEFAULT, run_slots};
     client_class = cal_py_add_class(module, &client);
-    return client_class && cal_py_add_class(module, &run) ? 0 : -1;
+    return client_class && cal_py_add_class(module, &run) ? PyModule_AddFunctions(module, functions)
+                                                          : -1;
 }

@@ -1,6 +1,5 @@
 """A model's statistics in a daemon's run."""
 
-import uuid
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,12 +12,12 @@ from calibrant.onnx.model import Model
 
 
 @contextmanager
-def _opened(run: Run | str, address: str | None, attempt: str | None = None) -> Iterator[Run]:
+def _opened(run: Run | str, address: str | None, ranks: int = 0) -> Iterator[Run]:
     if isinstance(run, Run):
         yield run
     else:
         with connect(address) as client:
-            yield client.run(run, attempt=attempt)
+            yield client.run(run, ranks=ranks)
 
 
 def write_run(
@@ -30,8 +29,8 @@ def write_run(
     weights: Mapping[str, Summary],
 ) -> None:
     """A run that is given by name gets a new attempt, which hides what it held."""
-    with _opened(run, address, attempt=uuid.uuid4().hex) as stored:
-        stored.set_graph(graph)
+    with _opened(run, address, ranks=1) as stored:
+        stored.set_graph(graph, target)
         for name, summary in summaries.items():
             stored.add(name, summary)
         for name, summary in weights.items():

@@ -8,14 +8,14 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from calibrant.client import Client, Run, connect
+from calibrant.client import Client, Run, Target, connect
 from calibrant.errors import InvalidError
 from calibrant.solver import Solution
 from calibrant.torch import fake, hook, isolate, modules
 from calibrant.torch.samplers import GraphSampler, ModuleSampler, Sampler, try_export
 from calibrant.watching import ranks
 from calibrant.watching.failures import Failures
-from calibrant.watching.recorder import Recorder
+from calibrant.watching.recorder import Recorder, check_daemon
 from calibrant.watching.schedule import Schedule
 
 Keep = str | Callable[..., Tensor | None]
@@ -35,7 +35,7 @@ class Watcher(Recorder):
     def __init__(
         self,
         model: nn.Module,
-        name: str,
+        name: str | None,
         client: Client,
         open_run: Callable[[], Run],
         sampler: Sampler,
@@ -43,7 +43,7 @@ class Watcher(Recorder):
         failures: Failures,
         keep: Keep | None,
     ) -> None:
-        super().__init__(name, client, open_run, sampler.graph, schedule, failures)
+        super().__init__(name, client, open_run, schedule, failures)
         self.model, self._sampler, self._keep = model, sampler, keep
         self._unhook = hook.attach(model, hook.Listener(schedule.passes_over, self._on_call))
         self._optimizer_hook = register_optimizer_step_post_hook(schedule.on_optimizer_step)
@@ -67,11 +67,11 @@ class Watcher(Recorder):
         self._sampler.catch_up(self, self.step)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Flushes, and writes the ONNX model whose names the run has, with the current weights."""
+        """Writes the ONNX model whose names the run has, with the current weights, and flushes."""
         if not isinstance(self._sampler, GraphSampler):
             raise InvalidError(f'run "{self.name}" is observed by module, so it has no ONNX model')
-        self._store()
         self._sampler.export.save(path)
+        self._store_or_warn()
 
     def fake_quantize(self, solution: Solution | None = None) -> nn.Module:
         """The model with a solution applied, by default that of `solve()`."""
@@ -85,12 +85,12 @@ def watch(
     model: nn.Module,
     example_inputs: Any = None,
     *,
-    run: str = "default",
+    run: str | None = None,
     client: Client | None = None,
     first_step: int = 0,
     every: int | None = None,
     keep: Keep | None = None,
-    target: str | Mapping[str, Any] = "int8",
+    target: Target = "onnxruntime",
     export_options: Mapping[str, Any] | None = None,
     shards: modules.Shards | None = None,
     attempt: str | None = None,
@@ -109,15 +109,18 @@ def watch(
         parameters = inspect.signature(model.forward).parameters
         if keep not in parameters and all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
             raise InvalidError(f'keep is "{keep}", which is no argument of the model\'s forward()')
-    daemon.run(run, attempt=attempt).close()  # Refuses a bad name now, not in the first step.
+    check_daemon(daemon, run, attempt)
     schedule = Schedule(first_step, every)
-    failures = Failures(lambda: f'run "{run}": step {schedule.step}')
+    failures = Failures(lambda: f'run "{watcher.name}": step {schedule.step}')
     export = try_export(model, example_inputs, export_options or {})
     sampler = (
         GraphSampler(export, target) if export else ModuleSampler(model, shards or {}, failures)
     )
 
     def open_run() -> Run:
-        return ranks.open_run(daemon, run, attempt, alone, isolate.process_group())
+        opened = ranks.open_run(daemon, run, attempt, alone, isolate.process_group())
+        opened.set_graph(sampler.graph, target, wait=False)
+        return opened
 
-    return Watcher(model, run, daemon, open_run, sampler, schedule, failures, keep)
+    watcher: Watcher = Watcher(model, run, daemon, open_run, sampler, schedule, failures, keep)
+    return watcher

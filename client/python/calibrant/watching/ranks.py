@@ -1,17 +1,19 @@
-"""Opens a run as one rank of a job."""
+"""Opens a run as one rank of a job.
 
-import os
+The library knows the launchers. Only ranks that a framework has started by itself need more.
+"""
+
+import secrets
 import socket
-import uuid
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from calibrant import _local
+from calibrant import _local, _native
 from calibrant.client import Client, Run
-from calibrant.errors import InvalidError
 
-_n_opened: Counter[str] = Counter()
+_n_opened: Counter[str | None] = Counter()
 
 
 class Group(NamedTuple):
@@ -21,32 +23,28 @@ class Group(NamedTuple):
     size: int
     compare_set: Callable[[str, str, str], bytes]
 
-    def agree(self, key: str, offer: str) -> str:
-        """The first offer of any rank. A collective would hang if only some ranks came here."""
-        return bytes(self.compare_set(key, "", offer)).decode()
-
 
 def open_run(
-    client: Client, name: str, attempt: str | None, alone: bool, group: Group | None
+    client: Client, name: str | None, attempt: str | None, alone: bool, group: Group | None
 ) -> Run:
-    fresh = uuid.uuid4().hex
-    if alone:
-        return client.run(name, attempt=attempt or fresh)
+    if alone or (group and group.size == 1):
+        return client.run(name, attempt=attempt, ranks=1)
     if not group:
-        ranks = int(os.environ.get("WORLD_SIZE") or 1)
-        if ranks > 1 and not attempt:
-            raise InvalidError(
-                f"WORLD_SIZE is {ranks}, but there is no process group in which the ranks could "
-                "agree on an attempt; make one, give all the same attempt=, or pass alone=True"
-            )
-        rank = int(os.environ.get("RANK") or 0) if ranks > 1 else 0
-        return client.run(name, attempt=attempt or fresh, rank=rank, ranks=ranks)
-    # torchrun's store outlives a restart of the ranks.
-    restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        return client.run(name, attempt=attempt, ranks="launcher")
     _n_opened[name] += 1
-    key = f"calibrant/{restart}/{_n_opened[name]}/{name}"
-    here = socket.gethostname()
-    if client.is_local and (host := group.agree(f"{key}/host", here)) != here:
+    key = f"calibrant/{_n_opened[name]}/{name}"
+
+    def agree(what: str, offer: str) -> str:
+        """The first offer of any rank. A collective would hang if only some ranks came here."""
+        return bytes(group.compare_set(f"{key}/{what}", "", offer)).decode()
+
+    if client.is_local and (host := agree("host", here := socket.gethostname())) != here:
         raise _local.refuse_several_hosts(f"{host} and {here}")
-    attempt = attempt or group.agree(f"{key}/attempt", fresh)
+    # A launcher's store may outlive a restart. That suits the name, and not the attempt.
+    if name is None:
+        name = agree("name", f"job-{secrets.token_hex(6)}")
+        if group.rank == 0:
+            print(f'calibrant: this job\'s run is "{name}"', file=sys.stderr)
+    if attempt is None and _native.launcher()[:2] != (group.size, True):
+        attempt = agree("attempt", secrets.token_hex(6))
     return client.run(name, attempt=attempt, rank=group.rank, ranks=group.size)

@@ -3,11 +3,11 @@
 import os
 import sys
 import threading
-import time
+import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from multiprocessing.util import Finalize
 from typing import Any, Protocol, Self
 
@@ -15,8 +15,8 @@ from calibrant import _writers
 from calibrant._native import Summary
 from calibrant.client import Client, Run
 from calibrant.errors import Error, InvalidError, UnavailableError
-from calibrant.solver import Graph, Solution
-from calibrant.watching.failures import Failures
+from calibrant.solver import Solution
+from calibrant.watching.failures import Failures, WatchWarning
 from calibrant.watching.schedule import Schedule
 
 
@@ -27,29 +27,38 @@ class Pending(Protocol):
     def wait(self) -> Summary: ...
 
 
+def check_daemon(client: Client, name: str | None, attempt: str | None) -> None:
+    """Raises if the daemon refuses the run, and warns the caller of `watch` if it is away."""
+    with client.run("job-" if name is None else name, attempt=attempt) as run:
+        try:
+            run.check()
+        except UnavailableError as error:
+            message = f"nothing is stored until the daemon answers: {error}"
+            warnings.warn(message, WatchWarning, stacklevel=3)
+
+
 class Recorder(ABC):
     """Counts a model's steps, and takes their samples to a run. It closes when the process ends."""
 
     def __init__(
         self,
-        name: str,
+        name: str | None,
         client: Client,
         open_run: Callable[[], Run],
-        graph: Graph | None,
         schedule: Schedule,
         failures: Failures,
     ) -> None:
-        self.name, self.client = name, client
-        self._open_run, self._graph = open_run, graph
+        self._name, self.client, self._open_run = name, client, open_run
         self._schedule, self._failures = schedule, failures
         self._run: Run | None = None
         self._pending: deque[tuple[str, Pending, int, bool]] = deque()
-        self._pid, self._lock, self._graph_lock = os.getpid(), threading.RLock(), threading.Lock()
+        self._pid, self._lock = os.getpid(), threading.RLock()
         self._caller = threading.current_thread()
         self._n_pauses = 0
-        self._was_called = self._has_sampled = self._is_graph_sent = False
+        self._was_called = self._has_sampled = False
         self._is_busy = self._is_closed = self._has_job_failed = False
-        _writers.register(self, client.address, name)
+        if name is not None:
+            _writers.register(self, client.address, name)
         # Unlike atexit, this also runs in a rank that multiprocessing forked.
         self._finalizer = Finalize(None, self._close_at_exit, exitpriority=20)
 
@@ -73,44 +82,26 @@ class Recorder(ABC):
 
     @property
     def run(self) -> Run:
-        self._send_graph()  # first, so that it does not replace one that the caller sets
-        return self._open()
+        """It opens late, so that watching may begin before the process group."""
+        with self._lock if self._run is None else nullcontext():
+            if self._run is None:
+                self._run = self._open_run()
+                _writers.register(self, self.client.address, self._run.name)
+        return self._run
+
+    @property
+    def name(self) -> str:
+        return self.run.name if self._name is None else self._name
 
     @property
     def _is_live(self) -> bool:
         """Not closed, and not a copy in a forked child, such as a loader."""
         return not self._is_closed and os.getpid() == self._pid
 
-    def _open(self) -> Run:
-        """Late, so that `watch` may come before the process group."""
-        if self._run is None:
-            self._run = self._open_run()
-            # Each rank sends a graph, but one is enough to remove that of an earlier job.
-            self._is_graph_sent = self._graph is None and self._run.rank > 0
-            threading.Thread(target=self._offer_graph, daemon=True).start()
-        return self._run
-
-    def _send_graph(self) -> None:
-        self._open()
-        with self._graph_lock:
-            if not self._is_graph_sent:
-                self.client.call("graph", run=self.name, graph=self._graph or False)
-                self._is_graph_sent = True
-
-    def _offer_graph(self) -> None:
-        """From a thread, since the job must not wait for a daemon that is away."""
-        while not self._is_graph_sent and not self._is_closed:
-            try:
-                self._send_graph()
-            except UnavailableError:
-                time.sleep(1)
-            except Error:
-                return  # The next flush meets the same error, and raises it.
-
     def put(self, name: str, summary: Summary | Pending, step: int, weight: bool) -> None:
         """Queues a summary, now or once its device has finished it."""
         if isinstance(summary, Summary):
-            self._open().add(name, summary, step, weight=weight)
+            self.run.add(name, summary, step, weight=weight)
         else:
             self._pending.append((name, summary, step, weight))
 
@@ -136,7 +127,7 @@ class Recorder(ABC):
         with self._lock:
             if self._is_busy:
                 return
-            self._open()
+            _ = self.run  # Ranks that cannot agree on a run must stop the job, not be warned of.
             self._was_called, self._caller = True, threading.current_thread()
             schedule = self._schedule
             is_step = schedule.is_step(training)
@@ -178,7 +169,7 @@ class Recorder(ABC):
     def _require_samples(self) -> None:
         if not self._was_called:
             raise InvalidError(
-                f'run "{self.name}" is empty: the hooks never ran; call the watched model itself, '
+                "the run is empty: the hooks never ran; call the watched model itself, "
                 "not its forward(), a copy or a scripted form"
             )
         if not self._has_sampled:
@@ -188,7 +179,7 @@ class Recorder(ABC):
     def flush(self) -> None:
         """Catches up, and waits until the daemon has stored it all.
 
-        It is an error if a new job has observed nothing: a query would get an earlier job's data.
+        It is an error if a new job has observed nothing, which a query would not tell the cause of.
         """
         self._store()
         if self._is_live and not self._schedule.first_step:
@@ -201,9 +192,18 @@ class Recorder(ABC):
                 self._catch_up()
             self.run.flush()
 
+    def _store_or_warn(self) -> None:
+        """For what the job must be able to do without a daemon."""
+        try:
+            self._store()
+        except Error as error:
+            warnings.warn(f"the run is not all stored: {error}", WatchWarning, stacklevel=3)
+
     def solve(self, **options: Any) -> Solution:
         """Flushes, and solves the run as `Run.solve` does."""
-        return dict(self.client.call("solve", run=self.name, **options))
+        if not (self._schedule.first_step or options.get("attempt")):
+            self._require_samples()
+        return self.run.solve(**options)
 
     def close(self) -> None:
         """Flushes and detaches. It is an error if nothing could be observed."""
@@ -214,14 +214,16 @@ class Recorder(ABC):
         self._finalizer.cancel()
         self._detach()
         if self._run:
-            with self._run:
-                self._send_graph()
+            self._run.close()
         if not self._has_job_failed:  # The job's own error says more than ours would.
             self._require_samples()
 
     def _close_at_exit(self) -> None:
         self._has_job_failed = hasattr(sys, "last_value")  # set by an exception that none caught
-        self.close()
+        try:
+            self.close()
+        except Error as error:
+            print(f"calibrant: {error}", file=sys.stderr)
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,260 @@
+#include "client/lib/spool.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client/lib/unsent.h"
+
+enum { HASH_DIGITS = 12, PATIENCE_MS = 30000 };
+
+struct header {
+    int64_t sent;
+    char checksum[40];
+};
+
+struct name {
+    char text[NAME_MAX];
+};
+
+/* How the names of a daemon's files start, or those of one of its runs. */
+static struct name prefix_of(const struct cal_dial *dial, struct cal_text run)
+{
+    struct name name;
+    (void)snprintf(name.text, sizeof name.text, "%.*s-%.*s", HASH_DIGITS,
+                   cal_id_of(cal_text_of(dial->name), 0).text, run.bytes ? HASH_DIGITS : 0,
+                   cal_id_of(run, 0).text);
+    return name;
+}
+
+static int fail_at(const char *path, struct cal_error *err)
+{
+    return CAL_FAIL(err, CAL_EIO, "%s: %s", path, strerror(errno));
+}
+
+static int join_path(const struct cal_path *folder, const char *dot, const char *name,
+                     struct cal_path *out, struct cal_error *err)
+{
+    if (snprintf(out->text, sizeof out->text, "%s/%s%s", folder->text, dot, name) < PATH_MAX)
+        return 0;
+    errno = ENAMETOOLONG;
+    return fail_at(folder->text, err);
+}
+
+static void make_folders(struct cal_path folder)
+{
+    for (char *slash = folder.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = 0;
+        (void)mkdir(folder.text, S_IRWXU);
+    }
+    (void)mkdir(folder.text, S_IRWXU);
+}
+
+static int write_file(const char *path, struct cal_text body, struct cal_error *err)
+{
+    struct header header = {0};
+    memcpy(header.checksum, cal_id_of(body, 0).text, sizeof(struct cal_id));
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "wb");
+    bool is_written = file && fwrite(&header, sizeof header, 1, file) == 1 &&
+                      fwrite(body.bytes, body.size, 1, file) == 1 && fflush(file) == 0 &&
+                      fsync(fd) == 0;
+    int rc = is_written ? 0 : fail_at(path, err);
+    if (file)
+        fclose(file);
+    else if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+static void sync_folder(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        (void)fsync(fd);
+        close(fd);
+    }
+}
+
+int cal_spool_write(const struct cal_dial *dial, const struct cal_run_queue *queue,
+                    const struct cal_run_writer *writer, struct cal_path *out,
+                    struct cal_error *err)
+{
+    struct cal_path folder, partial;
+    char name[2 * NAME_MAX];
+    (void)snprintf(name, sizeof name, "%s-%012" PRIx64 "-%s",
+                   prefix_of(dial, cal_text_of(queue->identity.run)).text, cal_wall_ms(),
+                   writer->id.text);
+    int rc = cal_local_path("CALIBRANT_SPOOL", "spool", &folder, err);
+    if (rc || (rc = join_path(&folder, ".", name, &partial, err)) ||
+        (rc = join_path(&folder, "", name, out, err)))
+        return rc;
+    make_folders(folder);
+    struct cal_buffer body = {0};
+    cal_unsent_pack(dial->name, queue, writer, &body);
+    if (!(rc = cal_buffer_check(&body, err)) &&
+        !(rc = write_file(partial.text, cal_buffer_text(&body), err)) &&
+        rename(partial.text, out->text) != 0)
+        rc = fail_at(out->text, err);
+    if (rc)
+        (void)unlink(partial.text);
+    else
+        sync_folder(folder.text);
+    cal_buffer_fini(&body);
+    return rc;
+}
+
+/* Waits for any other process that is sending the file. Gives 1 if that has deleted it. */
+static int claim(const char *path, int *fd, struct stat *status, struct cal_error *err)
+{
+    if ((*fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW)) < 0)
+        return errno == ENOENT ? 1 : fail_at(path, err);
+    /* Where there are no locks, two may send it at once, and it still counts once. */
+    int64_t deadline_ms = cal_now_ms() + PATIENCE_MS;
+    while (flock(*fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        if (cal_now_ms() >= deadline_ms || cal_is_interrupted())
+            return CAL_FAIL(err, CAL_EUNAVAILABLE, "another process is still sending it");
+        cal_wait((struct cal_until){cal_now_ms() + CAL_ASK_MS, -1});
+    }
+    if (stat(path, status) != 0)
+        return errno == ENOENT ? 1 : fail_at(path, err);
+    return 0;
+}
+
+static int read_file(int fd, size_t size, struct header *header, struct cal_buffer *body,
+                     struct cal_error *err)
+{
+    if (size > sizeof *header && !cal_buffer_extend(body, size - sizeof *header))
+        return CAL_FAIL_NOMEM(err);
+    if (read(fd, header, sizeof *header) != sizeof *header ||
+        read(fd, body->bytes, body->size) != (ssize_t)body->size ||
+        memcmp(header->checksum, cal_id_of(cal_buffer_text(body), 0).text, sizeof(struct cal_id)) !=
+            0)
+        return CAL_FAIL(err, CAL_EIO, "it is damaged");
+    return 0;
+}
+
+/* The time goes into the file first, as a batch must be the same in each resend. */
+static int send_file(const struct cal_dial *dial, const char *path, int fd, int64_t sent,
+                     struct cal_unsent *unsent, struct cal_error *err)
+{
+    if (!sent && (sent = time(NULL), pwrite(fd, &sent, sizeof sent, 0) < 0 || fsync(fd) != 0))
+        return fail_at(path, err);
+    for (struct cal_run_writer_batch *batch = unsent->writer.batches; batch; batch = batch->next)
+        batch->sent = batch->sent ? batch->sent : sent;
+    struct cal_run_queue *queue = &unsent->queue;
+    struct cal_sender *sender = NULL;
+    pthread_mutex_lock(&queue->lock);
+    int rc = cal_sender_start(dial, queue, &unsent->writer, &sender, err);
+    if (!rc)
+        rc = cal_run_queue_await(queue, PATIENCE_MS, err);
+    pthread_mutex_unlock(&queue->lock);
+    cal_sender_stop(sender, NULL);
+    if (!rc && unlink(path) != 0 && errno != ENOENT)
+        rc = fail_at(path, err);
+    if (!rc && queue->refusal.code)
+        rc = CAL_FAIL(err, queue->refusal.code, "the daemon refused it for good: %s",
+                      queue->refusal.message);
+    return rc;
+}
+
+static void visit_file(const struct cal_dial *dial, struct cal_spooled file,
+                       const struct cal_spool_visitor *visitor)
+{
+    struct cal_error err;
+    struct cal_buffer body = {0};
+    struct cal_unsent unsent = {0};
+    struct header header = {0};
+    struct stat status = {0};
+    cal_run_queue_init(&unsent.queue);
+    int fd = -1, rc = claim(file.path, &fd, &status, &err);
+    if (!rc && !(rc = read_file(fd, (size_t)status.st_size, &header, &body, &err)) &&
+        !(rc = cal_unsent_read(cal_buffer_text(&body), &unsent, &err))) {
+        file.run = unsent.queue.identity.run;
+        file.daemon = unsent.daemon;
+        file.has_reached_daemon = unsent.has_reached_daemon;
+        file.n_observations = unsent.n_observations;
+        rc = visitor->wants(visitor->context, &file)
+                 ? send_file(dial, file.path, fd, header.sent, &unsent, &err)
+                 : 1;
+    }
+    if (rc <= 0)
+        visitor->report(visitor->context, &file, rc ? &err : NULL);
+    if (fd >= 0)
+        close(fd);
+    cal_unsent_fini(&unsent);
+    cal_buffer_fini(&body);
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* A run's files go in the order in which their jobs ended. */
+static int visit_files(const struct cal_dial *dial, const char *prefix,
+                       const struct cal_spool_visitor *visitor, struct cal_error *err)
+{
+    struct cal_path folder, path;
+    if (cal_local_path("CALIBRANT_SPOOL", "spool", &folder, NULL))
+        return 0;
+    struct dirent **entries = NULL;
+    int n = scandir(folder.text, &entries, NULL, alphasort);
+    /* A folder that this user cannot enter holds nothing that this user left. */
+    if (n < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0
+                                                                      : fail_at(folder.text, err);
+    for (int i = 0; i < n; i++) {
+        const char *name = entries[i]->d_name;
+        if (*name != '.' && starts_with(name, prefix) && !join_path(&folder, "", name, &path, NULL))
+            visit_file(dial,
+                       (struct cal_spooled){path.text, "", "",
+                                            .is_for_this_daemon = starts_with(
+                                                name, prefix_of(dial, cal_text_of(NULL)).text)},
+                       visitor);
+        free(entries[i]);
+    }
+    free(entries);
+    return 0;
+}
+
+int cal_spool_visit(const struct cal_dial *dial, const struct cal_spool_visitor *visitor,
+                    struct cal_error *err)
+{
+    return visit_files(dial, "", visitor, err);
+}
+
+static bool is_daemon_there(void *first_failure, const struct cal_spooled *file)
+{
+    (void)file;
+    return ((struct cal_error *)first_failure)->code != CAL_EUNAVAILABLE;
+}
+
+static void keep_failure(void *first_failure, const struct cal_spooled *file,
+                         const struct cal_error *failure)
+{
+    struct cal_error *first = first_failure;
+    if (failure && access(file->path, F_OK) != 0)
+        (void)fprintf(stderr, "calibrant: what run \"%s\" had left unsent is lost: %s\n", file->run,
+                      failure->message);
+    if (failure && !first->code)
+        cal_error_set(
+            first, failure->code,
+            "a job of this run left statistics in %s, which must be sent or deleted first: %s",
+            file->path, failure->message);
+}
+
+int cal_spool_send(const struct cal_dial *dial, struct cal_text run, struct cal_error *err)
+{
+    struct cal_error first = {0};
+    const struct cal_spool_visitor visitor = {is_daemon_there, keep_failure, &first};
+    int rc = visit_files(dial, prefix_of(dial, run).text, &visitor, err);
+    return rc || !first.code ? rc : CAL_FAIL(err, first.code, "%s", first.message);
+}
