@@ -1,5 +1,7 @@
 """Small models, and a job that trains them."""
 
+import numpy as np
+import onnxruntime
 import torch
 from torch import nn
 from torch.nn import functional
@@ -49,3 +51,12 @@ def train(model, batch, n_steps):
         optimizer.zero_grad()
         (model(*batch()).float() - 1).square().mean().backward()
         optimizer.step()
+
+
+def feed_of(path, batch):
+    inputs = onnxruntime.InferenceSession(path).get_inputs()
+    return {value.name: x.numpy() for value, x in zip(inputs, batch, strict=True)}
+
+
+def snr_db(expected, found):
+    return 10 * np.log10(np.square(expected).sum() / np.square(expected - found).sum())

@@ -79,7 +79,7 @@ def test_a_reduction_reads_no_value_and_sends_back_little(monkeypatch, options):
     # Tensors on this device have no values, so any op that would wait for one fails.
     sent = []
     monkeypatch.setattr(reduce, "to_host", lambda x: sent.append(x.nbytes))
-    monkeypatch.setattr(reduce, "_mark", lambda _: None)
+    monkeypatch.setattr(reduce, "mark", lambda _: None)
     reduce.start(torch.empty(6, 30, 5, device="meta"), options)
     assert 0 < sum(sent) < 140_000
 

@@ -1,24 +1,14 @@
 """`watch` with example inputs, against ONNX Runtime."""
 
 import calibrant
-import numpy as np
 import onnxruntime
 import pytest
 import torch
 from calibrant.torch import WatchWarning, ops, watch
-from models import Attention, Residual, train
+from models import Attention, Residual, feed_of, snr_db, train
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("error::calibrant.torch.WatchWarning")
-
-
-def feed_of(path, batch):
-    inputs = onnxruntime.InferenceSession(path).get_inputs()
-    return {value.name: x.numpy() for value, x in zip(inputs, batch, strict=True)}
-
-
-def snr_db(expected, found):
-    return 10 * np.log10(np.square(expected).sum() / np.square(expected - found).sum())
 
 
 @pytest.mark.parametrize("kind", [Residual, Attention])

@@ -5,7 +5,7 @@ import logging
 import operator
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,7 +17,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from calibrant.onnx import fold
-from calibrant.onnx.graph import activations_of, describe, find_linear_layers
+from calibrant.onnx.gradients.backward import operands_of, telling_nodes
+from calibrant.onnx.graph import OTHER, activations_of, describe, find_linear_layers
 from calibrant.onnx.model import Array, Model
 from calibrant.onnx.session import Session
 from calibrant.torch import isolate
@@ -27,6 +28,7 @@ from calibrant.torch.program import Graphs, Program, descendants
 # Far above the error of TF32 or of half precision, and far below that of a wrong tensor.
 _TOLERANCE = 0.03
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_STEPPED = ("Round", "Floor", "Ceil", "Sign", "Hardmax")
 
 
 def _as_call(example: Any) -> Call:
@@ -100,9 +102,9 @@ class Export:
     def __init__(self, model: nn.Module, example: Any, options: Mapping[str, Any]) -> None:
         self.model = model
         self._signature = inspect.signature(model.forward)
-        # Fresh tensors, since the exporter takes two that are one object for the same input.
-        call = tree_map_only(Tensor, lambda x: x.detach().clone(), _as_call(example))
         with isolate.as_exported(isolate.devices_of(model)):
+            # Fresh tensors, since the exporter takes two that are one object for the same input.
+            call = tree_map_only(Tensor, lambda x: x.detach().clone(), _as_call(example))
             with isolate.in_eval_mode(model), _quietly():
                 self._onnx, call = _convert(model, call, options)
             assert self._onnx.exported_program is not None
@@ -166,6 +168,14 @@ class Export:
             nodes=nodes | self._inputs | self._state,
             device=self._device(),
         )
+        # No gradient comes back through an ArgMax or a Round, so what it reads counts as an output.
+        self.dead_ends = [
+            name
+            for node in telling_nodes(folded.graph.node, self.graph["outputs"])
+            for i, name in enumerate(operands_of(node))
+            if tensors.get(node.output[0], {}).get("dtype") == OTHER
+            or (node.op_type in _STEPPED and not i)
+        ]
 
     def _confirm(self, folded: Model, inputs: dict[str, Tensor]) -> None:
         """Keeps the names at which PyTorch computes what ONNX Runtime does."""
@@ -198,9 +208,12 @@ class Export:
             self.trust_ops, good = False, other
         self.unconfirmed = [name for name in wanted if name not in good]
         self.activations, self.weights = (
-            Program(graphs, filter(good.__contains__, names), trust_ops=self.trust_ops)
+            self.program(filter(good.__contains__, names))
             for names in (graphs.activations, weights)
         )
+
+    def program(self, wanted: Iterable[str], **options: Any) -> Program:
+        return Program(self.graphs, wanted, trust_ops=self.trust_ops, **options)
 
     def inputs_of(self, call: Call) -> dict[str, Tensor]:
         """ONNX's inputs in a call of the model. Arguments that the example lacked are left out."""
@@ -245,14 +258,22 @@ class Export:
             state[name] = value.detach().to(node.meta["val"].dtype)
         return state
 
-    def run(self, program: Program, inputs: Mapping[str, Tensor], visit: Any) -> list[Any]:
+    @contextmanager
+    def isolated(
+        self, inputs: Mapping[str, Tensor]
+    ) -> Iterator[tuple[dict[str, Tensor], torch.device]]:
+        """What a program runs on, apart from the job."""
         state = self._live_state()
         devices = {x.device for x in (*state.values(), *inputs.values())}
         device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
         with isolate.as_exported(devices):
             for name, x in inputs.items():
                 state[name] = x.to(device, self._inputs[name].meta["val"].dtype, non_blocking=True)
-            return program.run(state, device, visit)
+            yield {n: x.clone() if x.is_inference() else x for n, x in state.items()}, device
+
+    def run(self, program: Program, inputs: Mapping[str, Tensor], visit: Any) -> list[Any]:
+        with self.isolated(inputs) as (sources, device):
+            return program.run(sources, device, visit)
 
     def constants(self) -> dict[str, Array]:
         """The graph's float constants as they are now, and their transposes."""

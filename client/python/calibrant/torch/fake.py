@@ -74,9 +74,8 @@ class _Rounders:
             if entry["scales"] and not entry.get("fused")
         }
         self.uses = {(u["output"], u["tensor"]): rounder(u["tensor"], u) for u in solution["uses"]}
-        self.added: dict[
-            str, Tensor
-        ] = {}  # to the results of layers that have no bias of their own
+        # To the results of layers that have no bias of their own.
+        self.added: dict[str, Tensor] = {}
 
     def put_layer(self, layer: Layer, constants: Mapping[str, Array]) -> None:
         weight = constants[layer.weight]
@@ -98,8 +97,6 @@ class QuantizedGraph(nn.Module):
     """Runs a model's exported graph as the QDQ model would run, with the weights of this moment."""
 
     def __init__(self, export: "Export", solution: Solution) -> None:
-        from calibrant.torch.program import Program
-
         super().__init__()
         if solution["tensors"].keys() != export.graph["tensors"].keys():
             odd = sorted(solution["tensors"].keys() ^ export.graph["tensors"].keys())
@@ -113,10 +110,8 @@ class QuantizedGraph(nn.Module):
         constants = export.constants()
         for layer in layers_of(export.graph, solution).values():
             self._rounders.put_layer(layer, constants)
-        self._program = Program(
-            export.graphs,
+        self._program = export.program(
             [*self._rounders.by_name, *self._rounders.added],
-            trust_ops=export.trust_ops,
             results=export.results,
             uses=self._rounders.uses,
         )

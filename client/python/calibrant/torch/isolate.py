@@ -34,7 +34,8 @@ def devices_of(model: nn.Module) -> set[torch.device]:
 def unseen() -> Iterator[None]:
     """Hides operations from autograd, and from modes that count or replay the job's own."""
     hidden = _disable_current_modes() if torch._C._len_torch_dispatch_stack() else nullcontext()
-    with torch.no_grad(), hidden:
+    # What is made in inference mode could not take part in a backward pass later.
+    with torch.inference_mode(False), torch.no_grad(), hidden:
         yield
 
 

@@ -133,6 +133,7 @@ OPS: dict[str, Callable[..., Tensor]] = {
     "Flatten": _flatten,
     "Identity": lambda x: x,
     "IsNaN": torch.isnan,
+    "Log": torch.log,
     "MaxPool": _max_pool,
     "Neg": torch.neg,
     "Not": torch.logical_not,

@@ -45,12 +45,17 @@ def to_host(tensor: Tensor) -> Tensor:
     return tensor.to("cpu", non_blocking=True, copy=True)
 
 
-def _mark(device: torch.device) -> torch.Event | None:
+def mark(device: torch.device) -> torch.Event | None:
     if device.type == "cpu":
         return None
     event = torch.Event(device)
     event.record(torch.accelerator.current_stream(device))
     return event
+
+
+def fits(keep: Tensor, tensor: Tensor) -> bool:
+    """Whether a mask applies to a tensor."""
+    return tensor.ndim > keep.ndim and tensor.shape[: keep.ndim] == keep.shape
 
 
 def _as_float32(x: Tensor) -> Tensor:
@@ -175,7 +180,7 @@ class Reduction:
         if pair_axes := options.get("pair_axes"):
             parts["pairs"] = [_pair_ends(x, self._options.get("axis"), pair_axes)]
         self._parts = {kind: list(map(to_host, tensors)) for kind, tensors in parts.items()}
-        self._event = _mark(x.device)
+        self._event = mark(x.device)
 
     def is_ready(self) -> bool:
         return self._event is None or self._event.query()

@@ -2,7 +2,7 @@
 
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,16 +14,18 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 from calibrant._native import Summary
 from calibrant.solver import Graph, needs
 from calibrant.torch import isolate, modules, reduce
+from calibrant.torch.gains import Gain, Gains
 from calibrant.torch.hook import Call
 from calibrant.torch.reduce import Options, Reduction
 from calibrant.watching.failures import Failures, WatchWarning, first_line
 from calibrant.watching.recorder import Recorder
-from calibrant.watching.schedule import KeptInputs
+from calibrant.watching.schedule import ENOUGH, KeptInputs
 
 if TYPE_CHECKING:
     from calibrant.torch.export import Export
 
 _PLAIN = {Tensor, bool, int, float, str, type(None)}
+_FIRST_GAINS_STEP = 64
 
 
 def _on_host(value: Any) -> tuple[Callable[[], Any], int]:
@@ -44,8 +46,7 @@ def _on_host(value: Any) -> tuple[Callable[[], Any], int]:
 
 
 def _masked(tensor: Tensor, keep: Tensor | None) -> Options:
-    fits = keep is not None and tensor.ndim > keep.ndim and tensor.shape[: keep.ndim] == keep.shape
-    return {"keep": keep} if fits else {}
+    return {"keep": keep} if keep is not None and reduce.fits(keep, tensor) else {}
 
 
 class GraphSampler:
@@ -56,17 +57,39 @@ class GraphSampler:
     def __init__(self, export: "Export", target: Any) -> None:
         self.export, self.graph = export, export.graph
         self._needs: Any = needs(export.graph, target=target, any_target=True)
+        self._gains: Gains | None = Gains(export, self._needs)
         self._kept = KeptInputs()
-        self._weights_step = -1
+        self._weights_step, self._gains_step, self._has_news = -1, _FIRST_GAINS_STEP // 4, False
 
     def _observe(
         self, recorder: Recorder, step: int, inputs: dict[str, Tensor], keep: Tensor | None
     ) -> None:
         def visit(name: str, tensor: Tensor) -> Tensor:
-            recorder.put(name, reduce.start(tensor, _masked(tensor, keep)), step, weight=False)
+            options = self._needs["activations"].get(name, {}) | _masked(tensor, keep)
+            recorder.put(name, reduce.start(tensor, options), step, weight=False)
+            if self._gains:
+                self._gains.add_signal(name, tensor, keep)
             return tensor
 
         self.export.run(self.export.activations, inputs, visit)
+
+    def _measure_gains(
+        self, recorder: Recorder, step: int, batches: Iterable[Any], passes: int
+    ) -> None:
+        def put(name: str, gain: Gain) -> None:
+            recorder.put(name, gain, step, weight=name in self.export.weights.names)
+
+        if not (gains := self._gains):
+            return
+        self._gains_step = max(self._gains_step, step)
+        try:
+            for inputs, keep in batches:
+                gains.measure(inputs, keep, passes, put)
+            gains.forget_signals()
+        except Exception as error:
+            self._gains = None
+            message = f"the backward pass failed, so gains will be estimated: {first_line(error)}"
+            warnings.warn(message, WatchWarning, stacklevel=1)
 
     def _observe_weights(self, recorder: Recorder, step: int) -> None:
         def visit(name: str, tensor: Tensor) -> Tensor:
@@ -81,17 +104,27 @@ class GraphSampler:
     def sample(
         self, recorder: Recorder, step: int, call: Call, keep: Tensor | None, compiled: bool
     ) -> None:
-        self._observe(recorder, step, self.export.inputs_of(call), keep)
+        inputs = self.export.inputs_of(call)
+        self._observe(recorder, step, inputs, keep)
         self._observe_weights(recorder, step)
+        self._kept.put(*_on_host((inputs, keep)), is_observed=True)
+        self._has_news = True
+        # A job that is killed has these. They are rare, since each costs several steps.
+        if step >= 4 * self._gains_step:
+            self._measure_gains(recorder, step, [(inputs, keep)], ENOUGH // 2)
 
     def put_aside(self, call: Call, keep: Tensor | None) -> bool:
         self._kept.put(*_on_host((self.export.inputs_of(call), keep)))
+        self._has_news = True
         return True
 
     def catch_up(self, recorder: Recorder, step: int) -> None:
         for inputs, keep in self._kept.take():
             self._observe(recorder, step, inputs, keep)
         self._observe_weights(recorder, step)
+        if self._has_news:
+            self._has_news = False
+            self._measure_gains(recorder, step, self._kept, -(-ENOUGH // len(self._kept)))
 
 
 class ModuleSampler:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 # A solve wants this many observations in the last tenth of the steps.
@@ -99,6 +100,13 @@ class Schedule:
         return self._is_sampled(n)
 
 
+@dataclass
+class Kept:
+    restore: Callable[[], Any]
+    n_bytes: int
+    is_observed: bool
+
+
 class KeptInputs:
     """The inputs of a few recent steps, kept on the host.
 
@@ -108,13 +116,22 @@ class KeptInputs:
     """
 
     def __init__(self) -> None:
-        self._kept: deque[tuple[Callable[[], Any], int]] = deque(maxlen=ENOUGH)
+        self._kept: deque[Kept] = deque(maxlen=ENOUGH)
 
-    def put(self, restore: Callable[[], Any], n_bytes: int) -> None:
-        while self._kept and n_bytes + sum(other for _, other in self._kept) > _MAX_KEPT_BYTES:
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (kept.restore() for kept in tuple(self._kept))
+
+    def put(self, restore: Callable[[], Any], n_bytes: int, is_observed: bool = False) -> None:
+        while self._kept and n_bytes + sum(k.n_bytes for k in self._kept) > _MAX_KEPT_BYTES:
             self._kept.popleft()
-        self._kept.append((restore, n_bytes))
+        self._kept.append(Kept(restore, n_bytes, is_observed))
 
     def take(self) -> Iterator[Any]:
-        while self._kept:
-            yield self._kept.popleft()[0]()
+        """Those that have not been observed, each once."""
+        for kept in tuple(self._kept):
+            if not kept.is_observed:
+                kept.is_observed = True
+                yield kept.restore()

@@ -34,7 +34,7 @@ class Output:
     centred: bool = False
 
 
-def _operands(node: onnx.NodeProto) -> list[str]:
+def operands_of(node: onnx.NodeProto) -> list[str]:
     """The tensors whose values a node reads: its inputs in place, then what its bodies read."""
     if kind_of(node) in _BLIND:
         return []
@@ -46,7 +46,7 @@ def _operands(node: onnx.NodeProto) -> list[str]:
     ]
 
 
-def _telling(nodes: Sequence[onnx.NodeProto], outputs: Collection[str]) -> list[onnx.NodeProto]:
+def telling_nodes(nodes: Sequence[onnx.NodeProto], outputs: Collection[str]) -> list[onnx.NodeProto]:
     """The nodes that bear on an output, last first.
 
     A comparison that only chooses between the branches of a Where is left out, as such branches
@@ -56,7 +56,7 @@ def _telling(nodes: Sequence[onnx.NodeProto], outputs: Collection[str]) -> list[
     for node in reversed(nodes):
         if reaching.isdisjoint(node.output):
             continue
-        operands = _operands(node)
+        operands = operands_of(node)
         only_chooses = beyond_choice.isdisjoint(node.output)
         reaching.update(filter(None, operands))
         if not only_chooses:
@@ -81,7 +81,7 @@ class Backward:
         # The parts of each tensor's gradient, with the reader that each came through.
         self._parts: dict[str, list[tuple[str | None, Value]]] = defaultdict(list)
         self.fallbacks: dict[str, str] = {}
-        nodes = _telling(writer.nodes, outputs)
+        nodes = telling_nodes(writer.nodes, outputs)
         active = {name for name in wanted if name in floats}
         for node in reversed(nodes):
             if any(
@@ -92,7 +92,7 @@ class Backward:
             if output and name in active:
                 self._parts[name].append((None, self._seed(Value(writer, name), output)))
         for node in nodes:
-            for i, name in enumerate(_operands(node)):
+            for i, name in enumerate(operands_of(node)):
                 if name in active and (part := self._through(node, i, name)):
                     self._parts[name].append((node.output[0], part))
         self.results = {name: self._total(name, readers).name for name, readers in wanted.items()}
