@@ -34,6 +34,8 @@ void cal_summary_pack_totals(struct cal_record *record, const struct cal_summary
     pack_count(record, "neg_inf", summary->neg_inf);
     if (summary->whole)
         pack_count(record, "whole", summary->whole);
+    if (summary->uneven)
+        pack_count(record, "uneven", summary->uneven);
 }
 
 static void pack_sums(struct cal_buffer *out, struct cal_sums sums, size_t n,
@@ -315,6 +317,7 @@ static int read_map(const msgpack_object *value, bool with_histogram, struct cal
         {"nan", cal_read_natural, &summary->nan, CAL_OPTIONAL},
         {"pos_inf", cal_read_natural, &summary->pos_inf, CAL_OPTIONAL},
         {"neg_inf", cal_read_natural, &summary->neg_inf, CAL_OPTIONAL},
+        {"uneven", cal_read_natural, &summary->uneven, CAL_OPTIONAL},
         {"whole", cal_read_natural, &summary->whole, CAL_OPTIONAL},
         with_histogram
             ? (struct cal_field){"histogram", read_histogram, &summary->histogram, CAL_OPTIONAL}

@@ -154,6 +154,11 @@ static int fill_window(struct cal_snapshot *snapshot, struct cal_span chosen, en
         if (!has_steps || filling.steps.first <= chosen.last)
             rc = take_bucket(snapshot, first, end, &filling, err);
     }
+    /* Declared ranks have been checked, and one that lags leaves its shards of activations uneven.
+     */
+    for (size_t id = 0; id < catalog->names.n && attempt->n_ranks > 0 && !rc; id++)
+        if (!snapshot->window.tensors[id].weight)
+            snapshot->window.tensors[id].summary.uneven = 0;
     free(filling.wanted);
     return rc;
 }

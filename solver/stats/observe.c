@@ -91,7 +91,7 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
         return code;
 
     cal_float_mode host = cal_float_mode_enter();
-    struct cal_summary seen = {.batches = 1, .whole = site.whole};
+    struct cal_summary seen = {.batches = 1, .whole = site.whole, .uneven = site.uneven};
     struct cal_channels moments;
     moments.block = NULL; /* clearing it all would take as long as observing a small tensor */
     if (options->n_pair_axes)

@@ -35,6 +35,7 @@ struct cal_summary {
     uint64_t count;   /* finite values; a bare range adds none */
     uint64_t nan, pos_inf, neg_inf;
     uint64_t whole;                  /* elements of the tensor that these are shards of, or 0 */
+    uint64_t uneven;                 /* not 0 if its shards do not cover that tensor evenly */
     struct cal_slices *slices;       /* or NULL */
     struct cal_histogram *histogram; /* or NULL */
     struct cal_slices *moments, *gain, *pairs; /* each may be NULL */

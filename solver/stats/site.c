@@ -24,6 +24,27 @@ static int verify_shard(const struct cal_tensor *tensor, const struct cal_observ
     return 0;
 }
 
+static uint64_t scramble(int axis, int64_t index)
+{
+    uint64_t x = ((uint64_t)index * 64 + (uint64_t)axis + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    x = (x ^ x >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+    return x ^ x >> 32;
+}
+
+/* A count cannot tell one shard sent twice from two. So each element has a random weight, whose sum
+ * over a box is a product of differences, and a shard brings its sum less its share of the whole
+ * sum. Shards that cover each element equally often bring 0 in all, and others almost never do. */
+static uint64_t unevenness(const struct cal_tensor *tensor,
+                           const struct cal_observe_options *options, const struct cal_site *site)
+{
+    uint64_t own = site->whole, share = site->n;
+    for (int d = 0; d < tensor->rank; d++) {
+        own *= scramble(d, options->offset[d] + tensor->shape[d]) - scramble(d, options->offset[d]);
+        share *= scramble(d, options->whole_shape[d]) - scramble(d, 0);
+    }
+    return (own - share) & INT64_MAX;
+}
+
 int cal_axis_find(const char *name, int axis, int rank, uint32_t *out, struct cal_error *err)
 {
     if (axis < -rank || axis >= rank)
@@ -89,6 +110,8 @@ int cal_site_find(const struct cal_tensor *tensor, const struct cal_observe_opti
         code = verify_shard(tensor, options, &out->whole, err);
     if (code)
         return code;
+    if (out->whole)
+        out->uneven = unevenness(tensor, options, out);
     if (options->per_axis)
         return find_slices(tensor, options, out, err);
     if (options->block_size)

@@ -6,7 +6,7 @@
 
 struct cal_site {
     uint64_t n;                 /* elements observed */
-    uint64_t whole;             /* as in a summary */
+    uint64_t whole, uneven;     /* as in a summary */
     struct cal_slicing slicing; /* all zero if there are no slices */
     size_t first_channel;       /* the shard's offset on the axis */
     size_t block_offset;        /* and on the block axis */

@@ -238,6 +238,7 @@ static inline int merge(struct cal_summary *summary, const struct cal_summary *o
     summary->pos_inf = cal_count_sum(summary->pos_inf, other->pos_inf);
     summary->neg_inf = cal_count_sum(summary->neg_inf, other->neg_inf);
     summary->whole = other->whole > summary->whole ? other->whole : summary->whole;
+    summary->uneven = (summary->uneven + other->uneven) & INT64_MAX;
     return 0;
 }
 
@@ -290,8 +291,8 @@ struct cal_summary cal_summary_lasting(const struct cal_summary *summary)
 
 static bool only_lasts(const struct cal_summary *s)
 {
-    bool only = cal_range_is_empty(s->range) && !(s->nan | s->pos_inf | s->neg_inf | s->whole) &&
-                !s->histogram;
+    bool only = cal_range_is_empty(s->range) &&
+                !(s->nan | s->pos_inf | s->neg_inf | s->whole | s->uneven) && !s->histogram;
     for (int kind = 0; kind < CAL_N_SLICED; kind++)
         only &= cal_kinds[kind].lasts || !cal_summary_get(s, kind);
     return only && !cal_summary_is_bare(s);

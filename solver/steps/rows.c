@@ -37,7 +37,7 @@ bool cal_row_fits_columns(const struct cal_row *row)
 {
     const struct cal_summary *s = &row->summary;
     return !row->weight && cal_summary_is_bare(s) && !cal_range_is_empty(s->range) &&
-           !(s->nan | s->pos_inf | s->neg_inf | s->whole);
+           !(s->nan | s->pos_inf | s->neg_inf | s->whole | s->uneven);
 }
 
 struct cal_row cal_columns_row(const struct cal_columns *columns, size_t index)

@@ -15,6 +15,9 @@ static const char *why_incomplete(struct cal_solver *s, const struct cal_summary
                        "a shard is missing: %" PRIu64 " of its %" PRIu64
                        " values were observed; let every rank send its shard",
                        seen, summary->whole);
+    if (summary->uneven)
+        return "a shard is missing, or some came more often than others; let every rank send its "
+               "shard, and declare the ranks";
     struct cal_slicing slicing = cal_summary_slicing(summary);
     size_t empty = cal_first_empty_slice(summary);
     if (empty == cal_slicing_count(slicing))

@@ -235,6 +235,7 @@ class Reduction:
             "pos_inf": counts[_FINITE],
             "neg_inf": counts[_SIDE + _FINITE],
             "whole": math.prod(self._options.get("whole_shape") or [0]),
+            "uneven": self._template.to_dict().get("uneven", 0),
         }
         if summary["count"]:
             summary |= {"min": ends[0].min(), "max": ends[1].max()}
