@@ -169,10 +169,11 @@ static struct verdict judge_newcomer(const struct cal_transaction *tx,
             ? CAL_ENDED
             : cal_presence_liveness(&attempt->writers, arrival->time_ms, tx->up_since_ms);
     int64_t reached = cal_attempt_reached(attempt);
-    if (reached < 0 || liveness == CAL_RUNNING || life_of(arrival).began_ms < attempt->active_ms)
+    if ((reached < 0 && !attempt->lost) || liveness == CAL_RUNNING ||
+        life_of(arrival).began_ms < attempt->active_ms)
         return (struct verdict){JOINS, attempt, 0};
-    /* The restored database has never heard of this job, so its attempt is another's. */
-    if (arrival->source->lost)
+    /* After a restore the steps of one of the two are gone, and tell nothing. */
+    if (arrival->source->lost || attempt->lost)
         return (struct verdict){STARTS, NULL, 0};
     if (batch->steps.first >= reached)
         return (struct verdict){JOINS, attempt, reached};
@@ -304,10 +305,10 @@ static int add(struct cal_open_run *run, struct cal_attempt *attempt,
         note_steps(attempt, batch);
         attempt->active_ms = later(attempt->active_ms, arrival);
     }
-    cal_presence_note(
-        &attempt->writers,
-        (struct cal_sighting){arrival->writer_hash, arrival->time_ms,
-                              has_steps && !source->ended_ms ? arrival->connection : 0});
+    int64_t connection = source->ended_ms ? 0 : arrival->connection;
+    cal_presence_note(&attempt->writers,
+                      (struct cal_sighting){arrival->writer_hash, arrival->time_ms, connection},
+                      has_steps);
     attempt->needed_revision = CAL_MAX(attempt->needed_revision, source->revision);
     attempt->batches = (int64_t)cal_count_sum((uint64_t)attempt->batches, 1);
     attempt->observations =

@@ -18,7 +18,7 @@ enum {
 void cal_catalog_truncate(struct cal_catalog *catalog, size_t n_names)
 {
     for (size_t id = n_names; id < catalog->names.n; id++) {
-        for (struct cal_form *form = catalog->forms[id], *next; form; form = next) {
+        for (struct cal_form *form = catalog->forms[id].first, *next; form; form = next) {
             next = form->next;
             free(form);
         }
@@ -42,7 +42,7 @@ int cal_catalog_add(struct cal_catalog *catalog, struct cal_text name, uint32_t 
     size_t n = catalog->names.n;
     if (!CAL_RESERVE(catalog->forms, catalog->forms_capacity, n + 1))
         return CAL_FAIL_NOMEM(err);
-    catalog->forms[n] = NULL;
+    catalog->forms[n] = (struct cal_forms){0};
     int rc = cal_names_add(&catalog->names, name, id, err);
     if (!rc && *id == CAL_MAX_TENSORS)
         return CAL_FAIL(err, CAL_ELIMIT, "tensor \"%.*s\" is past the limit of %d tensors in a run",
@@ -60,6 +60,9 @@ static void move_slot(struct cal_catalog *catalog, uint32_t id, int64_t slot, st
         before->slots &= ~(UINT64_C(1) << slot);
     if (form)
         form->slots |= UINT64_C(1) << slot;
+    uint64_t *activations = &catalog->forms[id].activations;
+    *activations = (*activations & ~(UINT64_C(1) << slot)) | (uint64_t)(form && !form->weight)
+                                                                 << slot;
     size_t page = id / CAL_PAGE_TENSORS;
     catalog->unsaved_pages[page / 64] |= UINT64_C(1) << page % 64;
     catalog->is_unsaved = true;
@@ -74,7 +77,7 @@ static bool is_same(const struct cal_form *a, const struct cal_form *b)
 static struct cal_form *intern(struct cal_catalog *catalog, uint32_t id,
                                const struct cal_form *form)
 {
-    struct cal_form **at = &catalog->forms[id];
+    struct cal_form **at = &catalog->forms[id].first;
     while (*at && !is_same(*at, form))
         at = &(*at)->next;
     if (!*at && (*at = malloc(sizeof **at)))
@@ -105,13 +108,14 @@ static int read_form(const msgpack_object *value, struct cal_catalog *catalog, u
         const int64_t *s = &v[SLICING_AT + kind * SLICING_NUMBERS];
         form.outline.of[kind] = (struct cal_slicing){s[0], s[1], s[2], s[3], s[4]};
     }
-    for (const struct cal_form *other = catalog->forms[id]; other; other = other->next)
+    for (const struct cal_form *other = catalog->forms[id].first; other; other = other->next)
         if (!v[0] || other->slots & (uint64_t)v[0])
             return CAL_FAIL(err, CAL_EINVALID, "a tensor has two forms in one attempt");
     struct cal_form *own = intern(catalog, id, &form);
     if (!own)
         return CAL_FAIL_NOMEM(err);
     own->slots |= (uint64_t)v[0];
+    catalog->forms[id].activations |= own->weight ? 0 : own->slots;
     return 0;
 }
 
@@ -255,11 +259,11 @@ static void pack_page(struct cal_buffer *out, const struct cal_catalog *catalog,
     cal_pack_map(out, end - first);
     for (size_t id = first; id < end; id++) {
         size_t n = 0;
-        for (const struct cal_form *form = catalog->forms[id]; form; form = form->next)
+        for (const struct cal_form *form = catalog->forms[id].first; form; form = form->next)
             n += form->slots != 0;
         cal_pack_text(out, cal_names_text(&catalog->names, (uint32_t)id));
         cal_pack_array(out, n);
-        for (const struct cal_form *form = catalog->forms[id]; form; form = form->next)
+        for (const struct cal_form *form = catalog->forms[id].first; form; form = form->next)
             if (form->slots)
                 pack_form(out, form);
     }
@@ -282,6 +286,11 @@ int cal_catalog_save(struct cal_catalog *catalog, struct cal_store *store, struc
     memset(catalog->unsaved_pages, 0, sizeof catalog->unsaved_pages);
     catalog->is_unsaved = false;
     return rc;
+}
+
+static bool is_activation(const struct cal_catalog *catalog, uint32_t id, int64_t slot)
+{
+    return id < catalog->names.n && catalog->forms[id].activations >> slot & 1;
 }
 
 static int check(const struct cal_form *form, const struct cal_row *row, struct cal_error *err)
@@ -315,11 +324,9 @@ int cal_catalog_admit(struct cal_catalog *catalog, const struct cal_rows *rows, 
 {
     int rc = 0;
     catalog->n_changes = 0;
-    for (size_t i = 0; i < rows->columns.n && !rc; i++) {
-        const struct cal_form *form = cal_catalog_form(catalog, rows->columns.ids[i], slot);
-        if (!form || form->weight)
+    for (size_t i = 0; i < rows->columns.n && !rc; i++)
+        if (!is_activation(catalog, rows->columns.ids[i], slot))
             rc = admit(catalog, &(struct cal_row){.id = rows->columns.ids[i]}, slot, err);
-    }
     for (size_t i = 0; i < rows->n && !rc; i++)
         rc = admit(catalog, &rows->items[i], slot, err);
     for (size_t i = catalog->n_changes; rc && i-- > 0;)
@@ -331,7 +338,7 @@ void cal_catalog_clear(struct cal_catalog *catalog, int64_t slot)
 {
     for (uint32_t id = 0; id < catalog->names.n; id++) {
         move_slot(catalog, id, slot, NULL);
-        for (struct cal_form **at = &catalog->forms[id], *form; (form = *at);) {
+        for (struct cal_form **at = &catalog->forms[id].first, *form; (form = *at);) {
             if (form->slots) {
                 at = &form->next;
             } else {
@@ -364,19 +371,12 @@ int64_t cal_catalog_count(const struct cal_catalog *catalog, uint64_t slots)
 {
     int64_t n = 0;
     for (size_t id = 0; id < catalog->names.n; id++) {
-        const struct cal_form *form = catalog->forms[id];
+        const struct cal_form *form = catalog->forms[id].first;
         while (form && !(form->slots & slots))
             form = form->next;
         n += form != NULL;
     }
     return n;
-}
-
-static bool is_activation(const struct cal_catalog *catalog, uint32_t id, int64_t slot)
-{
-    const struct cal_form *form =
-        id < catalog->names.n ? cal_catalog_form(catalog, id, slot) : NULL;
-    return form && !form->weight;
 }
 
 /* Unlike a new row, a stored one may have no kind that its form lacks. */

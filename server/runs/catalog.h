@@ -19,6 +19,11 @@ struct cal_form {
     struct cal_form *next; /* of the same tensor; most have only one */
 };
 
+struct cal_forms {
+    struct cal_form *first;
+    uint64_t activations; /* the slots in which it is one; most rows need no other check */
+};
+
 struct cal_form_change {
     uint32_t id;
     struct cal_form *before; /* NULL if it had none */
@@ -29,7 +34,7 @@ enum { CAL_PAGE_TENSORS = 256, CAL_MAX_PAGES = CAL_MAX_TENSORS / CAL_PAGE_TENSOR
 /* Zero it to start. */
 struct cal_catalog {
     struct cal_names names;
-    struct cal_form **forms; /* by id */
+    struct cal_forms *forms; /* by id */
     size_t forms_capacity;
     struct cal_form_change *changes; /* by the last call of `cal_catalog_admit` */
     size_t n_changes, changes_capacity;
@@ -71,7 +76,7 @@ void cal_catalog_truncate(struct cal_catalog *catalog, size_t n_names);
 static inline struct cal_form *cal_catalog_form(const struct cal_catalog *catalog, uint32_t id,
                                                 int64_t slot)
 {
-    struct cal_form *form = catalog->forms[id];
+    struct cal_form *form = catalog->forms[id].first;
     while (form && !(form->slots >> slot & 1))
         form = form->next;
     return form;

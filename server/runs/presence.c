@@ -25,15 +25,19 @@ static bool is_connected(struct cal_sighting sighting, int64_t now_ms)
     return sighting.connection && sighting.time_ms > now_ms - LONGEST_SILENCE_MS;
 }
 
-void cal_presence_note(struct cal_presence *presence, struct cal_sighting sighting)
+void cal_presence_note(struct cal_presence *presence, struct cal_sighting sighting, bool has_steps)
 {
     size_t at = 0;
     while (at < presence->n && presence->items[at].writer != sighting.writer)
         at++;
     if (at == MOST_WRITERS || !CAL_RESERVE(presence->items, presence->capacity, at + 1))
         return;
-    if (at < presence->n && !sighting.connection)
-        sighting.connection = presence->items[at].connection;
+    int64_t before = at < presence->n ? presence->items[at].connection : 0;
+    if (!has_steps && sighting.connection && sighting.connection != before) {
+        if (before)
+            return;
+        sighting.connection = 0;
+    }
     presence->items[at] = sighting;
     presence->n = CAL_MAX(presence->n, at + 1);
 }

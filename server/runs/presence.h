@@ -19,8 +19,8 @@ struct cal_presence {
 
 void cal_presence_fini(struct cal_presence *presence);
 
-/* With no connection, the writer keeps the one that it had. */
-void cal_presence_note(struct cal_presence *presence, struct cal_sighting sighting);
+/* A batch without steps makes no connection count, and keeps only its own from falling silent. */
+void cal_presence_note(struct cal_presence *presence, struct cal_sighting sighting, bool has_steps);
 
 /* Gives whether any writer had that connection. */
 bool cal_presence_leave(struct cal_presence *presence, int64_t connection);
