@@ -100,6 +100,8 @@ class Run:
         keep: Any,
         whole_shape: Sequence[int] | None,
         offset: Sequence[int] | None,
+        moments_axis: int | None,
+        pair_axes: Sequence[int] | None,
         /,
     ) -> None: ...
     def add(self, tensor: int, summary: object, step: int | None, /) -> None: ...

@@ -106,15 +106,16 @@ class Run:
         weight: bool = False,
         block_axis: int | None = None,
         block_size: int = 0,
+        moments_axis: int | None = None,
+        pair_axes: Sequence[int] | None = None,
         keep: Any = None,
         whole_shape: Sequence[int] | None = None,
         offset: Sequence[int] | None = None,
     ) -> None:
         """Summarizes an array as `Summary.add` does, and queues the summary."""
         tensor = self._handle.tensor(name, weight)
-        self._handle.observe(
-            tensor, array, step, axis, histogram, block_axis, block_size, keep, whole_shape, offset
-        )
+        options = axis, histogram, block_axis, block_size, keep, whole_shape, offset
+        self._handle.observe(tensor, array, step, *options, moments_axis, pair_axes)
 
     def add(
         self, name: str, summary: SummaryLike, step: int | None = None, *, weight: bool = False

@@ -234,6 +234,25 @@ int cal_py_options_slice(struct cal_observe_options *options, PyObject *axis, Py
     return parsed ? 0 : -1;
 }
 
+int cal_py_options_channels(struct cal_observe_options *options, PyObject *moments_axis,
+                            PyObject *pair_axes)
+{
+    options->moments = moments_axis != Py_None;
+    if (options->moments && !PyArg_Parse(moments_axis, "i", &options->moments_axis))
+        return -1;
+    Py_ssize_t n = pair_axes == Py_None ? 0 : PySequence_Size(pair_axes);
+    if (n > CAL_MAX_PAIR_AXES)
+        PyErr_Format(PyExc_ValueError, "there are %zd pair axes; give at most %d", n,
+                     CAL_MAX_PAIR_AXES);
+    for (; !PyErr_Occurred() && options->n_pair_axes < n; options->n_pair_axes++) {
+        PyObject *item = PySequence_GetItem(pair_axes, options->n_pair_axes);
+        if (item)
+            PyArg_Parse(item, "i", &options->pair_axes[options->n_pair_axes]);
+        Py_XDECREF(item);
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 static int read_indices(PyObject *sequence, const char *name, int rank, int64_t *values,
                         const int64_t **out)
 {

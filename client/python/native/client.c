@@ -237,17 +237,19 @@ static int read_step(PyObject *object, void *out)
 
 static PyObject *run_observe(PyObject *self, PyObject *args)
 {
-    PyObject *array, *axis, *block_axis, *keep, *whole_shape, *offset;
+    PyObject *array, *axis, *block_axis, *keep, *whole_shape, *offset, *moments_axis, *pair_axes;
     unsigned id;
     int64_t step;
     int histogram;
     long long block_size;
-    if (!PyArg_ParseTuple(args, "IOO&OpOLOOO", &id, &array, read_step, &step, &axis, &histogram,
-                          &block_axis, &block_size, &keep, &whole_shape, &offset))
+    if (!PyArg_ParseTuple(args, "IOO&OpOLOOOOO", &id, &array, read_step, &step, &axis, &histogram,
+                          &block_axis, &block_size, &keep, &whole_shape, &offset, &moments_axis,
+                          &pair_axes))
         return NULL;
     struct cal_py_observation seen;
     seen.options = (struct cal_observe_options){.histogram = histogram, .block_size = block_size};
     if (cal_py_options_slice(&seen.options, axis, block_axis) ||
+        cal_py_options_channels(&seen.options, moments_axis, pair_axes) ||
         cal_py_observation_init(&seen, array, keep, whole_shape, offset))
         return NULL;
     struct cal_run *run = open_run(self);

@@ -63,6 +63,10 @@ struct cal_py_observation {
 /* Sets the slices from two arguments that are each None or an axis. */
 int cal_py_options_slice(struct cal_observe_options *options, PyObject *axis, PyObject *block_axis);
 
+/* Asks for moments and for pairs, from two arguments that may each be None. */
+int cal_py_options_channels(struct cal_observe_options *options, PyObject *moments_axis,
+                            PyObject *pair_axes);
+
 /* `options` is set already; the last three arguments may be None. Finish `array` on success. */
 int cal_py_observation_init(struct cal_py_observation *observation, PyObject *array, PyObject *keep,
                             PyObject *whole_shape, PyObject *offset);

@@ -36,21 +36,6 @@ static PyObject *make(PyTypeObject *type, struct cal_observe_options options)
     return self;
 }
 
-static int read_pair_axes(PyObject *axes, struct cal_observe_options *options)
-{
-    Py_ssize_t n = axes == Py_None ? 0 : PySequence_Size(axes);
-    if (n > CAL_MAX_PAIR_AXES)
-        PyErr_Format(PyExc_ValueError, "there are %zd pair axes; give at most %d", n,
-                     CAL_MAX_PAIR_AXES);
-    for (; !PyErr_Occurred() && options->n_pair_axes < n; options->n_pair_axes++) {
-        PyObject *item = PySequence_GetItem(axes, options->n_pair_axes);
-        if (item)
-            PyArg_Parse(item, "i", &options->pair_axes[options->n_pair_axes]);
-        Py_XDECREF(item);
-    }
-    return PyErr_Occurred() ? -1 : 0;
-}
-
 static PyObject *summary_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"axis",         "histogram", "block_axis", "block_size",
@@ -61,10 +46,9 @@ static PyObject *summary_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OpOLOO:Summary", names, &axis, &histogram,
                                      &block_axis, &block_size, &moments_axis, &pair_axes))
         return NULL;
-    struct cal_observe_options options = {
-        .histogram = histogram, .block_size = block_size, .moments = moments_axis != Py_None};
-    if (cal_py_options_slice(&options, axis, block_axis) || read_pair_axes(pair_axes, &options) ||
-        (options.moments && !PyArg_Parse(moments_axis, "i", &options.moments_axis)))
+    struct cal_observe_options options = {.histogram = histogram, .block_size = block_size};
+    if (cal_py_options_slice(&options, axis, block_axis) ||
+        cal_py_options_channels(&options, moments_axis, pair_axes))
         return NULL;
     return make(type, options);
 }
