@@ -23,8 +23,10 @@ static struct limits limits_of(const struct cal_layer *layer)
 {
     struct cal_storage input = layer->reading.type->storage, bias = layer->bias_storage;
     double sum = ldexp(1, (layer->accumulator_bits ? layer->accumulator_bits : 64) - 1) - 1;
-    return (struct limits){sum, bias.bits ? fmin(-(double)bias.min, (double)bias.max) : sum,
-                           (double)(input.max - input.min)};
+    return (struct limits){
+        sum,
+        cal_storage_bits(bias) ? fmin(-cal_storage_least(bias), cal_storage_greatest(bias)) : sum,
+        (double)(input.max - input.min)};
 }
 
 static float input_scale(const struct cal_layer *layer)
