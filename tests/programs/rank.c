@@ -77,6 +77,11 @@ static int obey(char *line)
 
 static int obey_in_child(char *line)
 {
+#ifdef __SANITIZE_THREAD__
+    /* After a fork of a single thread, it takes the locks that the child renews for held ones. */
+    if (cal_run_check(run, &err))
+        return 1;
+#endif
     pid_t child = fork_beside(run);
     /* At exit(), a leak checker would count what the parent's threads hold. */
     if (child == 0)

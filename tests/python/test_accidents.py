@@ -175,3 +175,22 @@ def test_a_dtensor_is_an_error_that_says_what_to_pass():
         assert summary.count == 12
     finally:
         dist.destroy_process_group()
+
+
+def spawned_rank(rank, store):
+    watcher = watch(model := nn.Identity())
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+    with watcher:
+        model(torch.tensor([0.0, -100 if rank else 100]))
+
+
+def test_ranks_without_a_launcher_share_a_name_and_an_attempt(client, tmp_path):
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=spawned_rank, args=(r, tmp_path / "store")) for r in (0, 1)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(120)
+    (run,) = client.runs()
+    solution = client.run(run["name"]).solve(method="minmax")
+    assert (run["ranks_seen"], solution["tensors"]["input"]["range"]) == (2, [-100, 100])
