@@ -87,7 +87,9 @@ def test_the_gains_are_those_of_the_exported_model(client, tmp_path, kind):
     for name, summary in theirs.items():
         if summary.moments:
             found = ours[name].moments["mean_square"]
-            np.testing.assert_allclose(found, summary.moments["mean_square"], 1e-3, 1e-7, True, name)
+            np.testing.assert_allclose(
+                found, summary.moments["mean_square"], 1e-3, 1e-7, True, name
+            )
         if summary.gain and summary.gain["noise"].any():
             found, expected = ours[name].gain, summary.gain
             assert (found["axis"], found["passes"]) == (expected["axis"], 8), name
@@ -166,7 +168,7 @@ def test_a_failed_backward_pass_is_warned_of_once(client, monkeypatch):
 def test_the_daemon_the_file_and_the_fake_model_agree(client, tmp_path, kind, goals, rewrites):
     torch.manual_seed(0)
     model, path, small = kind().eval(), tmp_path / "m.onnx", tmp_path / "q.onnx"
-    with watch(model, kind.batch(), run="job", target="onnxruntime") as watcher:
+    with watch(model, kind.batch(), run="job") as watcher:
         for _ in range(8):
             model(*kind.batch())
         watcher.export(path)

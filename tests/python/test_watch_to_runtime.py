@@ -25,7 +25,7 @@ class Amplifier(nn.Module):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_padding_validation_and_a_shared_module_leave_the_scales_alone(tmp_path, daemon, compiled):
-    x, mask = torch.tensor([[[0, 0.255], [900, -900]]]), torch.tensor([[1, 0]])
+    x, mask = torch.tensor([[[0, 0.255], [0.255, 0], [900, -900]]]), torch.tensor([[1, 1, 0]])
     with calibrant.torch.watch(model := Amplifier(), (x, mask), run="r", keep="mask") as watcher:
         job = torch.compile(model, backend="aot_eager") if compiled else model
         for _ in range(3):
@@ -35,7 +35,7 @@ def test_padding_validation_and_a_shared_module_leave_the_scales_alone(tmp_path,
         watcher.export(tmp_path / "float.onnx")
     quantized = Quantized(tmp_path, tmp_path / "float.onnx", run="r", method="minmax")
     assert (quantized.step("relu"), quantized.step("relu_1")) == pytest.approx((0.001, 1))
-    got = quantized(x=floats([[[0.007, 0.255], [0, 0]]]), mask=mask.numpy())
+    got = quantized(x=floats([[[0.007, 0.255], [0, 0], [0, 0]]]), mask=mask.numpy())
     assert got[0, 0] == pytest.approx([0.07, 2.55], abs=1e-3)
 
 
