@@ -52,20 +52,25 @@ static int load_snapshot(struct cal_store *store, const struct question *questio
 static int solve(struct cal_store *store, struct question *question, struct cal_buffer *out,
                  struct cal_error *err)
 {
-    struct cal_solve_request *request = &question->request;
+    struct cal_solve_request request = question->request;
     struct cal_snapshot snapshot;
     msgpack_unpacked graph = {0}, target = {0};
     int rc = load_snapshot(store, question, &snapshot, err);
     if (!rc && snapshot.graph.size)
         rc = cal_unpack(cal_buffer_text(&snapshot.graph), &graph, err);
-    if (!rc && snapshot.target.size && !request->target) {
+    if (!rc && snapshot.target.size && !request.target) {
         rc = cal_unpack(cal_buffer_text(&snapshot.target), &target, err);
-        request->target = &target.data;
+        request.target = &target.data;
     }
     if (!rc) {
         cal_metric_add(CAL_METRIC_SOLVES, 1);
         rc = err->code = (question->explains ? cal_explain_answer : cal_solve_answer)(
-            request, snapshot.graph.size ? &graph.data : NULL, &snapshot.window, out, err);
+            &request, snapshot.graph.size ? &graph.data : NULL, &snapshot.window, out, err);
+        if (rc == CAL_EUNSOLVABLE && snapshot.attempt->batches == 0 &&
+            snapshot.run.head.n_attempts > 1)
+            cal_error_prefix(
+                err, "attempt \"%s\" has had no batch, and `calibrant attempts` lists others",
+                snapshot.attempt->id.bytes);
         /* The run may have changed since the answer was looked for. */
         if ((rc == 0 || rc == CAL_EUNSOLVABLE) && !out->failed)
             cal_answers_keep(cal_buffer_text(&question->key), snapshot.stamp, cal_buffer_text(out),

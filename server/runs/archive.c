@@ -196,6 +196,9 @@ int cal_archive_restore(struct cal_transaction *tx, struct cal_open_run *run, in
                                                            cal_read_head, &run->stored.head, err)
                                        : cal_store_put(tx->store, key, &value, err);
     cal_buffer_fini(&value);
+    /* Their connections were another daemon's. */
+    for (size_t i = 0; i < run->stored.head.n_attempts; i++)
+        cal_presence_fini(&run->stored.head.attempts[i].writers);
     if (!rc)
         rc = cal_transaction_adopt(tx, run, err);
     /* Part of it may be written, so this must not pass for a refusal. */

@@ -110,7 +110,7 @@ int cal_site_find(const struct cal_tensor *tensor, const struct cal_observe_opti
         code = verify_shard(tensor, options, &out->whole, err);
     if (code)
         return code;
-    if (out->whole)
+    if (options->whole_shape && options->offset)
         out->uneven = unevenness(tensor, options, out);
     if (options->per_axis)
         return find_slices(tensor, options, out, err);

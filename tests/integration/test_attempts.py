@@ -61,6 +61,7 @@ def test_a_second_job_hides_the_first_and_destroys_nothing(daemon, client):
     assert (before["stats"]["target"], before["stats"]["attempt"]) == ("onnxruntime", "long")
     assert client.rpc("runs")["runs"][0]["target"] == "onnxruntime"
     client.rpc("graph", run="r", attempt="crash", graph=graph("h"))
+    assert "`calibrant attempts` lists others" in client.refusal("solve", run="r")
     send(client, [0], top=255, attempt="crash")
 
     assert solved(client) == {"x": 255, "h": 7}

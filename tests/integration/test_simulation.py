@@ -290,7 +290,7 @@ class World:
             self.model.dropped.add(start.number)
             self.seen["dropped"] += 1
         if run == "named":
-            assert listed == [f"a{n}" for n in sorted((s.number for s in self.known(run)))[::-1]]
+            assert listed == [f"a{n}" for n in sorted(s.number for s in self.known(run))[::-1]]
 
     def check(self, client, start):
         asked, stored = (

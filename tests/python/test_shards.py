@@ -1,9 +1,8 @@
 """A shard that comes twice does not stand in for one that is missing."""
 
+import calibrant
 import numpy as np
 import pytest
-
-import calibrant
 
 WHOLE = np.arange(24, dtype=np.float32).reshape(4, 6)
 ROWS = [np.s_[0:2, 0:6], np.s_[2:4, 0:6]]

@@ -11,6 +11,7 @@
 static long disk_type;
 
 /* Stands in for the C library's, since a test cannot mount a file system. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): those are reserved. */
 int fstatfs(int fd, struct statfs *disk)
 {
     (void)fd;
