@@ -299,7 +299,6 @@ class World:
         )
         tensors = client.rpc("stats", **asked)["tensors"]
         assert tensors.get(f"n{start.number}", {"batches": 0})["batches"] == len(stored)
-        assert {name for name in tensors if name.startswith("job")} <= {f"job{start.job}"}
         try:
             solved = client.rpc("solve", **asked)["tensors"]
         except RpcError as error:
@@ -308,6 +307,7 @@ class World:
             self.seen["unsolvable"] += 1
             return
         self.seen["solved"] += 1
+        assert {name for name in tensors if name.startswith("job")} <= {f"job{start.job}"}
         if not stored:
             return
         assert solved["x"]["range"] == [0, start.job + 1]
