@@ -171,7 +171,14 @@ static int take_numbered(struct cal_transaction *tx, struct cal_call *call,
     int rc = check_ticket(writer, ticket, call, err);
     if (rc)
         return rc < 0 ? rc : acknowledge_repeat(tx, call, writer, err);
-    rc = store_batch(tx, call, ticket, writer, err);
+    /* A forgotten writer takes its batches for lost too. Those of a restore are all newer. */
+    const msgpack_object *lost = cal_map_find(call->params, "lost");
+    if (lost && lost->type == MSGPACK_OBJECT_BOOLEAN && lost->via.boolean && ticket.sent)
+        rc = cal_transaction_check_age(tx, ticket, err);
+    if (rc == CAL_ELIMIT)
+        rc = acknowledge_repeat(tx, call, writer, err);
+    else if (!rc)
+        rc = store_batch(tx, call, ticket, writer, err);
     if (rc && rc != CAL_EINVALID && rc != CAL_ELIMIT && rc != CAL_EIO)
         return rc;
     int advanced = cal_writer_advance(writer, ticket, rc != 0, err);

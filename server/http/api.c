@@ -69,7 +69,8 @@ static enum MHD_Result pack_argument(void *context, enum MHD_ValueKind kind, con
     (void)kind;
     struct cal_buffer *out = cal_record_text_key(context, (struct cal_text){key, key_size});
     struct cal_text value = {bytes ? bytes : "", size};
-    bool is_name = strcmp(key, "run") == 0 || strcmp(key, "tensor") == 0 || !strcmp(key, "name");
+    bool is_name = !strcmp(key, "run") || !strcmp(key, "tensor") || !strcmp(key, "name") ||
+                   !strcmp(key, "attempt");
     size_t before = out->size;
     if (is_name || cal_json_read(value, out, NULL)) {
         out->size = before;
@@ -88,7 +89,8 @@ static int pack_request(const struct cal_http_request *request, const char *meth
         if (request->connection)
             MHD_get_connection_values_n(request->connection, MHD_GET_ARGUMENT_KIND, pack_argument,
                                         &record);
-    } else if (MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, NULL, NULL)) {
+    } else if (request->connection &&
+               MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, NULL, NULL)) {
         return CAL_FAIL(err, CAL_EINVALID, "give the params in the query or the body, not both");
     } else if ((rc = cal_json_read(request->body, out, err))) {
         return CAL_FAIL_AT(err, rc, "the body");

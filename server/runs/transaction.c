@@ -224,7 +224,8 @@ int cal_transaction_adopt(struct cal_transaction *tx, struct cal_open_run *run,
     return rc ? rc : cal_catalog_load_for(stored, NULL, err);
 }
 
-static int check_age(struct cal_transaction *tx, struct cal_ticket ticket, struct cal_error *err)
+int cal_transaction_check_age(struct cal_transaction *tx, struct cal_ticket ticket,
+                              struct cal_error *err)
 {
     int64_t horizon = 0, cutoff = tx->now - tx->keeping.writers_s;
     int rc = cal_horizon_load(tx->store, tx->keeping.writers_s ? cutoff : 0, &horizon, err);
@@ -238,7 +239,7 @@ int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struc
     if (rc)
         return rc;
     (*out)->updated = tx->now;
-    return (*out)->seq == 0 && ticket.sent ? check_age(tx, ticket, err) : 0;
+    return (*out)->seq == 0 && ticket.sent ? cal_transaction_check_age(tx, ticket, err) : 0;
 }
 
 int cal_transaction_delete(struct cal_transaction *tx, struct cal_open_run *run,

@@ -76,6 +76,10 @@ int cal_transaction_run_or_new(struct cal_transaction *tx, struct cal_text name,
 int cal_transaction_adopt(struct cal_transaction *tx, struct cal_open_run *run,
                           struct cal_error *err);
 
+/* As `cal_writer_check_age`, with the stored horizon. */
+int cal_transaction_check_age(struct cal_transaction *tx, struct cal_ticket ticket,
+                              struct cal_error *err);
+
 /* A batch's writer, until the next call of this. The commit saves it. Fails as
  * `cal_writer_check_age` does. */
 int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struct cal_ticket ticket,

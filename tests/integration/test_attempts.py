@@ -75,6 +75,7 @@ def test_a_second_job_hides_the_first_and_destroys_nothing(daemon, client):
         ["crash", True, [0, 0], None],
         ["long", False, [0, 4999], "onnxruntime"],
     ]
+    assert daemon.get("/api/stats?run=r&attempt=7")[1]["code"] == "not_found"
     assert client.refusal("solve", run="r", attempt="typo").startswith("not_found: run")
 
 

@@ -237,6 +237,7 @@ def test_a_daemon_whose_files_are_gone_refuses_writes_and_can_be_saved(
     daemon = new_daemon(database=folder / "c.db").start()
     with daemon.connect() as client:
         client.rpc("observe", **batch("r", 1))
+        assert daemon.get("/readyz")[0] == 200
         if what == "log":
             (folder / "c.db-wal").unlink()
         else:
