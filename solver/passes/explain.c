@@ -144,6 +144,9 @@ static void tell_end(struct cal_solver *s, uint32_t anchor, bool greatest, struc
     if (greatest ? chosen.max < end : chosen.min > end)
         SENTENCE(out, "The method %s clips the %s to %g", cal_method_name(s->problem->method.kind),
                  word, greatest ? chosen.max : chosen.min);
+    if (s->refines && (greatest ? chosen.max > fmaxf(end, 0) : chosen.min < fminf(end, 0)))
+        SENTENCE(out, "The type reaches %g, as new inputs may pass that %s",
+                 greatest ? chosen.max : chosen.min, word);
     if (greatest ? end < 0 : end > 0)
         SENTENCE(out,
                  "The range was widened from %g to hold zero, which must be exact for "

@@ -133,11 +133,13 @@ static void select_types(struct cal_solver *solver)
     cal_find_poles(solver);
     cal_find_decisive(solver);
     cal_find_unexercised(solver);
+    if (solver->graph->n_ops)
+        cal_find_gains(solver);
+    solver->refines = cal_may_refine(solver);
     settle(solver, true);
     /* Tensors that are solved alone have no outputs to predict the noise of. */
     if (!solver->graph->n_ops || !is_sound(solver))
         return;
-    cal_find_gains(solver);
     if (cal_meet_goal(solver, settle_activations))
         settle(solver, true);
     if (is_sound(solver))

@@ -18,8 +18,10 @@ static double observed_power(struct cal_solver *s, uint32_t t)
         return cal_weight_power(s, t);
     if (cal_range_is_empty(facts->range))
         return NAN;
-    struct cal_qparams coarse = {fmax(cal_range_peak(facts->range), 1e-30), 0};
-    return cal_noise_predict(&(struct cal_sample){facts->range, facts->summary, false},
+    struct cal_range range =
+        facts->fused && facts->origin == CAL_ORIGIN_OBSERVED ? facts->summary->range : facts->range;
+    struct cal_qparams coarse = {fmax(cal_range_peak(range), 1e-30), 0};
+    return cal_noise_predict(&(struct cal_sample){range, facts->summary, false},
                              cal_storage_of(8, true), coarse)
         .signal;
 }
@@ -94,24 +96,40 @@ static double open_share(const struct cal_solver *s, uint32_t op)
                : 0.5;
 }
 
-/* The result's noise over that of one operand, both as mean squares. */
+/* The mean of 1 / x^2 over the values that are not 0, or NaN without a histogram. */
+static double mean_inverse_square(const struct cal_summary *summary)
+{
+    if (!summary || !summary->histogram || !summary->count)
+        return NAN;
+    double sum = 0;
+    for (int sign = 0; sign < 2; sign++) {
+        const struct cal_bins *bins =
+            sign ? &summary->histogram->negative : &summary->histogram->positive;
+        for (uint32_t i = 0; i < bins->n; i++)
+            sum += (double)bins->counts[i] / pow(cal_bin_edge(bins->first + i + 1), 2);
+    }
+    return sum / (double)summary->count;
+}
+
+/* The result's noise over that of one operand, both as mean squares. Only a difference or a pole
+ * may worsen the ratio of signal to noise: an error per layer would compound over a deep model. */
 static double transfer(const struct cal_solver *s, uint32_t op, uint32_t input, uint32_t result)
 {
     const struct cal_plan *plan = &s->plans[op];
     const struct cal_facts *from = &s->facts[cal_graph_input(s->graph, op, input)];
     const struct cal_facts *to = &s->facts[result];
+    double relative = from->power > 0 ? to->power / from->power : 1;
+    bool at_pole = plan->traits->pole == (input ? CAL_POLE_SECOND : CAL_POLE_FIRST);
+    if (at_pole && from->near_pole)
+        return fmax(to->power * mean_inverse_square(from->summary), relative);
     if (plan->traits->flow == CAL_FLOW_AVERAGES)
         return fmin(to->elements / from->elements, 1);
-    if (plan->geometry.n_in || plan->traits->flow == CAL_FLOW_MULTIPLIES)
-        return amplification(s, op, input);
-    if (plan->traits->flow == CAL_FLOW_ADDS)
-        return open_share(s, op);
-    /* Noise in a softmax's operand is relative noise in its result. */
-    if (plan->rule && plan->rule->reads_logits)
-        return to->power;
-    return from->power > 0 ? to->power / from->power : 1;
+    if (plan->geometry.n_in)
+        return fmin(amplification(s, op, input), relative);
+    return plan->traits->flow == CAL_FLOW_ADDS ? open_share(s, op) : relative;
 }
 
+/* The worst of a tensor's paths counts. Their sum would double at each residual connection. */
 static double estimate_gain(const struct cal_solver *s, uint32_t t)
 {
     const struct cal_facts *facts = &s->facts[t];
@@ -125,8 +143,8 @@ static double estimate_gain(const struct cal_solver *s, uint32_t t)
         ends |= !s->facts[node->outputs[0]].expressed && !s->plans[op].traits->reads_shape;
         for (uint32_t k = 0; k < node->n_outputs; k++)
             if (node->outputs[k] != CAL_NO_ID && s->facts[node->outputs[k]].expressed)
-                gain += s->facts[node->outputs[k]].gain *
-                        transfer(s, op, use - node->first_use, node->outputs[k]);
+                gain = fmax(gain, s->facts[node->outputs[k]].gain *
+                                      transfer(s, op, use - node->first_use, node->outputs[k]));
     }
     return fmin(gain + (ends ? own : 0), GREATEST);
 }

@@ -6,7 +6,6 @@
 #include "solver/passes/goal/noise.h"
 #include "solver/passes/goal/remedies.h"
 #include "solver/passes/goal/rewrites.h"
-#include "solver/passes/parts/profile.h"
 #include "solver/passes/parts/wording.h"
 
 /* After so many rounds, each takes all the remedies that the goal needs at once. */
@@ -15,10 +14,10 @@ enum { CAREFUL_ROUNDS = 48, MOST_ROUNDS = 64 };
 #define DEFAULT_GOAL_DB 20
 
 /* The share of the model's time that may go to accuracy past the goal. */
-#define SPARE 0.1
+#define SPARE 0.12
 
 /* Past the goal, 1% more time must remove this many percent of the noise. */
-#define PRICE 3
+#define PRICE 2
 
 /* Nor is any time spent on noise that is under this: 45 dB. */
 #define AMPLE 3e-5
@@ -32,6 +31,14 @@ double cal_goal_db(const struct cal_target *target)
         return target->goal_db;
     return target->activations.n && target->activations.items->storage.bits == 8 ? DEFAULT_GOAL_DB
                                                                                  : -INFINITY;
+}
+
+bool cal_may_refine(const struct cal_solver *s)
+{
+    /* Estimated gains are too rough to spend on, and a named method asks for its own ranges. The
+     * time of a tiny model is that of calling its ops, which is not predicted. */
+    return s->measured && s->problem->method.kind == CAL_METHOD_AUTO && s->target->costs->timed &&
+           cal_model_time(s, false) > 4 * CAL_NOTABLE_TIME;
 }
 
 static int by_worth(const void *left, const void *right)
@@ -48,7 +55,6 @@ static int by_worth(const void *left, const void *right)
 
 struct search {
     double allowed;    /* noise */
-    double spare;      /* the share of the least time that may buy accuracy past the goal */
     double least_time; /* of the model in any round */
     double n_layers;
     int round;
@@ -74,7 +80,7 @@ static bool take_best(struct cal_solver *s, struct search *search, struct cal_re
 {
     double gap = s->noise - search->allowed, time = cal_model_time(s, true), removable = 0;
     search->least_time = fmin(search->least_time, time);
-    double most_time = (1 + search->spare) * search->least_time;
+    double most_time = (1 + SPARE) * search->least_time;
     for (size_t i = 0; i < remedies->n; i++)
         removable += remedies->items[i].noise;
     /* Where overrides make nearly all the noise, nothing is gained by giving up the rest. */
@@ -83,7 +89,7 @@ static bool take_best(struct cal_solver *s, struct search *search, struct cal_re
         r->worth = r->time < 0 ? INFINITY
                                : (needed ? fmin(r->noise, gap) : r->noise) /
                                      fmax(r->time, CAL_LEAST_TIME / 10);
-        bool pays = search->spare > 0 && r->kind != CAL_WIDEN_WEIGHT && s->noise > AMPLE &&
+        bool pays = s->refines && r->kind != CAL_WIDEN_WEIGHT && s->noise > AMPLE &&
                     r->worth >= PRICE * s->noise / time &&
                     r->noise >= LEAST_SHARE * s->noise / search->n_layers &&
                     (r->time == 0 || time + r->time <= most_time);
@@ -129,11 +135,6 @@ bool cal_meet_goal(struct cal_solver *s, void (*settle)(struct cal_solver *))
     cal_find_sites(s);
     for (uint32_t op = 0; op < s->graph->n_ops; op++)
         search.n_layers += s->plans[op].stores_codes;
-    /* Estimated gains are too rough to spend on, and a named method asks for its own ranges.
-     * The time of a tiny model is that of calling its ops, which is not predicted. */
-    if (s->measured && problem->method.kind == CAL_METHOD_AUTO &&
-        cal_model_time(s, true) > 2 * CAL_NOTABLE_TIME && s->target->costs->timed)
-        search.spare = SPARE;
     for (; search.round < MOST_ROUNDS && !s->arena.failed; search.round++) {
         cal_list_remedies(s, &remedies);
         if (!take_best(s, &search, &remedies))

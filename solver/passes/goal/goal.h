@@ -12,6 +12,9 @@
  * nothing. */
 bool cal_meet_goal(struct cal_solver *s, void (*settle)(struct cal_solver *));
 
+/* Once the gains are known: whether accuracy past the goal can be bought. */
+bool cal_may_refine(const struct cal_solver *s);
+
 /* The least signal-to-noise ratio of the outputs, or -infinity without a goal. */
 double cal_goal_db(const struct cal_target *target);
 

@@ -3,6 +3,7 @@
 #include "solver/methods/noise.h"
 #include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/prediction.h"
 #include "solver/passes/parts/profile.h"
 #include "solver/passes/parts/selected.h"
 #include "solver/passes/parts/sites.h"
@@ -10,46 +11,6 @@
 #include "solver/passes/rounds/clusters.h"
 #include "solver/stats/slices.h"
 #include "solver/types/type.h"
-
-/* A handful of values is a trial run, which is no reason to leave a tensor in float. */
-#define GREATEST_RARITY 0.01
-
-double cal_activation_noise(struct cal_solver *s, uint32_t t, const struct cal_type *type)
-{
-    const struct cal_facts *facts = &s->facts[t];
-    if (cal_range_is_empty(facts->range))
-        return 0;
-    struct cal_qparams pair = {type->scales[0], type->zero_points[0]};
-    struct cal_sample sample = {facts->range, facts->summary, false};
-    double seen = cal_noise_predict(&sample, type->storage, pair).noise;
-    double rounding = pair.scale * pair.scale / 12;
-    const struct cal_profile *profile = cal_tensor_profile(s, t);
-    /* The gain of a fused tensor already leaves out the values that its reader cuts off. */
-    if (!profile)
-        return facts->gain * (facts->fused ? fmax(seen, rounding) : seen);
-    struct cal_lattice lattice = {pair.scale, 0,
-                                  (double)(type->storage.min - pair.zero_point) * pair.scale,
-                                  (double)(type->storage.max - pair.zero_point) * pair.scale};
-    /* The histogram knows what was seen to be clipped, and the channels whose values those were. */
-    double clipped = seen - cal_noise_predict(&sample, cal_storage_of(24, true),
-                                              (struct cal_qparams){pair.scale, 0})
-                                .noise;
-    double noise = 0, unseen = 0, excess = 0, weighted = 0;
-    for (const struct cal_channel_stats *c = profile->channels; c < profile->channels + profile->n;
-         c++) {
-        double past = fmax(fmax(c->high - lattice.high, lattice.low - c->low), 0);
-        excess += past * past;
-        weighted += past * past * c->gain;
-        double rounded = cal_channel_noise(c, 0, lattice);
-        noise += rounded;
-        /* All channels share these ends, so together they pass them as seldom as one does. */
-        unseen =
-            fmax(unseen,
-                 cal_channel_noise(c, fmin(profile->rarity, GREATEST_RARITY), lattice) - rounded);
-    }
-    return noise + unseen +
-           (excess > 0 && clipped > 0 ? clipped * (double)profile->n * weighted / excess * 1 : 0);
-}
 
 static bool has_bias(const struct cal_solver *s, uint32_t op)
 {
@@ -95,20 +56,30 @@ static double layer_noise(struct cal_solver *s, uint32_t op, const struct cal_ty
          centred = cal_corrects_bias(s, op);
     double noise = 0, shared = error_power(type, g, -1);
     bool own_scales = type->kind == CAL_TYPE_PER_AXIS && type->axis == g->out_axis;
+    /* docs/rounding.md has what each method leaves of the noise. */
+    enum cal_weight_rounding rounding = cal_layer_rounding(s, op);
+    bool compensated = rounding == CAL_WEIGHTS_COMPENSATED, balanced = rounding && !compensated;
+    double taps = (double)g->taps;
+    double spread = taps * (compensated                                   ? 0.5
+                            : balanced && taps > 1 && g->n_in > g->groups ? 0.6
+                                                                          : 1);
+    /* On an even input a kernel's errors add up, unless the rounding makes them cancel. */
+    double coherent = 2 * cal_coherence(result) * (compensated ? 0.5 : balanced ? 1 : taps);
     int64_t n_in = g->n_in / g->groups, n_out = g->n_out / g->groups;
     for (int64_t group = 0; group < g->groups; group++) {
         double power = input ? 0 : in->power * (double)n_in, gain = 0;
         for (int64_t i = group * n_in; input && i < (group + 1) * n_in; i++)
             power += input->channels[i].variance + (centred ? 0 : pow(input->channels[i].mean, 2));
-        for (int64_t j = group * n_out; j < (group + 1) * n_out; j++)
-            gain += (by_channel ? cal_summary_gain(gains, (size_t)j).noise
-                                : result->gain / (double)g->n_out) *
+        for (int64_t j = group * n_out; j < (group + 1) * n_out; j++) {
+            double mean = result->gain / (double)g->n_out;
+            struct cal_gain own =
+                by_channel ? cal_summary_gain(gains, (size_t)j) : (struct cal_gain){0, mean, mean};
+            gain += (own.noise * spread + own.offset * coherent) *
                     (own_scales ? error_power(type, g, j) : shared);
-        noise += gain * power * (double)g->taps;
+        }
+        noise += gain * power;
     }
-    /* docs/rounding.md has what each method leaves of the noise. */
-    enum cal_weight_rounding rounding = cal_layer_rounding(s, op);
-    return noise * (rounding == CAL_WEIGHTS_COMPENSATED ? 0.5 : rounding && g->taps > 1 ? 0.6 : 1);
+    return noise;
 }
 
 void cal_predict_weights(struct cal_solver *s)
@@ -155,7 +126,7 @@ static double anchor_noise(struct cal_solver *s, uint32_t a)
             &s->facts[s->graph->ops[s->graph->uses[a - s->graph->n_tensors].op].outputs[0]];
         return result->gain * result->power * pow(10, -anchor->snr_db / 10);
     }
-    return type->n == 1 ? cal_activation_noise(s, t, type)
+    return type->n == 1 ? cal_activation_noise(s, t, type->storage, cal_first_pair(type))
                         : facts->gain * facts->power * pow(10, -anchor->snr_db / 10);
 }
 

@@ -18,9 +18,6 @@ double cal_predicted_db(const struct cal_solver *s);
  * all of it, and a constant shows that of its uses. */
 double cal_noise_share(const struct cal_solver *s, uint32_t anchor);
 
-/* Of a tensor in a type with one scale, with no rewrite. */
-double cal_activation_noise(struct cal_solver *s, uint32_t tensor, const struct cal_type *type);
-
 /* Of an op's weight or table, after any rewrite. */
 double cal_weight_noise(const struct cal_solver *s, uint32_t op);
 

@@ -5,6 +5,7 @@
 #include "solver/passes/goal/scaling.h"
 #include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/prediction.h"
 #include "solver/passes/parts/slices.h"
 #include "solver/passes/parts/wishes.h"
 
@@ -232,7 +233,8 @@ static void find_site(struct cal_solver *s, uint32_t t)
         return;
     EACH_LAYER(s, t, use)
     site->n_layers++;
-    site->plain_noise = cal_activation_noise(s, rounded, &problem.choice->type);
+    site->plain_noise = cal_activation_noise(s, rounded, problem.choice->type.storage,
+                                             cal_first_pair(&problem.choice->type));
     list_options(s, site, &problem);
     for (uint32_t at = t; site->n_options; at = cal_site_before(s, at)) {
         s->facts[at].site = site;

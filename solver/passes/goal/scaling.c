@@ -52,15 +52,51 @@ static double margin(double tail, double rarity, double reach, double codes)
     return worth > 1 ? tail * log(worth) : 0;
 }
 
-static void find_reaches(struct work *w)
+static int by_noise(const void *left, const void *right)
+{
+    const struct ranked *a = left, *b = right;
+    if (a->noise != b->noise)
+        return a->noise > b->noise ? -1 : 1;
+    return a->channel < b->channel ? -1 : 1;
+}
+
+/* How far a channel was seen to reach from its mean, in the direction of `sign`. */
+static double extent(const struct cal_channel_stats *c, int sign)
+{
+    return fmax(sign > 0 ? c->high - c->mean : c->mean - c->low, 0);
+}
+
+/* The extent that a `share` of the channels exceed, each times the root of its gain if `weighted`.
+ */
+static double usual_extent(struct work *w, int sign, double share, bool weighted)
+{
+    for (size_t i = 0; i < w->n; i++) {
+        const struct cal_channel_stats *c = &w->problem->profile->channels[i];
+        w->ranking[i] =
+            (struct ranked){extent(c, sign) * (weighted ? sqrt(c->gain) : 1), (uint32_t)i};
+    }
+    qsort(w->ranking, w->n, sizeof *w->ranking, by_noise);
+    return w->ranking[(size_t)(share * (double)w->n)].noise;
+}
+
+/* A channel that was quiet in calibration is often as loud as the others on new inputs, above all
+ * after a rectifier. So each gets at least the room of a loud one of the same importance. */
+static void find_ends(struct work *w, int sign, double *ends)
 {
     const struct cal_profile *profile = w->problem->profile;
-    double codes = w->down + w->up;
+    bool bound = profile->rectified && sign < 0;
+    bool fires = profile->one_sided && sign > 0;
+    double most = usual_extent(w, sign, fires ? 0 : 0.2, false);
+    /* The fewer values were seen, the more channels have not fired yet. */
+    double weighted =
+        (fires ? 2 + 200 * profile->rarity : 2) * usual_extent(w, sign, fires ? 0.25 : 0.1, true);
     for (size_t i = 0; i < w->n; i++) {
         const struct cal_channel_stats *c = &profile->channels[i];
-        double span = fmax(c->high - c->low, 1e-30);
-        w->low[i] = (c->low - margin(c->low_tail, profile->rarity, span, codes)) / w->unit;
-        w->high[i] = (c->high + margin(c->high_tail, profile->rarity, span, codes)) / w->unit;
+        double seen = extent(c, sign), tail = sign > 0 ? c->high_tail : c->low_tail;
+        double reach = bound ? seen : fmax(seen, fmin(most, weighted / sqrt(c->gain + 1e-300)));
+        tail *= seen > 0 ? reach / seen : 1;
+        reach += margin(tail, profile->rarity, reach + extent(c, -sign) + 1e-30, w->down + w->up);
+        ends[i] = (c->mean + sign * reach) / w->unit;
     }
 }
 
@@ -173,14 +209,6 @@ static double channel_noise(const struct work *w, size_t i)
     return cal_channel_noise(&profile->channels[i], profile->rarity, lattice_of(w, i));
 }
 
-static int by_noise(const void *left, const void *right)
-{
-    const struct ranked *a = left, *b = right;
-    if (a->noise != b->noise)
-        return a->noise > b->noise ? -1 : 1;
-    return a->channel < b->channel ? -1 : 1;
-}
-
 /* By what taking each channel out would save. With one step for all, that is its reach. */
 static void rank_channels(struct work *w)
 {
@@ -261,11 +289,15 @@ size_t cal_list_scalings(struct cal_solver *s, const struct cal_scaling *problem
                      .steps = CAL_NEW(&s->arena, double, n),
                      .in_float = CAL_NEW(&s->arena, bool, n),
                      .ranking = CAL_NEW(&s->arena, struct ranked, n)};
+    w.up = (double)(type->storage.max - type->storage.min);
+    if (s->arena.failed)
+        return 0;
+    find_ends(&w, -1, w.low);
+    find_ends(&w, 1, w.high);
     for (w.shape = UNIFORM; !s->arena.failed && w.shape < (problem->may_shift ? N_SHAPES : SHIFTED);
          w.shape++) {
         w.down = (double)(type->zero_points[0] - type->storage.min);
         w.up = (double)(type->storage.max - type->zero_points[0]);
-        find_reaches(&w);
         memset(w.in_float, 0, n);
         for (size_t k = 0; k < (problem->may_split ? CAL_COUNT(splits) : 1) && 4 * splits[k] <= n;
              k++) {

@@ -5,8 +5,9 @@
 #include "solver/passes/parts/slices.h"
 #include "solver/stats/slices.h"
 
-/* The greatest of some hundred trained weights lies about this far out, in deviations. */
-#define PEAK_OVER_RMS 3.5
+/* The greatest of a layer's trained weights, whose tails are long, lies about this far out, in
+ * deviations. */
+#define PEAK_OVER_RMS 6
 
 struct cal_geometry cal_find_geometry(const struct cal_solver *s, uint32_t op)
 {
@@ -120,9 +121,10 @@ const struct cal_weight_row *cal_layer_rows(struct cal_solver *s, uint32_t op)
 enum cal_weight_rounding cal_layer_rounding(const struct cal_solver *s, uint32_t op)
 {
     enum cal_weight_rounding wanted = s->problem->rounding;
-    /* Codes that are fitted to one reader's inputs would have to be stored for it alone. */
-    if (wanted == CAL_WEIGHTS_COMPENSATED && s->plans[op].geometry.n_in &&
-        !cal_shares_weight(s, op))
+    /* A depthwise kernel has too few weights to gain from it. Codes that are fitted to one reader's
+     * inputs would have to be stored for it alone. */
+    const struct cal_geometry *g = &s->plans[op].geometry;
+    if (wanted == CAL_WEIGHTS_COMPENSATED && g->n_in > g->groups && !cal_shares_weight(s, op))
         return wanted;
     bool kernel = s->plans[op].traits->product == CAL_PRODUCT_CONVOLUTION;
     return kernel ? CAL_MIN(wanted, CAL_WEIGHTS_BALANCED) : CAL_WEIGHTS_EVEN;

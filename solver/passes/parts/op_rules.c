@@ -177,3 +177,11 @@ struct cal_range cal_op_bounds(const struct cal_solver *s, uint32_t op)
     bool known = min <= max && min < INFINITY && max > -INFINITY;
     return known ? (struct cal_range){min, max} : CAL_RANGE_EMPTY;
 }
+
+struct cal_range cal_fused_bounds(const struct cal_solver *s, uint32_t tensor)
+{
+    CAL_EACH_READER (s, tensor, use)
+        if (s->facts[tensor].fused)
+            return cal_op_bounds(s, s->graph->uses[use].op);
+    return (struct cal_range){-INFINITY, INFINITY};
+}

@@ -34,6 +34,9 @@ uint32_t cal_op_result(const struct cal_solver *s, uint32_t op, uint32_t i);
 /* The bounds at which an op cuts its operand; empty if it does not, or they are not constant. */
 struct cal_range cal_op_bounds(const struct cal_solver *s, uint32_t op);
 
+/* Those of the op that a tensor is fused with, or all numbers. */
+struct cal_range cal_fused_bounds(const struct cal_solver *s, uint32_t tensor);
+
 /* Whether the op's data operands and results share a type in this round. */
 bool cal_op_ties(const struct cal_solver *s, uint32_t op);
 

@@ -2,6 +2,8 @@
 
 #include "solver/methods/noise.h"
 #include "solver/methods/outliers.h"
+#include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/profile.h"
 #include "solver/passes/parts/slices.h"
 #include "solver/stats/histogram.h"
 
@@ -20,7 +22,7 @@ static struct cal_slicing slicing_of(const struct cal_type *type)
 static double predict_one_pair(const struct cal_facts *facts, const struct cal_type *type)
 {
     struct cal_sample sample = {facts->range, facts->summary, false};
-    struct cal_qparams qparams = {type->scales[0], type->zero_points[0]};
+    struct cal_qparams qparams = cal_first_pair(type);
     if (cal_range_is_empty(sample.range))
         return CAL_EXACT_DB;
     double db = cal_noise_db(cal_noise_predict(&sample, type->storage, qparams));
@@ -44,6 +46,71 @@ double cal_predict_db(struct cal_solver *s, uint32_t tensor, const struct cal_ty
         return predict_one_pair(&s->facts[tensor], type);
     struct cal_ranges ranges = cal_pair_ranges(s, tensor, slicing_of(type), type->n);
     return ranges.min ? cal_noise_db(cal_noise_predict_pairs(type, ranges)) : CAL_EXACT_DB;
+}
+
+/* One batch in as many as were seen passes the ends of all. It does so by this share of an end, and
+ * at this many places of an image. */
+#define EXCESS 0.25
+#define PLACES 8
+
+/* Fewer values are a trial run, which is no reason to leave a tensor in float. */
+#define LEAST_VALUES 2e4
+
+/* The mean square of what new inputs lose past one end of a type. */
+static double unseen_clipping(const struct cal_facts *facts, double end, double reach,
+                              bool is_bound)
+{
+    double tail = EXCESS * end, n = facts->summary ? (double)facts->summary->count : 0;
+    if (is_bound || end <= 0 || !n)
+        return 0;
+    return (facts->rank >= 4 ? PLACES : 1) * 2 * tail * tail * exp(-fmax(reach - end, 0) / tail) /
+           fmax(n, LEAST_VALUES);
+}
+
+double cal_activation_noise(struct cal_solver *s, uint32_t t, struct cal_storage storage,
+                            struct cal_qparams pair)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    if (cal_range_is_empty(facts->range))
+        return 0;
+    struct cal_lattice lattice = {pair.scale, 0,
+                                  (double)(storage.min - pair.zero_point) * pair.scale,
+                                  (double)(storage.max - pair.zero_point) * pair.scale};
+    struct cal_sample sample = {facts->range, facts->summary, false};
+    double rounded =
+        cal_noise_predict(&sample, cal_storage_of(24, true), (struct cal_qparams){pair.scale, 0})
+            .noise;
+    double clipped = fmax(cal_noise_predict(&sample, storage, pair).noise - rounded, 0);
+    const struct cal_profile *profile = cal_tensor_profile(s, t);
+    struct cal_range bounds = cal_fused_bounds(s, t);
+    /* The gain of a fused tensor lies in those of its values that its reader lets through. */
+    double gain = facts->gain;
+    if (facts->fused && cal_measured_gain(facts))
+        gain /= fmin(fmax(12 * rounded / (pair.scale * pair.scale), 0.01), 1);
+    double unseen = !cal_measured_gain(facts)
+                        ? 0
+                        : unseen_clipping(facts, facts->range.max, lattice.high,
+                                          facts->range.max >= bounds.max) +
+                              unseen_clipping(facts, -facts->range.min, -lattice.low,
+                                              profile && profile->rectified);
+    double offsets = 0;
+    for (size_t i = 0; !profile && cal_coherence(facts) > 0 &&
+                       i < cal_measured_gain(facts)->gain->slicing.n_channels;
+         i++)
+        offsets += cal_summary_gain(cal_measured_gain(facts), i).offset;
+    if (!profile)
+        return gain * (rounded + clipped + unseen) + cal_coherence(facts) * offsets * rounded;
+    /* What was seen to be clipped has the gain of the channels that reach so far. */
+    double noise = 0, excess = 1e-300, weighted = 0, all = 1e-300;
+    for (const struct cal_channel_stats *c = profile->channels; c < profile->channels + profile->n;
+         c++) {
+        double past = fmax(fmax(c->high - lattice.high, lattice.low - c->low), 0);
+        excess += past * past;
+        weighted += past * past * c->gain;
+        all += c->gain;
+        noise += cal_channel_noise(c, 0, lattice);
+    }
+    return noise + gain * (unseen + clipped * weighted / excess * (double)profile->n / all);
 }
 
 static bool same_bins(const struct cal_bins *a, const struct cal_bins *b)

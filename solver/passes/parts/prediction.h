@@ -8,6 +8,15 @@
  * outliers if it is lower. */
 double cal_predict_db(struct cal_solver *s, uint32_t tensor, const struct cal_type *type);
 
+/* The noise in the outputs, over their signal, from rounding a tensor with one scale. */
+double cal_activation_noise(struct cal_solver *s, uint32_t tensor, struct cal_storage storage,
+                            struct cal_qparams pair);
+
+static inline struct cal_qparams cal_first_pair(const struct cal_type *type)
+{
+    return (struct cal_qparams){type->scales[0], type->zero_points[0]};
+}
+
 /* The magnitude that a tensor's values stay under but for its outliers, or infinity. */
 float cal_outlier_limit_of(const struct cal_facts *facts);
 

@@ -3,8 +3,9 @@
 #include "solver/stats/slices.h"
 
 /* An unseen value passes a channel's end by about this share of that end's distance from the mean.
- * It is 1 / 14 for 2,000 normal values and 1 / 8 for exponential ones. */
-#define TAIL 0.15
+ * It is 1 / 14 for 2,000 normal values, and more where a rectifier leaves only their tail. */
+#define TAIL 0.1
+#define RECTIFIED_TAIL 0.15
 
 /* Values of one image or sentence are alike, so n of them tell as much as n to this power. */
 #define INDEPENDENCE 0.9
@@ -17,17 +18,32 @@
 static void find_bounds(struct cal_profile *profile, struct cal_range all)
 {
     size_t lows = 0, highs = 0;
+    double lean = 0;
     for (const struct cal_channel_stats *c = profile->channels; c < profile->channels + profile->n;
          c++) {
         lows += c->low - all.min <= 1e-3 * fabsf(all.min);
+        lean += (c->high - c->mean) - 2 * (c->mean - c->low);
         highs += all.max - c->high <= 1e-3 * fabsf(all.max);
     }
+    profile->rectified = lows >= 4 && 8 * lows >= profile->n;
+    profile->one_sided = profile->rectified || lean > 0;
     for (struct cal_channel_stats *c = profile->channels; c < profile->channels + profile->n; c++) {
-        if (lows >= 4 && 8 * lows >= profile->n)
+        if (profile->rectified)
             c->low_tail = fmin(c->low_tail, (c->low - all.min) / 4);
+        if (profile->one_sided)
+            c->high_tail *= RECTIFIED_TAIL / TAIL;
         if (highs >= 4 && 8 * highs >= profile->n)
             c->high_tail = fmin(c->high_tail, (all.max - c->high) / 4);
     }
+}
+
+double cal_coherence(const struct cal_facts *facts)
+{
+    const struct cal_summary *summary = cal_measured_gain(facts);
+    uint32_t axis = summary ? summary->gain->slicing.axis : CAL_AXIS_NONE;
+    if (axis == CAL_AXIS_NONE)
+        return 0;
+    return axis == 1 && facts->rank != 2 ? 0.25 : 0.03;
 }
 
 static void add_gains(struct cal_profile *profile, const struct cal_facts *facts, uint32_t axis)
@@ -39,7 +55,8 @@ static void add_gains(struct cal_profile *profile, const struct cal_facts *facts
     for (size_t i = 0; i < profile->n; i++) {
         struct cal_gain gain =
             by_channel ? cal_summary_gain(summary, i) : (struct cal_gain){0, mean, mean};
-        profile->channels[i].gain = fmax(gain.noise, LEAST_GAIN * mean);
+        profile->channels[i].gain =
+            fmax(gain.noise + cal_coherence(facts) * gain.offset, LEAST_GAIN * mean);
         profile->channels[i].offset_gain = gain.offset;
     }
 }

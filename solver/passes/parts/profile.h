@@ -14,7 +14,9 @@ struct cal_channel_stats {
 
 struct cal_profile {
     size_t n;
-    double rarity; /* the chance that a new value lies past an end */
+    double rarity;  /* the chance that a new value lies past an end */
+    bool rectified; /* its lower end is a bound */
+    bool one_sided; /* its channels rest near their lower ends, and now and then fire */
     struct cal_channel_stats channels[];
 };
 
@@ -24,6 +26,10 @@ const struct cal_profile *cal_profile_new(struct cal_solver *s, uint32_t values,
 
 /* A tensor's own, made once. */
 const struct cal_profile *cal_tensor_profile(struct cal_solver *s, uint32_t tensor);
+
+/* The share of a channel's rounding errors that acts as one offset, as neighbouring values are
+ * alike: much in an image, with its even areas, and little among tokens. */
+double cal_coherence(const struct cal_facts *facts);
 
 /* The codes of one channel: `origin` and whole steps from it, from `low` to `high`. */
 struct cal_lattice {

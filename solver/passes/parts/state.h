@@ -148,6 +148,7 @@ struct cal_solver {
     size_t n_zeros;
     double noise;   /* the sum over the anchors */
     bool measured;  /* some gains are */
+    bool refines;   /* it buys accuracy past the goal, where that is nearly free */
     bool unsettled; /* this round changed what an earlier step relied on */
 };
 

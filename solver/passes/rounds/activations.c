@@ -245,6 +245,42 @@ static void send_to_float(struct cal_solver *s, uint32_t first, uint32_t victim,
     }
 }
 
+static double noise_of_range(struct cal_solver *s, uint32_t first, const struct cal_grid *grid,
+                             struct cal_range range)
+{
+    double noise = 0;
+    CAL_EACH_MEMBER (s, first, a)
+        if (!cal_is_tied_result(s, a))
+            noise += cal_activation_noise(s, cal_anchor_tensor(s, a), grid->storage,
+                                          cal_grid_fit(grid, range));
+    return noise;
+}
+
+/* New inputs reach further than a few were seen to, so room to spare may pay in the outputs. */
+static struct cal_range leave_room(struct cal_solver *s, const struct survey *survey,
+                                   const struct cal_grid *grid, struct cal_range range)
+{
+    static const float stretches[] = {1, 1.25F, 1.6F, 2};
+    struct cal_range seen = {0, 0}, bounds = {-INFINITY, INFINITY}, best = range;
+    CAL_EACH_MEMBER (s, survey->first, a) {
+        uint32_t t = cal_anchor_tensor(s, a);
+        seen = cal_range_hull(seen, s->facts[t].range);
+        bounds = s->facts[t].fused ? cal_fused_bounds(s, t) : bounds;
+    }
+    double least = 0.9 * noise_of_range(s, survey->first, grid, range);
+    for (size_t i = 0; i < CAL_COUNT(stretches); i++) {
+        struct cal_range wider = {seen.min * stretches[i], seen.max * stretches[i]};
+        wider = cal_range_hull(
+            seen, (struct cal_range){fmaxf(wider.min, bounds.min), fminf(wider.max, bounds.max)});
+        double noise = isfinite(wider.max - wider.min)
+                           ? noise_of_range(s, survey->first, grid, wider)
+                           : INFINITY;
+        best = noise < least ? wider : best;
+        least = fmin(least, noise);
+    }
+    return best;
+}
+
 static struct cal_draft *fit_per_layer(struct cal_solver *s, const struct survey *survey,
                                        const struct cal_candidate *candidate)
 {
@@ -253,6 +289,8 @@ static struct cal_draft *fit_per_layer(struct cal_solver *s, const struct survey
     struct cal_range range;
     if (!cal_search_range(s, t, &grid, survey->n_samples, &range))
         return NULL;
+    if (s->refines && !is_dictated(survey))
+        range = leave_room(s, survey, &grid, range);
     struct cal_draft *draft =
         cal_draft_fit(s, &grid, CAL_PER_LAYER, (struct cal_ranges){&range.min, &range.max}, 1);
     if (draft)
