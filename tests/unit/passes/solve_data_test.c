@@ -73,7 +73,7 @@ TEST(a_missing_shard_is_an_error)
     assert_int_equal(cal_summary_add(&observed("w")->summary, &rows, &shard, NULL), 0);
     assert_refused(NULL, "{}", CAL_EUNSOLVABLE, "a shard is missing: 2 of its 4 values");
     assert_int_equal(cal_summary_add(&observed("w")->summary, &rows, &shard, NULL), 0);
-    assert_refused(NULL, "{}", CAL_EUNSOLVABLE, "channel 1 of 2 has no finite values");
+    assert_refused(NULL, "{}", CAL_EUNSOLVABLE, "some came more often than others");
 }
 
 TEST(the_answer_says_which_tensors_reached_back)

@@ -71,7 +71,7 @@ TEST(a_mask_chosen_by_where_stays_in_float)
 
 TEST(low_scores_are_no_mask)
 {
-    observe_attention(-90, 0);
+    observe_attention(-90, -1);
     solve_with(attention, "{'goal_db': 0}");
     assert_int_equal(section("float_ops")->via.array.size, 0);
 }
