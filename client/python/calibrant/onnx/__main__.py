@@ -175,7 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--external-data", action="store_true", help="put weights in OUTPUT.data")
     sub.add_argument("--format", choices=("table", "json"), default="table")
 
-    sub = command(_calibrate, "replace a run with the model's statistics, graph and weights")
+    sub = command(_calibrate, "store the model's statistics, graph and weights in a run")
     sub.add_argument("--data", required=True, **data)
     sub.add_argument("--run", required=True)
     sub.add_argument("--target", default=DEFAULT_TARGET, help=f"{targets} (default: %(default)s)")
