@@ -62,7 +62,7 @@ def desk(daemon, client, tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         np.save(name, X)
     for name in "RUN", "r", "resnet":
-        with client.run(name) as run:
+        with client.run(name, attempt="ID") as run:
             run.observe("TENSOR", X)
 
 
