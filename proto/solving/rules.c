@@ -70,7 +70,7 @@ static int read_fixed(msgpack_object_array types, struct cal_arena *arena, struc
 }
 
 static int read_channels(const msgpack_object *map, struct cal_arena *arena,
-                         struct cal_channels *out, struct cal_error *err)
+                         struct cal_channel_rule *out, struct cal_error *err)
 {
     int64_t axis = 0, rank = 0;
     struct cal_text flipped_by = {0};
@@ -84,7 +84,7 @@ static int read_channels(const msgpack_object *map, struct cal_arena *arena,
         return rc;
     if (rank > CAL_MAX_RANK || axis >= (flipped_by.size ? 2 : rank ? rank : CAL_MAX_RANK))
         return CAL_FAIL(err, CAL_EINVALID, "the weight has no axis %" PRId64, axis);
-    *out = (struct cal_channels){
+    *out = (struct cal_channel_rule){
         (int)axis, (int)rank,
         flipped_by.size ? cal_arena_printf(arena, "%.*s", CAL_TEXT_ARG(flipped_by)) : NULL};
     return 0;

@@ -131,11 +131,11 @@ void cal_inputs_free(struct cal_inputs *inputs)
 }
 
 /* `outer` items, each with `inner` places for every channel. Without a kernel, the places are one
- * axis that a single tap sweeps. */
+ * axis that a single tap slides. */
 struct batch {
     size_t outer, channels, inner;
     struct cal_int_list kernel;
-    struct cal_sweep sweeps[CAL_MAX_KERNEL_RANK];
+    struct cal_slide slides[CAL_MAX_KERNEL_RANK];
     uint64_t item_rows;
     const float *values;
     uint16_t *steps;       /* the values as read, if there is a sample */
@@ -165,9 +165,9 @@ static int measure(const struct cal_inputs_options *o, const struct cal_tensor *
     double n_rows = (double)b->outer;
     for (size_t d = 0; d < b->kernel.n; d++) {
         int64_t size = o->kernel.n ? x->shape[(size_t)axis + 1 + d] : (int64_t)b->inner;
-        b->sweeps[d] = cal_sweep_of(&o->reading, b->kernel, d, size);
-        b->item_rows *= (uint64_t)b->sweeps[d].n_outputs;
-        n_rows *= (double)b->sweeps[d].n_outputs;
+        b->slides[d] = cal_slide_of(&o->reading, b->kernel, d, size);
+        b->item_rows *= (uint64_t)b->slides[d].n_outputs;
+        n_rows *= (double)b->slides[d].n_outputs;
     }
     if (n_rows > MOST_COUNT)
         return CAL_FAIL(err, CAL_ELIMIT, "the batch has more than %d rows; split it", MOST_COUNT);
@@ -253,9 +253,9 @@ static void add_sums(struct cal_inputs *inputs, const struct batch *b)
         double share = 1; /* the times that this tap reads an average place */
         for (size_t d = b->kernel.n, rest = k; d-- > 0; rest /= (size_t)b->kernel.values[d]) {
             int64_t tap = (int64_t)rest % b->kernel.values[d], reads = 0;
-            for (int64_t output = 0; output < b->sweeps[d].n_outputs; output++)
-                reads += cal_sweep_place(&b->sweeps[d], output, tap) >= 0;
-            share *= (double)reads / (double)b->sweeps[d].size;
+            for (int64_t output = 0; output < b->slides[d].n_outputs; output++)
+                reads += cal_slide_place(&b->slides[d], output, tap) >= 0;
+            share *= (double)reads / (double)b->slides[d].size;
         }
         for (size_t c = 0; c < b->channels; c++) {
             inputs->sums[c * inputs->n_taps + k] += share * b->sums[c];
@@ -270,16 +270,16 @@ static void find_places(const struct batch *b, uint64_t row)
     size_t n = 1;
     b->places[0] = 0;
     for (ptrdiff_t d = (ptrdiff_t)b->kernel.n - 1, stride = 1; d >= 0; d--) {
-        const struct cal_sweep *sweep = &b->sweeps[d];
+        const struct cal_slide *slide = &b->slides[d];
         for (int64_t tap = b->kernel.values[d]; tap-- > 0;) {
-            int64_t place = cal_sweep_place(sweep, (int64_t)row % sweep->n_outputs, tap);
+            int64_t place = cal_slide_place(slide, (int64_t)row % slide->n_outputs, tap);
             for (size_t k = 0; k < n; k++)
                 b->places[(size_t)tap * n + k] =
                     place < 0 || b->places[k] < 0 ? -1 : b->places[k] + place * stride;
         }
         n *= (size_t)b->kernel.values[d];
-        row /= (uint64_t)sweep->n_outputs;
-        stride *= sweep->size;
+        row /= (uint64_t)slide->n_outputs;
+        stride *= slide->size;
     }
 }
 

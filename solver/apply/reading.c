@@ -81,26 +81,26 @@ int cal_reading_verify(const struct cal_reading *reading, size_t n_channels, int
     return 0;
 }
 
-struct cal_sweep cal_sweep_of(const struct cal_reading *reading, struct cal_int_list kernel,
+struct cal_slide cal_slide_of(const struct cal_reading *reading, struct cal_int_list kernel,
                               size_t axis, int64_t size)
 {
-    struct cal_sweep sweep = {.size = size,
+    struct cal_slide slide = {.size = size,
                               .stride = cal_int_at(reading->strides, axis, 1),
                               .dilation = cal_int_at(reading->dilations, axis, 1),
                               .pad = cal_int_at(reading->pads, axis, 0),
                               .transposed = reading->transposed};
-    int64_t pads = sweep.pad + cal_int_at(reading->pads, kernel.n + axis, 0);
-    int64_t reach = sweep.dilation * (kernel.values[axis] - 1) + 1;
-    int64_t n = sweep.transposed ? (size - 1) * sweep.stride + reach - pads
-                                 : (size + pads - reach + sweep.stride) / sweep.stride;
-    sweep.n_outputs = CAL_MAX(n, 0);
-    return sweep;
+    int64_t pads = slide.pad + cal_int_at(reading->pads, kernel.n + axis, 0);
+    int64_t reach = slide.dilation * (kernel.values[axis] - 1) + 1;
+    int64_t n = slide.transposed ? (size - 1) * slide.stride + reach - pads
+                                 : (size + pads - reach + slide.stride) / slide.stride;
+    slide.n_outputs = CAL_MAX(n, 0);
+    return slide;
 }
 
-int64_t cal_sweep_place(const struct cal_sweep *sweep, int64_t output, int64_t tap)
+int64_t cal_slide_place(const struct cal_slide *slide, int64_t output, int64_t tap)
 {
-    int64_t shift = tap * sweep->dilation - sweep->pad, place = output * sweep->stride + shift;
-    if (sweep->transposed)
-        place = (output - shift) % sweep->stride ? -1 : (output - shift) / sweep->stride;
-    return place < 0 || place >= sweep->size ? -1 : place;
+    int64_t shift = tap * slide->dilation - slide->pad, place = output * slide->stride + shift;
+    if (slide->transposed)
+        place = (output - shift) % slide->stride ? -1 : (output - shift) / slide->stride;
+    return place < 0 || place >= slide->size ? -1 : place;
 }

@@ -46,16 +46,16 @@ static inline int64_t cal_int_at(struct cal_int_list list, size_t i, int64_t oth
 }
 
 /* One axis of a convolution, over an input of `size` places. */
-struct cal_sweep {
+struct cal_slide {
     int64_t size, n_outputs;
     int64_t stride, dilation, pad;
     bool transposed;
 };
 
-struct cal_sweep cal_sweep_of(const struct cal_reading *reading, struct cal_int_list kernel,
+struct cal_slide cal_slide_of(const struct cal_reading *reading, struct cal_int_list kernel,
                               size_t axis, int64_t size);
 
 /* The place that a tap reads for an output, or -1 where it reads 0. */
-int64_t cal_sweep_place(const struct cal_sweep *sweep, int64_t output, int64_t tap);
+int64_t cal_slide_place(const struct cal_slide *slide, int64_t output, int64_t tap);
 
 #endif

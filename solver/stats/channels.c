@@ -24,8 +24,8 @@ static int find_channels(const struct cal_kernels *kernels, const struct cal_ten
                          struct cal_channels *out, struct cal_error *err)
 {
     *out = (struct cal_channels){0};
-    int rc = cal_site_find(tensor, along, &out->site, err);
-    out->slicing = along->per_axis ? out->site.slicing : one_channel;
+    int rc = cal_shard_find(tensor, along, &out->shard, err);
+    out->slicing = along->per_axis ? out->shard.slicing : one_channel;
     if (rc || !out->slicing.n_channels)
         return rc;
     if (out->slicing.n_channels > CAL_MAX_SUMMED_SLICES)
@@ -43,8 +43,8 @@ static int find_channels(const struct cal_kernels *kernels, const struct cal_ten
     clear(out->arrays, n);
     struct cal_scan scan;
     cal_scan_init(&scan, kernels, out->arrays);
-    cal_scan_tensor(&scan, tensor, &out->site);
-    out->repeats = cal_traversal_repeats(tensor, &out->site);
+    cal_scan_tensor(&scan, tensor, &out->shard);
+    out->repeats = cal_traversal_repeats(tensor, &out->shard);
     for (size_t i = 0; out->repeats > 1 && i < 2 * n; i++)
         sums[i] *= (double)out->repeats;
     return 0;
@@ -63,7 +63,7 @@ CAL_WIDE static void find_totals(struct cal_channels *found)
         skipped += arrays.powers.skipped[i];
     }
     found->hull = (struct cal_range){least, greatest};
-    found->all_finite = found->site.n && skipped == 0;
+    found->all_finite = found->shard.n && skipped == 0;
 }
 
 int cal_moments_find(const struct cal_kernels *kernels, const struct cal_tensor *tensor,
@@ -98,9 +98,9 @@ CAL_WIDE static void count_each(uint64_t *counts, size_t n, uint64_t more)
 
 void cal_moments_add(struct cal_slices *moments, const struct cal_channels *found)
 {
-    size_t first = found->site.first_channel, n = found->slicing.n_channels;
+    size_t first = found->shard.first_channel, n = found->slicing.n_channels;
     const struct cal_powers powers = found->arrays.powers;
-    uint64_t each = found->n_here ? found->site.n / found->n_here : 0;
+    uint64_t each = found->n_here ? found->shard.n / found->n_here : 0;
     if (found->all_finite)
         count_each(moments->count + first, found->n_here, each);
     for (size_t i = first; !found->all_finite && i < first + found->n_here; i++)
@@ -134,7 +134,7 @@ void cal_gain_add(struct cal_slices *gain, const struct cal_channels *found)
 struct pairing {
     struct cal_scan scan;
     struct cal_tensor tensor;
-    struct cal_site site;
+    struct cal_shard shard;
     int64_t shape[CAL_MAX_RANK], strides[CAL_MAX_RANK];
     size_t n_axes;
     uint32_t axes[CAL_MAX_PAIR_AXES];
@@ -149,7 +149,7 @@ static int find_pair_axes(struct pairing *p, const struct cal_observe_options *o
     if (options->whole_shape)
         return CAL_FAIL(err, CAL_EINVALID,
                         "a pair may lie across two shards; observe the whole tensor for pairs");
-    uint64_t taken = p->site.slicing.n_channels ? UINT64_C(1) << p->site.slicing.axis : 0;
+    uint64_t taken = p->shard.slicing.n_channels ? UINT64_C(1) << p->shard.slicing.axis : 0;
     for (int i = 0; i < options->n_pair_axes; i++) {
         uint32_t axis = 0;
         int rc = cal_axis_find("pair axis", options->pair_axes[i], p->tensor.rank, &axis, err);
@@ -173,7 +173,7 @@ static void scan_pairs(struct pairing *p, const char *data, int64_t a, int64_t b
     p->tensor.data = data + a * size;
     p->scan.partner = (b - a) * size;
     p->shape[p->axes[p->n_axes - 1]] = n;
-    cal_scan_tensor(&p->scan, &p->tensor, &p->site);
+    cal_scan_tensor(&p->scan, &p->tensor, &p->shard);
 }
 
 static void scan_all_pairs(struct pairing *p)
@@ -207,21 +207,22 @@ int cal_pairs_find(const struct cal_kernels *kernels, const struct cal_tensor *t
 {
     const struct cal_observe_options along = {.per_axis = options->per_axis, .axis = options->axis};
     struct pairing p = {.tensor = {tensor->data, tensor->dtype, tensor->rank, p.shape, p.strides}};
-    int rc = cal_site_find(tensor, &along, &p.site, err);
+    int rc = cal_shard_find(tensor, &along, &p.shard, err);
     if (rc)
         return rc;
-    int64_t dense = p.site.n > 0; /* an empty tensor's sizes may overflow */
+    int64_t dense = p.shard.n > 0; /* an empty tensor's sizes may overflow */
     for (int axis = tensor->rank - 1; axis >= 0; dense *= tensor->shape[axis--]) {
         p.shape[axis] = tensor->shape[axis];
         p.strides[axis] = tensor->strides ? tensor->strides[axis] : dense;
     }
-    if ((rc = find_pair_axes(&p, options, err)) || (along.per_axis && !p.site.slicing.n_channels) ||
-        (rc = cal_slices_new(along.per_axis ? p.site.slicing : one_channel, out, err)))
+    if ((rc = find_pair_axes(&p, options, err)) ||
+        (along.per_axis && !p.shard.slicing.n_channels) ||
+        (rc = cal_slices_new(along.per_axis ? p.shard.slicing : one_channel, out, err)))
         return rc;
     cal_scan_init(&p.scan, kernels,
                   (struct cal_scan_arrays){.min = (*out)->min, .max = (*out)->max});
     p.scan.of_pairs = true;
-    if (p.site.n && p.n_axes)
+    if (p.shard.n && p.n_axes)
         scan_all_pairs(&p);
     return 0;
 }

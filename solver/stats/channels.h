@@ -8,7 +8,7 @@
 
 /* One tensor's ranges and sums, before they are rounded. */
 struct cal_channels {
-    struct cal_site site;
+    struct cal_shard shard;
     struct cal_slicing slicing; /* without channels if the axis has no indices */
     struct cal_scan_arrays arrays;
     char *block;      /* that the arrays lie in, for `free`; NULL without channels */

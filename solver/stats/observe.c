@@ -43,14 +43,14 @@ static int merge(struct cal_summary *summary, const struct cal_summary *seen,
 /* Adds the tensor's totals to `seen`, and fills its slices and `table`. Then merges that, and the
  * moments. All three may be NULL. */
 static int observe(const struct cal_kernels *kernels, struct cal_summary *summary,
-                   const struct cal_tensor *tensor, const struct cal_site *site,
+                   const struct cal_tensor *tensor, const struct cal_shard *shard,
                    struct cal_summary *seen, const struct cal_channels *moments,
                    struct cal_bin_table *table, struct cal_error *err)
 {
     struct cal_slices *slices = seen->slices;
     if (moments && moments->all_finite && !slices && !table) { /* nothing is left to find */
         seen->range = moments->hull;
-        seen->count = site->n;
+        seen->count = shard->n;
         return merge(summary, seen, moments, err);
     }
     struct cal_range only = CAL_RANGE_EMPTY;
@@ -59,13 +59,13 @@ static int observe(const struct cal_kernels *kernels, struct cal_summary *summar
                   (struct cal_scan_arrays){.min = slices ? slices->min : &only.min,
                                            .max = slices ? slices->max : &only.max});
     scan.table = table;
-    cal_scan_tensor(&scan, tensor, site);
-    uint64_t repeats = cal_traversal_repeats(tensor, site);
+    cal_scan_tensor(&scan, tensor, shard);
+    uint64_t repeats = cal_traversal_repeats(tensor, shard);
     seen->range = scan.tally.range;
     seen->nan = scan.tally.nan * repeats;
     seen->pos_inf = scan.tally.pos_inf * repeats;
     seen->neg_inf = scan.tally.neg_inf * repeats;
-    seen->count = site->n - seen->nan - seen->pos_inf - seen->neg_inf;
+    seen->count = shard->n - seen->nan - seen->pos_inf - seen->neg_inf;
     struct cal_histogram histogram = {.zeros = seen->count, .unbinned = CAL_RANGE_EMPTY};
     if (table) {
         histogram.positive = used_bins(table, 0, repeats, &histogram.zeros);
@@ -83,15 +83,15 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
 {
     static const struct cal_observe_options defaults = {.histogram = true};
     options = options ? options : &defaults;
-    struct cal_site site;
-    int code = cal_site_find(tensor, options, &site, err);
-    if (!code && site.slicing.n_channels)
-        code = cal_slicing_match(cal_summary_slicing(summary), site.slicing, err);
+    struct cal_shard shard;
+    int code = cal_shard_find(tensor, options, &shard, err);
+    if (!code && shard.slicing.n_channels)
+        code = cal_slicing_match(cal_summary_slicing(summary), shard.slicing, err);
     if (code)
         return code;
 
     cal_float_mode host = cal_float_mode_enter();
-    struct cal_summary seen = {.batches = 1, .whole = site.whole, .uneven = site.uneven};
+    struct cal_summary seen = {.batches = 1, .whole = shard.whole, .uneven = shard.uneven};
     struct cal_channels moments;
     moments.block = NULL; /* clearing it all would take as long as observing a small tensor */
     if (options->n_pair_axes)
@@ -101,17 +101,17 @@ int cal_summary_add_with(const struct cal_kernels *kernels, struct cal_summary *
     /* With no other kind the merge cannot fail, so the summary's own slices are widened in place,
      * which matters when there are few values to a slice. */
     bool in_place = summary->slices && !options->histogram && !seen.pairs && !options->moments;
-    if (site.slicing.n_channels && in_place)
+    if (shard.slicing.n_channels && in_place)
         seen.slices = summary->slices;
-    else if (site.slicing.n_channels && !code)
-        code = cal_slices_new(site.slicing, &seen.slices, err);
+    else if (shard.slicing.n_channels && !code)
+        code = cal_slices_new(shard.slicing, &seen.slices, err);
     struct cal_bin_table *table = NULL;
     if (!code && options->histogram && !(table = malloc(sizeof *table)))
         code = CAL_FAIL_NOMEM(err);
     if (table)
         table->first = table->end = 0;
     if (!code)
-        code = observe(kernels, summary, tensor, &site, &seen, moments.block ? &moments : NULL,
+        code = observe(kernels, summary, tensor, &shard, &seen, moments.block ? &moments : NULL,
                        table, err);
     cal_float_mode_leave(host);
     free(table);

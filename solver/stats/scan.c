@@ -307,13 +307,13 @@ static void scan_traversal(struct cal_scan *scan, struct cal_traversal *traversa
 }
 
 void cal_scan_tensor(struct cal_scan *scan, const struct cal_tensor *tensor,
-                     const struct cal_site *site)
+                     const struct cal_shard *shard)
 {
     scan->dtype = tensor->dtype;
-    scan->sliced = site->slicing.n_channels;
-    for (int part = 0; site->n && part < cal_traversal_count(site); part++) {
+    scan->sliced = shard->slicing.n_channels;
+    for (int part = 0; shard->n && part < cal_traversal_count(shard); part++) {
         struct cal_traversal traversal;
-        if (cal_traversal_init(&traversal, tensor, site, part))
+        if (cal_traversal_init(&traversal, tensor, shard, part))
             scan_traversal(scan, &traversal);
     }
 }

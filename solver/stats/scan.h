@@ -40,6 +40,6 @@ static inline void cal_scan_init(struct cal_scan *scan, const struct cal_kernels
 /* Adds the elements of a tensor, but those along a broadcast axis only once. Runs in the default
  * float mode. */
 void cal_scan_tensor(struct cal_scan *scan, const struct cal_tensor *tensor,
-                     const struct cal_site *site);
+                     const struct cal_shard *shard);
 
 #endif

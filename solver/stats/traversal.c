@@ -18,11 +18,11 @@ static bool is_repeated(const struct cal_tensor *tensor, struct cal_slicing slic
            !is_block_axis(slicing, axis);
 }
 
-uint64_t cal_traversal_repeats(const struct cal_tensor *tensor, const struct cal_site *site)
+uint64_t cal_traversal_repeats(const struct cal_tensor *tensor, const struct cal_shard *shard)
 {
     uint64_t repeats = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
-        if (is_repeated(tensor, site->slicing, axis))
+        if (is_repeated(tensor, shard->slicing, axis))
             repeats *= (uint64_t)tensor->shape[axis];
     return repeats;
 }
@@ -44,17 +44,17 @@ static void insert(struct cal_traversal *traversal, struct cal_dim dim)
 }
 
 static bool insert_blocks(struct cal_traversal *traversal, struct cal_dim axis,
-                          const struct cal_site *site, int part)
+                          const struct cal_shard *shard, int part)
 {
-    size_t size = site->slicing.block_size;
-    size_t head = (size - site->block_offset % size) % size;
+    size_t size = shard->slicing.block_size;
+    size_t head = (size - shard->block_offset % size) % size;
     head = head < axis.n ? head : axis.n;
     const size_t bounds[] = {0, head, head + (axis.n - head) / size * size, axis.n};
     size_t start = bounds[part], n = bounds[part + 1] - start;
     if (!n)
         return false;
     traversal->data += (ptrdiff_t)start * axis.stride;
-    traversal->slice += (ptrdiff_t)((site->block_offset + start) / size);
+    traversal->slice += (ptrdiff_t)((shard->block_offset + start) / size);
     insert(traversal, (struct cal_dim){n < size ? n : size, axis.stride, 0});
     if (n > size)
         insert(traversal, (struct cal_dim){n / size, axis.stride * (ptrdiff_t)size, 1});
@@ -76,12 +76,12 @@ static void join(struct cal_traversal *traversal)
 }
 
 bool cal_traversal_init(struct cal_traversal *traversal, const struct cal_tensor *tensor,
-                        const struct cal_site *site, int part)
+                        const struct cal_shard *shard, int part)
 {
-    struct cal_slicing slicing = site->slicing;
+    struct cal_slicing slicing = shard->slicing;
     ptrdiff_t size = (ptrdiff_t)cal_dtype_size(tensor->dtype), dense = 1;
     traversal->data = tensor->data;
-    traversal->slice = (ptrdiff_t)(site->first_channel * slicing.n_blocks);
+    traversal->slice = (ptrdiff_t)(shard->first_channel * slicing.n_blocks);
     traversal->rank = 0;
     traversal->dims[0] = (struct cal_dim){1, size, 0}; /* stays if there is a single element */
     for (int axis = tensor->rank - 1; axis >= 0; dense *= tensor->shape[axis--]) {
@@ -90,7 +90,7 @@ bool cal_traversal_init(struct cal_traversal *traversal, const struct cal_tensor
         if (dim.n > 1) /* or else the stride may be any number */
             dim.stride = size * (tensor->strides ? tensor->strides[axis] : dense);
         if (is_block_axis(slicing, axis)) {
-            if (!insert_blocks(traversal, dim, site, part))
+            if (!insert_blocks(traversal, dim, shard, part))
                 return false;
         } else if (!is_repeated(tensor, slicing, axis)) {
             insert(traversal, dim);

@@ -4,7 +4,7 @@
 #ifndef CAL_TRAVERSAL_H
 #define CAL_TRAVERSAL_H
 
-#include "solver/stats/site.h"
+#include "solver/stats/shard.h"
 
 struct cal_dim {
     size_t n;
@@ -22,17 +22,17 @@ struct cal_traversal {
 
 /* A shard may begin and end inside a block, so a tensor has up to three parts: what precedes its
  * whole blocks, those, and what follows. Without blocks it has only the first. */
-static inline int cal_traversal_count(const struct cal_site *site)
+static inline int cal_traversal_count(const struct cal_shard *shard)
 {
-    return site->slicing.block_size ? 3 : 1;
+    return shard->slicing.block_size ? 3 : 1;
 }
 
 /* Makes the traversal of one part of a tensor that is not empty. Returns false if the part is. */
 bool cal_traversal_init(struct cal_traversal *traversal, const struct cal_tensor *tensor,
-                        const struct cal_site *site, int part);
+                        const struct cal_shard *shard, int part);
 
 /* Traversals leave out broadcast axes that are not sliced. This is how often the tensor holds each
  * of their elements. */
-uint64_t cal_traversal_repeats(const struct cal_tensor *tensor, const struct cal_site *site);
+uint64_t cal_traversal_repeats(const struct cal_tensor *tensor, const struct cal_shard *shard);
 
 #endif

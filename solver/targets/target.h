@@ -76,7 +76,7 @@ enum cal_rescale {
 };
 
 /* Where a weight has its output channels. */
-struct cal_channels {
+struct cal_channel_rule {
     int axis;
     int rank;               /* if not 0, only a weight of this rank has channels */
     const char *flipped_by; /* an attribute that swaps the two axes of a matrix, or NULL */
@@ -97,7 +97,7 @@ struct cal_rule {
     bool tied;            /* its data operands and results share one type */
     bool all_results;     /* not only the first is data */
     struct cal_fixed fixed[CAL_RULE_FIXED];
-    struct cal_channels channels;
+    struct cal_channel_rule channels;
     const char *unit_attributes; /* the kernel exists only where these are 1 or absent */
 };
 

@@ -1,6 +1,7 @@
 """Includes point one way, as docs/architecture.md says."""
 
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 
 from places import ROOT
@@ -51,3 +52,13 @@ def test_only_the_passes_know_the_passes():
     inside = [(a, b) for a, b in includes() if b.parts[:2] == ("solver", "passes")]
     assert len(inside) > 100
     assert [(a, b) for a, b in inside if a.parts[:2] != ("solver", "passes")] == []
+
+
+def test_no_two_structs_share_a_tag():
+    tags = Counter(
+        tag
+        for top in MAY_USE
+        for file in (ROOT / top).rglob("*.[ch]")
+        for tag in re.findall(r"^(?:struct|enum) (cal_\w+) \{", file.read_text(), re.MULTILINE)
+    )
+    assert [tag for tag, n in tags.items() if n > 1] == []

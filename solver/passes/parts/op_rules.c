@@ -126,7 +126,7 @@ uint32_t cal_op_bias(const struct cal_solver *s, uint32_t op)
 int cal_channel_axis(const struct cal_solver *s, uint32_t use)
 {
     uint32_t op = s->graph->uses[use].op;
-    struct cal_channels channels = s->plans[op].rule->channels;
+    struct cal_channel_rule channels = s->plans[op].rule->channels;
     int rank = s->facts[s->graph->uses[use].tensor].rank;
     if (channels.rank && rank != CAL_UNKNOWN && rank != channels.rank)
         return CAL_UNKNOWN;

@@ -8,7 +8,7 @@
 
 #include "solver/kernels/kernels.h"
 #include "solver/stats/histogram.h"
-#include "solver/stats/site.h"
+#include "solver/stats/shard.h"
 #include "solver/stats/summary.h"
 
 static inline uint32_t random_below(uint64_t *seed, uint64_t n)
@@ -142,10 +142,10 @@ static inline struct cal_summary naive_summary(const struct cal_tensor *tensor,
 {
     const int64_t *whole = options->whole_shape;
     struct cal_summary summary = {.range = CAL_RANGE_EMPTY, .batches = 1, .whole = whole != NULL};
-    struct cal_site site;
-    if (cal_site_find(tensor, options, &site, NULL))
+    struct cal_shard shard;
+    if (cal_shard_find(tensor, options, &shard, NULL))
         abort();
-    summary.uneven = site.uneven; /* a hash of the shard's place, in which no value has a part */
+    summary.uneven = shard.uneven; /* a hash of the shard's place, in which no value has a part */
     summary.histogram = options->histogram ? cal_histogram_new() : NULL;
     if (options->per_axis)
         summary.slices = naive_slices(whole ? whole : tensor->shape, options);

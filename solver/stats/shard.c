@@ -1,4 +1,4 @@
-#include "solver/stats/site.h"
+#include "solver/stats/shard.h"
 
 #include <inttypes.h>
 
@@ -35,9 +35,9 @@ static uint64_t scramble(int axis, int64_t index)
  * over a box is a product of differences, and a shard brings its sum less its share of the whole
  * sum. Shards that cover each element equally often bring 0 in all, and others almost never do. */
 static uint64_t unevenness(const struct cal_tensor *tensor,
-                           const struct cal_observe_options *options, const struct cal_site *site)
+                           const struct cal_observe_options *options, const struct cal_shard *shard)
 {
-    uint64_t own = site->whole, share = site->n;
+    uint64_t own = shard->whole, share = shard->n;
     for (int d = 0; d < tensor->rank; d++) {
         own *= scramble(d, options->offset[d] + tensor->shape[d]) - scramble(d, options->offset[d]);
         share *= scramble(d, options->whole_shape[d]) - scramble(d, 0);
@@ -70,7 +70,7 @@ static int find_block_axis(int rank, const struct cal_observe_options *options,
 }
 
 static int find_slices(const struct cal_tensor *tensor, const struct cal_observe_options *options,
-                       struct cal_site *out, struct cal_error *err)
+                       struct cal_shard *out, struct cal_error *err)
 {
     struct cal_slicing slicing = {0};
     int code = cal_axis_find("axis", options->axis, tensor->rank, &slicing.axis, err);
@@ -101,10 +101,10 @@ static int find_slices(const struct cal_tensor *tensor, const struct cal_observe
     return 0;
 }
 
-int cal_site_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
-                  struct cal_site *out, struct cal_error *err)
+int cal_shard_find(const struct cal_tensor *tensor, const struct cal_observe_options *options,
+                   struct cal_shard *out, struct cal_error *err)
 {
-    *out = (struct cal_site){0};
+    *out = (struct cal_shard){0};
     int code = cal_tensor_verify(tensor, &out->n, err);
     if (!code && (options->whole_shape || options->offset))
         code = verify_shard(tensor, options, &out->whole, err);
