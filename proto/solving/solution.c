@@ -33,10 +33,10 @@ static void pack_floats(struct cal_record *record, const char *key, const float 
 
 static void pack_storage(struct cal_record *record, struct cal_storage storage)
 {
-    char name[4] = {storage.is_signed ? 'i' : 'u', (char)('0' + storage.bits / 10)};
-    name[1 + (storage.bits >= 10)] = (char)('0' + storage.bits % 10);
-    cal_pack_string(cal_record_key(record, "storage"), name);
-    pack_ints(cal_record_key(record, "bounds"), (int64_t[]){storage.min, storage.max}, 2);
+    int64_t bounds[] = {(int64_t)cal_storage_least(storage),
+                        (int64_t)cal_storage_greatest(storage)};
+    cal_pack_string(cal_record_key(record, "storage"), cal_storage_name(storage).text);
+    pack_ints(cal_record_key(record, "bounds"), bounds, 2);
 }
 
 static void pack_strings(struct cal_buffer *out, struct cal_strings strings)
@@ -204,7 +204,7 @@ static void pack_layer(const struct cal_layer_entry *layer, struct cal_buffer *o
     pack_floats(&record, "means", layer->means, layer->n_means);
     if (layer->accumulator_bits)
         cal_pack_int(cal_record_key(&record, "accumulator_bits"), layer->accumulator_bits);
-    if (layer->bias.bits) {
+    if (cal_storage_bits(layer->bias)) {
         struct cal_record bias = cal_record_open(cal_record_key(&record, "bias"));
         pack_storage(&bias, layer->bias);
     }

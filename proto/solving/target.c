@@ -33,9 +33,9 @@ static int read_candidate(const msgpack_object *map, bool for_weights, struct ca
     if (accumulator_bits && (accumulator_bits < 16 || accumulator_bits > 64))
         return CAL_FAIL(err, CAL_EINVALID, "accumulator_bits is %" PRId64 "; use 16 to 64",
                         accumulator_bits);
-    out->accumulator_bits = accumulator_bits        ? (int)accumulator_bits
-                            : out->storage.bits > 8 ? 64
-                                                    : 32;
+    out->accumulator_bits = accumulator_bits                     ? (int)accumulator_bits
+                            : cal_storage_bits(out->storage) > 8 ? 64
+                                                                 : 32;
     return 0;
 }
 
@@ -108,7 +108,7 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
     if (!rc && !out->activations.n && !out->weights.n)
         rc = CAL_FAIL(err, CAL_EINVALID,
                       "it has no candidates; give a base, activations or weights");
-    if (!rc && !out->bias.is_signed)
+    if (!rc && !cal_storage_is_signed(out->bias))
         rc = CAL_FAIL(err, CAL_EINVALID, "bias: the storage must be signed");
     return rc ? rc : cal_rules_read(rules, arena, out, err);
 }

@@ -8,7 +8,8 @@
 static int check_usable(const struct cal_type *type, struct cal_error *err)
 {
     struct cal_storage storage = type->storage;
-    if (type->kind == CAL_TYPE_ANY && storage.is_signed && !(storage.min < 0 && storage.max > 0))
+    if (type->kind == CAL_TYPE_ANY && cal_storage_is_signed(storage) &&
+        !(cal_storage_least(storage) < 0 && cal_storage_greatest(storage) > 0))
         return CAL_FAIL(err, CAL_EINVALID, "signed storage must have codes on both sides of 0");
     if (type->expressed > CAL_FLOAT_F64)
         return CAL_FAIL(err, CAL_EINVALID, "no tensor is %s; use f32, f16, bf16 or f64",

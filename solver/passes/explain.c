@@ -238,8 +238,8 @@ static void tell_damage(const struct cal_solver *s, uint32_t anchor, struct cal_
     struct cal_range range = s->facts[cal_anchor_tensor(s, anchor)].range;
     if (type->n == 1 && !cal_range_is_empty(range) &&
         !cal_rewrite_of(&s->facts[cal_anchor_tensor(s, anchor)])) {
-        double least = (double)(type->storage.min - type->zero_points[0]);
-        double most = (double)(type->storage.max - type->zero_points[0]);
+        double least = cal_storage_least(type->storage) - (double)type->zero_points[0];
+        double most = cal_storage_greatest(type->storage) - (double)type->zero_points[0];
         double low = rint(range.min / type->scales[0]), high = rint(range.max / type->scales[0]);
         SENTENCE(out, "It uses %.0f of %.0f codes%s",
                  fmin(fmax(high, least), most) - fmin(fmax(low, least), most) + 1, most - least + 1,

@@ -71,8 +71,8 @@ static bool clips(const struct cal_entry *entry, const struct cal_summary *weigh
     for (size_t i = 0; i < type->n; i++) {
         struct cal_range range = cal_summary_slice(weight, i);
         double zero = (double)type->zero_points[i];
-        if (range.max / type->scales[i] + zero > (double)type->storage.max + 1 ||
-            range.min / type->scales[i] + zero < (double)type->storage.min - 1)
+        if (range.max / type->scales[i] + zero > cal_storage_greatest(type->storage) + 1 ||
+            range.min / type->scales[i] + zero < cal_storage_least(type->storage) - 1)
             return true;
     }
     return false;

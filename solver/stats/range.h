@@ -39,8 +39,6 @@ static inline struct cal_range cal_range_clamp(struct cal_range range, struct ca
                               CAL_MIN(CAL_MAX(range.max, bounds.min), bounds.max)};
 }
 
-#define cal_range_cut cal_range_clamp
-
 /* Verifies ends that come from outside, rounds them to float and turns -0 into 0. Fails with
  * CAL_EINVALID if one is NaN, infinite or past float's range, or if min > max. */
 int cal_range_make(double min, double max, struct cal_range *out, struct cal_error *err);

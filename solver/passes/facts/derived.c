@@ -102,7 +102,7 @@ static void derive_results(struct cal_solver *s, uint32_t op)
             facts->origin = CAL_ORIGIN_DERIVED;
         }
         if (facts->origin != CAL_ORIGIN_OVERRIDE)
-            facts->range = cal_range_cut(facts->range, bounds);
+            facts->range = cal_range_clamp(facts->range, bounds);
     }
 }
 
@@ -144,7 +144,7 @@ static void fuse_operand(struct cal_solver *s, uint32_t op)
     if (before && before->tied)
         return;
     facts->fused = true;
-    facts->range = cal_range_cut(facts->range, bounds);
+    facts->range = cal_range_clamp(facts->range, bounds);
     if (is_unobserved(s, in) && s->facts[out].origin) {
         facts->range = s->facts[out].range;
         facts->summary = s->facts[out].summary;

@@ -50,8 +50,8 @@ static void refuse_override(struct cal_solver *s, uint32_t op, uint32_t t)
 void cal_pin_result(struct cal_solver *s, uint32_t op)
 {
     uint32_t t = cal_op_result(s, op, 0);
-    if (!s->plans[op].rule->fixed->storage.bits || t == CAL_NO_ID || s->plans[op].barred ||
-        s->facts[t].barred)
+    if (!cal_storage_bits(s->plans[op].rule->fixed->storage) || t == CAL_NO_ID ||
+        s->plans[op].barred || s->facts[t].barred)
         return;
     struct cal_facts *facts = &s->facts[t];
     struct cal_wish wish = cal_wish_of(facts);
@@ -66,7 +66,7 @@ void cal_pin_result(struct cal_solver *s, uint32_t op)
         struct cal_choice *choice = fixed_choice(s, op, &candidates[c]);
         if (!choice || (facts->pin && !cal_type_equal(&facts->pin->type, &choice->type)))
             continue;
-        if (s->anchors[t].bits && s->anchors[t].bits != choice->type.storage.bits) {
+        if (s->anchors[t].bits && s->anchors[t].bits != cal_storage_bits(choice->type.storage)) {
             notes = cal_note_loss(s, notes, &candidates[c],
                                   CAL_SAY(s, "its operand has %d bits", s->anchors[t].bits));
             continue;

@@ -29,8 +29,9 @@ double cal_goal_db(const struct cal_target *target)
 {
     if (!isnan(target->goal_db))
         return target->goal_db;
-    return target->activations.n && target->activations.items->storage.bits == 8 ? DEFAULT_GOAL_DB
-                                                                                 : -INFINITY;
+    return target->activations.n && cal_storage_bits(target->activations.items->storage) == 8
+               ? DEFAULT_GOAL_DB
+               : -INFINITY;
 }
 
 bool cal_may_refine(const struct cal_solver *s)

@@ -103,7 +103,7 @@ void cal_predict_weights(struct cal_solver *s)
         else
             continue;
         plan->stores_codes = true;
-        plan->weight_bits = choice->type.storage.bits;
+        plan->weight_bits = cal_storage_bits(choice->type.storage);
     }
 }
 

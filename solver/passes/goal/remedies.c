@@ -156,14 +156,14 @@ static void add(const struct cal_solver *s, struct cal_remedies *r, struct cal_r
 
 static bool has_wider(struct cal_candidates candidates, int bits)
 {
-    return candidates.n && candidates.items[candidates.n - 1].storage.bits > bits;
+    return candidates.n && cal_storage_bits(candidates.items[candidates.n - 1].storage) > bits;
 }
 
 static void list_for_cluster(struct cal_solver *s, struct cal_remedies *r, uint32_t first)
 {
     const struct cal_cluster_ports *cluster = &r->clusters[first];
     const struct cal_choice *choice = s->anchors[first].choice;
-    int bits = choice->type.storage.bits;
+    int bits = cal_storage_bits(choice->type.storage);
     bool widens = has_wider(s->target->activations, bits) && choice->scheme != CAL_EXPLICIT_SCALE &&
                   s->facts[cal_anchor_tensor(s, first)].noisy_bits < bits;
     if (cluster->dictated || (!widens && s->target->integer_only))
@@ -268,7 +268,7 @@ static void widen_weight(struct cal_solver *s, uint32_t op, const char *why)
     uint32_t t = weight_of(s, op);
     struct cal_candidates weights = s->target->weights;
     if (has_wider(weights, plan->weight_bits)) {
-        int bits = weights.items[weights.n - 1].storage.bits;
+        int bits = cal_storage_bits(weights.items[weights.n - 1].storage);
         s->facts[t].noisy_bits = (uint8_t)(bits - 1);
         plan->weight_noise = ldexp(plan->weight_noise, 2 * (plan->weight_bits - bits));
         plan->weight_bits = bits;
@@ -301,7 +301,7 @@ bool cal_take_remedy(struct cal_solver *s, struct cal_remedies *r, const struct 
         if (facts->site && remedy->kind == CAL_WIDEN)
             *facts->site = (struct cal_site){.tensor = facts->site->tensor, .weight = CAL_NO_ID};
         if (remedy->kind == CAL_WIDEN)
-            facts->noisy_bits = (uint8_t)s->anchors[a].choice->type.storage.bits;
+            facts->noisy_bits = (uint8_t)cal_storage_bits(s->anchors[a].choice->type.storage);
         else if (a < n)
             cal_bar_tensor(s, a, why);
         else

@@ -259,7 +259,7 @@ static bool keep(struct cal_solver *s, const struct work *w, uint32_t n_float,
     }
     struct cal_grid grid = {.expressed = plain->expressed};
     draft->scales[0] = w->shape == UNIFORM ? cal_grid_scale(&grid, w->steps[0] * w->unit) : w->unit;
-    *zero_point = plain->storage.min + (int64_t)w->down;
+    *zero_point = (int64_t)(cal_storage_least(plain->storage) + w->down);
     draft->choice.range = cal_type_reach(&draft->choice.type);
     draft->choice.accumulator_bits = w->problem->choice->accumulator_bits;
     out->choice = &draft->choice;
@@ -289,15 +289,15 @@ size_t cal_list_scalings(struct cal_solver *s, const struct cal_scaling *problem
                      .steps = CAL_NEW(&s->arena, double, n),
                      .in_float = CAL_NEW(&s->arena, bool, n),
                      .ranking = CAL_NEW(&s->arena, struct ranked, n)};
-    w.up = (double)(type->storage.max - type->storage.min);
+    w.up = cal_storage_greatest(type->storage) - cal_storage_least(type->storage);
     if (s->arena.failed)
         return 0;
     find_ends(&w, -1, w.low);
     find_ends(&w, 1, w.high);
     for (w.shape = UNIFORM; !s->arena.failed && w.shape < (problem->may_shift ? N_SHAPES : SHIFTED);
          w.shape++) {
-        w.down = (double)(type->zero_points[0] - type->storage.min);
-        w.up = (double)(type->storage.max - type->zero_points[0]);
+        w.down = (double)type->zero_points[0] - cal_storage_least(type->storage);
+        w.up = cal_storage_greatest(type->storage) - (double)type->zero_points[0];
         memset(w.in_float, 0, n);
         for (size_t k = 0; k < (problem->may_split ? CAL_COUNT(splits) : 1) && 4 * splits[k] <= n;
              k++) {

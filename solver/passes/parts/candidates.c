@@ -5,17 +5,12 @@
 
 enum { DEFAULT_BLOCK_SIZE = 32 };
 
-static bool same_width(struct cal_storage a, struct cal_storage b)
-{
-    return a.bits == b.bits && a.is_signed == b.is_signed;
-}
-
 int cal_accumulator_bits(const struct cal_target *target, struct cal_storage storage)
 {
     for (size_t i = 0; i < target->activations.n; i++)
-        if (target->activations.items[i].storage.bits >= storage.bits)
+        if (cal_storage_bits(target->activations.items[i].storage) >= cal_storage_bits(storage))
             return target->activations.items[i].accumulator_bits;
-    return storage.bits > 8 ? 64 : 32;
+    return cal_storage_bits(storage) > 8 ? 64 : 32;
 }
 
 size_t cal_list_candidates(const struct cal_solver *s, struct cal_candidates offered,
@@ -27,10 +22,10 @@ size_t cal_list_candidates(const struct cal_solver *s, struct cal_candidates off
     /* A storage that the target lacks is used in the manner of the target's first. */
     size_t model = 0, n = 0;
     for (size_t i = offered.n; wish.storage && i-- > 0;)
-        model = same_width(offered.items[i].storage, *wish.storage) ? i : model;
+        model = cal_storage_alike(offered.items[i].storage, *wish.storage) ? i : model;
     for (size_t i = 0; i < offered.n; i++) {
         struct cal_candidate candidate = offered.items[i];
-        if (wish.storage && !same_width(candidate.storage, offered.items[model].storage))
+        if (wish.storage && !cal_storage_alike(candidate.storage, offered.items[model].storage))
             continue;
         if (wish.storage) {
             candidate.storage = *wish.storage;

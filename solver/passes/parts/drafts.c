@@ -58,8 +58,10 @@ struct cal_range cal_type_reach(const struct cal_type *type)
 {
     struct cal_range reach = CAL_RANGE_EMPTY;
     for (size_t i = 0; i < type->n; i++) {
-        double least = (double)(type->storage.min - type->zero_points[i]) * type->scales[i];
-        double most = (double)(type->storage.max - type->zero_points[i]) * type->scales[i];
+        double least =
+            (cal_storage_least(type->storage) - (double)type->zero_points[i]) * type->scales[i];
+        double most =
+            (cal_storage_greatest(type->storage) - (double)type->zero_points[i]) * type->scales[i];
         reach = cal_range_hull(
             reach, (struct cal_range){(float)fmax(least, -0x1p127), (float)fmin(most, 0x1p127)});
     }

@@ -73,9 +73,9 @@ double cal_activation_noise(struct cal_solver *s, uint32_t t, struct cal_storage
     const struct cal_facts *facts = &s->facts[t];
     if (cal_range_is_empty(facts->range))
         return 0;
-    struct cal_lattice lattice = {pair.scale, 0,
-                                  (double)(storage.min - pair.zero_point) * pair.scale,
-                                  (double)(storage.max - pair.zero_point) * pair.scale};
+    struct cal_lattice lattice = {
+        pair.scale, 0, (cal_storage_least(storage) - (double)pair.zero_point) * pair.scale,
+        (cal_storage_greatest(storage) - (double)pair.zero_point) * pair.scale};
     struct cal_sample sample = {facts->range, facts->summary, false};
     double rounded =
         cal_noise_predict(&sample, cal_storage_of(24, true), (struct cal_qparams){pair.scale, 0})

@@ -38,9 +38,9 @@ const char *cal_float_reason(const struct cal_plan *plan)
 const char *cal_note_loss(struct cal_solver *s, const char *notes,
                           const struct cal_candidate *candidate, const char *why)
 {
-    return CAL_SAY(s, "%s%s%c%d %s lost: %s", notes ? notes : "", notes ? "; " : "",
-                   candidate->storage.is_signed ? 'i' : 'u', candidate->storage.bits,
-                   cal_scheme_name(candidate->scheme), why);
+    return CAL_SAY(s, "%s%s%s %s lost: %s", notes ? notes : "", notes ? "; " : "",
+                   cal_storage_name(candidate->storage).text, cal_scheme_name(candidate->scheme),
+                   why);
 }
 
 const char *cal_under_floor(struct cal_solver *s, uint32_t tensor, double db, double step)

@@ -314,10 +314,10 @@ static const char *why_unfit(struct cal_solver *s, const struct survey *survey,
 {
     if (candidate->scheme == CAL_SUB_CHANNEL)
         return "it is for weights";
-    if (candidate->storage.bits <= survey->noisy_bits && survey->sized == CAL_NO_ID)
+    if (cal_storage_bits(candidate->storage) <= survey->noisy_bits && survey->sized == CAL_NO_ID)
         return "the outputs would miss the goal";
     if (survey->sized == CAL_NO_ID || survey->wish.storage ||
-        s->anchors[survey->sized].bits == candidate->storage.bits)
+        s->anchors[survey->sized].bits == cal_storage_bits(candidate->storage))
         return NULL;
     return CAL_SAY(s, "%s runs on %d bits, for the sake of another operand or result",
                    cal_op_label(s, cal_width_setter(s, survey->sized)),

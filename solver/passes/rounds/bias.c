@@ -128,11 +128,11 @@ static double safe_scale(const struct cal_solver *s, const struct product *p, do
                          struct row row, double peak_of_bias)
 {
     const struct cal_type *input = &p->input->type;
-    double span = (double)(input->storage.max - input->storage.min);
+    double span = cal_storage_greatest(input->storage) - cal_storage_least(input->storage);
     double room = ldexp(MARGIN, (p->input->accumulator_bits ? p->input->accumulator_bits : 64) - 1);
     double bias = peak_of_bias / input->scales[0];
-    int64_t most = p->pin ? p->pin->type.storage.max : s->target->bias.max;
-    scale = CAL_MAX(scale, bias / ((double)most * MARGIN));
+    double most = cal_storage_greatest(p->pin ? p->pin->type.storage : s->target->bias);
+    scale = CAL_MAX(scale, bias / (most * MARGIN));
     if (p->bias_tensor != CAL_NO_ID)
         scale = CAL_MAX(scale, 2 * FLT_MIN / input->scales[0]);
     if (bias / scale + span * row.depth * rint(row.peak / scale) <= room)
@@ -149,7 +149,8 @@ CAL_WIDE static bool has_room_to_spare(const struct cal_solver *s, const struct 
                                        double depth)
 {
     const double *scales = p->weight->scales;
-    const double steps = (double)(p->weight->storage.max - p->weight->storage.min);
+    const double steps =
+        cal_storage_greatest(p->weight->storage) - cal_storage_least(p->weight->storage);
     int unusual = 0;
     const float *min = p->weights.min, *max = p->weights.max;
     const size_t n = p->weight->n;
@@ -270,7 +271,7 @@ static void type_bias(struct cal_solver *s, uint32_t op, const struct product *p
                 s,
                 "an override sets its storage or scheme, and as the bias of %s it must "
                 "be i%d with the scheme of the weight, along its last axis; narrow the override",
-                cal_op_label(s, op), s->target->bias.bits));
+                cal_op_label(s, op), cal_storage_bits(s->target->bias)));
     struct cal_anchor *anchor = cal_use_anchor(s, cal_op_bias(s, op));
     anchor->choice = choice;
     anchor->snr_db = (float)cal_predict_db(s, p->bias_tensor, &choice->type);
@@ -310,7 +311,7 @@ static const char *meet_pin(struct cal_solver *s, uint32_t op, const struct prod
     }
     if (!make_room(s, op, p, NULL))
         return CAL_SAY(s, "its values or the sums of %s would then overflow int%d",
-                       cal_op_label(s, op), pin->storage.bits);
+                       cal_op_label(s, op), cal_storage_bits(pin->storage));
     return NULL;
 }
 

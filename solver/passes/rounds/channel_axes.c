@@ -172,7 +172,7 @@ struct cal_draft *cal_fit_per_axis(struct cal_solver *s, uint32_t first,
         bool usable = slices && slices->slices->slicing.n_channels == n;
         for (size_t i = 0; i < n; i++) {
             struct cal_range range =
-                usable ? cal_range_cut(cal_summary_slice(slices, i), all) : all;
+                usable ? cal_range_clamp(cal_summary_slice(slices, i), all) : all;
             min[i] = CAL_MIN(min[i], range.min);
             max[i] = CAL_MAX(max[i], range.max);
         }

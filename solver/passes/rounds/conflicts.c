@@ -53,8 +53,8 @@ static const char *describe_demand(struct cal_solver *s, uint32_t t)
     if (pin)
         return CAL_SAY(s, "is pinned to %s by an override", cal_type_label(s, &pin->type));
     if (wish.storage)
-        return CAL_SAY(s, "has the storage %c%d by an override",
-                       wish.storage->is_signed ? 'i' : 'u', wish.storage->bits);
+        return CAL_SAY(s, "has the storage %s by an override",
+                       cal_storage_name(*wish.storage).text);
     if (wish.scheme)
         return CAL_SAY(s, "is %s by an override", cal_scheme_name(wish.scheme->scheme));
     return CAL_SAY(s, "must hold [%g, %g]", facts->range.min, facts->range.max);

@@ -98,10 +98,10 @@ static struct cal_draft *fit(struct cal_solver *s, uint32_t t,
     struct cal_grid grid = cal_candidate_grid(candidate, facts->expressed);
     struct cal_ranges ranges = cal_pair_ranges(s, t, wanted, n);
     bool paired = s->target->avx2_safe && pair_axes.n && !wanted.block_size && ranges.min &&
-                  cal_grid_is_fixed_point(&grid) && grid.storage.max <= 128;
+                  cal_grid_is_fixed_point(&grid) && cal_storage_greatest(grid.storage) <= 128;
     const float *peaks = paired ? cal_pair_peaks(s, t, wanted.axis, pair_axes, ranges, n) : NULL;
     /* Narrower storage may have room to spare. */
-    if (peaks && grid.storage.max > 64)
+    if (peaks && cal_storage_greatest(grid.storage) > 64)
         ranges = hold_pairs(s, ranges, peaks, n);
     struct cal_draft *draft =
         ranges.min ? cal_draft_fit(s, &grid, candidate->scheme, ranges, n) : NULL;
@@ -156,7 +156,7 @@ static struct cal_draft *choose(struct cal_solver *s, uint32_t t, int axis,
     for (size_t c = 0; c < n; c++) {
         struct cal_slicing wanted = cal_slicing_for(&candidates[c], axis);
         bool sliced = candidates[c].scheme != CAL_PER_LAYER;
-        const char *why = candidates[c].storage.bits <= s->facts[t].noisy_bits
+        const char *why = cal_storage_bits(candidates[c].storage) <= s->facts[t].noisy_bits
                               ? "the outputs would miss the goal"
                           : sliced ? cal_why_unsliceable(s, t, wanted)
                                    : NULL;
@@ -171,7 +171,8 @@ static struct cal_draft *choose(struct cal_solver *s, uint32_t t, int axis,
         if (!draft)
             return NULL;
         draft->choice.notes = notes;
-        bool may_widen = candidates[c].storage.bits < candidates[n - 1].storage.bits;
+        bool may_widen =
+            cal_storage_bits(candidates[c].storage) < cal_storage_bits(candidates[n - 1].storage);
         double db = may_widen ? cal_predict_db(s, t, &draft->choice.type) : INFINITY;
         if (db >= s->target->floor_db)
             return draft;

@@ -13,8 +13,9 @@ static int bits_of(const struct cal_solver *s, uint32_t anchor)
 {
     const struct cal_choice *choice = s->anchors[anchor].choice;
     for (size_t i = 0; choice && i < s->target->activations.n; i++)
-        if (s->target->activations.items[i].storage.bits == choice->type.storage.bits)
-            return choice->type.storage.bits;
+        if (cal_storage_bits(s->target->activations.items[i].storage) ==
+            cal_storage_bits(choice->type.storage))
+            return cal_storage_bits(choice->type.storage);
     return 0;
 }
 
