@@ -96,12 +96,12 @@ def test_the_float_model_is_not_overwritten(tmp_path):
     assert onnx.load(path) == cnn()
 
 
-def test_the_run_of_another_checkpoint_is_noticed(tmp_path, daemon, recwarn):
+def test_the_run_of_another_checkpoint_is_refused(tmp_path, daemon):
     def model(gain):
         return make("(float[2, 4] x) => (float[2, 4] y)", "y = MatMul(x, w)", w=gain * noise(4, 4))
 
     calibrant.onnx.calibrate(model(1), [noise(2, 4)], run="r")
-    Quantized(tmp_path, model(1.2), run="r")
-    assert not [warning for warning in recwarn if "checkpoint" in str(warning.message)]
-    with pytest.warns(UserWarning, match='"w" is far from that of run "r"'):
-        Quantized(tmp_path, model(5), run="r")
+    with pytest.warns(UserWarning, match="no sample of these very weights"):
+        Quantized(tmp_path, model(1.004), run="r")
+    with pytest.raises(calibrant.UnsolvableError, match='fits no step of run "r": its weight "w"'):
+        Quantized(tmp_path, model(1.2), run="r")

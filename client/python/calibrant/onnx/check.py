@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from calibrant import Error, InvalidError
+from calibrant._masks import unpadded
 from calibrant.onnx.comparison import TensorError
 from calibrant.onnx.model import Model
 from calibrant.onnx.session import Providers, Session
@@ -42,7 +43,8 @@ def check(
         got = session.run(feed)
         for name, values in outputs.items():
             error = errors.setdefault(name, TensorError(name, ""))
-            error.add(values, got[name], wanted["outputs"][name]["centred"])
+            values, found = unpadded(values, feed), unpadded(got[name], feed)
+            error.add(values, found, wanted["outputs"][name]["centred"])
     # JSON has no infinity, and the solver calls 200 dB exact.
     ratios = {
         n: round(min(max(e.snr_db, -200), 200), 1)

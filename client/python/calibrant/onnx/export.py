@@ -13,7 +13,7 @@ from calibrant.onnx.fold import load
 from calibrant.onnx.graph import activations_of, describe
 from calibrant.onnx.model import Model, Source
 from calibrant.onnx.report import describe_result
-from calibrant.onnx.runs import read_run
+from calibrant.onnx.runs import leave_gaps_in_float, read_run
 from calibrant.onnx.session import Data, Providers
 from calibrant.onnx.statistics import DEFAULT_TARGET, Calibration, summarize_weights
 from calibrant.onnx.weights import Rounder
@@ -96,13 +96,12 @@ def quantize(
     there was data, what was `measured`.
 
     Give one of `data`, an iterable of {input: array}; a `run`; `summaries`; or a `solution` that
-    was made for this model, alone or with data. Weights are always the model's. `options` are the
-    solver's, such as `goal_db` and `overrides`. `report` prints a few lines to standard error.
+    was made for this model. With a run or a solution, data serves to round and to check. Weights
+    are always the model's. `options` are the solver's, such as `goal_db` and `overrides`. `report`
+    prints a few lines to standard error.
     """
-    sources = [
-        source is not None for source in (run, summaries, data if solution is None else solution)
-    ]
-    if sum(sources) != 1:
+    n_sources = sum(source is not None for source in (run, summaries, solution))
+    if n_sources + (data is not None and run is None and solution is None) != 1:
         raise InvalidError("give one of data, run, summaries and solution")
     if steps is not None and run is None:
         raise InvalidError("steps needs a run")
@@ -114,20 +113,23 @@ def quantize(
     _check_output(model, Path(output))
     loaded = load(model)
     _require_float(loaded)
-    graph, named = describe(loaded), None
-    if run is not None:
-        summaries, steps, named = read_run(run, address, loaded, graph, steps)
-    options.setdefault("target", named or DEFAULT_TARGET)
+    graph = describe(loaded)
+    recorded = None if run is None else read_run(run, address, loaded, graph, steps)
+    options.setdefault("target", (recorded and recorded.target) or DEFAULT_TARGET)
+    if recorded:
+        summaries = recorded.summaries
+        leave_gaps_in_float(graph, recorded, options)
     wanted = needs(graph, **options)
     weights, calibration = summarize_weights(loaded, graph, wanted), None
     if solution is not None:
         require_fit(solution, graph, weights)
+    if solution is not None or recorded:
         wanted |= {"activations": {}, "gains": {}}
     if data is not None:
         calibration = Calibration(
             loaded, graph, wanted, data, holds_out=True, progress=progress, providers=providers
         )
-        summaries = calibration.summaries
+        summaries = summaries if recorded else calibration.summaries
         options.setdefault("rounding", "compensated")
     rounder = Rounder(loaded, calibration.fitted if calibration else None, providers)
 
@@ -140,7 +142,7 @@ def quantize(
                 hint = "Is this the model that filled the run? `watch` needs its example inputs."
                 raise UnsolvableError(f"{error}. {hint}", error.faults) from None
             raise
-        return solved | {"steps": steps}
+        return solved | (recorded.origin if recorded else {"steps": None})
 
     def make(solved: Solution) -> tuple[Solution, Model]:
         written = write(loaded, graph, solved, rounder)

@@ -5,15 +5,13 @@ or mean another tensor, so tensors are matched by how they are computed.
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
+from calibrant.onnx import anchors
+from calibrant.onnx.anchors import Entries, layers_of
 from calibrant.onnx.graph import Graph, activations_of
 from calibrant.onnx.model import PRODUCTS, VIEWS, Model
-
-# The last tenth of a training job moves a weight's greatest magnitude by much less.
-_FAR = 2
 
 
 class Origin(NamedTuple):
@@ -69,53 +67,69 @@ class _Tracer:
             self._note(name, origin)
 
 
-def match_tensors(graph: Graph, recorded: Graph, observed: set[str]) -> dict[str, str]:
-    """For each activation of `graph`, the `observed` one of `recorded` that has its values."""
+class Match(NamedTuple):
+    """The run's names for a graph's tensors. Those that are only `alike` have the same values in
+    another shape, or more of them. Where a run `has_gaps` by its nature, they are no error."""
+
+    exact: dict[str, str]
+    alike: dict[str, str]
+    has_gaps: bool = False
+
+
+def _by_origin(origins: dict[str, Origin]) -> dict[Origin, list[str]]:
+    names = defaultdict(list)
+    for name, origin in origins.items():
+        names[origin].append(name)
+    return names
+
+
+def _match_whole(ours: dict[str, Origin], theirs: dict[str, Origin]) -> Match:
+    """Of two exports that differ only in their names and views."""
+    match, others = Match({}, {}), _by_origin(theirs)
+    for origin, names in _by_origin(ours).items():
+        if views := others.get(origin):
+            n = len(names) if len(names) == len(views) else 1
+            match.exact.update(zip(names[:n], views[:n], strict=True))
+            match.alike.update(dict.fromkeys(names, views[0]))
+    return match
+
+
+def _add_layers(graph: Graph, recorded: Graph, match: Match) -> Match:
+    """Layers with the same result have the same operands."""
+    others = {op["outputs"][0]: (op, weight) for op, weight in layers_of(recorded)}
+    for op, weight in layers_of(graph):
+        other, its_weight = others.get(match.exact.get(op["outputs"][0], ""), (None, ""))
+        if other and (op["op"] == "Gather") == (other["op"] == "Gather"):
+            match.exact.update({op["inputs"][0]: other["inputs"][0], weight: its_weight})
+    return match
+
+
+def match_tensors(model: Model, graph: Graph, recorded: Graph | None, entries: Entries) -> Match:
+    def has_all_layers(exact: dict[str, str]) -> bool:
+        return all(
+            op["op"] == "Gather" or exact.get(op["inputs"][0]) in entries
+            for op, _ in layers_of(graph)
+        )
+
+    if not recorded:
+        if not anchors.is_by_module(entries):
+            return Match({name: name for name in activations_of(graph)}, {})
+        exact, alike = anchors.match_modules(model, graph, entries)
+        return Match(exact, alike, has_all_layers(exact))
     paths: dict[Any, int] = {}
     ours, theirs = _Tracer(graph, paths).origins, _Tracer(recorded, paths).origins
     our_ends = [ours[name] for name in graph["outputs"] if name in ours]
     if our_ends == [theirs[name] for name in recorded.get("outputs", ()) if name in theirs]:
-        by_origin = {theirs[name]: name for name in theirs if name in observed}
-        return {
-            name: name if name in observed and theirs.get(name) == origin else by_origin[origin]
-            for name, origin in ours.items()
-            if origin in by_origin
-        }
+        return _add_layers(graph, recorded, _match_whole(ours, theirs))
+    exact, alike = anchors.match_by_weights(model, graph, recorded, entries)
+    if exact and has_all_layers(exact):
+        return Match(exact, alike, has_gaps=True)
     # Some ops were rewritten. A name holds if it is still of the same kind, at the same depth.
     names = {
         name: name
         for name, origin in ours.items()
-        if name in observed and name in theirs and theirs[name][1:] == origin[1:]
+        if name in theirs and theirs[name][1:] == origin[1:]
     }
     inputs = zip(graph["inputs"], recorded.get("inputs", ()), strict=False)
-    return {new: old for new, old in inputs if new not in theirs and old in observed} | names
-
-
-def _weight_peaks(graph: Graph, peak_of: Callable[[str], float]) -> list[tuple[int, float, str]]:
-    tensors = graph.get("tensors", {})
-    names = {n for op in graph.get("ops", ()) if op["op"] in PRODUCTS for n in op["inputs"][1:2]}
-    return sorted(
-        (math.prod(tensors[name].get("shape", ())), peak_of(name), name)
-        for name in names
-        if tensors.get(name, {}).get("weight")
-    )
-
-
-def weights_differ(
-    model: Model, graph: Graph, recorded: Graph, entries: Mapping[str, Any]
-) -> str | None:
-    """A weight that shows the run to be of another checkpoint, or of another job of this model.
-
-    Names and layouts change between exports, so weights are paired by size and magnitude.
-    """
-
-    def recorded_peak(name: str) -> float:
-        ends = (entries.get(name, {}).get(end) for end in ("min", "max"))
-        return max(math.nan if end is None else abs(float(end)) for end in ends)
-
-    ours = _weight_peaks(graph, lambda name: float(abs(model.constants[name]).max(initial=0)))
-    theirs = _weight_peaks(recorded, recorded_peak)
-    if [size for size, *_ in ours] != [size for size, peak, _ in theirs if math.isfinite(peak)]:
-        return None
-    pairs = zip(ours, theirs, strict=False)
-    return next((n for (_, a, n), (_, b, _) in pairs if max(a, b) > _FAR * min(a, b)), None)
+    names = {new: old for new, old in inputs if new not in theirs} | names
+    return _add_layers(graph, recorded, Match(names, {}))

@@ -34,6 +34,11 @@ def describe_result(solution: Solution, output: str) -> str:
             f"{predicted['integer_share']:.0%} of the multiplications are in integers, and "
             f"{len(solution['rewrites'])} inputs of layers are rewritten."
         )
+    if widened := solution.get("widened"):
+        first = min(steps[0] for steps in widened.values())
+        lines.append(
+            f"The last steps held too little, so {len(widened)} ranges go back to step {first}."
+        )
     if kinds := Counter(op["kind"] for op in solution["float_ops"]):
         lines.append("In float: " + ", ".join(f"{n} {kind}" for kind, n in kinds.most_common()))
     reasons = [(name, e["reason"]) for name, e in solution["tensors"].items() if e.get("reason")]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from calibrant import Run, Summary, needs
+from calibrant._masks import mask_for, unpadded
 from calibrant.onnx.batches import Batches
 from calibrant.onnx.comparison import TensorError
 from calibrant.onnx.fold import load
@@ -84,14 +85,16 @@ class Calibration:
             self._graph["tensors"][name].setdefault("dtype", dtype)
         values = {n: a for n, a in values.items() if self._graph["tensors"][n]["dtype"] != OTHER}
         outputs = {name: values[name] for name in self._signals if name in values}
-        is_held_out = self._keep(self._session.read_feed(batch), outputs, may_hold_out)
+        feed = self._session.read_feed(batch)
+        is_held_out = self._keep(feed, outputs, may_hold_out)
         for name, array in outputs.items() if len(self.fitted) <= _MOST_HELD_OUT else ():
+            array = unpadded(array, feed)
             self._signals[name].add(array, array, self._wanted["outputs"][name]["centred"])
         self._values_seen = sum(array.size for array in values.values())
         for name, options in self._wanted["activations"].items():
             if name in values:
                 summary = Summary() if is_held_out else Summary(**options)
-                summary.add(values.pop(name))
+                summary.add(array := values.pop(name), keep=mask_for(array, feed))
                 self.summaries.setdefault(name, Summary()).merge(summary)
 
     def _measure_gains(self, providers: Providers) -> None:
@@ -114,6 +117,10 @@ class Calibration:
         for i in range(n):
             feed = self.fitted[i * len(self.fitted) // n]
             for name, gradient in gradients.run(feed, seed=i).items():
+                if (mask := mask_for(gradient, feed)) is not None:
+                    gradient = np.where(
+                        mask[(..., *[None] * (gradient.ndim - mask.ndim))], gradient, 0
+                    )
                 measured[name].add_gain(gradient, axis=gains[name].get("axis"))
         for name, summary in measured.items():
             self.summaries.setdefault(name, Summary()).merge(summary)

@@ -1,0 +1,44 @@
+"""Where a mask of padding applies."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+ATTENTION_MASK = "attention_mask"
+
+
+def is_padding_mask(value: Any) -> bool:
+    """Whether it can be a tokenizer's. A mask of floats may be one that is added to scores."""
+    return getattr(value, "ndim", 0) == 2 and "float" not in str(value.dtype)
+
+
+def spread(mask: Sequence[int], tensor: Sequence[int]) -> tuple[int, ...] | None:
+    """The shape in which a mask broadcasts to a tensor's leading axes, if it applies to it."""
+    mask, tensor = tuple(mask), tuple(tensor)
+    if len(tensor) > len(mask) and tensor[: len(mask)] == mask:
+        return mask
+    if len(mask) != 2:
+        return None
+    batch, length = mask
+    if len(tensor) == 2 and tensor[0] == math.prod(mask):
+        return (tensor[0],)
+    # Attention puts its heads before the positions, and transposes its keys.
+    if len(tensor) == 4 and tensor[0] == batch and length in tensor[2:]:
+        return batch, 1, *[1] * tensor[2:].index(length), length
+    return None
+
+
+def mask_for(array: Any, feed: Mapping[str, Any]) -> Any:
+    """The attention mask of a model's inputs over an array's leading axes, or None."""
+    mask: Any = feed.get(ATTENTION_MASK)
+    if not is_padding_mask(mask) or (shape := spread(mask.shape, array.shape)) is None:
+        return None
+    return np.broadcast_to(mask.reshape(shape) != 0, array.shape[: len(shape)])
+
+
+def unpadded(array: Any, feed: Mapping[str, Any]) -> Any:
+    """An array without the positions that are padding. Its last axis stays as it is."""
+    mask = mask_for(array, feed)
+    return array if mask is None or mask.ndim == array.ndim else array[mask]
