@@ -60,3 +60,27 @@ def feed_of(path, batch):
 
 def snr_db(expected, found):
     return 10 * np.log10(np.square(expected).sum() / np.square(expected - found).sum())
+
+
+def run_onnx(path, **inputs):
+    session = onnxruntime.InferenceSession(path)
+    return session.run(None, {v.name: inputs[v.name].numpy() for v in session.get_inputs()})[0]
+
+
+class Net(nn.Module):
+    """Wide enough for integer kernels to pay."""
+
+    def __init__(self):
+        super().__init__()
+        self.up, self.down, self.gain = nn.Linear(64, 128), nn.Linear(128, 64), 1.0
+
+    def forward(self, x):
+        return self.down(self.up(x * self.gain).relu())
+
+    @staticmethod
+    def batch(n=32):
+        return (torch.randn(n, 64),)
+
+    def snr_db(self, path):
+        (x,) = self.batch(256)
+        return snr_db(self(x).detach().numpy(), run_onnx(path, x=x))

@@ -155,7 +155,7 @@ def test_two_ranks_fill_a_run_as_one_process_would(local):
     client = calibrant.connect()
 
     def solved(run, name):
-        return client.run(run).solve(target="int8", method="minmax")["tensors"][name]
+        return client.run(run).solve(target="int8", method="minmax", goal_db=0)["tensors"][name]
 
     assert (solved("ddp", "input")["scales"], solved("ddp", "input")["zero_points"]) == ([1], [-28])
     assert client.run("ddp").stats()["tensors"]["input"]["count"] == 8

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error::calibrant.torch.WatchWarning")
 
 
 class Words(nn.Module):
-    """A language model with tied weights, whose layers read uneven, offset and outlying channels."""
+    """A language model with tied weights, and uneven, offset and outlying channels."""
 
     def __init__(self, n=256):
         super().__init__()

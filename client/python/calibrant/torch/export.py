@@ -1,10 +1,8 @@
 """A model's ONNX export, and programs whose names are confirmed against it by value."""
 
-import inspect
-import logging
+import math
 import operator
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -21,106 +19,101 @@ from calibrant.onnx.gradients.backward import operands_of, telling_nodes
 from calibrant.onnx.graph import OTHER, activations_of, describe, find_linear_layers
 from calibrant.onnx.model import Array, Model
 from calibrant.onnx.session import Session
-from calibrant.torch import isolate
-from calibrant.torch.hook import Call
+from calibrant.torch import calls, convert, isolate
+from calibrant.torch.calls import Call
 from calibrant.torch.program import Graphs, Program, descendants
 
 # Far above the error of TF32 or of half precision, and far below that of a wrong tensor.
 _TOLERANCE = 0.03
+# How far a model's outputs may be from its export's, on the host and where TF32 may be in use.
+_DRIFT, _DRIFT_ON_DEVICE = 1e-3, 1e-2
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _STEPPED = ("Round", "Floor", "Ceil", "Sign", "Hardmax")
 
 
-def _as_call(example: Any) -> Call:
-    if isinstance(example, Mapping):
-        return (), dict(example)
-    return (tuple(example) if isinstance(example, tuple | list) else (example,)), {}
-
-
-def _variants(call: Call, options: Mapping[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    """What to try exporting: from as many dynamic sizes as the model allows to none."""
-    if "dynamic_shapes" in options:
-        yield call, dict(options)
-        return
-    # The exporter takes a size of 1 for a constant.
-    doubled = tree_map_only(Tensor, lambda x: torch.cat((x, x)) if x.shape[:1] == (1,) else x, call)
-    for n_dynamic in (32, 1):
-        shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-        for x in tree_leaves(doubled):
-            if isinstance(x, Tensor):
-                axes = [d for d in range(min(x.ndim, n_dynamic)) if d != 1 or x.ndim < 4]
-                shapes[x] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-        yield doubled, {**options, "dynamic_shapes": shapes}
-    yield call, dict(options)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    disabled = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(disabled)
-
-
-def _convert(
-    model: nn.Module, call: Call, options: Mapping[str, Any]
-) -> tuple[torch.onnx.ONNXProgram, Call]:
-    for variant, settings in _variants(call, options):
-        try:
-            shapes = settings.get("dynamic_shapes")
-            if isinstance(shapes, torch.export.ShapesCollection):
-                settings["dynamic_shapes"] = shapes.dynamic_shapes(model, *variant)  # type: ignore[no-untyped-call]
-            # The exporter's optimizer can give two folded BatchNorms one bias.
-            settings |= {"dynamo": True, "optimize": False, "verbose": False}
-            program = torch.onnx.export(model, variant[0], kwargs=variant[1], **settings)
-        except Exception as error:
-            failure = error
-        else:
-            assert program is not None
-            return program, variant
-    raise failure.__cause__ or failure
-
-
-def _agrees(value: Tensor, expected: Array, is_random: bool) -> bool:
-    if value.shape != expected.shape or is_random:
-        return value.shape == expected.shape
+def _error(value: Tensor, expected: Array) -> float:
+    """The norm of the difference, as a share of that of `expected`."""
+    if value.shape != expected.shape:
+        return math.inf
     ours, theirs = value.cpu().double().numpy(), expected.astype(np.float64)
     # Masks are -inf on one side and the lowest float on the other, and would hide all else.
-    plain = (np.abs(ours) < 1e30) & (np.abs(theirs) < 1e30)
-    if not np.array_equal(np.abs(ours) < 1e30, np.abs(theirs) < 1e30):
-        return False
+    plain = np.abs(ours) < 1e30
+    if not np.array_equal(plain, np.abs(theirs) < 1e30):
+        return math.inf
     error, size = np.linalg.norm(ours[plain] - theirs[plain]), np.linalg.norm(theirs[plain])
-    return bool(error <= _TOLERANCE * size + 1e-6 * plain.sum() ** 0.5)
+    return float(max(error - 1e-6 * plain.sum() ** 0.5, 0) / (size + 1e-30))
 
 
 class Export:
     """`graph` is the solver's. `activations` and `weights` compute its float tensors."""
 
     def __init__(self, model: nn.Module, example: Any, options: Mapping[str, Any]) -> None:
-        self.model = model
-        self._signature = inspect.signature(model.forward)
-        with isolate.as_exported(isolate.devices_of(model)):
-            # Fresh tensors, since the exporter takes two that are one object for the same input.
-            call = tree_map_only(Tensor, lambda x: x.detach().clone(), _as_call(example))
-            with isolate.in_eval_mode(model), _quietly():
-                self._onnx, call = _convert(model, call, options)
+        self.model, self._given, self._options = model, example, options
+        try:
+            with isolate.as_deployed(model):
+                call = self._copy(calls.as_call(example))
+                self._onnx, call = convert.convert(model, call, options)
             assert self._onnx.exported_program is not None
             self._exported = self._onnx.exported_program
             proto = self._onnx.model_proto
             folded = fold.load(proto)
-            self._read_signature(call, [value.name for value in proto.graph.input])
-            self._read_graphs(proto, folded)
-            self._confirm(folded, self.inputs_of(call))
+            with isolate.as_exported(isolate.devices_of(model)):
+                self._read_signature(call, [value.name for value in proto.graph.input])
+                self._read_graphs(proto, folded)
+                self._confirm(folded, self.example_inputs)
+            self._outputs = self.program([], results=self.results)
+            # A model that draws numbers differs from its export from the start.
+            self._own_drift = self._drift(self.example_inputs)
+        except Exception as error:
+            raise convert.explain(error) from error
 
-    def _named(self, call: Call) -> dict[str, Any]:
-        arguments: dict[str, Any] = {}
-        for name, value in self._signature.bind_partial(*call[0], **call[1]).arguments.items():
-            is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            arguments |= value if is_rest else {name: value}
-        return arguments
+    def _copy(self, value: Any) -> Any:
+        """Fresh tensors, since the exporter takes two that are one object for the same input."""
+        devices = isolate.devices_of(self.model)
+        device = devices.pop() if len(devices) == 1 else None
+
+        def copy(x: Tensor) -> Tensor:
+            # A tensor on the host beside others on a device, such as of lengths, is meant to be.
+            is_mixed = len({t.device for t in tree_leaves(value) if isinstance(t, Tensor)}) > 1
+            return isolate.widened(x.detach()).to(None if is_mixed else device, copy=True)
+
+        return tree_map_only(Tensor, copy, value)
+
+    def again(self) -> "Export":
+        """The export of the model as it is now."""
+        return Export(self.model, self._given, self._options)
+
+    def run_live(self, inputs: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Any]:
+        """The tensors that the model itself was given for these inputs, and what it returned."""
+        with (
+            isolate.as_deployed(self.model),
+            torch.compiler.set_stance("force_eager"),
+            isolate.without_collectives(),
+        ):
+            given = self._copy({n: x.to(self._dtype_of(n)) for n, x in inputs.items()})
+            args, kwargs = self.call_of(given)
+            return given, self.model(*args, **kwargs)
+
+    def _drift(self, inputs: Mapping[str, Tensor]) -> float:
+        live, ours = (
+            [x for x in tree_leaves(outputs) if isinstance(x, Tensor)]
+            for outputs in (self.run_live(inputs)[1], self.run(self._outputs, inputs, None))
+        )
+        if len(live) != len(ours):
+            return math.inf
+        pairs = zip(ours, live, strict=True)
+        return max((_error(a, b.cpu().double().numpy()) for a, b in pairs), default=0)
+
+    def is_current(self, inputs: Mapping[str, Tensor]) -> bool:
+        """Whether it still computes what the model does. This waits for the model's device."""
+        on_host = all(device.type == "cpu" for device in isolate.devices_of(self.model))
+        drift = _DRIFT if on_host else _DRIFT_ON_DEVICE
+        return self._drift(inputs) <= max(drift, 4 * self._own_drift)
+
+    def checksum(self) -> list[float]:
+        """Changes with the weights."""
+        with isolate.unseen():
+            return [x.float().nansum().item() for x in self._live_state().values()]
 
     def _read_signature(self, call: Call, input_names: Sequence[str]) -> None:
         nodes = {node.name: node for node in self._exported.graph.nodes}
@@ -133,7 +126,19 @@ class Export:
         self._state = {str(spec.target): nodes[spec.arg.name] for spec in specs if spec.target}
         # The tensors that each argument holds, as the names of ONNX's inputs.
         names = iter(input_names)
-        self._example = self._named(tree_map_only(Tensor, lambda _: _Input(next(names)), call))
+        self._call = tree_map_only(Tensor, lambda _: _Input(next(names)), call)
+        self._example = calls.named(self.model, self._call)
+        values = [x for x in tree_leaves(call) if isinstance(x, Tensor)]
+        self.example_inputs = dict(zip(input_names, values, strict=True))
+        # A trainer drops what the model does not read, such as a tokenizer's token types.
+        self.used_inputs = {
+            name
+            for name, node in self._inputs.items()
+            if any(
+                not str(user.target).startswith(("aten.sym_", "aten._assert"))
+                for user in node.users
+            )
+        }
 
     def _read_graphs(self, proto: Any, folded: Model) -> None:
         self.graph = describe(folded)
@@ -180,7 +185,7 @@ class Export:
     def _confirm(self, folded: Model, inputs: dict[str, Tensor]) -> None:
         """Keeps the names at which PyTorch computes what ONNX Runtime does."""
         graphs = self.graphs
-        feed = {name: x.cpu().numpy() for name, x in inputs.items()}
+        feed = self.feed_of(inputs)
         results = [name for name in graphs.activations if name not in feed]
         expected = Session(folded, results).run(feed) | feed | folded.constants
         random = [n for n, op in graphs.folded.items() if op.op_type.startswith(_RANDOM)]
@@ -192,7 +197,10 @@ class Export:
             names = set()
 
             def check(name: str, value: Tensor) -> Tensor:
-                if not _agrees(value, expected[name], name in unsure):
+                error = _error(value, expected[name])
+                if value.shape != expected[name].shape or (
+                    error > _TOLERANCE and name not in unsure
+                ):
                     return value
                 names.add(name)
                 # So that rounding errors do not add up from layer to layer.
@@ -217,8 +225,11 @@ class Export:
 
     def inputs_of(self, call: Call) -> dict[str, Tensor]:
         """ONNX's inputs in a call of the model. Arguments that the example lacked are left out."""
-        arguments, inputs = self._named(call), {}
+        arguments, inputs = calls.named(self.model, call), dict(self.example_inputs)
         for argument, example in self._example.items():
+            is_unused = isinstance(example, _Input) and example.name not in self.used_inputs
+            if is_unused and arguments.get(argument) is None:
+                continue
             if argument not in arguments:
                 raise ValueError(f'the call lacks "{argument}", which the example had')
             parts, structure = tree_flatten(example)
@@ -230,6 +241,17 @@ class Export:
                 elif isinstance(value, Tensor) or value != part:
                     raise ValueError(f'"{argument}" was {part!r} in the example, and is no longer')
         return inputs
+
+    def call_of(self, inputs: Mapping[str, Tensor]) -> Call:
+        call: Call = tree_map_only(_Input, lambda part: inputs.get(part.name), self._call)
+        return call
+
+    def _dtype_of(self, name: str) -> torch.dtype:
+        dtype: torch.dtype = self._inputs[name].meta["val"].dtype
+        return dtype
+
+    def feed_of(self, inputs: Mapping[str, Tensor]) -> dict[str, Array]:
+        return {name: x.to("cpu", self._dtype_of(name)).numpy() for name, x in inputs.items()}
 
     def _checked(self, argument: str, name: str, value: Any) -> Tensor:
         sizes = [n if isinstance(n, int) else None for n in self._inputs[name].meta["val"].shape]
@@ -268,7 +290,7 @@ class Export:
         device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
         with isolate.as_exported(devices):
             for name, x in inputs.items():
-                state[name] = x.to(device, self._inputs[name].meta["val"].dtype, non_blocking=True)
+                state[name] = x.to(device, self._dtype_of(name), non_blocking=True)
             yield {n: x.clone() if x.is_inference() else x for n, x in state.items()}, device
 
     def run(self, program: Program, inputs: Mapping[str, Tensor], visit: Any) -> list[Any]:

@@ -64,7 +64,7 @@ def _same(x: Tensor) -> Tensor:
 
 def _kept(x: Tensor, keep: Tensor | None) -> Tensor:
     """Zeros in place of the padding."""
-    if keep is None or not reduce.fits(keep, x):
+    if (keep := reduce.mask_for(x, keep)) is None:
         return x
     mask = keep.to(x.device, torch.bool, non_blocking=not x.is_cpu)
     return x.masked_fill(~mask.reshape(*keep.shape, *[1] * (x.ndim - keep.ndim)), 0)

@@ -1,19 +1,21 @@
-"""The one hook that stays on a watched model.
+"""The hooks that stay on a watched model.
 
-Under torch.compile it becomes one opaque op in the graph. So it breaks no graph, keeps no kernels
-from fusing, and still runs on every call.
+Under torch.compile the hook of its calls becomes one opaque op in the graph. So it breaks no graph,
+keeps no kernels from fusing, and still runs on every call.
 """
 
 import ast
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+from calibrant.torch.calls import Call
 
 
 class Listener(NamedTuple):
@@ -26,6 +28,23 @@ class Listener(NamedTuple):
 _listeners: dict[int, Listener] = {}
 _keys = itertools.count(1)
 _parse = functools.lru_cache(ast.literal_eval)
+
+
+class _Ours(threading.local):
+    depth = 0
+
+
+_ours = _Ours()
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Within it, this thread's calls of any model are our own."""
+    _ours.depth += 1
+    try:
+        yield
+    finally:
+        _ours.depth -= 1
 
 
 def _encode(value: Any, tensors: list[Tensor]) -> str:
@@ -55,7 +74,7 @@ def _tell(listener: Listener, call: Call, training: bool, compiled: bool) -> Non
 
 
 def _interested(key: int, training: bool) -> Listener | None:
-    listener = _listeners.get(key)
+    listener = None if _ours.depth else _listeners.get(key)
     # Checkpointing calls the model again within the backward pass.
     if listener is None or torch._C._current_graph_task_id() != -1 or torch._C._is_tracing():
         return None
@@ -96,6 +115,34 @@ class _Hook:
             _enter(self.key, training, layout, tensors)
         elif listener := _interested(self.key, training):
             _tell(listener, (args, kwargs), training, compiled=False)
+
+
+class _StateHook:
+    def __init__(self, notify: Callable[[], None] | None = None) -> None:
+        self._notify = notify
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _StateHook, ()
+
+    def __call__(self, *_: object) -> None:
+        if self._notify and not (
+            torch.compiler.is_compiling() or torch._C._is_tracing() or _ours.depth
+        ):
+            self._notify()
+
+
+def attach_to_state(model: nn.Module, notify: Callable[[str], None]) -> Callable[[], None]:
+    """Tells before the model's state is saved or loaded, and which, until the result is called."""
+    handles = (
+        model.register_state_dict_pre_hook(_StateHook(lambda: notify("save"))),  # type: ignore[no-untyped-call]
+        model._register_load_state_dict_pre_hook(_StateHook(lambda: notify("load"))),  # type: ignore[no-untyped-call]
+    )
+
+    def detach() -> None:
+        for handle in handles:
+            handle.remove()
+
+    return detach
 
 
 def attach(model: nn.Module, listener: Listener) -> Callable[[], None]:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from calibrant.torch import calls, hook
 from calibrant.watching.ranks import Group
 
 
@@ -89,6 +90,41 @@ def with_scratch_state(model: nn.Module) -> Iterator[None]:
             for name in state.keys() - originals.keys():
                 del state[name]
             state.update(originals)
+
+
+def widened(x: Tensor) -> Tensor:
+    """ONNX Runtime has next to no kernels for bfloat16."""
+    return x.float() if x.dtype == torch.bfloat16 else x
+
+
+@contextmanager
+def as_deployed(model: nn.Module) -> Iterator[None]:
+    """The model as it is exported: in eval mode, without bfloat16, and returning no cache."""
+    with ExitStack() as stack:
+        for context in (
+            as_exported(devices_of(model)),
+            with_scratch_state(model),
+            in_eval_mode(model),
+            hook.muted(),
+        ):
+            stack.enter_context(context)
+        wide = {
+            p: nn.Parameter(widened(p), p.requires_grad)
+            for p in model.parameters()
+            if p.dtype == torch.bfloat16
+        }
+        for module in model.modules():
+            if "_original_forward" in module.__dict__:
+                module.forward = calls.forward_of(module)
+            config = module.__dict__.get("config")
+            if getattr(config, "use_cache", None) is True:
+                stack.callback(setattr, config, "use_cache", True)
+                setattr(config, "use_cache", False)  # noqa: B010
+            buffers, parameters = module._buffers, module._parameters
+            buffers.update({n: widened(b) for n, b in buffers.items() if b is not None})
+            stack.callback(parameters.update, dict(parameters))
+            parameters.update({n: wide[p] for n, p in parameters.items() if p in wide})
+        yield
 
 
 def process_group() -> Group | None:

@@ -52,6 +52,33 @@ def is_sharded(model: nn.Module) -> bool:
     )
 
 
+def structure_of(model: nn.Module) -> list[Any]:
+    """What changes when adapters are added or unloaded, or a layer is replaced."""
+    shapes = [(name, p.shape) for name, p in model.named_parameters(remove_duplicate=False)]
+    return [*((name, type(module)) for name, module in model.named_modules()), *shapes]
+
+
+def settings_of(model: nn.Module) -> list[Any]:
+    """The numbers and words in the modules' attributes, which an export takes for constants."""
+
+    def plain(value: Any) -> list[Any]:
+        values = value.values() if isinstance(value, dict) else value
+        values = values if isinstance(value, dict | list | tuple | set) else (value,)
+        return [item for item in values if isinstance(item, int | float | str)]
+
+    attributes = (item for module in model.modules() for item in module.__dict__.items())
+    return [
+        (key, found) for key, value in attributes if key != "training" and (found := plain(value))
+    ]
+
+
+def channel_axis_of(module: nn.Module) -> int | None:
+    """Of the input of a module that multiplies it by a weight."""
+    if isinstance(module, nn.modules.conv._ConvNd):
+        return -1 - len(module.kernel_size)
+    return -1 if isinstance(module, nn.Linear) else None
+
+
 def has_compiled_parts(model: nn.Module) -> bool:
     return any(
         module._compiled_call_impl or hasattr(module.forward, "_torchdynamo_orig_callable")

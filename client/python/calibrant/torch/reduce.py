@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from calibrant import _masks
 from calibrant._native import Summary
 
 # A slot is the top 14 bits of a float32, as in docs/summaries.md, or one of the three below.
@@ -53,9 +54,11 @@ def mark(device: torch.device) -> torch.Event | None:
     return event
 
 
-def fits(keep: Tensor, tensor: Tensor) -> bool:
-    """Whether a mask applies to a tensor."""
-    return tensor.ndim > keep.ndim and tensor.shape[: keep.ndim] == keep.shape
+def mask_for(tensor: Tensor, keep: Tensor | None) -> Tensor | None:
+    """A call's mask in the shape of a tensor's leading axes, if it applies to that tensor."""
+    if keep is None or (shape := _masks.spread(keep.shape, tensor.shape)) is None:
+        return None
+    return keep.reshape(shape).expand(tensor.shape[: len(shape)])
 
 
 def _as_float32(x: Tensor) -> Tensor:

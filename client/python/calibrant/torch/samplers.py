@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from calibrant._native import Summary
+from calibrant.errors import InvalidError
 from calibrant.solver import Graph, needs
 from calibrant.torch import isolate, modules, reduce
+from calibrant.torch.calls import Call
 from calibrant.torch.gains import Gain, Gains
-from calibrant.torch.hook import Call
 from calibrant.torch.reduce import Options, Reduction
 from calibrant.watching.failures import Failures, WatchWarning, first_line
 from calibrant.watching.recorder import Recorder
@@ -46,20 +47,63 @@ def _on_host(value: Any) -> tuple[Callable[[], Any], int]:
 
 
 def _masked(tensor: Tensor, keep: Tensor | None) -> Options:
-    return {"keep": keep} if keep is not None and reduce.fits(keep, tensor) else {}
+    mask = reduce.mask_for(tensor, keep)
+    return {} if mask is None else {"keep": mask}
+
+
+def _form_of(graph: Graph) -> Any:
+    """What must stay the same for the samples of two graphs to merge."""
+    tensors = {name: (t.get("weight"), t.get("shape")) for name, t in graph["tensors"].items()}
+    return tensors, [(op["op"], op["inputs"], op["outputs"]) for op in graph["ops"]]
 
 
 class GraphSampler:
-    """Runs the exported graph on a call's inputs, beside the job."""
+    """Runs the exported graph on a call's inputs beside the job, and follows the model."""
 
     is_sharded = False
 
     def __init__(self, export: "Export", target: Any) -> None:
+        self._target, self._kept = target, KeptInputs()
+        self._take(export)
+        self._gains_step, self._export_step = _FIRST_GAINS_STEP // 4, 0
+
+    def _take(self, export: "Export") -> None:
         self.export, self.graph = export, export.graph
-        self._needs: Any = needs(export.graph, target=target, any_target=True)
+        self._needs: Any = needs(export.graph, target=self._target, any_target=True)
         self._gains: Gains | None = Gains(export, self._needs)
-        self._kept = KeptInputs()
-        self._weights_step, self._gains_step, self._has_news = -1, _FIRST_GAINS_STEP // 4, False
+        self._structure = modules.structure_of(export.model)
+        self._settings = modules.settings_of(export.model)
+        self._renew()
+
+    def _renew(self) -> None:
+        self._kept.renew()
+        self._weights_step, self._has_news = -1, True
+        self._last_seen: tuple[Any, list[float]] | None = None
+
+    def follow(self, recorder: Recorder, step: int, must: bool = True) -> bool:
+        """Takes the graph again if the model has changed, and says whether the graph is current.
+
+        Unless it `must`, it looks only where an attribute hints at a change, and exports seldom: a
+        number that is annealed changes at every step.
+        """
+        export = self.export
+        settings = modules.settings_of(export.model)
+        has_hint = settings != self._settings
+        if modules.structure_of(export.model) == self._structure:
+            if not (must or has_hint):
+                return True
+            if export.is_current(self._kept.latest()[0] if self._kept else export.example_inputs):
+                self._settings = settings
+                return True
+            if not must and step < self._export_step:
+                return False
+        self._export_step = 4 * step + _FIRST_GAINS_STEP
+        weights_step, again = self._weights_step, export.again()
+        # A change that gave no hint may be old, and the samples since then wrong.
+        is_another = not has_hint or _form_of(again.graph) != _form_of(export.graph)
+        self._take(again)
+        recorder.redescribe(is_another or weights_step == step)
+        return True
 
     def _observe(
         self, recorder: Recorder, step: int, inputs: dict[str, Tensor], keep: Tensor | None
@@ -104,6 +148,9 @@ class GraphSampler:
     def sample(
         self, recorder: Recorder, step: int, call: Call, keep: Tensor | None, compiled: bool
     ) -> None:
+        if not self.follow(recorder, step, must=False):
+            self.put_aside(call, keep)
+            return
         inputs = self.export.inputs_of(call)
         self._observe(recorder, step, inputs, keep)
         self._observe_weights(recorder, step)
@@ -118,13 +165,24 @@ class GraphSampler:
         self._has_news = True
         return True
 
-    def catch_up(self, recorder: Recorder, step: int) -> None:
+    def catch_up(self, recorder: Recorder, step: int, is_thorough: bool) -> None:
+        self.follow(recorder, step)
+        moment, checksum = (step, recorder.n_updates), self.export.checksum()
+        # Weights that were not trained to, as the best checkpoint's, do not fit the last steps.
+        if self._last_seen and self._last_seen[0] == moment and self._last_seen[1] != checksum:
+            self._renew()
+            recorder.redescribe(is_another=True)
+        self._last_seen = moment, checksum
         for inputs, keep in self._kept.take():
             self._observe(recorder, step, inputs, keep)
         self._observe_weights(recorder, step)
-        if self._has_news:
+        if self._has_news and self._kept and (is_thorough or step >= 2 * self._gains_step):
             self._has_news = False
             self._measure_gains(recorder, step, self._kept, -(-ENOUGH // len(self._kept)))
+
+    def feeds(self) -> list[dict[str, Any]]:
+        """The kept inputs, as the ONNX model takes them."""
+        return [self.export.feed_of(inputs) for inputs, _ in self._kept]
 
 
 class ModuleSampler:
@@ -150,21 +208,35 @@ class ModuleSampler:
         # One module's output is the next one's input, and is summarized once.
         seen: dict[int, tuple[weakref.ref[Tensor], int, Summary | Reduction]] = {}
         wants_weights, self._weights_step = step != self._weights_step, step
+        axes = {
+            f"{name}.input".lstrip("."): modules.channel_axis_of(module)
+            for name, module in modules.named_modules(self._model).items()
+        }
 
-        def summarize(tensor: Tensor) -> Summary | Reduction:
+        def summarize(tensor: Tensor, axis: int | None) -> Summary | Reduction:
             same, version, started = seen.get(id(tensor), (None, 0, None))
-            if started and same and same() is tensor and version == tensor._version:
+            if (
+                axis is None
+                and started
+                and same
+                and same() is tensor
+                and version == tensor._version
+            ):
                 return started
             if (part := modules.local_part(tensor)) is None:
                 raise ValueError("it is a partial sum over ranks")
-            started = reduce.start(part[0], _masked(part[0], keep))
-            if not tensor.is_inference():
+            options = _masked(part[0], keep)
+            # A rank's part may lack channels.
+            if axis is not None and not part[1] and not self._shards:
+                options["moments_axis"] = axis
+            started = reduce.start(part[0], options)
+            if axis is None and not tensor.is_inference():
                 seen[id(tensor)] = weakref.ref(tensor), tensor._version, started
             return started
 
         def visit(name: str, tensor: Tensor) -> Tensor:
             with self._guard(), isolate.unseen():
-                recorder.put(name, summarize(tensor), step, weight=False)
+                recorder.put(name, summarize(tensor, axes.get(name)), step, weight=False)
             return tensor
 
         def on_first_call(name: str, module: nn.Module) -> None:
@@ -250,7 +322,7 @@ class ModuleSampler:
         self._kept.put(*_on_host((call, keep)))
         return True
 
-    def catch_up(self, recorder: Recorder, step: int) -> None:
+    def catch_up(self, recorder: Recorder, step: int, is_thorough: bool) -> None:
         self._unhook()
         # One rank's shards alone would hide the whole weights of the last sample.
         if step != self._weights_step and not self.is_sharded:
@@ -276,8 +348,8 @@ def try_export(model: nn.Module, example: Any, options: Mapping[str, Any]) -> "E
 
     try:
         export = Export(model, example, options)
-    except Exception as error:
-        message = f"the model cannot be exported, so it is observed by module: {first_line(error)}"
+    except InvalidError as error:
+        message = f"{error}\n  Meanwhile it is observed by module."
         warnings.warn(message, WatchWarning, stacklevel=3)
         return None
     if names := export.unconfirmed:

@@ -2,31 +2,53 @@
 
 import inspect
 import os
+import tempfile
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from calibrant import _masks
 from calibrant.client import Client, Run, Target, connect
 from calibrant.errors import InvalidError
 from calibrant.solver import Solution
-from calibrant.torch import fake, hook, isolate, modules
+from calibrant.torch import calls, entries, fake, hook, isolate, modules
+from calibrant.torch.calls import Call
 from calibrant.torch.samplers import GraphSampler, ModuleSampler, Sampler, try_export
 from calibrant.watching import ranks
 from calibrant.watching.failures import Failures
 from calibrant.watching.recorder import Recorder, check_daemon
 from calibrant.watching.schedule import Schedule
 
-Keep = str | Callable[..., Tensor | None]
+if TYPE_CHECKING:
+    from calibrant.torch.export import Export
+
+Keep = str | Callable[..., Tensor | None] | Literal[False] | None
+
+# A job may step several optimizers for one call of a model.
+_IDLE_UPDATES = 8
 
 
-def _mask_of(model: nn.Module, keep: Keep | None, call: hook.Call) -> Tensor | None:
-    if not isinstance(keep, str):
-        return keep(*call[0], **call[1]) if keep else None
-    arguments = inspect.signature(model.forward).bind_partial(*call[0]).arguments
-    mask: Tensor | None = (arguments | call[1]).get(keep)
-    return mask
+def _mask_of(model: nn.Module, keep: Keep, call: Call) -> Tensor | None:
+    if callable(keep):
+        return keep(*call[0], **call[1])
+    if keep is False:
+        return None
+    mask = calls.named(model, call).get(keep or _masks.ATTENTION_MASK)
+    return mask if keep or _masks.is_padding_mask(mask) else None
+
+
+@dataclass
+class _Options:
+    keep: Keep
+    target: Target
+    export: Mapping[str, Any]
+    shards: modules.Shards
+    wants_graph: bool
 
 
 class Watcher(Recorder):
@@ -38,23 +60,51 @@ class Watcher(Recorder):
         name: str | None,
         client: Client,
         open_run: Callable[[], Run],
-        sampler: Sampler,
+        export: "Export | None",
         schedule: Schedule,
-        failures: Failures,
-        keep: Keep | None,
+        options: _Options,
     ) -> None:
+        failures = Failures(lambda: f'run "{self.name}": step {schedule.step}')
         super().__init__(name, client, open_run, schedule, failures)
-        self.model, self._sampler, self._keep = model, sampler, keep
-        self._unhook = hook.attach(model, hook.Listener(schedule.passes_over, self._on_call))
-        self._optimizer_hook = register_optimizer_step_post_hook(schedule.on_optimizer_step)
+        self._options = options
+        self._scout: entries.Scout | None = None
+        self._calls_at_update = self._n_idle_updates = 0
+        self._unhook: Callable[[], None] = lambda: None
+        self._unhook_state = self._unhook
+        self._attach(model, export)
+        self._optimizer_hook = register_optimizer_step_post_hook(self._on_optimizer_step)
+
+    def _attach(self, model: nn.Module, export: "Export | None") -> None:
+        self.model = model
+        self._sampler: Sampler = (
+            GraphSampler(export, self._options.target)
+            if export
+            else ModuleSampler(model, self._options.shards, self._failures)
+        )
+        self._listen(model, lambda call: call)
+        self._unhook_state()
+        self._unhook_state = hook.attach_to_state(model, self._on_state)
+
+    def _listen(self, module: nn.Module, translate: Callable[[Call], Call]) -> None:
+        def on_call(call: Call, training: bool, compiled: bool) -> None:
+            self._on_call(translate(call), training, compiled)
+
+        self._unhook()
+        self._unhook = hook.attach(module, hook.Listener(self._schedule.passes_over, on_call))
 
     def _detach(self) -> None:
         self._unhook()
+        self._unhook_state()
         self._optimizer_hook.remove()
+        if self._scout:
+            self._scout.stop()
 
-    def _on_call(self, call: hook.Call, training: bool, compiled: bool) -> None:
+    def _describe(self, run: Run) -> None:
+        run.set_graph(self._sampler.graph, self._options.target, wait=False)
+
+    def _on_call(self, call: Call, training: bool, compiled: bool) -> None:
         def sample(is_due: bool) -> None:
-            mask = _mask_of(self.model, self._keep, call)
+            mask = _mask_of(self.model, self._options.keep, call)
             if is_due or not self._sampler.put_aside(call, mask):
                 self._sampler.sample(self, self.step, call, mask, compiled)
 
@@ -63,21 +113,92 @@ class Watcher(Recorder):
             self._schedule.shards = isolate.n_ranks() if self._sampler.is_sharded else 0
         self._record(training, sample)
 
-    def _sample_kept(self) -> None:
-        self._sampler.catch_up(self, self.step)
+    def _put_aside(self, call: Call) -> None:
+        """Keeps the inputs of a call that was made before the hook was there."""
+        if not self._sampler.is_sharded:
+            with self._failures.guard():
+                mask = _mask_of(self.model, self._options.keep, call)
+                if self._sampler.put_aside(call, mask):
+                    _ = self.run
+                    self._was_called = self._has_sampled = True
+
+    def _on_optimizer_step(self, optimizer: Optimizer, *_: object) -> None:
+        schedule = self._schedule
+        schedule.on_optimizer_step()
+        is_idle = schedule.n_calls == self._calls_at_update and not self._n_pauses
+        self._calls_at_update = schedule.n_calls
+        self._n_idle_updates = self._n_idle_updates + 1 if is_idle else 0
+        if not (is_idle or self._scout) or not self._is_live:
+            return
+        if not self._scout and self._n_idle_updates != (_IDLE_UPDATES if schedule.n_calls else 1):
+            return
+        trained = {id(p) for group in optimizer.param_groups for p in group["params"]}
+        if trained.isdisjoint(map(id, self.model.parameters())):
+            self._n_idle_updates = 0
+        else:
+            with self._failures.guard():
+                self._find_entry()
+
+    def _find_entry(self) -> None:
+        """The model is trained and not called. Its job calls a part of it, or its forward()."""
+        if isinstance(self._sampler, GraphSampler):
+            self._follow()
+            if proxy := entries.find_proxy(self._sampler.export):
+                return self._listen(*proxy)
+        if not (scout := self._scout):
+            self._scout = entries.Scout(self.model)
+            return None
+        self._scout, entry = None, scout.stop()
+        if entry and entry[0] is self.model:
+            return None
+        if not entry or not scout.is_whole(entry[0]):
+            raise InvalidError(
+                "the model is trained but never called, so nothing is observed; call the model "
+                "itself and not its forward() or its parts, or watch the part that is called"
+            )
+        part, call = entry[0], calls.Example(*calls.without_targets(entry[1]))
+        example = call if self._options.wants_graph else None
+        self._attach(part, try_export(part, example, self._options.export))
+        self.redescribe(is_another=True)
+        return self._put_aside(call)
+
+    def _sample_kept(self, is_thorough: bool) -> None:
+        self._sampler.catch_up(self, self.step, is_thorough)
+
+    def _follow(self) -> GraphSampler:
+        """The sampler, with the graph of the model as it is now."""
+        if not isinstance(self._sampler, GraphSampler):
+            raise InvalidError(
+                f'run "{self.name}" is observed by module, so it has no ONNX model; export the '
+                "model yourself, and give that file and the run to calibrant.onnx.quantize"
+            )
+        with self._lock, self._sampling():
+            self._sampler.follow(self, self.step)
+        return self._sampler
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes the ONNX model whose names the run has, with the current weights, and flushes."""
-        if not isinstance(self._sampler, GraphSampler):
-            raise InvalidError(f'run "{self.name}" is observed by module, so it has no ONNX model')
-        self._sampler.export.save(path)
-        self._store_or_warn()
+        self._follow().export.save(path)
+        self.store_or_warn()
+
+    def quantize(self, path: str | os.PathLike[str], **options: Any) -> Solution:
+        """Writes the model as it is now in QDQ form, and checks it on the kept inputs.
+
+        The options and the result are those of `calibrant.onnx.quantize`.
+        """
+        from calibrant.onnx import quantize
+
+        sampler = self._follow()
+        self.flush()
+        with tempfile.TemporaryDirectory(prefix=".calibrant-", dir=Path(path).parent) as folder:
+            sampler.export.save(exported := Path(folder, "float.onnx"))
+            return quantize(exported, path, sampler.feeds() or None, run=self.run, **options)
 
     def fake_quantize(self, solution: Solution | None = None) -> nn.Module:
         """The model with a solution applied, by default that of `solve()`."""
         solution = self.solve() if solution is None else solution
         if isinstance(self._sampler, GraphSampler):
-            return fake.QuantizedGraph(self._sampler.export, solution)
+            return fake.QuantizedGraph(self._follow().export, solution)
         return fake.fake_quantize(self.model, solution)
 
 
@@ -88,8 +209,9 @@ def watch(
     run: str | None = None,
     client: Client | None = None,
     first_step: int = 0,
+    step: Callable[[], int] | None = None,
     every: int | None = None,
-    keep: Keep | None = None,
+    keep: Keep = None,
     target: Target = "onnxruntime",
     export_options: Mapping[str, Any] | None = None,
     shards: modules.Shards | None = None,
@@ -110,17 +232,11 @@ def watch(
         if keep not in parameters and all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
             raise InvalidError(f'keep is "{keep}", which is no argument of the model\'s forward()')
     check_daemon(daemon, run, attempt)
-    schedule = Schedule(first_step, every)
-    failures = Failures(lambda: f'run "{watcher.name}": step {schedule.step}')
-    export = try_export(model, example_inputs, export_options or {})
-    sampler = (
-        GraphSampler(export, target) if export else ModuleSampler(model, shards or {}, failures)
-    )
+    options = _Options(keep, target, export_options or {}, shards or {}, example_inputs is not None)
+    export = try_export(model, example_inputs, options.export)
+    schedule = Schedule(first_step or (step() if step else 0), every, step)
 
     def open_run() -> Run:
-        opened = ranks.open_run(daemon, run, attempt, alone, isolate.process_group())
-        opened.set_graph(sampler.graph, target, wait=False)
-        return opened
+        return ranks.open_run(daemon, run, attempt, alone, isolate.process_group())
 
-    watcher: Watcher = Watcher(model, run, daemon, open_run, sampler, schedule, failures, keep)
-    return watcher
+    return Watcher(model, run, daemon, open_run, export, schedule, options)

@@ -43,22 +43,43 @@ class Schedule:
     """Counts a model's steps, and says which calls to sample and whose inputs to keep.
 
     `on_host` and `shards` are set at the first call, when the model is where it will run. `shards`
-    is the number of ranks that it is split over, or 0 if one rank can run it alone.
+    is the number of ranks that it is split over, or 0 if one rank can run it alone. `clock` gives
+    the job's own count of its steps, and then only the first call of each step is looked at.
     """
 
-    def __init__(self, first_step: int, every: int | None) -> None:
+    def __init__(
+        self, first_step: int, every: int | None, clock: Callable[[], int] | None = None
+    ) -> None:
         self.step = self.first_step = first_step
         self.on_host, self.shards = False, 0
-        self._every = every
+        self.n_calls = self.n_updates = 0
+        self._every, self._clock = every, clock
         self._n_other_calls = self._quiet_until = 0
         self._has_trained = self._optimizer_stepped = False
 
+    @property
+    def has_clock(self) -> bool:
+        return self._clock is not None
+
     def on_optimizer_step(self, *_: object) -> None:
+        self.n_updates += 1
         self._optimizer_stepped = True
+
+    def is_wanted(self, training: bool) -> bool:
+        """Ask once for each call. If so, and the job counts its own steps, `step` is the call's."""
+        self.n_calls += 1
+        if not self._clock:
+            return True
+        if (self._has_trained and not training) or (now := self._clock()) < self.step:
+            return False
+        self.step = now
+        return True
 
     def is_step(self, training: bool) -> bool:
         """Ask once for each call. A model may also learn, or serve one that does, in eval mode."""
-        is_step = training or (self._optimizer_stepped and not self._has_trained)
+        is_step = (
+            training or bool(self._clock) or (self._optimizer_stepped and not self._has_trained)
+        )
         self._has_trained |= training
         self._optimizer_stepped = False
         return is_step
@@ -86,10 +107,16 @@ class Schedule:
 
     def passes_over(self) -> bool:
         """Counts a step and returns True, if there is nothing else to do for it."""
-        if self.step >= self._quiet_until:
+        now = self._clock() if self._clock else self.step
+        if now >= self._quiet_until:
             return False
-        self.step += 1
+        self.step = max(self.step, now + 1)
+        self.n_calls += 1
         return True
+
+    def wake(self) -> None:
+        """The next call is not passed over."""
+        self._quiet_until = 0
 
     def _is_sampled(self, n: int) -> bool:
         return n % self._every == 0 if self._every else is_sparse(n, self.on_host)
@@ -128,6 +155,14 @@ class KeptInputs:
         while self._kept and n_bytes + sum(k.n_bytes for k in self._kept) > _MAX_KEPT_BYTES:
             self._kept.popleft()
         self._kept.append(Kept(restore, n_bytes, is_observed))
+
+    def latest(self) -> Any:
+        return self._kept[-1].restore()
+
+    def renew(self) -> None:
+        """The model is another, so none has been observed."""
+        for kept in self._kept:
+            kept.is_observed = False
 
     def take(self) -> Iterator[Any]:
         """Those that have not been observed, each once."""

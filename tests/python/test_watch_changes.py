@@ -1,0 +1,170 @@
+"""Models that change while they are watched, and checkpoints other than the last."""
+
+import copy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import calibrant
+import pytest
+import torch
+from calibrant.onnx import quantize
+from calibrant.torch import WatchWarning, watch
+from models import Net, train
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("error::calibrant.torch.WatchWarning")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, daemon):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+def export(model, path):
+    torch.onnx.export(model.eval(), Net.batch(), path, dynamic_shapes=[{0: "n"}], verbose=False)
+    return path
+
+
+@pytest.mark.parametrize("is_attribute", [True, False])
+def test_an_annealed_number_is_followed(is_attribute):
+    settings = {"gain": 30}
+
+    class Annealed(Net):
+        def forward(self, x):
+            return super().forward(x if is_attribute else x * settings["gain"])
+
+    with watch(model := Annealed(), Net.batch()) as watcher:
+        for step in range(101):
+            settings["gain"] = 30 ** (1 - step / 50)
+            model.gain = settings["gain"] if is_attribute else 1
+            model(*Net.batch())
+        watcher.export("float.onnx")
+        watcher.quantize("int8.onnx")
+    assert model.snr_db("float.onnx") > 100
+    assert model.snr_db("int8.onnx") > 30
+
+
+def test_a_layer_that_is_replaced_is_followed(client):
+    with watch(model := Net(), Net.batch(), run="r") as watcher:
+        train(model, Net.batch, 10)
+        watcher.export("before.onnx")
+        before = copy.deepcopy(model)
+        model.down = nn.Sequential(nn.Linear(128, 96), nn.Tanh(), nn.Linear(96, 64))
+        train(model, Net.batch, 10)
+        solution = watcher.quantize("after.onnx")
+    assert model.snr_db("after.onnx") == pytest.approx(solution["measured"]["snr_db"], abs=3)
+    assert model.snr_db("after.onnx") > 30
+    solution = quantize("before.onnx", "int8.onnx", run="r")
+    assert solution["attempt"] == client.run("r").attempts()[1]["attempt"]
+    assert before.snr_db("int8.onnx") > 30
+
+
+def drift(model, n_steps, each_step=lambda step: None):
+    """A job whose hidden values shrink about 20 times."""
+    optimizer = torch.optim.SGD(model.parameters(), 0)
+    for step in range(1, n_steps + 1):
+        model(*Net.batch()).sum().backward()
+        optimizer.step()
+        for layer, factor in (model.up, 0.994), (model.down, 1):
+            for p in layer.parameters():
+                p.data.mul_(factor).add_(torch.randn_like(p) * p.data.std() * 0.02)
+        each_step(step)
+
+
+def test_a_run_serves_its_own_checkpoints_and_averages_and_no_other_jobs(client):
+    model, saved = Net(), {}
+    other, average = copy.deepcopy(model), copy.deepcopy(model)
+
+    def each_step(step):
+        for mean, p in zip(average.parameters(), model.parameters(), strict=True):
+            mean.data.lerp_(p.data, 0.05)
+        if step % 100 == 0:
+            saved[step] = copy.deepcopy(model.state_dict())
+
+    with watch(model, Net.batch(), run="r"):
+        drift(model, 500, each_step)
+    model.load_state_dict(saved[100])
+    solution = quantize(export(model, "early.onnx"), "int8.onnx", run="r")
+    assert solution["steps"][0] <= 100 <= solution["steps"][1] < 200
+    assert model.snr_db("int8.onnx") > 30
+
+    with pytest.warns(UserWarning, match="no sample of these very weights"):
+        quantize(export(average, "average.onnx"), "int8.onnx", run="r")
+    assert average.snr_db("int8.onnx") > 30
+
+    drift(other, 500)
+    with pytest.raises(calibrant.UnsolvableError, match='fits no step of run "r"'):
+        quantize(export(other, "other.onnx"), "int8.onnx", run="r")
+    with pytest.warns(UserWarning, match="is far from that of run"):
+        quantize("other.onnx", "int8.onnx", run="r", steps=(450, None))
+
+
+def test_the_best_checkpoint_may_be_loaded_at_the_end():
+    model = Net()
+    best = copy.deepcopy(model.state_dict())
+    with watch(model, Net.batch()) as watcher:
+        drift(model, 300)
+        model.load_state_dict(best)
+        solution = watcher.solve()
+        watcher.export("float.onnx")
+    quantize("float.onnx", "int8.onnx", solution=solution)
+    assert model.snr_db("int8.onnx") > 30
+
+
+def test_a_state_that_is_read_at_every_step_is_no_checkpoint():
+    with watch(model := Net(), Net.batch()) as watcher:
+        drift(model, 200, lambda _: model.state_dict())
+        assert watcher.run.stats()["tensors"]["x"]["batches"] < 24
+
+
+def test_a_short_job_says_which_ranges_were_widened(capsys):
+    with watch(model := Net(), Net.batch()) as watcher:
+        train(model, Net.batch, 8)
+        assert watcher.quantize("int8.onnx")["widened"]["relu"] == [0, 7]
+        assert watcher.solve()["widened"]["relu"] == [0, 7]
+    assert "ranges go back to step 0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("handler", "status"),
+    [("none", -signal.SIGTERM), ("saves and dies", 7), ("set later, and passes it on", 0)],
+)
+def test_a_preempted_job_leaves_fresh_statistics(client, handler, status):
+    job = [sys.executable, Path(__file__).with_name("preempted_job.py"), handler]
+    assert subprocess.run(job).returncode == status
+    solution = client.run("r").solve()
+    assert solution["steps"][1] >= 480 and not solution["widened"]
+    assert solution["tensors"]["input"]["range"][1] > 475
+
+
+def test_a_model_that_is_trained_and_never_called_is_told_of_at_once():
+    watcher = watch(model := Net())
+    with pytest.warns(WatchWarning, match="trained but never called"):
+        train(Parts(model), Net.batch, 2)
+    with pytest.raises(calibrant.InvalidError, match="hooks never ran"):
+        watcher.close()
+
+
+class Parts(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, x):
+        return self.net.down(self.net.up(x))
+
+
+def test_a_failed_export_names_the_line_and_the_remedy():
+    class Branching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) if x.sum() > 0 else x
+
+    with pytest.warns(WatchWarning) as caught:
+        watcher = watch(model := Branching(2, 2), torch.ones(2, 2))
+    with watcher:
+        model(torch.ones(2, 2))
+    cause, place, remedy, _ = str(caught[0].message).splitlines()
+    assert "data-dependent" in cause and "if x.sum() > 0" in place and "torch.where" in remedy
