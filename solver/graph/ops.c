@@ -26,7 +26,7 @@ const struct cal_traits cal_op_table[] = {
     {"Pad", .flow = CAL_FLOW_ADDS, .filler = "value"}, /* before opset 11 */
     {"Resize", .interpolates = true, .filler = "extrapolation_value"},
     {"Clip", .flow = CAL_FLOW_ADDS, .attributes = "min max consumed_inputs"},
-    {"Concat", .flow = CAL_FLOW_ADDS, .attributes = "axis"},
+    {"Concat", .flow = CAL_FLOW_ADDS, .joins = true, .attributes = "axis"},
     {"Split", .flow = CAL_FLOW_ADDS, .attributes = "axis split num_outputs"},
     {NULL},
 };

@@ -37,6 +37,7 @@ struct cal_traits {
     bool keeps_channels;  /* a positive factor on a channel of its operand passes to its result */
     bool last_axis;       /* of a norm: its scale and bias lie along that */
     bool view;            /* its result holds its operand's values, so exporters add it freely */
+    bool joins;           /* its result holds the values of all its operands */
     bool looks_up;        /* it picks parts of its first operand along the attribute `axis` */
     bool reads_shape;     /* and no values */
     bool takes_positions; /* a small error in its operand turns its result over */

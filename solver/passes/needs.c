@@ -49,7 +49,9 @@ static void ask_for_activation(const struct cal_solver *s, uint32_t t, bool any_
     bool follows = false;
     CAL_EACH_READER (s, t, use)
         follows = facts->fused && s->anchors[s->graph->ops[s->graph->uses[use].op].outputs[0]].live;
-    needs[t].activation |= any_target || (s->anchors[t].live && !follows);
+    /* An input's range tells whether calibration exercised it. */
+    needs[t].activation |=
+        any_target || s->graph->tensors[t].input || (s->anchors[t].live && !follows);
     needs[t].gain = any_target || s->anchors[t].live;
     needs[t].gain_through_readers = s->anchors[t].live && !facts->typed;
     const struct cal_override *range = facts->forced ? facts->forced->range : NULL;

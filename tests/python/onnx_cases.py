@@ -45,6 +45,14 @@ def snr_db(wanted, got):
     return 10 * np.log10((wanted**2).sum() / max(((wanted - got) ** 2).sum(), 1e-300))
 
 
+def measure(model, quantized, data):
+    """The ratio of signal to noise of the worst output."""
+    sessions = open_session(model), quantized.session
+    wanted, got = (zip(*(s.run(None, feed) for feed in data), strict=True) for s in sessions)
+    pairs = zip(wanted, got, strict=True)
+    return min(snr_db(np.concatenate(a), np.concatenate(b)) for a, b in pairs)
+
+
 class Quantized:
     """`kernels` counts the ops that the runtime really executes."""
 

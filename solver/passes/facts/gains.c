@@ -129,6 +129,17 @@ static double transfer(const struct cal_solver *s, uint32_t op, uint32_t input, 
     return plan->traits->flow == CAL_FLOW_ADDS ? open_share(s, op) : relative;
 }
 
+double cal_use_gain(const struct cal_solver *s, uint32_t use)
+{
+    uint32_t op = s->graph->uses[use].op;
+    const struct cal_op *node = &s->graph->ops[op];
+    double gain = 0;
+    for (const uint32_t *t = node->outputs; t < node->outputs + node->n_outputs; t++)
+        if (*t != CAL_NO_ID && s->facts[*t].expressed)
+            gain = fmax(gain, s->facts[*t].gain * transfer(s, op, use - node->first_use, *t));
+    return gain;
+}
+
 /* The worst of a tensor's paths counts. Their sum would double at each residual connection. */
 static double estimate_gain(const struct cal_solver *s, uint32_t t)
 {
@@ -138,13 +149,10 @@ static double estimate_gain(const struct cal_solver *s, uint32_t t)
     double gain = 0;
     CAL_EACH_READER (s, t, use) {
         uint32_t op = s->graph->uses[use].op;
-        const struct cal_op *node = &s->graph->ops[op];
         /* What becomes an integer, as in an ArgMax, is judged as an output is. */
-        ends |= !s->facts[node->outputs[0]].expressed && !s->plans[op].traits->reads_shape;
-        for (uint32_t k = 0; k < node->n_outputs; k++)
-            if (node->outputs[k] != CAL_NO_ID && s->facts[node->outputs[k]].expressed)
-                gain = fmax(gain, s->facts[node->outputs[k]].gain *
-                                      transfer(s, op, use - node->first_use, node->outputs[k]));
+        ends |=
+            !s->facts[s->graph->ops[op].outputs[0]].expressed && !s->plans[op].traits->reads_shape;
+        gain = fmax(gain, cal_use_gain(s, use));
     }
     return fmin(gain + (ends ? own : 0), GREATEST);
 }

@@ -8,4 +8,7 @@
 
 void cal_find_gains(struct cal_solver *s);
 
+/* The gain of noise that only one reader of a tensor sees, estimated from that reader's results. */
+double cal_use_gain(const struct cal_solver *s, uint32_t use);
+
 #endif

@@ -24,26 +24,34 @@ void cal_find_unexercised(struct cal_solver *s)
     bool varied = false;
     for (uint32_t t = 0; t < graph->n_tensors; t++)
         varied |= graph->tensors[t].input && !is_still(&s->facts[t]);
-    for (uint32_t t = 0; t < graph->n_tensors && graph->n_ops; t++)
-        s->facts[t].unexercised =
-            is_still(&s->facts[t]) && (varied || cal_range_peak(s->facts[t].range) == 0);
+    for (uint32_t t = 0; t < graph->n_tensors && graph->n_ops; t++) {
+        struct cal_facts *facts = &s->facts[t];
+        facts->unexercised = is_still(facts) && (varied || cal_range_peak(facts->range) == 0);
+        facts->resting = facts->unexercised && graph->tensors[t].input;
+    }
     for (uint32_t i = 0; i < graph->n_ops; i++) {
         uint32_t op = graph->order[i];
-        bool any = false, all = !s->plans[op].traits->reads_shape;
+        const struct cal_plan *plan = &s->plans[op];
+        bool any = false, all = !plan->traits->reads_shape, resting = false;
         CAL_EACH_USE (s, op, use) {
             uint32_t t = graph->uses[use].tensor;
             if (t == CAL_NO_ID || s->facts[t].constant || !s->facts[t].expressed)
                 continue;
             any = true;
             all &= s->facts[t].unexercised;
+            resting |= s->facts[t].resting;
         }
-        for (uint32_t k = 0; any && all && k < graph->ops[op].n_outputs; k++) {
+        /* An op that only moves values, as Concat does, hands a resting part on as it is. */
+        resting &= all || plan->traits->view || plan->traits->joins;
+        for (uint32_t k = 0; any && k < graph->ops[op].n_outputs; k++) {
             struct cal_facts *result = graph->ops[op].outputs[k] == CAL_NO_ID
                                            ? NULL
                                            : &s->facts[graph->ops[op].outputs[k]];
             if (result && result->origin != CAL_ORIGIN_GRAPH &&
-                result->origin != CAL_ORIGIN_OVERRIDE)
-                result->unexercised = true;
+                result->origin != CAL_ORIGIN_OVERRIDE) {
+                result->unexercised |= all;
+                result->resting = resting;
+            }
         }
     }
 }

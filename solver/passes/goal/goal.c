@@ -6,6 +6,7 @@
 #include "solver/passes/goal/noise.h"
 #include "solver/passes/goal/remedies.h"
 #include "solver/passes/goal/rewrites.h"
+#include "solver/passes/parts/wishes.h"
 #include "solver/passes/parts/wording.h"
 
 /* After so many rounds, each takes all the remedies that the goal needs at once. */
@@ -118,6 +119,10 @@ static bool give_up_if_slower(struct cal_solver *s)
     if (!s->target->costs->timed || s->target->integer_only ||
         cal_model_time(s, true) < cal_model_time(s, false) + CAL_NOTABLE_TIME)
         return false;
+    /* Whoever demands a type wants the integer kernel, at any price. */
+    for (uint32_t t = 0; t < s->graph->n_tensors; t++)
+        if (cal_is_demanded(&s->facts[t]))
+            return false;
     for (uint32_t op = 0; op < s->graph->n_ops; op++)
         if (s->plans[op].state == CAL_OP_QUANTIZED)
             s->plans[op].barred = "the model would be slower than in float";

@@ -1,6 +1,7 @@
 #include "solver/passes/goal/noise.h"
 
 #include "solver/methods/noise.h"
+#include "solver/passes/facts/gains.h"
 #include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/prediction.h"
@@ -108,6 +109,24 @@ void cal_predict_weights(struct cal_solver *s)
 }
 
 /* The noise of an anchor that shares its cluster's type counts once, where values are rounded. */
+/* A measured gain is that of noise which all readers see, and which may cancel between them. It
+ * does not cancel where only some of them read the rounded values. Gives the factor on the noise.
+ */
+static double lost_cancelling(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    bool some_exact = false;
+    double gain = 0;
+    CAL_EACH_READER (s, t, use) {
+        if (cal_use_anchor(s, use)->live)
+            gain = fmax(gain, cal_use_gain(s, use));
+        else
+            some_exact |= !facts->typed && !s->plans[s->graph->uses[use].op].traits->reads_shape;
+    }
+    /* A smaller excess is within the error of the estimate. */
+    return some_exact && gain > 4 * facts->gain && facts->gain > 0 ? gain / facts->gain : 1;
+}
+
 static double anchor_noise(struct cal_solver *s, uint32_t a)
 {
     const struct cal_anchor *anchor = &s->anchors[a];
@@ -134,7 +153,9 @@ void cal_predict_noise(struct cal_solver *s)
 {
     s->noise = 0;
     for (uint32_t a = 0; a < s->n_anchors; a++)
-        s->noise += s->anchors[a].noise = anchor_noise(s, a);
+        s->noise += s->anchors[a].noise =
+            anchor_noise(s, a) *
+            (a < s->graph->n_tensors && s->anchors[a].live ? lost_cancelling(s, a) : 1);
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
         if (!s->plans[op].stores_codes)
             continue;

@@ -33,6 +33,7 @@ static bool can_change(struct cal_solver *s, uint32_t op)
     bool by_channel =
         !weight || (weight->scheme == CAL_PER_AXIS && cal_type_is_fixed_point(&weight->type));
     return by_channel && has_free_operands(s, op) && !s->target->weights.items->power_of_two &&
+           !s->target->activations.items->power_of_two &&
            (bias == CAL_NO_ID || cal_corrects_bias(s, op));
 }
 
@@ -42,7 +43,7 @@ static bool feeds_layers(struct cal_solver *s, uint32_t t)
     const struct cal_choice *choice = s->anchors[t].choice;
     bool any = false;
     if (!choice || choice->scheme != CAL_PER_LAYER || s->facts[t].constant || s->facts[t].forced ||
-        s->facts[t].unexercised)
+        s->facts[t].unexercised || s->facts[t].resting)
         return false;
     EACH_LAYER(s, t, use)
     {

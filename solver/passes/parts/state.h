@@ -68,6 +68,7 @@ struct cal_facts {
     bool constant, checked;
     bool fused;            /* its only reader cuts it, so it takes that op's result type */
     bool unexercised;      /* it never varied in calibration, so its range says nothing */
+    bool resting;          /* it holds values of an input that never varied, but may in use */
     bool position;         /* it is a float that stands for a size or an angle, and is left alone */
     bool table;            /* it is a large constant whose rows are looked up */
     bool minus_inf;        /* some of its values are -inf */

@@ -28,6 +28,7 @@ struct survey {
     size_t n_samples;
     int noisy_bits;
     bool exercised; /* some member has varied */
+    bool resting;   /* some member holds an input that has not */
 };
 
 static float width_of(const struct cal_choice *choice)
@@ -51,6 +52,7 @@ static void survey_member(const struct cal_solver *s, struct survey *survey, uin
     const struct cal_choice *pin = cal_tensor_pin(s, t);
     survey->noisy_bits = CAL_MAX(survey->noisy_bits, s->facts[t].noisy_bits);
     survey->exercised |= !s->facts[t].unexercised;
+    survey->resting |= s->facts[t].resting;
     if (cal_width_setter(s, a) != CAL_NO_ID)
         survey->sized = a;
     if (!cal_bears_overrides(s, a)) {
@@ -389,7 +391,7 @@ static void solve_cluster(struct cal_solver *s, uint32_t first)
     } else if (gather_samples(s, &survey)) {
         if (survey.pin)
             solve_pinned(s, &survey);
-        else if (!survey.exercised && !s->target->integer_only &&
+        else if ((!survey.exercised || survey.resting) && !s->target->integer_only &&
                  find_demanded(s, first) == CAL_NO_ID)
             send_to_float(s, first, first,
                           "it never varied in calibration, so its range is unknown");
