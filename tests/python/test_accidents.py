@@ -1,6 +1,7 @@
 """What a watched job does when its name is taken, or its daemon refuses it or is away."""
 
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -60,6 +61,18 @@ def test_a_rerun_in_a_notebook_is_not_mixed_with_the_cell_before(client):
         for step in range(n_steps):
             run.add("input", (0, end), step)
         assert scale(run.solve()) == end / 255
+
+
+def test_handles_that_are_dropped_with_something_to_send_do_not_pile_up(client):
+    def count_threads():
+        return len(os.listdir("/proc/self/task"))
+
+    before = count_threads()
+    for _ in range(20):
+        client.run("r").add("x", (0, 1))
+        client.call("stats", run="r")
+    assert count_threads() < before + 5
+    assert client.run("r").stats()["tensors"]["x"]["batches"] == 20
 
 
 def test_a_rerun_that_is_refused_gets_no_solve(client):

@@ -5,7 +5,7 @@ import sys
 from array import array as packed
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Literal, NamedTuple, Self
 from weakref import WeakSet
 
@@ -37,7 +37,7 @@ class Client:
         self.is_local = is_local
         self._handle = handle
         self._runs: WeakSet[Run] = WeakSet()
-        self._dropped: list[Run] = []  # by the job, with something to send or to tell
+        self._dropped: deque[Run] = deque()  # by the job, with something to send or to tell
 
     def call(self, method: str, /, **params: Any) -> Any:
         """Calls any method of the protocol, and waits for its answer.
@@ -61,11 +61,21 @@ class Client:
         `ranks="launcher"` starts an attempt with the ranks of torchrun, Slurm or MPI, and `ranks=1`
         starts one alone.
         """
+        self._close_dropped()
         n_ranks = _FROM_LAUNCHER if ranks == "launcher" else ranks
         run = Run(self, _native.Run(self._handle, name, attempt, rank, n_ranks))
         self._runs.add(run)
         _writers.register(run, self.address, run.name)
         return run
+
+    def _close_dropped(self) -> None:
+        with suppress(IndexError):  # Another thread may be at it too.
+            for _ in range(len(self._dropped)):
+                run = self._dropped.popleft()
+                if run._handle.is_stored():
+                    run.close()
+                else:
+                    self._dropped.append(run)
 
     def runs(self) -> list[dict[str, Any]]:
         """Describes the daemon's runs."""
