@@ -145,6 +145,10 @@ int cal_run_writer_restart(struct cal_run_writer *writer, int64_t known, struct 
     cal_run_writer_adopt(writer, empty, false);
     for (struct cal_run_writer_batch *batch = take_kept(writer), *next; batch; batch = next) {
         next = batch->next;
+        /* After two restores, nothing tells whether the daemon has what went under the first id. A
+         * replay does not know its batches' weights. */
+        writer->has_lost_weights |= known == 0 && batch->seq == 0 &&
+                                    (!batch->weights.size || has_latest_step(writer, batch));
         bool is_lost = batch->seq > known;
         if (is_lost) {
             batch->is_resent = true;

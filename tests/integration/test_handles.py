@@ -160,6 +160,29 @@ def test_a_job_sends_again_what_a_restored_backup_lacks(
     assert (stats["tensors"]["w"]["max"], stats["tensors"]["w"]["count"]) == (2, 10)
 
 
+@pytest.mark.own_store
+@pytest.mark.parametrize("weights", [[], ["w 4 0 3", "flush"]])
+def test_a_second_restore_to_an_older_backup_gives_no_stale_weights(
+    daemon, calibrant, tmp_path, weights
+):
+    job = Rank(daemon.address, ranks=ALONE)
+    for step in 0, 1:
+        job.do(f"w {step} 0 {step + 1}", f"x {step} 0 1", "flush")
+        calibrant(daemon, "backup", tmp_path / str(step))
+    job.do("x 2 0 1", "flush")
+    for backup in "10":
+        assert daemon.stop() == 0
+        shutil.copy(tmp_path / backup, daemon.database)
+        daemon.start()
+        job.do("x 3 0 1", "flush", *weights * (backup == "1"))
+    job.end()
+    if weights:
+        assert daemon.rpc("stats", run="r", to_solve=True)["tensors"]["w"]["max"] == 3
+    else:
+        with daemon.connect() as client:
+            assert "its weights may be stale" in client.refusal("solve", run="r")
+
+
 def test_the_command_lists_and_selects_attempts(daemon, calibrant, tmp_path):
     def said(*arguments):
         return calibrant(daemon, *arguments, text=True).stdout
