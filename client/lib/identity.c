@@ -108,16 +108,28 @@ struct cal_source cal_identity_source(const struct cal_identity *identity)
                                .ended_ms = ended_ms};
 }
 
-void cal_identity_pack_join(const struct cal_identity *identity, struct cal_buffer *out)
+bool cal_identity_must_join(const struct cal_identity *identity)
+{
+    return *identity->launch.text && (!*identity->attempt || identity->ended_ms);
+}
+
+void cal_identity_pack_join(const struct cal_identity *identity, const struct cal_id *writer,
+                            struct cal_buffer *out)
 {
     struct cal_record record = cal_record_open(out);
     cal_pack_string(cal_record_key(&record, "run"), identity->run);
-    if (!*identity->launch.text || *identity->attempt)
+    if (!cal_identity_must_join(identity))
         return;
     cal_pack_string(cal_record_key(&record, "launch"), identity->launch.text);
     cal_pack_int(cal_record_key(&record, "age_ms"), elapsed_ms(identity->since_ms));
     if (identity->n_ranks)
         cal_pack_int(cal_record_key(&record, "rank"), identity->rank);
+    if (!identity->ended_ms)
+        return;
+    cal_pack_int(cal_record_key(&record, "ended_ms"), elapsed_ms(identity->ended_ms));
+    cal_pack_string(cal_record_key(&record, "writer"), writer->text);
+    if (*identity->attempt)
+        cal_pack_string(cal_record_key(&record, "attempt"), identity->attempt);
 }
 
 void cal_identity_pack_graph(const struct cal_identity *identity, struct cal_text graph,

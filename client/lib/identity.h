@@ -28,8 +28,13 @@ int cal_identity_init(struct cal_identity *identity, const char *name,
 /* As of this moment. It borrows the texts. */
 struct cal_source cal_identity_source(const struct cal_identity *identity);
 
+/* Whether the daemon must say which attempt to write to. A replay always asks, since the one that
+ * its job was given may have gone to another. */
+bool cal_identity_must_join(const struct cal_identity *identity);
+
 /* The params of `join`. */
-void cal_identity_pack_join(const struct cal_identity *identity, struct cal_buffer *out);
+void cal_identity_pack_join(const struct cal_identity *identity, const struct cal_id *writer,
+                            struct cal_buffer *out);
 
 /* The params of `graph`, from the packed graph and target. The target may be empty. */
 void cal_identity_pack_graph(const struct cal_identity *identity, struct cal_text graph,

@@ -89,7 +89,7 @@ static void ask_what_is_due(struct cal_sender *sender)
         return;
     if (queue->is_join_due) {
         cal_request_pack(out, JOIN, "join");
-        cal_identity_pack_join(&queue->identity, out);
+        cal_identity_pack_join(&queue->identity, &sender->writer.id, out);
     } else {
         cal_request_pack(out, GRAPH, "graph");
         cal_identity_pack_graph(&queue->identity, cal_buffer_text(&queue->graph),
@@ -172,8 +172,9 @@ static void take_join(struct cal_sender *sender, const msgpack_object *result)
     struct cal_run_queue *queue = sender->queue;
     char *attempt = queue->identity.attempt;
     queue->is_join_due = false;
-    if (*attempt || !*queue->identity.launch.text)
+    if (!cal_identity_must_join(&queue->identity))
         return;
+    memset(attempt, 0, sizeof queue->identity.attempt);
     learn_attempt(&queue->identity, result);
     sender->writer.names_attempt = true;
     const char *dot = strrchr(attempt, '.');
@@ -434,7 +435,7 @@ int cal_sender_start(const struct cal_dial *dial, struct cal_run_queue *queue,
         free_sender(sender);
         return rc;
     }
-    queue->is_join_due |= *identity->launch.text && !*identity->attempt;
+    queue->is_join_due |= cal_identity_must_join(identity);
     *out = sender;
     return 0;
 }

@@ -125,6 +125,9 @@ static int claim(const char *path, int *fd, struct stat *status, struct cal_erro
     }
     if (stat(path, status) != 0)
         return errno == ENOENT ? 1 : fail_at(path, err);
+    /* In a shared folder, another user could have it sent with this one's token. */
+    if (status->st_mode & (status->st_uid == geteuid() ? S_IWOTH : S_IWOTH | S_IWGRP))
+        return CAL_FAIL(err, CAL_EIO, "others may write to it; if it is yours, make it private");
     return 0;
 }
 

@@ -56,6 +56,10 @@ int cal_handler_find(struct cal_text name, const struct cal_handler **out, struc
 /* Claims the "run" and the "writer" of a write, which may touch no others. */
 int cal_call_claim(const struct cal_call *call, struct cal_transaction *tx, struct cal_error *err);
 
+/* As `cal_writer_load`, for an id that the call gives. */
+int cal_call_writer(const struct cal_call *call, struct cal_store *store, struct cal_text id,
+                    struct cal_writer *out, struct cal_error *err);
+
 /* Whether a write's error is its caller's fault or a damaged record's, and so leaves the
  * transaction sound. */
 bool cal_is_refusal(int code);

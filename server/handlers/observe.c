@@ -34,7 +34,9 @@ static int acknowledge_repeat(struct cal_transaction *tx, struct cal_call *call,
                  : 0;
     if (rc && rc != CAL_EIO)
         return rc;
-    return acknowledge(call, "repeat", run && !rc ? cal_attempt_of_writer(run, writer) : NULL, err);
+    const struct cal_attempt *attempt =
+        run && !rc ? cal_attempt_of_writer(&run->stored.head, text, writer) : NULL;
+    return acknowledge(call, "repeat", attempt, err);
 }
 
 static int add_batch(struct cal_transaction *tx, struct cal_session *session,
@@ -115,6 +117,13 @@ static struct writer_key writer_key_of(const struct cal_call *call, struct cal_t
     const char *owner = call->grant && !is_random(writer) ? call->grant->name : "";
     (void)snprintf(key.text, sizeof key.text, "%s/%.*s", owner, CAL_TEXT_ARG(writer));
     return key;
+}
+
+int cal_call_writer(const struct cal_call *call, struct cal_store *store, struct cal_text id,
+                    struct cal_writer *out, struct cal_error *err)
+{
+    struct writer_key key = writer_key_of(call, id);
+    return cal_writer_load(out, store, cal_text_of(key.text), err);
 }
 
 /* Such an id also leaves a trace under its run, whatever the token. Gives false if it leaves none.

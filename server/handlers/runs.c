@@ -1,8 +1,4 @@
-/* `ping`, `runs`, `attempts`, `join`, `graph` and `delete`: the methods on a run as a whole. */
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
+/* `ping`, `runs`, `attempts`, `graph` and `delete`: the methods on a run as a whole. */
 #include "proto/solving/solve.h"
 #include "server/handlers/handlers.h"
 #include "server/runs/attempt.h"
@@ -117,74 +113,6 @@ int cal_query_attempts(struct cal_store *store, struct cal_call *call, struct ca
         cal_pack_int(cal_record_key(&record, "updated"), attempt->updated_ms / 1000);
         pack_attempt(&record, &head, attempt, call->arrived_ms);
     }
-    cal_head_fini(&head);
-    return 0;
-}
-
-/* A rank that asks which start of its launch it belongs to. */
-struct joiner {
-    struct cal_text run, launch;
-    int64_t rank, age_ms; /* -1 and 0 if they are not given */
-};
-
-enum { START_DIGITS = 9 };
-
-/* The n of an attempt named LAUNCH.n, or 0. */
-static int64_t start_of(const struct cal_attempt *attempt, struct cal_text launch)
-{
-    struct cal_text id = attempt->id;
-    if (id.size <= launch.size + 1 || id.size > launch.size + 1 + START_DIGITS ||
-        memcmp(id.bytes, launch.bytes, launch.size) != 0 || id.bytes[launch.size] != '.')
-        return 0;
-    const char *digits = id.bytes + launch.size + 1;
-    return digits[strspn(digits, "0123456789")] ? 0 : strtoll(digits, NULL, 10);
-}
-
-/* A start that has had no write in all the life of this process is a dead one. */
-static int64_t start_to_join(const struct cal_head *head, const struct joiner *joiner,
-                             int64_t now_ms)
-{
-    int64_t highest = 0, chosen = INT64_MAX;
-    for (size_t i = 0; i < head->n_attempts; i++)
-        highest = CAL_MAX(highest, start_of(&head->attempts[i], joiner->launch));
-    for (size_t i = 0; i < head->n_attempts; i++) {
-        const struct cal_attempt *attempt = &head->attempts[i];
-        int64_t n = attempt->is_hidden ? 0 : start_of(attempt, joiner->launch);
-        bool has_rank = attempt->n_ranks ? (size_t)joiner->rank < attempt->n_ranks &&
-                                               attempt->ranks[joiner->rank].seen
-                                         : attempt->batches > 0;
-        if (n && (joiner->rank < 0 || !has_rank) &&
-            (joiner->age_ms ? attempt->updated_ms >= now_ms - joiner->age_ms : n == highest))
-            chosen = CAL_MIN(chosen, n);
-    }
-    return CAL_MIN(chosen, highest + 1);
-}
-
-int cal_query_join(struct cal_store *store, struct cal_call *call, struct cal_error *err)
-{
-    struct joiner joiner = {.rank = -1};
-    const struct cal_field fields[] = {
-        {"run", cal_read_name, &joiner.run, CAL_REQUIRED},
-        {"launch", cal_read_name, &joiner.launch, CAL_OPTIONAL},
-        {"rank", cal_read_natural, &joiner.rank, CAL_OPTIONAL},
-        {"age_ms", cal_read_elapsed, &joiner.age_ms, CAL_OPTIONAL},
-    };
-    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
-    if (!rc && joiner.launch.size > CAL_MAX_NAME_BYTES - 1 - START_DIGITS)
-        rc = CAL_FAIL(err, CAL_ELIMIT, "launch: it leaves an attempt's id no room for a number");
-    if (rc)
-        return rc;
-    struct cal_record record = cal_record_open(&call->result);
-    struct cal_head head;
-    if (!joiner.launch.bytes ||
-        ((rc = cal_head_load(&head, store, joiner.run, err)) && rc != CAL_ENOTFOUND))
-        return rc;
-    char id[CAL_MAX_NAME_BYTES + 32];
-    int64_t n = start_to_join(&head, &joiner, call->arrived_ms);
-    do
-        (void)snprintf(id, sizeof id, "%.*s.%" PRId64, CAL_TEXT_ARG(joiner.launch), n++);
-    while (cal_head_has_dropped(&head, cal_store_hash(cal_text_of(id))));
-    cal_pack_string(cal_record_key(&record, "attempt"), id);
     cal_head_fini(&head);
     return 0;
 }

@@ -96,6 +96,9 @@ static int start(struct cal_open_run *run, const struct cal_arrival *arrival, in
     attempt->began_ms = life.began_ms;
     attempt->is_dated = life.is_dated;
     attempt->has_moved = true;
+    /* The run's graph may be a later job's, and must not pass for this one's. */
+    if (attempt->model.revision != arrival->source->revision)
+        attempt->model.revision = 0;
     touch(run, attempt, arrival);
     int64_t replaced = CAL_NO_GRAPH;
     if (before && is_placeholder(before) && before->model.graph == head->model.graph)
@@ -114,7 +117,7 @@ static int start(struct cal_open_run *run, const struct cal_arrival *arrival, in
 
 /* What a batch does to the run. */
 struct verdict {
-    enum { JOINS, STARTS, IS_DROPPED, IS_REFUSED } kind;
+    enum { JOINS, STARTS, STARTS_APART, IS_DROPPED, IS_REFUSED } kind;
     struct cal_attempt *attempt; /* that it joins, or whose steps it goes back over */
     int64_t floor;               /* see `struct cal_tie` */
 };
@@ -152,6 +155,13 @@ static bool knows_any(const struct cal_catalog *catalog, int64_t slot, const str
     return knows;
 }
 
+/* Such a writer has had batches stored, but no tie was kept for it. */
+static bool is_from_schema_1(const struct cal_arrival *arrival)
+{
+    const struct cal_writer *writer = arrival->writer;
+    return writer->seq > 0 && !writer->n_ties && !writer->n_refused && !arrival->source->age_ms;
+}
+
 static struct verdict judge_newcomer(const struct cal_transaction *tx,
                                      const struct cal_stored_run *run,
                                      const struct cal_arrival *arrival,
@@ -170,7 +180,7 @@ static struct verdict judge_newcomer(const struct cal_transaction *tx,
             : cal_presence_liveness(&attempt->writers, arrival->time_ms, tx->up_since_ms);
     int64_t reached = cal_attempt_reached(attempt);
     if ((reached < 0 && !attempt->lost) || liveness == CAL_RUNNING ||
-        life_of(arrival).began_ms < attempt->active_ms)
+        life_of(arrival).began_ms < attempt->active_ms || is_from_schema_1(arrival))
         return (struct verdict){JOINS, attempt, 0};
     /* After a restore the steps of one of the two are gone, and tell nothing. */
     if (arrival->source->lost || attempt->lost)
@@ -183,6 +193,9 @@ static struct verdict judge_newcomer(const struct cal_transaction *tx,
     /* Commands that each bring one step are no job that could have ended, and come in any order. */
     if (!attempt->has_job && batch->steps.first == batch->steps.last)
         return (struct verdict){JOINS, attempt, reached};
+    /* A job that has ended cannot take a way out, and a refusal would be the end of its data. */
+    if (arrival->source->ended_ms)
+        return (struct verdict){STARTS_APART, NULL, 0};
     return (struct verdict){IS_REFUSED, attempt, INT64_MAX};
 }
 
@@ -201,10 +214,10 @@ static struct cal_attempt *attempt_of_tie(const struct cal_head *head, const str
     return NULL;
 }
 
-struct cal_attempt *cal_attempt_of_writer(const struct cal_open_run *run,
+struct cal_attempt *cal_attempt_of_writer(const struct cal_head *head, struct cal_text run,
                                           const struct cal_writer *writer)
 {
-    return attempt_of_tie(&run->stored.head, cal_writer_tie(writer, run->stored.name));
+    return attempt_of_tie(head, cal_writer_tie(writer, run));
 }
 
 static struct verdict judge(const struct cal_transaction *tx, const struct cal_stored_run *run,
@@ -335,9 +348,11 @@ int cal_attempt_add_batch(struct cal_transaction *tx, struct cal_open_run *run,
     if (rc && verdict.kind != IS_REFUSED)
         return rc;
     const struct cal_tie *tie = cal_writer_tie(arrival->writer, stored->name);
-    if (!rc)
+    if (!rc) {
         (*out)->has_job |= batch->source.attempt.bytes || moves_on(tie, batch->steps);
-    if (tie || !batch->source.attempt.bytes) {
+        (*out)->keeps_parent |= verdict.kind == STARTS_APART;
+    }
+    if (tie || !batch->source.attempt.bytes || batch->source.ended_ms) {
         int64_t step = tie && cal_span_is_empty(batch->steps) ? tie->step : batch->steps.last;
         cal_writer_set_tie(arrival->writer,
                            (struct cal_tie){cal_store_hash(stored->name),
@@ -370,6 +385,10 @@ int cal_attempt_set_model(struct cal_open_run *run, const struct cal_arrival *ar
         (rc = cal_head_hold(head, &target, err)))
         return rc;
     struct cal_attempt *attempt = *out;
+    /* That is another job's. The late one's batches will find its own, and ask for this again. */
+    if (!arrival->source->attempt.bytes && arrival->source->revision && attempt->batches > 0 &&
+        attempt != cal_head_current(head))
+        return 0;
     const int64_t replaced[] = {attempt->model.graph, attempt->former.graph, head->model.graph};
     if (arrival->source->attempt.bytes) {
         attempt->former = (struct cal_model_note){.graph = CAL_NO_GRAPH};

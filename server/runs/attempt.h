@@ -28,8 +28,8 @@ int cal_attempt_set_model(struct cal_open_run *run, const struct cal_arrival *ar
                           const struct cal_buffer *graph, struct cal_text target,
                           struct cal_attempt **out, struct cal_error *err);
 
-/* The attempt that a writer's batches for this run go to when they name none; or NULL. */
-struct cal_attempt *cal_attempt_of_writer(const struct cal_open_run *run,
+/* The attempt that a writer is tied to in this run; or NULL. */
+struct cal_attempt *cal_attempt_of_writer(const struct cal_head *head, struct cal_text run,
                                           const struct cal_writer *writer);
 
 /* Whether its batches tell of a graph that has not been stored. */

@@ -13,7 +13,8 @@
 #include "server/store/store.h"
 #include "solver/base/names.h"
 
-/* A writer that names no attempt stays with the one that its first batch went to. */
+/* A writer that names no attempt stays with the one that its first batch went to. So does one whose
+ * job has ended, since its replay may be begun again. */
 struct cal_tie {
     int64_t run, attempt; /* hashes */
     /* It came after that attempt's job had ended here, so an earlier step would be a rerun's.

@@ -187,6 +187,16 @@ def test_a_graph_belongs_to_its_attempt_and_one_without_is_the_runs(client):
     assert attempts(client) == ["c", "b", "a"]
 
 
+def test_a_late_graph_without_an_attempt_replaces_no_earlier_jobs(daemon, client):
+    client.rpc("graph", run="r", attempt="a", graph=graph("a"), age_ms=4 * HOUR_MS)
+    run_job(daemon, range(9), attempt="a", age_ms=4 * HOUR_MS, ended_ms=3 * HOUR_MS)
+    run_job(daemon, range(9), attempt="c", age_ms=9)
+    late = {"run": "r", "age_ms": 2 * HOUR_MS, "ended_ms": HOUR_MS, "revision": 1}
+    client.rpc("graph", graph=graph("b"), **late)
+    assert client.rpc("observe", **batches([0], **late)[0])["lacks"] == "graph"
+    assert set(solved(client, attempt="a")) == {"x", "a"}
+
+
 @pytest.mark.parametrize("first, second", [(HOUR_MS, 0), (0, -HOUR_MS), (HOUR_MS, -HOUR_MS)])
 def test_no_clock_locks_a_run(client, first, second):
     for attempt, top, skew_ms in ("a", 255, first), ("b", 2, second):

@@ -81,3 +81,9 @@ def test_an_old_writers_resend_counts_once(upgraded):
     with upgraded[0].connect() as client:
         resent = [batch | {"seq": 1}, batch | {"seq": 2}]
         assert client.pipeline("observe", resent) == ["repeat", "stored"]
+
+
+@pytest.mark.parametrize("upgraded", ["database"], indirect=True)
+def test_an_old_writer_that_lags_goes_on_across_the_upgrade(upgraded):
+    batch = {"run": "plain", "step": 39, "ranges": {"x": [-1, 39]}, "writer": "w", "seq": 2}
+    assert upgraded[0].rpc("observe", **batch) == {"status": "stored"}

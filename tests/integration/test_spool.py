@@ -85,6 +85,92 @@ def test_the_ranks_of_two_starts_find_their_own_attempts_later(daemon, calibrant
     assert x_of(daemon) == (1, 2)
 
 
+def leave_ranks(daemon, ranks, line):
+    """Both ranks of a launcher that cannot tell its jobs apart."""
+    daemon.kill()
+    variables = [LAUNCHERS["pmi"](rank, 0) | {"TIMEOUT_MS": 50} for rank in (0, 1)]
+    for each in [Rank(daemon.address, "r", ranks, **each).do(line) for each in variables]:
+        each.end(1)
+    time.sleep(0.05)  # A process knows its age only to a tick of the clock.
+    daemon.start()
+
+
+@pytest.mark.parametrize("ranks", [PLAIN, FROM_LAUNCHER])
+@pytest.mark.parametrize("before", [[], ["x 0 0 1", "flush"]])
+def test_files_do_not_join_the_next_start_of_their_launch(daemon, ranks, before):
+    leave_ranks(daemon, ranks, "x 0 0 255")
+    both = [Rank(daemon.address, "r", ranks, **LAUNCHERS["pmi"](rank, 0)) for rank in (0, 1)]
+    both[0].do(*before, "check", "x 0 0 1", "flush")
+    both[1].do("check", "x 0 0 1", "flush")
+    for each in both:
+        each.end()
+    assert x_of(daemon) == (1, 2 + bool(before))
+    _, earlier = daemon.rpc("attempts", run="r")["attempts"]
+    assert earlier["batches"] == 2
+
+
+def test_a_start_that_was_given_and_never_written_to_is_not_shared(daemon):
+    first = Rank(daemon.address, TIMEOUT_MS=1500, **LAUNCHERS["pmi"](0, 0))
+    while first.ask("check") != "ok":
+        pass
+    daemon.kill()
+    first.do("x 0 0 255").end(1)
+    time.sleep(0.05)
+    daemon.start()
+    Rank(daemon.address, **LAUNCHERS["pmi"](0, 0)).do("check", "x 0 0 1").end()
+    assert (x_of(daemon), len(daemon.rpc("attempts", run="r")["attempts"])) == ((1, 1), 2)
+
+
+def test_a_file_that_is_sent_again_finds_the_same_start(daemon, calibrant, spool):
+    leave_ranks(daemon, FROM_LAUNCHER, "x 0 0 1")
+    links = {file: spool.parent / file.name for file in spool.iterdir()}
+    for file, link in links.items():
+        link.hardlink_to(file)
+    for file, link in links.items():
+        calibrant(daemon, "sync")
+        file.hardlink_to(link)  # as if the sender had been killed before it deleted the file
+    calibrant(daemon, "sync")
+    assert (x_of(daemon), len(daemon.rpc("attempts", run="r")["attempts"])) == ((1, 2), 1)
+
+
+def test_a_file_that_goes_back_over_a_job_is_kept_apart_from_it(daemon, calibrant):
+    Rank(daemon.address).do(*[f"x {step} 0 255" for step in range(12)]).end()
+    daemon.stop()
+    leave(daemon.address, "x 8 0 1", "x 9 0 1", ranks=PLAIN)
+    calibrant(daemon.start(), "sync")
+    assert (x_of(daemon), len(daemon.rpc("attempts", run="r")["attempts"])) == ((1, 2), 2)
+
+
+def test_a_file_keeps_its_graph_though_the_run_has_a_later_one(daemon, calibrant):
+    def graph_line(target):
+        return f'graph {target} {{"inputs": ["x"]}}'
+
+    Rank(daemon.address).do("x 0 0 1", "x 1 0 1").end()
+    job = Rank(daemon.address, TIMEOUT_MS=1500)
+    while job.ask(graph_line("onnxruntime")) != "ok":
+        pass
+    daemon.stop()
+    job.do("x 0 0 2", "x 1 0 2").end(1)
+    daemon.start().rpc("graph", run="r", graph=False, target="int8", revision=2**62)
+    daemon.rpc("observe", run="r", attempt="later", step=0, ranges={"x": [0, 3]})
+    calibrant(daemon, "sync")
+    later, own, _ = daemon.rpc("attempts", run="r")["attempts"]
+    assert (later["target"], own["target"]) == ("int8", "onnxruntime")
+
+
+def test_a_file_that_others_could_have_written_is_not_sent(daemon, calibrant, spool):
+    daemon.kill()
+    leave(daemon.address, "x 0 0 1")
+    (file,) = spool.iterdir()
+    file.chmod(0o666)
+    with pytest.raises(subprocess.CalledProcessError) as raised:
+        calibrant(daemon.start(), "sync", text=True)
+    assert "others may write" in raised.value.stderr
+    file.chmod(0o644)
+    calibrant(daemon, "sync")
+    assert x_of(daemon) == (1, 1)
+
+
 def test_a_file_goes_to_another_daemon_only_if_the_user_says_so(
     new_daemon, daemon, calibrant, nowhere
 ):
