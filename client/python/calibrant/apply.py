@@ -29,6 +29,15 @@ def apply(name: str, values: Array, entry: Entry | None, **settings: Any) -> App
         raise InvalidError(f'weight "{name}": {error}') from None
 
 
+def _same_pads(kernel: tuple[int, ...], attributes: Entry) -> list[int]:
+    """Those of ONNX's `auto_pad` at a stride of 1. At a wider one they give as many patches, which
+    may lie a little aside."""
+    dilations = attributes.get("dilations", [1] * len(kernel))
+    totals = [(size - 1) * dilation for size, dilation in zip(kernel, dilations, strict=True)]
+    less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+    return less + more if attributes["auto_pad"] == "SAME_UPPER" else more + less
+
+
 class Layer:
     """A product of an activation and a weight, with all that the solution says of it."""
 
@@ -70,9 +79,12 @@ class Layer:
         """How the layer reads its input. Layers that agree in this can share `inputs`."""
         attributes = self._op.get("attrs", {})
         entry = self.input_entry
+        transposed = len(shape) > 2 and self._solved["out_axis"] == 1
+        if str(attributes.get("auto_pad")).startswith("SAME") and not transposed:
+            attributes = {**attributes, "pads": _same_pads(shape[2:], attributes)}
         return {
             "groups": self._solved["groups"],
-            "transposed": len(shape) > 2 and self._solved["out_axis"] == 1,
+            "transposed": transposed,
             **{key: attributes.get(key, ()) for key in ("strides", "dilations", "pads")},
             "in_scales": self.rewrite.get("scales"),
             "in_shifts": self.rewrite.get("shifts"),

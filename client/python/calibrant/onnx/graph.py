@@ -54,12 +54,12 @@ def _describe_constant(array: Array) -> dict[str, Any]:
 
 
 def _describe_attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    """The numbers, and the one word that the solver reads."""
+    """The numbers, and the words that the solver and `apply` read."""
     attributes = {}
     for a in node.attribute:
         if a.type in _NUMERIC:
             attributes[a.name] = helper.get_attribute_value(a)
-        elif a.name == "mode" and a.type == AttributeProto.STRING:
+        elif a.name in ("mode", "auto_pad") and a.type == AttributeProto.STRING:
             attributes[a.name] = a.s.decode(errors="replace")
     return attributes
 

@@ -52,7 +52,8 @@ class Rounder:
             groups.append((inputs, members))
         yield groups
 
-    def _fill(self, groups: Sequence[Group]) -> None:
+    def _fill(self, groups: Sequence[Group]) -> list[bool]:
+        """Gives whether each got any rows: an expert that few tokens reach may get none."""
         names = {members[0].input: None for _, members in groups}
         session = Session(self._model.up_to(names), names, self._providers)
         rows: list[float] = [0] * len(groups)
@@ -65,6 +66,7 @@ class Rounder:
             # A classifier's head sees one row an image, and is not to hold up all the others.
             if np.median(rows) >= _ENOUGH_ROWS:
                 break
+        return [n > 0 for n in rows]
 
     def round(
         self, layers: Mapping[str, Layer], expressed: Mapping[str, str]
@@ -80,9 +82,9 @@ class Rounder:
             if layer not in fitted:
                 self._round(layer, None, expressed[layer.output])
         for groups in self._group(fitted) if fitted else ():
-            self._fill(groups)
+            filled = self._fill(groups)
             while groups:
-                inputs, members = groups.pop()
+                (inputs, members), has_rows = groups.pop(), filled.pop()
                 for layer in members:
-                    self._round(layer, inputs, expressed[layer.output])
+                    self._round(layer, inputs if has_rows else None, expressed[layer.output])
         return {name: self._known[name][1] for name in layers}
