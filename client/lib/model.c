@@ -65,6 +65,9 @@ static int read_request(struct document *options, const char *json, struct cal_s
         return CAL_FAIL(err, CAL_EINVALID,
                         "the options: a typing holds only types; for a format, an explanation or "
                         "rescales, ask a daemon");
+    if (out->rewrites && out->rewrites->via.boolean)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "the options: a typing holds only types, and no rewrites");
     return 0;
 }
 
@@ -125,6 +128,7 @@ int cal_model_solve(const struct cal_model *model, const struct cal_statistic *s
     if (!rc)
         rc = cal_question_read(&question, &request, model ? &model->document.unpacked.data : NULL,
                                model ? &model->graph : NULL, cal_loan_window(&loan), err);
+    question.target.rewrites = false;
     if (!rc)
         rc = cal_solve(&question.problem, &typing->solution, err);
     if (rc)

@@ -133,7 +133,8 @@ struct cal_selected {
 struct cal_solution;
 
 /* Flushes, then solves. It fails if any of this handle's observations were refused, as the scales
- * could be wrong. `options_json` is NULL or a map of the `solve` method's other keys. */
+ * could be wrong. `options_json` is NULL or a map of the `solve` method's other keys.
+ * It allows no rewrites, so the types hold for the graph as it is. */
 CAL_API int cal_run_solve(struct cal_run *run, const char *options_json, struct cal_solution **out,
                           struct cal_error *err);
 CAL_API void cal_solution_free(struct cal_solution *solution);
@@ -168,7 +169,8 @@ struct cal_statistic {
 struct cal_typing;
 
 /* Selects the types that a daemon with these `n` statistics would. With a NULL model each tensor
- * is solved alone. `options_json` is NULL or a map of the `solve` method's keys. */
+ * is solved alone. `options_json` is NULL or a map of the `solve` method's keys. Like
+ * `cal_run_solve`, it allows no rewrites. */
 CAL_API int cal_model_solve(const struct cal_model *model, const struct cal_statistic *statistics,
                             size_t n, const char *options_json, struct cal_typing **out,
                             struct cal_error *err);

@@ -116,11 +116,16 @@ static int add_options(struct cal_record *record, const char *json, bool *names_
     int rc = cal_json_read(cal_text_of(json), &packed, err);
     if (!rc && !(rc = cal_unpack(cal_buffer_text(&packed), &options, err)))
         rc = cal_read_map(&options.data, &map, err);
-    for (uint32_t i = 0; i < map.size; i++) {
-        msgpack_object_str key = map.ptr[i].key.via.str;
-        if (map.ptr[i].val.type != MSGPACK_OBJECT_NIL)
-            cal_pack_object(cal_record_text_key(record, (struct cal_text){key.ptr, key.size}),
-                            &map.ptr[i].val);
+    for (uint32_t i = 0; !rc && i < map.size; i++) {
+        struct cal_text key = {map.ptr[i].key.via.str.ptr, map.ptr[i].key.via.str.size};
+        const msgpack_object *value = &map.ptr[i].val;
+        if (value->type == MSGPACK_OBJECT_NIL)
+            continue;
+        if (!cal_text_is(key, "rewrites"))
+            cal_pack_object(cal_record_text_key(record, key), value);
+        else if (value->type != MSGPACK_OBJECT_BOOLEAN || value->via.boolean)
+            rc = CAL_FAIL(err, CAL_EINVALID,
+                          "this call gives only types; get rewrites by cal_client_call");
     }
     *names_attempt = !rc && cal_map_find(&options.data, "attempt");
     msgpack_unpacked_destroy(&options);
@@ -135,6 +140,8 @@ int cal_run_solve(struct cal_run *run, const char *options_json, struct cal_solu
     struct cal_answer answer = {0};
     struct cal_record record = cal_record_open(&params);
     bool names_attempt = false;
+    /* The caller could not read them, and would apply their types to the graph as it is. */
+    cal_pack_bool(cal_record_key(&record, "rewrites"), false);
     int rc = options_json ? add_options(&record, options_json, &names_attempt, err) : 0;
     if (!rc && !(rc = cal_run_finish(run, err)) &&
         !(rc = query(run, "solve", &record, names_attempt, &answer, err)))

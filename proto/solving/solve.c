@@ -100,6 +100,14 @@ static int read_target(struct cal_question *question, const struct cal_solve_req
     if (request->embeddings)
         target->embeddings = request->embeddings->via.boolean;
     target->requantizes &= request->requantize;
+    /* Rescales and MLIR have no place for rewrites. An integer-only target has rescales, and its
+     * explanations and other formats must be of the same solution. */
+    if (request->format != CAL_SOLVE_MLIR && !request->rescales && !target->integer_only)
+        return 0;
+    if (request->rewrites && target->rewrites)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "rewrites do not go with mlir, rescales or an integer-only target");
+    target->rewrites = false;
     return 0;
 }
 

@@ -78,6 +78,7 @@ TEST(bad_input_is_refused_with_its_cause)
         {"x", "z", NULL, "tensor \"w\": never observed"},
         {"x", "w", "{\"run\": \"r\"}", "need a daemon"},
         {"x", "w", "{\"format\": \"dot\"}", "holds only types"},
+        {"x", "w", "{\"rewrites\": true}", "and no rewrites"},
         {"x", "w", "{", "the options: line 1"},
     };
     struct cal_summary x = summary_of((float[]){0, 1, 2, 3}, false);
