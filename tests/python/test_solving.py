@@ -82,15 +82,18 @@ def test_tied_activations_of_changing_shapes_are_solved_per_axis(client, method)
     assert tensors["a"]["scales"] == pytest.approx([0.01, 0.02, 0.1, 1])
 
 
-def test_experts_without_tokens_are_listed_at_once(client):
+def test_experts_without_tokens_stay_in_float_and_are_listed(client):
     run = client.run("r")
     for i, tokens in enumerate([40, 3, 0, 0]):
         stream(run, f"expert{i}", np.ones((tokens, 16)))
     assert [summary.count for summary in run.summaries().values()] == [640, 48, 0, 0]
+    tensors = run.solve()["tensors"]
+    assert [name for name in tensors if not tensors[name]["type"]] == ["expert2", "expert3"]
+    assert "no value reached it" in tensors["expert2"]["reason"]
     with pytest.raises(
         calibrant.UnsolvableError, match=r"more data.*float.*borrows.*pins"
     ) as caught:
-        run.solve()
+        run.solve(target="fixed-point")
     assert [fault["tensor"] for fault in caught.value.faults] == ["expert2", "expert3"]
     solution = run.solve(overrides=[{"match": "expert[23]", "range_of": "expert0"}])
     assert qparams(solution, "expert2") == qparams(solution, "expert0")

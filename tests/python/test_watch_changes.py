@@ -11,7 +11,7 @@ import pytest
 import torch
 from calibrant.onnx import quantize
 from calibrant.torch import WatchWarning, watch
-from models import Net, train
+from models import Net, run_onnx, snr_db, train
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("error::calibrant.torch.WatchWarning")
@@ -168,3 +168,29 @@ def test_a_failed_export_names_the_line_and_the_remedy():
         model(torch.ones(2, 2))
     cause, place, remedy, _ = str(caught[0].message).splitlines()
     assert "data-dependent" in cause and "if x.sum() > 0" in place and "torch.where" in remedy
+
+
+class Experts(nn.Module):
+    """Nothing is routed to the second."""
+
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.ModuleList([Net(), Net()])
+
+    def forward(self, x):
+        result = torch.zeros_like(x)
+        for i, expert in enumerate(self.experts):
+            rows = ((x[:, 0] > 100) == i).nonzero()[:, 0]
+            result = result.index_add(0, rows, expert(x[rows]))
+        return result
+
+
+@pytest.mark.parametrize("by_graph", [False, True])
+def test_an_expert_that_no_token_reached_stays_in_float_and_is_listed(by_graph):
+    with watch(model := Experts(), Net.batch() if by_graph else None) as watcher:
+        train(model, Net.batch, 8)
+        solution = watcher.quantize("int8.onnx") if by_graph else watcher.solve()
+    assert any("no value reached" in t.get("reason", "") for t in solution["tensors"].values())
+    if by_graph:
+        x = Net.batch()[0] + 200 * torch.eye(32, 64)[:, :1] * torch.eye(64)[0]
+        assert snr_db(model(x).detach().numpy(), run_onnx("int8.onnx", x=x)) > 30

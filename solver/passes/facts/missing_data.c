@@ -43,10 +43,23 @@ static const char *why_no_data(struct cal_solver *s, uint32_t t)
     return "never observed, and the graph gives no range or values";
 }
 
+/* As of an expert that no token reached. Float is safe for it, unless an override wants a type. */
+static bool is_unreached(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    const struct cal_summary *summary = facts->summary;
+    return !facts->origin && !facts->constant && !facts->forced && !s->target->integer_only &&
+           summary && summary->batches && !summary->nan && !summary->pos_inf && !summary->neg_inf;
+}
+
 bool cal_require_data(struct cal_solver *s, uint32_t tensor)
 {
     uint32_t t = s->facts[tensor].origin == CAL_ORIGIN_OVERRIDE ? tensor : s->facts[tensor].source;
     struct cal_facts *facts = &s->facts[t];
+    if (is_unreached(s, t)) {
+        cal_bar_tensor(s, t, "no value reached it, as only empty tensors were observed");
+        return false;
+    }
     if (!facts->checked) {
         facts->checked = true;
         if (!facts->origin)

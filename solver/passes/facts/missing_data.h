@@ -4,7 +4,8 @@
 
 #include "solver/passes/parts/state.h"
 
-/* Faults the tensor, and gives false, if it lacks the data for a type. */
+/* Gives false if the tensor lacks the data for a type. That is its fault, unless it was only ever
+ * empty and may stay in float. */
 bool cal_require_data(struct cal_solver *s, uint32_t tensor);
 
 #endif

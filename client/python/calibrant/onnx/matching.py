@@ -106,9 +106,10 @@ def _add_layers(graph: Graph, recorded: Graph, match: Match) -> Match:
 
 def match_tensors(model: Model, graph: Graph, recorded: Graph | None, entries: Entries) -> Match:
     def has_all_layers(exact: dict[str, str]) -> bool:
+        # An expert that was never called has a weight, and no input.
         return all(
-            op["op"] == "Gather" or exact.get(op["inputs"][0]) in entries
-            for op, _ in layers_of(graph)
+            op["op"] == "Gather" or exact.get(weight) or exact.get(op["inputs"][0]) in entries
+            for op, weight in layers_of(graph)
         )
 
     if not recorded:

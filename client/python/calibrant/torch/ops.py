@@ -88,6 +88,10 @@ def _gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
+def _scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: bytes = b"none") -> Tensor:
+    return x.index_put(indices.unbind(-1), updates, accumulate=reduction == b"add")
+
+
 def _unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
     for axis in sorted(a % (x.ndim + axes.numel()) for a in axes.reshape(-1).tolist()):
         x = x.unsqueeze(axis)
@@ -111,6 +115,7 @@ _JOINT: dict[str, Callable[..., Tensor]] = {
     "Div": lambda a, b: a.div(b, rounding_mode=None if a.is_floating_point() else "trunc"),
     "Equal": torch.eq,
     "Gather": _gather,
+    "GatherND": lambda x, indices, **_: x[indices.unbind(-1)],
     "Gemm": _gemm,
     "Greater": torch.gt,
     "Less": torch.lt,
@@ -118,6 +123,7 @@ _JOINT: dict[str, Callable[..., Tensor]] = {
     "Mul": torch.mul,
     "Or": torch.logical_or,
     "Pow": lambda a, b: a.pow(b).to(a.dtype),
+    "ScatterND": _scatter,
     "Sub": torch.sub,
     "Where": torch.where,
 }
