@@ -24,6 +24,11 @@ static bool has_free_operands(const struct cal_solver *s, uint32_t op)
     return true;
 }
 
+static bool wants_powers_of_two(struct cal_candidates candidates)
+{
+    return candidates.n && candidates.items->power_of_two;
+}
+
 /* Whether `apply` can find the scales of a layer's rewritten weight. */
 static bool can_change(struct cal_solver *s, uint32_t op)
 {
@@ -32,8 +37,8 @@ static bool can_change(struct cal_solver *s, uint32_t op)
     uint32_t bias = cal_graph_input(s->graph, op, 2);
     bool by_channel =
         !weight || (weight->scheme == CAL_PER_AXIS && cal_type_is_fixed_point(&weight->type));
-    return by_channel && has_free_operands(s, op) && !s->target->weights.items->power_of_two &&
-           !s->target->activations.items->power_of_two &&
+    return by_channel && has_free_operands(s, op) && !wants_powers_of_two(s->target->weights) &&
+           !wants_powers_of_two(s->target->activations) &&
            (bias == CAL_NO_ID || cal_corrects_bias(s, op));
 }
 
@@ -140,15 +145,16 @@ static bool find_fold(struct cal_solver *s, struct cal_site *site, size_t n, int
     }
 }
 
-/* Padding must stay 0, and only some layers can take a bias. */
+/* Padding must stay 0, and the bias that takes the shifts must count as much as the product. */
 static bool may_shift(const struct cal_solver *s, uint32_t op)
 {
-    const struct cal_attribute *pads = cal_op_attribute(&s->graph->ops[op], "pads");
+    const struct cal_op *node = &s->graph->ops[op];
+    const struct cal_attribute *pads = cal_op_attribute(node, "pads");
     bool padded =
         s->plans[op].geometry.taps > 1 || s->plans[op].traits->product == CAL_PRODUCT_TRANSPOSED;
     for (size_t i = 0; pads && i < pads->n; i++)
         padded |= pads->numbers[i] != 0;
-    return !padded;
+    return !padded && cal_op_number(node, "alpha", 1) == 1 && cal_op_number(node, "beta", 1) == 1;
 }
 
 /* The layers are taken as one, whose rows count by the noise of the layer that they are from. */
@@ -246,9 +252,7 @@ static void find_site(struct cal_solver *s, uint32_t t)
 
 void cal_find_sites(struct cal_solver *s)
 {
-    for (uint32_t t = 0; s->target->rewrites && !s->problem->rescales && t < s->graph->n_tensors &&
-                         !s->arena.failed;
-         t++)
+    for (uint32_t t = 0; s->target->rewrites && t < s->graph->n_tensors && !s->arena.failed; t++)
         if (feeds_layers(s, t))
             find_site(s, t);
 }

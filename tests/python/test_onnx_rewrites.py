@@ -1,4 +1,4 @@
-"""Types that hold only for a rewritten graph never reach a reader who cannot see the rewrites."""
+"""Where a layer may be rewritten and how it is rounded, at the edges of both."""
 
 import ctypes
 import json
@@ -7,7 +7,7 @@ import calibrant
 import calibrant.onnx
 import numpy as np
 import pytest
-from onnx_cases import Quantized, make, noise
+from onnx_cases import Quantized, make, noise, run, snr_db
 from places import BUILD
 
 N = 256
@@ -93,3 +93,24 @@ def test_a_layer_that_the_first_batches_do_not_reach_is_still_rounded(tmp_path):
     quantized = Quantized(tmp_path, model, data)
     assert quantized.entry("w")["rounding"] == "compensated"
     assert quantized.solution["measured"]["outputs"]["z"] > 30
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(1.0, 1.0), (2.0, 1.0), (1.0, 0.0)])
+def test_a_shift_goes_only_into_a_bias_that_counts_as_the_product(tmp_path, alpha, beta):
+    weight, offsets = noise(N, N), 60 * noise(N, seed=1)
+    model = make(
+        f"(float[n, {N}] x) => (float[n, {N}] y)",
+        f"z = Gemm<alpha = {alpha}, beta = {beta}>(x, w) y = Sub(z, c)",
+        w=weight,
+        c=alpha * offsets @ weight,
+    )
+    *data, x = (noise(512, N, seed=i) + offsets for i in range(5))
+    summaries = calibrant.onnx.calibrate(model, data, target="tensorrt")
+    quantized = Quantized(tmp_path, model, summaries=summaries, target="tensorrt")
+    assert any("shifts" in r for r in quantized.solution["rewrites"]) == (alpha == beta)
+    assert snr_db(run(model, x=x), quantized(x=x)) > 20
+
+
+def test_the_check_corrects_a_correction_that_was_too_hopeful(tmp_path):
+    solution = Quantized(tmp_path, UNEVEN, DATA, goal_db=50, correction_db=-60).solution
+    assert solution["measured"]["snr_db"] >= 50
