@@ -14,9 +14,7 @@ def is_padding_mask(value: Any) -> bool:
     return getattr(value, "ndim", 0) == 2 and "float" not in str(value.dtype)
 
 
-def spread(mask: Sequence[int], tensor: Sequence[int]) -> tuple[int, ...] | None:
-    """The shape in which a mask broadcasts to a tensor's leading axes, if it applies to it."""
-    mask, tensor = tuple(mask), tuple(tensor)
+def _spread(mask: tuple[int, ...], tensor: tuple[int, ...]) -> tuple[int, ...] | None:
     if len(tensor) > len(mask) and tensor[: len(mask)] == mask:
         return mask
     if len(mask) != 2:
@@ -30,15 +28,25 @@ def spread(mask: Sequence[int], tensor: Sequence[int]) -> tuple[int, ...] | None
     return None
 
 
-def mask_for(array: Any, feed: Mapping[str, Any]) -> Any:
+def spread(mask: Sequence[int], tensor: Sequence[int], axis: int | None) -> tuple[int, ...] | None:
+    """The shape in which a mask broadcasts to a tensor's leading axes, if it applies to it.
+
+    It never covers the `axis` of channels, which may be as long as the mask by chance.
+    """
+    shape = _spread(tuple(mask), tuple(tensor))
+    return None if shape and axis is not None and axis % len(tensor) < len(shape) else shape
+
+
+def mask_for(array: Any, feed: Mapping[str, Any], axis: int | None = None) -> Any:
     """The attention mask of a model's inputs over an array's leading axes, or None."""
     mask: Any = feed.get(ATTENTION_MASK)
-    if not is_padding_mask(mask) or (shape := spread(mask.shape, array.shape)) is None:
+    if not is_padding_mask(mask) or (shape := spread(mask.shape, array.shape, axis)) is None:
         return None
     return np.broadcast_to(mask.reshape(shape) != 0, array.shape[: len(shape)])
 
 
-def unpadded(array: Any, feed: Mapping[str, Any]) -> Any:
-    """An array without the positions that are padding. Its last axis stays as it is."""
-    mask = mask_for(array, feed)
-    return array if mask is None or mask.ndim == array.ndim else array[mask]
+def unpadded(array: Any, feed: Mapping[str, Any], axis: int = -1) -> Any:
+    """An array without the positions that are padding, which become one axis. The channels of
+    `axis` stay as they are."""
+    mask = mask_for(array, feed, axis)
+    return array if mask is None else array[mask]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from calibrant import Error, InvalidError
-from calibrant._masks import unpadded
+from calibrant._masks import mask_for
 from calibrant.onnx.comparison import TensorError
 from calibrant.onnx.model import Model
 from calibrant.onnx.session import Providers, Session
@@ -26,6 +26,15 @@ def _open(
         raise Error(f"nothing was written, as the quantized model is faulty. {error}") from error
 
 
+def _ratios(errors: dict[str, TensorError]) -> dict[str, float]:
+    """JSON has no infinity, and the solver calls 200 dB exact."""
+    return {
+        name: round(min(max(error.snr_db, -200), 200), 1)
+        for name, error in errors.items()
+        if not math.isnan(error.snr_db)
+    }
+
+
 def check(
     original: Model,
     written: Model,
@@ -39,23 +48,23 @@ def check(
         return None
     errors: dict[str, TensorError] = {}
     batches = calibration.held_out or calibration.first
+    padded: dict[str, TensorError] = {}
     for feed, outputs in batches:
         got = session.run(feed)
         for name, values in outputs.items():
             error = errors.setdefault(name, TensorError(name, ""))
-            values, found = unpadded(values, feed), unpadded(got[name], feed)
-            error.add(values, found, wanted["outputs"][name]["centred"])
-    # JSON has no infinity, and the solver calls 200 dB exact.
-    ratios = {
-        n: round(min(max(e.snr_db, -200), 200), 1)
-        for n, e in errors.items()
-        if not math.isnan(e.snr_db)
-    }
-    if not ratios:
+            found, centred = got[name], wanted["outputs"][name]["centred"]
+            keep = mask_for(values, feed, -1)
+            if keep is not None and found.shape == values.shape:
+                padding = padded.setdefault(name, TensorError(name, ""))
+                padding.add(values[~keep], found[~keep], centred)
+                values, found = values[keep], found[keep]
+            error.add(values, found, centred)
+    if not (ratios := _ratios(errors)):
         return None
     return {
         "snr_db": min(ratios.values()),
         "outputs": ratios,
         "batches": len(batches),
         "held_out": bool(calibration.held_out),
-    }
+    } | ({"padding_db": min(at_padding.values())} if (at_padding := _ratios(padded)) else {})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant import InvalidError
+from calibrant._masks import unpadded
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import OTHER, activations_of, describe, dtype_of
 from calibrant.onnx.model import Array, Model, Source
@@ -74,10 +75,11 @@ def compare(
         raise InvalidError("the two models have different outputs, so neither is made of the other")
     first, second = (Session(each, errors, providers) for each in (original, other))
     for batch in each_batch(data, "Comparing", progress):
-        wanted, got = first.run(batch), second.run(batch)
+        feed = first.read_feed(batch)
+        wanted, got = first.run(feed), second.run(feed)
         for name, error in list(errors.items()):
             if isinstance(wanted[name], np.ndarray) and dtype_of(wanted[name]) != OTHER:
-                error.add(wanted.pop(name), got.pop(name))
+                error.add(*(unpadded(values.pop(name), feed) for values in (wanted, got)))
             else:
                 del errors[name]
     return errors

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from calibrant.solver import SummaryLike, require_fit
 # A model that misses its goal is solved again with its error allowed for, and this much more.
 _MARGINS_DB = (1, 3, 8, 20, 60)
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "MatMulNBits")
+
+Made = tuple[Solution, Model]
 
 
 def _check_output(model: Source, output: Path) -> None:
@@ -55,9 +58,7 @@ def _warn(solution: Solution) -> None:
         warnings.warn(f"the model misses its goal of {goal:g} dB by {missing:.1f} dB", stacklevel=3)
 
 
-def _correct(
-    solve_with: Callable[[float], Solution], make: Callable[[Solution], tuple[Solution, Model]]
-) -> tuple[Solution, Model]:
+def _correct(solve_with: Callable[[float], Solution], make: Callable[[Solution], Made]) -> Made:
     """The first model that is measured to meet the goal, or else the best."""
     best = latest = make(solve_with(0))
     for margin in _MARGINS_DB:
@@ -73,6 +74,18 @@ def _correct(
         latest = make(solve_with(min(error + margin, 200)))
         best = min(best, latest, key=lambda made: _shortfall_db(made[0]))
     return best
+
+
+def _spare_padding(best: Made, make_roomy: Callable[[], Made]) -> Made:
+    """Some callers read the outputs at padded positions, as ColBERT's and diffusion models' do. So
+    those get room too, if that costs the real ones next to nothing."""
+    measured, predicted = best[0].get("measured", {}), best[0].get("predicted", {})
+    goal = predicted.get("goal_db")
+    if goal is None or measured.get("padding_db", goal) >= goal:
+        return best
+    other = (roomy := make_roomy())[0]
+    is_as_good = other["measured"]["snr_db"] >= max(measured["snr_db"] - 1, goal)
+    return roomy if is_as_good and other["predicted"]["time"] <= 1.05 * predicted["time"] else best
 
 
 def quantize(
@@ -133,9 +146,11 @@ def quantize(
         options.setdefault("rounding", "compensated")
     rounder = Rounder(loaded, calibration.fitted if calibration else None, providers)
 
-    def solve_with(correction_db: float) -> Solution:
+    def solve_with(summaries: Mapping[str, SummaryLike] | None, correction_db: float) -> Solution:
+        # What was measured takes the place of the caller's guess.
+        corrected = options | {"correction_db": correction_db} if correction_db else options
         try:
-            solved = solve(graph, summaries, weights, **{"correction_db": correction_db} | options)
+            solved = solve(graph, summaries, weights, **corrected)
         except UnsolvableError as error:
             lacking = [f["tensor"] for f in error.faults if f["tensor"] not in (summaries or ())]
             if run is not None and set(lacking) & set(activations_of(graph)):
@@ -144,13 +159,16 @@ def quantize(
             raise
         return solved | (recorded.origin if recorded else {"steps": None})
 
-    def make(solved: Solution) -> tuple[Solution, Model]:
+    def make(solved: Solution) -> Made:
         written = write(loaded, graph, solved, rounder)
         measured = check(loaded, written, wanted, calibration, providers)
         kept = {key: value for key, value in solved.items() if key != "measured"}
         return kept | ({"measured": measured} if measured else {}), written
 
-    solution, written = _correct(solve_with, make) if solution is None else make(solution)
+    made = _correct(partial(solve_with, summaries), make) if solution is None else make(solution)
+    if calibration and not n_sources:
+        made = _spare_padding(made, lambda: make(solve_with(calibration.with_padding(), 0)))
+    solution, written = made
     size = written.save(Path(output), external_data)
     solution["size"] = {"bytes": size, "float_bytes": loaded.source_bytes}
     _warn(solution)

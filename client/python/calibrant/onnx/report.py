@@ -30,9 +30,12 @@ def describe_result(solution: Solution, output: str) -> str:
     lines = [f"Wrote {output}: {size['bytes'] / 1e6:.1f} MB, {share:.0%} of the float model."]
     if predicted := solution.get("predicted"):
         lines.append(_noise(solution))
+        if (padding_db := solution.get("measured", {}).get("padding_db")) is not None:
+            lines.append(f"That leaves out padded positions, which have {padding_db:.1f} dB.")
+        n = len(solution["rewrites"])
         lines.append(
             f"{predicted['integer_share']:.0%} of the multiplications are in integers, and "
-            f"{len(solution['rewrites'])} inputs of layers are rewritten."
+            f"{n} {'input of layers is' if n == 1 else 'inputs of layers are'} rewritten."
         )
     if widened := solution.get("widened"):
         first = min(steps[0] for steps in widened.values())

@@ -55,6 +55,8 @@ class Calibration:
         providers: Providers,
     ) -> None:
         self.summaries: Summaries = {}
+        self._padding: Summaries = {}
+        self._holds_out = holds_out
         self.fitted, self.held_out = Batches(_MOST_KEPT), Batches(_MOST_HELD_OUT)
         self.first = Batches(1)  # to check on, if none is held out
         self._model, self._graph, self._wanted = model, graph, wanted
@@ -94,8 +96,21 @@ class Calibration:
         for name, options in self._wanted["activations"].items():
             if name in values:
                 summary = Summary() if is_held_out else Summary(**options)
-                summary.add(array := values.pop(name), keep=mask_for(array, feed))
+                array = values.pop(name)
+                summary.add(
+                    array, keep=(keep := mask_for(array, feed, options.get("moments_axis")))
+                )
                 self.summaries.setdefault(name, Summary()).merge(summary)
+                if self._holds_out and keep is not None and not keep.all():
+                    (summary := Summary(**({} if is_held_out else options))).add(array, keep=~keep)
+                    self._padding.setdefault(name, Summary()).merge(summary)
+
+    def with_padding(self) -> Summaries:
+        """The summaries as they would be without an attention mask. The gains stay as they are."""
+        whole = {name: Summary() for name in self.summaries}
+        for name, summary in (*self.summaries.items(), *self._padding.items()):
+            whole[name].merge(summary)
+        return whole
 
     def _measure_gains(self, providers: Providers) -> None:
         tensors = self._graph["tensors"]
@@ -117,11 +132,11 @@ class Calibration:
         for i in range(n):
             feed = self.fitted[i * len(self.fitted) // n]
             for name, gradient in gradients.run(feed, seed=i).items():
-                if (mask := mask_for(gradient, feed)) is not None:
-                    gradient = np.where(
-                        mask[(..., *[None] * (gradient.ndim - mask.ndim))], gradient, 0
-                    )
-                measured[name].add_gain(gradient, axis=gains[name].get("axis"))
+                axis = gains[name].get("axis")
+                if (mask := mask_for(gradient, feed, axis)) is not None:
+                    mask = mask[(..., *[None] * (gradient.ndim - mask.ndim))]
+                    gradient = np.where(mask, gradient, 0)
+                measured[name].add_gain(gradient, axis=axis)
         for name, summary in measured.items():
             self.summaries.setdefault(name, Summary()).merge(summary)
 

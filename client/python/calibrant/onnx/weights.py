@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from calibrant._masks import unpadded
 from calibrant._native import Inputs
 from calibrant.apply import Applied, Layer
 from calibrant.onnx.batches import Batches
@@ -60,7 +61,7 @@ class Rounder:
         for feed in self._feeds or ():
             values = session.run(feed)
             for i, (inputs, (layer, *_)) in enumerate(groups):
-                x = values[layer.input]
+                x = unpadded(values[layer.input], feed, layer.channel_axis)
                 inputs.add(np.nan_to_num(x, posinf=0, neginf=0) if not np.isfinite(x.sum()) else x)
                 rows[i] += x.size / x.shape[layer.channel_axis]
             # A classifier's head sees one row an image, and is not to hold up all the others.

@@ -62,9 +62,9 @@ def _same(x: Tensor) -> Tensor:
     return x
 
 
-def _kept(x: Tensor, keep: Tensor | None) -> Tensor:
+def _kept(x: Tensor, keep: Tensor | None, axis: int | None = None) -> Tensor:
     """Zeros in place of the padding."""
-    if (keep := reduce.mask_for(x, keep)) is None:
+    if (keep := reduce.mask_for(x, keep, axis)) is None:
         return x
     mask = keep.to(x.device, torch.bool, non_blocking=not x.is_cpu)
     return x.masked_fill(~mask.reshape(*keep.shape, *[1] * (x.ndim - keep.ndim)), 0)
@@ -97,8 +97,8 @@ class Gains:
 
         def reduce_gradient(gradient: Tensor | None) -> None:
             if gradient is not None and gradient.numel():
-                gain = Gain(_kept(gradient, self._keep), self._gains[name].get("axis"))
-                self._found.append((name, gain))
+                axis = self._gains[name].get("axis")
+                self._found.append((name, Gain(_kept(gradient, self._keep, axis), axis)))
 
         tapped = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
         tapped.register_hook(reduce_gradient)  # type: ignore[no-untyped-call]

@@ -54,9 +54,9 @@ def mark(device: torch.device) -> torch.Event | None:
     return event
 
 
-def mask_for(tensor: Tensor, keep: Tensor | None) -> Tensor | None:
+def mask_for(tensor: Tensor, keep: Tensor | None, axis: int | None) -> Tensor | None:
     """A call's mask in the shape of a tensor's leading axes, if it applies to that tensor."""
-    if keep is None or (shape := _masks.spread(keep.shape, tensor.shape)) is None:
+    if keep is None or (shape := _masks.spread(keep.shape, tensor.shape, axis)) is None:
         return None
     return keep.reshape(shape).expand(tensor.shape[: len(shape)])
 

@@ -46,9 +46,9 @@ def _on_host(value: Any) -> tuple[Callable[[], Any], int]:
     return restore, sum(leaves[i].nbytes for i in devices)
 
 
-def _masked(tensor: Tensor, keep: Tensor | None) -> Options:
-    mask = reduce.mask_for(tensor, keep)
-    return {} if mask is None else {"keep": mask}
+def _masked(tensor: Tensor, keep: Tensor | None, options: Options) -> Options:
+    mask = reduce.mask_for(tensor, keep, options.get("moments_axis"))
+    return options if mask is None else options | {"keep": mask}
 
 
 def _form_of(graph: Graph) -> Any:
@@ -109,7 +109,7 @@ class GraphSampler:
         self, recorder: Recorder, step: int, inputs: dict[str, Tensor], keep: Tensor | None
     ) -> None:
         def visit(name: str, tensor: Tensor) -> Tensor:
-            options = self._needs["activations"].get(name, {}) | _masked(tensor, keep)
+            options = _masked(tensor, keep, self._needs["activations"].get(name, {}))
             recorder.put(name, reduce.start(tensor, options), step, weight=False)
             if self._gains:
                 self._gains.add_signal(name, tensor, keep)
@@ -225,11 +225,10 @@ class ModuleSampler:
                 return started
             if (part := modules.local_part(tensor)) is None:
                 raise ValueError("it is a partial sum over ranks")
-            options = _masked(part[0], keep)
             # A rank's part may lack channels.
-            if axis is not None and not part[1] and not self._shards:
-                options["moments_axis"] = axis
-            started = reduce.start(part[0], options)
+            is_whole = not part[1] and not self._shards
+            options = {"moments_axis": axis} if axis is not None and is_whole else {}
+            started = reduce.start(part[0], _masked(part[0], keep, options))
             if axis is None and not tensor.is_inference():
                 seen[id(tensor)] = weakref.ref(tensor), tensor._version, started
             return started

@@ -46,7 +46,9 @@ def operands_of(node: onnx.NodeProto) -> list[str]:
     ]
 
 
-def telling_nodes(nodes: Sequence[onnx.NodeProto], outputs: Collection[str]) -> list[onnx.NodeProto]:
+def telling_nodes(
+    nodes: Sequence[onnx.NodeProto], outputs: Collection[str]
+) -> list[onnx.NodeProto]:
     """The nodes that bear on an output, last first.
 
     A comparison that only chooses between the branches of a Where is left out, as such branches

@@ -1,0 +1,81 @@
+"""An attention mask keeps padding out of all that is fitted and measured."""
+
+import calibrant.onnx
+import numpy as np
+import torch
+from calibrant.torch import watch
+from onnx_cases import Quantized, make, noise, run, snr_db
+from torch import nn
+
+N = 128
+LAYERS = make(
+    f"(float[b, t, {N}] x, int64[b, t] attention_mask) => (float[b, t, {N}] y)",
+    "p = MatMul(x, u) h = Add(p, c) r = Relu(h) q = MatMul(r, w) y = Add(q, c)",
+    u=noise(N, N) / 11,
+    w=noise(N, N, seed=1) / 11,
+    c=noise(N),
+)
+
+
+def batch(seed, padding, length=48):
+    mask = np.arange(length) < np.arange(10, 42, 4)[:, None]
+    x = np.where(mask[..., None], noise(8, length, N, seed=seed), np.float32(padding))
+    return {"x": x, "attention_mask": mask.astype(np.int64)}
+
+
+def test_the_padding_leaves_no_trace_in_the_file(tmp_path, capsys):
+    def written(padding):
+        data = [batch(i, padding) for i in range(8)]
+        calibrant.onnx.quantize(LAYERS, path := tmp_path / "out.onnx", data, target="int8")
+        return path.read_bytes()
+
+    assert written(900) == written(-300)
+    assert "That leaves out padded positions" in capsys.readouterr().err
+
+
+def test_padded_outputs_get_room_where_it_costs_next_to_nothing(tmp_path):
+    """Nearly all of the noise is from a weight that has four bits."""
+    options = {
+        "target": "int8",
+        "goal_db": 14,
+        "overrides": [{"match": "u", "type": "!quant.any<i4>"}],
+    }
+    data, feed = [batch(i, 7) for i in range(8)], batch(9, 7)
+    summaries = calibrant.onnx.calibrate(LAYERS, data)
+    tight = Quantized(tmp_path, LAYERS, summaries=summaries, **options)
+    roomy = Quantized(tmp_path, LAYERS, data, **options)
+    assert snr_db(run(LAYERS, **feed), tight(**feed)) < 10
+    assert snr_db(run(LAYERS, **feed), roomy(**feed)) > 14
+
+
+def test_the_check_and_compare_judge_the_real_positions(tmp_path):
+    quantized = Quantized(tmp_path, LAYERS, [batch(i, 900) for i in range(8)], target="int8")
+    real = (feed := batch(9, 900))["attention_mask"] > 0
+    found = snr_db(run(LAYERS, **feed)[real], quantized(**feed)[real])
+    assert found > 30
+    assert abs(quantized.solution["measured"]["snr_db"] - found) < 1
+    assert abs(calibrant.onnx.compare(LAYERS, quantized.path, [feed])["y"].snr_db - found) < 0.5
+
+
+def test_channels_that_are_as_many_as_the_positions_are_not_masked():
+    model = make(
+        f"(float[b, {N}, {N}] x, int64[b, {N}] attention_mask) => (float[b, 4, {N}] y)",
+        "y = Conv(x, w)",
+        w=noise(4, N, 1),
+    )
+    feed = batch(0, 1, length=N)
+    assert calibrant.onnx.calibrate(model, [feed])["x"].count == feed["x"].size
+
+
+def test_nor_are_they_in_a_watched_job(daemon):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv1d(N, 4, 1)
+
+        def forward(self, x, attention_mask):
+            return self.conv(x)
+
+    with watch(model := Model()) as watcher:
+        model(**{name: torch.from_numpy(x) for name, x in batch(0, 1, length=N).items()})
+        assert "conv.input" in watcher.solve()["tensors"]
