@@ -155,28 +155,49 @@ static int print_steps(const msgpack_object *solution, struct cal_error *err)
     return cal_table_finish(&table, err);
 }
 
-static void print_prediction(const msgpack_object *solution)
+static void print_prediction(const msgpack_object *predicted)
 {
-    const msgpack_object *predicted = cal_map_find(solution, "predicted");
+    double db = 0;
+    const msgpack_object *snr = cal_map_find(predicted, "snr_db");
     const msgpack_object *goal = cal_map_find(predicted, "goal_db");
-    if (!predicted)
+    if (!snr || cal_read_real(snr, &db, NULL))
         return;
-    printf("\nThe outputs' predicted signal-to-noise ratio is %.1f dB, by %.*s gains.",
-           cal_map_find(predicted, "snr_db")->via.f64,
+    printf("\nThe outputs' predicted signal-to-noise ratio is %.1f dB, by %.*s gains.", db,
            CAL_TEXT_ARG(cal_text_in(cal_map_find(predicted, "gains"))));
-    if (goal)
-        printf(" The goal is %g dB.", goal->via.f64);
+    if (goal && !cal_read_real(goal, &db, NULL))
+        printf(" The goal is %g dB.", db);
     putchar('\n');
-    if (cal_array_at(solution, "rewrites").size)
-        printf("The types hold only with the %" PRIu32 " rewrites that the JSON lists.\n",
-               cal_array_at(solution, "rewrites").size);
+}
+
+static int print_rewrites(msgpack_object_array rewrites, struct cal_error *err)
+{
+    if (!rewrites.size)
+        return 0;
+    struct cal_table table;
+    cal_table_init(&table, "TENSOR LAYERS CHANNELS IN_FLOAT FOLDED_INTO");
+    for (const msgpack_object *at = rewrites.ptr; at < rewrites.ptr + rewrites.size; at++) {
+        cal_table_value(&table, cal_map_find(at, "tensor"));
+        cal_table_printf(&table, "%" PRIu32, cal_array_at(at, "layers").size);
+        cal_table_printf(&table, "%s",
+                         cal_map_find(at, "shifts")   ? "shifted and scaled"
+                         : cal_map_find(at, "scales") ? "scaled"
+                                                      : "unchanged");
+        cal_table_printf(&table, "%" PRIu32, cal_array_at(at, "float_channels").size);
+        msgpack_object_array folds = cal_array_at(at, "folds");
+        cal_table_value(&table, folds.size ? cal_map_find(folds.ptr, "op") : NULL);
+    }
+    puts("\nThe types hold only with these rewrites, which --no-rewrites turns off. The scales of\n"
+         "a !quant.any are found when the model is written.");
+    return cal_table_finish(&table, err);
 }
 
 int cal_print_solution(const msgpack_object *solution, bool ranked, struct cal_error *err)
 {
     int rc = ranked ? print_damage(solution, err) : print_types(solution, err);
-    if (!rc)
-        print_prediction(solution);
+    if (!rc) {
+        print_prediction(cal_map_find(solution, "predicted"));
+        rc = print_rewrites(cal_array_at(solution, "rewrites"), err);
+    }
     if (!rc)
         rc = print_list(cal_array_at(solution, "uses"), "Operands that an op takes in another type",
                         "OP INPUT TENSOR SCHEME TYPE", (const char *[]){"op", "input", "tensor"},

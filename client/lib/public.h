@@ -41,10 +41,10 @@ CAL_API int cal_client_call(struct cal_client *client, const char *method, const
 /* Who writes.
  *
  *     attempt  n_ranks            The handle
- *     NULL     0                  joins the writers that run with it, and does not add to an
- * earlier job NULL     CAL_FROM_LAUNCHER  starts an attempt, as the rank that the launcher says it
- * is NULL     1                  starts an attempt alone, under any launcher given    any writes to
- * that attempt, and reads it */
+ *     NULL     0                  joins the writers that run with it, but no earlier job
+ *     NULL     CAL_FROM_LAUNCHER  starts an attempt, as the rank that the launcher says it is
+ *     NULL     1                  starts an attempt alone, under any launcher
+ *     given    any                writes to that attempt, and reads it */
 struct cal_run_options {
     const char *attempt; /* shared by the ranks of one start of a job */
     int rank, n_ranks;   /* both 0 if ranks are not declared, and so no solve waits for one */

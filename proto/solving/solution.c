@@ -4,8 +4,6 @@
 #include "proto/solving/word.h"
 #include "solver/types/type.h"
 
-#define SALIENCE_WORDS "default forced required"
-
 struct packer {
     struct cal_buffer *out;
     bool brief;
@@ -101,12 +99,14 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
         cal_pack_double(cal_record_key(record, "noise_share"), rounded(entry->noise_share));
     if (entry->salience)
         cal_pack_text(cal_record_key(record, "salience"),
-                      cal_word_at(SALIENCE_WORDS, (int)entry->salience));
+                      cal_word_at(CAL_SALIENCE_WORDS, (int)entry->salience));
     if (entry->rounding)
         cal_pack_text(cal_record_key(record, "rounding"),
                       cal_word_at(CAL_ROUNDING_WORDS, (int)entry->rounding));
     if (entry->pair_axes.n)
         cal_axes_pack(cal_record_key(record, "pair_axes"), entry->pair_axes);
+    if (entry->rewritten)
+        cal_pack_bool(cal_record_key(record, "rewritten"), true);
 }
 
 static void pack_count(struct cal_record *record, const char *key, uint64_t count)
@@ -115,18 +115,24 @@ static void pack_count(struct cal_record *record, const char *key, uint64_t coun
         cal_pack_int(cal_record_key(record, key), (int64_t)CAL_MIN(count, INT64_MAX));
 }
 
+static void pack_range(struct cal_buffer *out, struct cal_range range)
+{
+    if (cal_range_is_empty(range)) {
+        cal_pack_nil(out);
+        return;
+    }
+    cal_pack_array(out, 2);
+    cal_pack_double(out, cal_short_decimal(range.min));
+    cal_pack_double(out, cal_short_decimal(range.max));
+}
+
 static struct cal_record open_tensor(struct packer *p, const struct cal_tensor_entry *tensor)
 {
     struct cal_record record = cal_record_open(p->out);
     pack_entry(p, &record, &tensor->entry);
-    cal_record_key(&record, "range");
-    if (cal_range_is_empty(tensor->range)) {
-        cal_pack_nil(p->out);
-    } else {
-        cal_pack_array(p->out, 2);
-        cal_pack_double(p->out, cal_short_decimal(tensor->range.min));
-        cal_pack_double(p->out, cal_short_decimal(tensor->range.max));
-    }
+    pack_range(cal_record_key(&record, "range"), tensor->range);
+    if (!cal_range_is_empty(tensor->observed))
+        pack_range(cal_record_key(&record, "observed_range"), tensor->observed);
     pack_count(&record, "nan", tensor->nonfinite.nan);
     pack_count(&record, "pos_inf", tensor->nonfinite.pos_inf);
     pack_count(&record, "neg_inf", tensor->nonfinite.neg_inf);
@@ -295,88 +301,4 @@ void cal_faults_pack(const struct cal_solution *solution, struct cal_buffer *out
         cal_pack_string(cal_record_key(&record, "tensor"), solution->faulty.items[i]);
         cal_pack_string(cal_record_key(&record, "cause"), solution->faults.items[i]);
     }
-}
-
-static int read_key(const msgpack_object *map, const char *key, cal_reader *read, void *out,
-                    struct cal_error *err)
-{
-    const msgpack_object *value = cal_map_find(map, key);
-    int rc = value ? read(value, out, err) : 0;
-    return rc ? CAL_FAIL_AT(err, rc, "%s", key) : 0;
-}
-
-static const char *keep(struct cal_arena *arena, struct cal_text text)
-{
-    return cal_arena_printf(arena, "%.*s", (int)text.size, text.size ? text.bytes : "");
-}
-
-static int read_entry(const msgpack_object *map, struct cal_arena *arena, struct cal_entry *out,
-                      struct cal_error *err)
-{
-    struct cal_text text = {0};
-    struct cal_word scheme = {CAL_SCHEME_WORDS " explicit-scale", 0},
-                    salience = {SALIENCE_WORDS, 0};
-    int rc = read_key(map, "type", cal_read_text, &text, err);
-    if (rc || !text.bytes || (rc = read_key(map, "scheme", cal_read_word, &scheme, err)) ||
-        (rc = read_key(map, "salience", cal_read_word, &salience, err)))
-        return rc;
-    struct cal_type *type = NULL;
-    if ((rc = cal_type_parse(text.bytes, text.size, &type, err)))
-        return CAL_FAIL_AT(err, rc, "type");
-    *out = (struct cal_entry){cal_type_keep(arena, type), (enum cal_scheme)scheme.index,
-                              .salience = (enum cal_salience)salience.index};
-    cal_type_free(type);
-    return 0;
-}
-
-static int read_tensor(const msgpack_object_kv *pair, struct cal_arena *arena,
-                       struct cal_tensor_entry *out, struct cal_error *err)
-{
-    struct cal_text name;
-    int rc = cal_read_name(&pair->key, &name, err);
-    if (rc)
-        return rc;
-    *out = (struct cal_tensor_entry){keep(arena, name), .range = CAL_RANGE_EMPTY};
-    if (!(rc = read_key(&pair->val, "range", cal_read_range, &out->range, err)))
-        rc = read_entry(&pair->val, arena, &out->entry, err);
-    return rc ? CAL_FAIL_AT(err, rc, "tensor \"%s\"", out->name) : 0;
-}
-
-static int read_use(const msgpack_object *map, struct cal_arena *arena, struct cal_use_entry *out,
-                    struct cal_error *err)
-{
-    struct cal_text op = {0}, output = {0};
-    int rc = read_key(map, "op", cal_read_text, &op, err);
-    if (rc || (rc = read_key(map, "output", cal_read_text, &output, err)) ||
-        (rc = read_key(map, "input", cal_read_int, &out->place.input, err)))
-        return rc;
-    out->place.op = keep(arena, op);
-    out->place.output = keep(arena, output);
-    return read_entry(map, arena, &out->entry, err);
-}
-
-int cal_solution_read(const msgpack_object *map, struct cal_solution *out, struct cal_error *err)
-{
-    msgpack_object_map tensors = {0};
-    msgpack_object_array uses = {0};
-    struct cal_text graph = {0};
-    if (!cal_map_find(map, "tensors") || !cal_map_find(map, "uses"))
-        return CAL_FAIL(err, CAL_EINVALID, "this is no solution: it lacks \"tensors\" or \"uses\"");
-    int rc = read_key(map, "tensors", cal_read_map, &tensors, err);
-    if (rc || (rc = read_key(map, "uses", cal_read_array, &uses, err)) ||
-        (rc = read_key(map, "graph", cal_read_text, &graph, err)))
-        return rc;
-    out->graph = graph.size ? keep(&out->arena, graph) : NULL;
-    out->tensors = CAL_NEW(&out->arena, struct cal_tensor_entry, tensors.size);
-    out->uses = CAL_NEW(&out->arena, struct cal_use_entry, uses.size);
-    for (; !rc && !out->arena.failed && out->n_tensors < tensors.size; out->n_tensors++)
-        rc = read_tensor(&tensors.ptr[out->n_tensors], &out->arena, &out->tensors[out->n_tensors],
-                         err);
-    for (; !rc && !out->arena.failed && out->n_uses < uses.size; out->n_uses++)
-        rc = read_use(&uses.ptr[out->n_uses], &out->arena, &out->uses[out->n_uses], err);
-    if (!rc && out->arena.failed)
-        return CAL_FAIL_NOMEM(err);
-    if (!rc)
-        cal_solution_sort(out);
-    return rc;
 }

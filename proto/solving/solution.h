@@ -17,9 +17,9 @@ void cal_faults_pack(const struct cal_solution *solution, struct cal_buffer *out
 
 void cal_axes_pack(struct cal_buffer *out, struct cal_axes axes);
 
-/* Verifies and reads what a program acts on: types, ranges and the graph's fingerprint. Other keys
- * are passed over, so that a newer daemon may add some. `out` starts empty, and is for
- * `cal_solution_fini` whatever the result. */
+/* Verifies and reads what a program acts on: types, ranges, the graph's fingerprint and the number
+ * of rewrites. Unknown keys are passed over, so that a newer daemon may add some. `out` starts
+ * empty, and is for `cal_solution_fini` whatever the result. */
 int cal_solution_read(const msgpack_object *map, struct cal_solution *out, struct cal_error *err);
 
 #endif

@@ -16,6 +16,7 @@ export function rowsOf(solution, stats) {
     const kind = entry.op ? `into ${places.get(entry.output)?.op ?? entry.op}` : source;
     const where = places.get(name)?.where;
     const words = [name, where, kind, entry.op, entry.storage ?? "float", entry.scheme];
+    if (entry.rewritten) words.push("rewritten");
     if (summary?.nan) words.push("nan");
     if (summary?.pos_inf || summary?.neg_inf) words.push("inf");
     return {

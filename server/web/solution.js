@@ -18,8 +18,17 @@ function headline({ chosen, rows, solution }) {
   const kinds = [...new Set(solution.float_ops.map((op) => op.kind))];
   // The solve may not reach back to the steps that had them.
   const earlier = chosen?.nan > 0 && !flawed("nan") && h("span.bad", "but other steps have some");
+  const { predicted, rewrites = [] } = solution;
   const [worst, median] = [typed[0], typed[typed.length >> 1]];
   return figures(
+    predicted && [
+      "Outputs' predicted SNR",
+      h(
+        `span.${predicted.snr_db < predicted.goal_db ? "bad" : "good"}`,
+        decibels(predicted.snr_db),
+      ),
+      `by ${predicted.gains} gains${rewrites.length ? `, with ${plural(rewrites.length, "rewrite")}` : ""}`,
+    ],
     [
       "Quantized",
       [count(distinct(typed)), h("small", ` of ${count(distinct(rows))}`)],

@@ -27,6 +27,7 @@ function rowElement(route, { name, entry, kind, where, summary, range }) {
       "div",
       link,
       flaws && h(`span.tag.${summary.nan ? "bad" : "fair"}`, flaws),
+      entry.rewritten && h("span.tag", "rewritten"),
       where && h("span.where", where),
     ),
     h("span", { title: entry.op }, kind),

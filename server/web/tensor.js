@@ -55,7 +55,7 @@ function headline(explained, entry, summary) {
     explained && [
       entry?.op ? "Type as an operand" : "Type",
       entry ? [entry.storage, h("small", ` ${entry.scheme}`)] : "not quantized",
-      entry && scalesOf(entry, true),
+      entry && [scalesOf(entry, true), entry.rewritten && ", after a rewrite"],
     ],
     entry && [
       "Predicted SNR",
@@ -63,7 +63,7 @@ function headline(explained, entry, summary) {
       entry.snr_db < 100 && `noise is ${percent(10 ** (-entry.snr_db / 20))} of the signal`,
     ],
     values && ["Range", range(values), summary?.steps && steps(summary.steps)],
-    entry && finite && clipping(entry, summary),
+    entry && !entry.rewritten && finite && clipping(entry, summary),
     summary && [
       "Finite values",
       summary.count || !finite ? roughCount(summary.count) : "not counted",
@@ -91,6 +91,8 @@ export async function tensorView(route, signal) {
   const [summary] = Object.values(stats?.tensors ?? {});
   const around = neighbours(route.tensor, stats?.graph);
   const entry = shownType(explained);
+  // A rewrite changes the values before they are rounded, so its type says nothing of these.
+  const drawn = entry?.rewritten ? undefined : entry;
   const role = summary
     ? summary.weight
       ? "Weight"
@@ -109,9 +111,9 @@ export async function tensorView(route, signal) {
       summary &&
         h(
           "div.stack.charts",
-          histogramCard(summary, entry),
-          laterHistory(route, entry, summary.steps, signal),
-          channelsCard(summary, entry),
+          histogramCard(summary, drawn),
+          laterHistory(route, drawn, summary.steps, signal),
+          channelsCard(summary, drawn),
         ),
       (why || connections) && h("div.stack", why, connections),
     ),

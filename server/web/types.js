@@ -30,6 +30,7 @@ export function typeRange(entry) {
 }
 
 export function scalesOf({ scales, zero_points, n_scales = scales.length }, inWords) {
+  if (n_scales === 0) return inWords ? "its scales are found when the model is written" : "open";
   if (n_scales > 1) return `${count(n_scales)} scales`;
   const [scale, zero] = [real(scales[0]), real(zero_points[0], 10)];
   return inWords ? `scale ${scale}, zero point ${zero}` : `${scale} : ${zero}`;

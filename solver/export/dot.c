@@ -24,13 +24,15 @@ static void write_entry(const struct cal_entry *entry, struct cal_buffer *out)
         cal_type_write(entry->type, out);
     } else {
         cal_storage_write(entry->type->storage, out);
-        cal_buffer_printf(out, " %s, %zu scales", cal_scheme_name(entry->scheme), entry->type->n);
+        cal_buffer_printf(out, " %s", cal_scheme_name(entry->scheme));
+        if (entry->type->n)
+            cal_buffer_printf(out, ", %zu scales", entry->type->n);
     }
-    cal_buffer_printf(out, "\\nsalience: %s, %.1f dB",
-                      entry->salience == CAL_SALIENCE_REQUIRED ? "required"
-                      : entry->salience == CAL_SALIENCE_FORCED ? "forced"
-                                                               : "default",
-                      entry->snr_db);
+    if (entry->rewritten)
+        cal_buffer_puts(out, entry->type->n ? "\\nonce its channels are rewritten"
+                                            : "\\nscales are found once it is rewritten");
+    struct cal_text salience = cal_word_at(CAL_SALIENCE_WORDS, (int)entry->salience);
+    cal_buffer_printf(out, "\\nsalience: %.*s, %.1f dB", CAL_TEXT_ARG(salience), entry->snr_db);
 }
 
 static void write_tensor(const struct cal_solution *solution, uint32_t t, struct cal_buffer *out)

@@ -211,7 +211,8 @@ void cal_export_mlir(const struct cal_graph *graph, const struct cal_solution *s
     }
     for (uint32_t t = 0; t < w.graph->n_tensors; t++)
         w.ranks.bytes[t] = (char)rank_of(&w, t);
-    cal_buffer_puts(out, "module {\n");
+    cal_buffer_puts(out, "// Solved without rewrites, so that each type holds for the ops as they "
+                         "stand.\nmodule {\n");
     write_main(&w);
     for (uint32_t op = 0; op < w.graph->n_ops; op++) {
         cal_buffer_printf(out, "  func.func private @op%" PRIu32, op);

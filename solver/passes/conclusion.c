@@ -40,23 +40,40 @@ static struct cal_entry entry_of(const struct cal_solver *s, const struct cal_ch
 {
     if (!choice)
         return (struct cal_entry){0};
+    bool rewritten = choice->type.kind == CAL_TYPE_ANY ||
+                     cal_rewrite_of(&s->facts[cal_anchor_tensor(s, anchor)]);
     return (struct cal_entry){cal_type_keep(&out->arena, &choice->type),
                               choice->scheme,
                               choice->salience,
                               cal_tenths(s->anchors[anchor].snr_db),
                               cal_noise_share(s, anchor),
                               choice->rounding,
-                              choice->pair_axes};
+                              choice->pair_axes,
+                              rewritten};
+}
+
+/* What `cal_solution_fits` compares a constant with, if an override has replaced its range. */
+static struct cal_range replaced_range(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
+    if (!facts->constant || facts->origin != CAL_ORIGIN_OVERRIDE)
+        return CAL_RANGE_EMPTY;
+    if (tensor->n_values == 1 && isfinite(*tensor->values))
+        return (struct cal_range){*tensor->values, *tensor->values};
+    return facts->summary ? facts->summary->range : CAL_RANGE_EMPTY;
 }
 
 static void conclude_tensor(const struct cal_solver *s, uint32_t t, struct cal_solution *out)
 {
     const struct cal_facts *facts = &s->facts[t];
     bool widened = facts->observed && facts->observed->widened;
+
     out->tensors[t] = (struct cal_tensor_entry){
         .name = keep(out, cal_graph_name(s->graph, t)),
         .entry = entry_of(s, cal_tensor_choice(s, t), t, out),
         .range = facts->range,
+        .observed = replaced_range(s, t),
         .nonfinite = cal_count_nonfinite(s, t),
         .widened = widened ? facts->observed->steps : CAL_SPAN_EMPTY,
         .reason = keep(out, facts->barred),

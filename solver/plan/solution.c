@@ -78,11 +78,32 @@ static bool clips(const struct cal_entry *entry, const struct cal_summary *weigh
     return false;
 }
 
+/* A graph holds the value of a scalar, and the window the summaries of other constants. */
+static int weight_fits(const struct cal_tensor_entry *solved, const struct cal_problem *problem,
+                       uint32_t t, struct cal_error *err)
+{
+    const struct cal_graph_tensor *tensor = &problem->graph->tensors[t];
+    const struct cal_window *window = problem->window;
+    uint32_t id = window ? cal_names_find(window->names, cal_text_of(solved->name)) : CAL_NO_ID;
+    const struct cal_summary *weight = id == CAL_NO_ID ? NULL : &window->tensors[id].summary;
+    struct cal_range was = cal_range_is_empty(solved->observed) ? solved->range : solved->observed;
+    if ((!weight && tensor->n_values != 1) || cal_range_is_empty(was) ||
+        solved->entry.salience == CAL_SALIENCE_FORCED)
+        return 0;
+    struct cal_range is =
+        weight ? weight->range : (struct cal_range){*tensor->values, *tensor->values};
+    if (is_near(was, is) && !(weight && clips(&solved->entry, weight)))
+        return 0;
+    return CAL_FAIL(err, CAL_EINVALID,
+                    "the solution is of other weights: \"%s\" has changed. It lies in "
+                    "[%g, %g], and was solved for [%g, %g]",
+                    solved->name, is.min, is.max, was.min, was.max);
+}
+
 int cal_solution_fits(const struct cal_solution *solution, const struct cal_problem *problem,
                       struct cal_error *err)
 {
     const struct cal_graph *graph = problem->graph;
-    const struct cal_window *window = problem->window;
     for (uint32_t t = 0; t < graph->n_tensors; t++)
         if (!cal_solution_find(solution, cal_graph_name(graph, t)))
             return CAL_FAIL(err, CAL_EINVALID,
@@ -92,19 +113,8 @@ int cal_solution_fits(const struct cal_solution *solution, const struct cal_prob
         (solution->graph && strcmp(solution->graph, cal_graph_fingerprint(graph).text) != 0))
         return CAL_FAIL(err, CAL_EINVALID,
                         "the solution is of another graph: ops or shapes of weights differ");
-    for (uint32_t id = 0; window && id < window->names->n; id++) {
-        const char *name = cal_names_text(window->names, id).bytes;
-        const struct cal_tensor_entry *solved = cal_solution_find(solution, name);
-        const struct cal_summary *weight = &window->tensors[id].summary;
-        if (!solved || solved->entry.salience == CAL_SALIENCE_FORCED ||
-            cal_range_is_empty(solved->range))
-            continue;
-        if (!is_near(solved->range, weight->range) || clips(&solved->entry, weight))
-            return CAL_FAIL(err, CAL_EINVALID,
-                            "the solution is of other weights: \"%s\" has changed. It lies in "
-                            "[%g, %g], and was solved for [%g, %g]",
-                            name, weight->range.min, weight->range.max, solved->range.min,
-                            solved->range.max);
-    }
-    return 0;
+    int rc = 0;
+    for (uint32_t t = 0; !rc && t < graph->n_tensors; t++)
+        rc = weight_fits(&solution->tensors[t], problem, t, err);
+    return rc;
 }

@@ -7,6 +7,7 @@
 
 /* A fact of higher salience replaces one of lower, and equal ranges merge. */
 enum cal_salience { CAL_SALIENCE_DEFAULT, CAL_SALIENCE_FORCED, CAL_SALIENCE_REQUIRED };
+#define CAL_SALIENCE_WORDS "default forced required"
 
 /* Some axes of a tensor, in an order that matters. */
 struct cal_axes {
@@ -23,6 +24,7 @@ struct cal_entry {
     double noise_share; /* of the outputs' predicted noise */
     enum cal_weight_rounding rounding;
     struct cal_axes pair_axes; /* along which a weight's codes must keep the pair limit */
+    bool rewritten; /* the type is of the values that a rewrite makes, and not of those observed */
 };
 
 /* The values of a tensor that its range leaves out. */
@@ -34,6 +36,7 @@ struct cal_tensor_entry {
     const char *name;
     struct cal_entry entry;
     struct cal_range range;
+    struct cal_range observed; /* of a constant whose range an override has replaced; or empty */
     struct cal_nonfinite nonfinite;
     struct cal_span widened; /* its steps, if those of the solution held too little; or empty */
     const char *reason;      /* why it stays in float, or NULL */

@@ -1,21 +1,22 @@
 /* The input is JSON: a "graph", and the parameters of a "solve" and an "explain". Each is refused
- * with a message or answered with whole msgpack, in which every type reads back. */
+ * with a message or answered with whole msgpack, and a solution reads back. */
 #include "tests/fuzz/fuzz.h"
 
 #include "proto/frame.h"
 #include "proto/json.h"
 #include "proto/read.h"
+#include "proto/solving/solution.h"
 #include "proto/solving/solve.h"
 
-static void check_types(const msgpack_object *tensors)
+static void check_solution(const msgpack_object *answer)
 {
-    for (uint32_t i = 0; tensors && i < tensors->via.map.size; i++) {
-        const msgpack_object *text = cal_map_find(&tensors->via.map.ptr[i].val, "type");
-        struct cal_type *type = NULL;
-        REQUIRE(!text || cal_type_parse(text->via.str.ptr, text->via.str.size, &type, NULL) == 0);
+    struct cal_solution solution = {0};
+    REQUIRE(cal_solution_read(answer, &solution, NULL) == 0);
+    for (size_t t = 0; t < solution.n_tensors; t++) {
+        const struct cal_type *type = solution.tensors[t].entry.type;
         REQUIRE(!type || cal_type_verify_zero_points(type, NULL) == 0);
-        cal_type_free(type);
     }
+    cal_solution_fini(&solution);
 }
 
 static void ask(const msgpack_object *input, bool explain, const struct cal_window *window)
@@ -34,18 +35,20 @@ static void ask(const msgpack_object *input, bool explain, const struct cal_wind
         REQUIRE(out.size == 0);
     else
         REQUIRE(cal_unpack(cal_buffer_text(&out), &answer, NULL) == 0);
-    check_types(cal_map_find(&answer.data, "tensors"));
+    if (!rc && !explain && request.format == CAL_SOLVE_SOLUTION)
+        check_solution(&answer.data);
     msgpack_unpacked_destroy(&answer);
     cal_buffer_fini(&out);
 }
 
-/* The run has one tensor, "x", with a histogram and two channels on axis 1. */
+/* The run has one tensor, "x", with a histogram, and the slices and moments of two channels. */
 static void ask_of_run(const msgpack_object *input)
 {
     struct cal_names names = {0};
     struct cal_observed x = {.steps = CAL_SPAN_EMPTY};
     struct cal_tensor values = {(float[]){-1, 0, 2, 30}, CAL_F32, 2, (int64_t[]){2, 2}, NULL};
-    struct cal_observe_options options = {.histogram = true, .per_axis = true, .axis = 1};
+    struct cal_observe_options options = {
+        .histogram = true, .per_axis = true, .axis = 1, .moments = true, .moments_axis = 1};
     cal_summary_init(&x.summary);
     REQUIRE(cal_names_add(&names, cal_text_of("x"), &(uint32_t){0}, NULL) == 0);
     REQUIRE(cal_summary_add(&x.summary, &values, &options, NULL) == 0);

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant import _native
-from calibrant.errors import InvalidError
 
 Graph: TypeAlias = Mapping[str, Any]
 Solution: TypeAlias = dict[str, Any]
@@ -53,8 +52,6 @@ def slices(graph: Graph, **options: Any) -> dict[str, Any]:
 
 def require_fit(solution: Solution, graph: Graph, weights: Mapping[str, SummaryLike]) -> None:
     """Raises InvalidError, with what differs, unless the solution is of this graph and weights."""
-    if "rewrites" in solution and "layers" not in solution:
-        raise InvalidError('a brief solution lacks its scales; solve with the format "json"')
     _native.solve(graph, {}, dict(weights), {}, solution)
 
 

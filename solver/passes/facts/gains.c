@@ -51,8 +51,9 @@ static double amplification(const struct cal_solver *s, uint32_t op, uint32_t in
     const struct cal_plan *plan = &s->plans[op];
     uint32_t other = input < 2 ? cal_graph_input(s->graph, op, 1 - input) : CAL_NO_ID;
     double power = other == CAL_NO_ID || !s->facts[other].expressed ? 1 : s->facts[other].power;
-    if (plan->geometry.n_in)
-        return power * (double)(plan->geometry.n_in / plan->geometry.groups * plan->geometry.taps);
+    const struct cal_geometry *g = &plan->geometry;
+    if (g->n_in)
+        return power * (double)(g->n_in * g->taps) / (double)g->groups;
     return plan->traits->flow == CAL_FLOW_MULTIPLIES ? power : 1;
 }
 

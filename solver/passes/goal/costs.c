@@ -22,7 +22,7 @@ double cal_op_multiplications(const struct cal_solver *s, uint32_t op)
     if (!plan->traits->product || first == CAL_NO_ID || second == CAL_NO_ID)
         return 0;
     if (plan->traits->product == CAL_PRODUCT_CONVOLUTION && g->n_in)
-        return result_elements(s, op) * (double)(g->n_in / g->groups * g->taps);
+        return result_elements(s, op) * (double)(g->n_in * g->taps) / (double)g->groups;
     int64_t width = g->n_in ? g->n_out / g->groups * g->taps
                             : cal_tensor_size(s, second, s->facts[second].rank - 1);
     return s->facts[first].elements * (double)(width == CAL_UNKNOWN ? UNKNOWN_WIDTH : width);

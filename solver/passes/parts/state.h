@@ -166,12 +166,14 @@ static inline struct cal_anchor *cal_use_anchor(const struct cal_solver *solver,
          (use) < (solver)->graph->ops[op].first_use + (solver)->graph->ops[op].n_inputs; (use)++)
 
 /* Goes through the uses of a tensor. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `use` is declared here. */
 #define CAL_EACH_READER(solver, t, use)                                                      \
     for (uint32_t nth_ = 0, use = 0;                                                         \
          nth_ < (solver)->graph->tensors[t].n_readers &&                                     \
          ((use) = (solver)->graph->readers[(solver)->graph->tensors[t].first_reader + nth_], \
          true);                                                                              \
          nth_++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The summary with a tensor's measured gain, or NULL. */
 static inline const struct cal_summary *cal_measured_gain(const struct cal_facts *facts)
