@@ -269,7 +269,7 @@ void cal_solution_pack(const struct cal_solution *solution, bool brief, struct c
         cal_pack_bool(cal_record_key(&record, "widens_halves"), true);
     if (solution->rescales)
         cal_pack_array(cal_record_key(&record, "rescales"), solution->n_rescales);
-    for (size_t i = 0; i < solution->n_rescales; i++) {
+    for (size_t i = 0; solution->rescales && i < solution->n_rescales; i++) {
         const struct cal_rescale_entry *rescale = &solution->rescales[i];
         struct cal_record use = open_place(out, &rescale->place);
         cal_pack_string(cal_record_key(&use, "of"), rescale->of);

@@ -48,8 +48,8 @@ static const struct {
     const char *name, *sql;
 } statements[] = {
     {CAL_PG_GET, RECORDS "name = $2 AND number = $3 AND length(value) > 0"},
-    {CAL_PG_PUT, "INSERT INTO calibrant_records VALUES ($1, $2, $3, $4, $5)" UPSERT
-                 "digest = $4, value = $5"},
+    {CAL_PG_PUT,
+     "INSERT INTO calibrant_records VALUES ($1, $2, $3, $4, $5)" UPSERT "digest = $4, value = $5"},
     {CAL_PG_REMOVE,
      "DELETE FROM calibrant_records WHERE kind = $1 AND name = $2 AND number BETWEEN $3 AND $4"},
     {CAL_PG_SCAN_NAME,

@@ -214,14 +214,14 @@ struct cal_fingerprint cal_graph_fingerprint(const struct cal_graph *graph)
     for (uint32_t op = 0; op < graph->n_ops; op++) {
         const struct cal_op *node = &graph->ops[op];
         struct cal_text kind = cal_names_text(&graph->kinds, node->kind);
-        hash = XXH64(kind.bytes, kind.size, hash);
-        hash = XXH64(node->outputs, node->n_outputs * sizeof *node->outputs, hash);
+        hash = XXH3_64bits_withSeed(kind.bytes, kind.size, hash);
+        hash = XXH3_64bits_withSeed(node->outputs, node->n_outputs * sizeof *node->outputs, hash);
     }
-    hash = XXH64(graph->uses, graph->n_uses * sizeof *graph->uses, hash);
+    hash = XXH3_64bits_withSeed(graph->uses, graph->n_uses * sizeof *graph->uses, hash);
     for (const struct cal_graph_tensor *t = graph->tensors; t < graph->tensors + graph->n_tensors;
          t++)
         if ((t->weight || t->values) && t->rank > 0)
-            hash = XXH64(t->shape, (size_t)t->rank * sizeof *t->shape, hash);
+            hash = XXH3_64bits_withSeed(t->shape, (size_t)t->rank * sizeof *t->shape, hash);
     struct cal_fingerprint fingerprint;
     snprintf(fingerprint.text, sizeof fingerprint.text, "%016" PRIx64, hash);
     return fingerprint;

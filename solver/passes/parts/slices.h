@@ -17,10 +17,10 @@ int64_t cal_tensor_channels(struct cal_solver *s, uint32_t tensor, int axis);
 /* A summary of the tensor with these slices, or NULL if there is none. It lasts until that tensor
  * is asked for other slices. */
 const struct cal_summary *cal_tensor_slices(struct cal_solver *s, uint32_t tensor,
-                                            struct cal_slicing wanted);
+                                            struct cal_slicing asked);
 
 /* The same slices in the axes of a view's source. */
-struct cal_slicing cal_source_slicing(const struct cal_facts *view, struct cal_slicing wanted);
+struct cal_slicing cal_source_slicing(const struct cal_facts *view, struct cal_slicing asked);
 struct cal_axes cal_source_axes(const struct cal_facts *view, struct cal_axes axes);
 
 /* The number of slices if none is empty. */
@@ -28,7 +28,7 @@ size_t cal_first_empty_slice(const struct cal_summary *summary);
 
 /* The range under each of a type's `n` pairs: that of its slice, or that of the tensor if there are
  * no such slices. Its columns are NULL without memory. */
-struct cal_ranges cal_pair_ranges(struct cal_solver *s, uint32_t tensor, struct cal_slicing wanted,
+struct cal_ranges cal_pair_ranges(struct cal_solver *s, uint32_t tensor, struct cal_slicing asked,
                                   size_t n);
 
 /* Under each of `n` scales along `axis`, whose values lie in `ranges`: the greatest sum of two

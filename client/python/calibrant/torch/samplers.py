@@ -227,7 +227,7 @@ class ModuleSampler:
                 raise ValueError("it is a partial sum over ranks")
             # A rank's part may lack channels.
             is_whole = not part[1] and not self._shards
-            options = {"moments_axis": axis} if axis is not None and is_whole else {}
+            options: Options = {"moments_axis": axis} if axis is not None and is_whole else {}
             started = reduce.start(part[0], _masked(part[0], keep, options))
             if axis is None and not tensor.is_inference():
                 seen[id(tensor)] = weakref.ref(tensor), tensor._version, started
