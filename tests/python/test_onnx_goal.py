@@ -4,7 +4,18 @@ import calibrant
 import calibrant.onnx
 import numpy as np
 import pytest
-from onnx_cases import Quantized, cnn, images, make, measure, noise, sentences, transformer
+from onnx_cases import (
+    Quantized,
+    cnn,
+    images,
+    make,
+    measure,
+    noise,
+    run,
+    sentences,
+    snr_db,
+    transformer,
+)
 
 N = 128
 SPREAD = np.exp(1.5 * noise(N))
@@ -139,3 +150,31 @@ def test_the_report_is_a_few_lines_with_the_results_figures(tmp_path, capsys):
     assert solution["measured"]["held_out"]
     for figures in (solution["measured"], solution["predicted"]):
         assert f"{figures['snr_db']:.1f} dB" in report
+
+
+@pytest.mark.filterwarnings("ignore:nothing was quantized")
+@pytest.mark.parametrize("words", [200, 300], ids=["plain", "centred"])
+@pytest.mark.parametrize("low", [-1e4, -1e9, np.finfo(np.float32).min])
+def test_masked_outputs_are_no_signal(tmp_path, words, low):
+    # Floor hides the noise from the solver, so the check must see it.
+    model = make(
+        f"(int64[32] x) => (float[32, {words}] y)",
+        "e = Gather(t, x) a = MatMul(e, w) b = Floor(a) c = Sub(a, b) p = MatMul(c, v) "
+        "y = Add(p, mask)",
+        t=noise(words, 64),
+        w=noise(64, 64) / 4,
+        v=noise(64, words),
+        mask=[low] * 5 + [0] * (words - 5),
+    )
+    data = [{"x": np.random.default_rng(i).integers(0, words, 32)} for i in range(17)]
+    quantized = Quantized(tmp_path, model, data[:16])
+    real = snr_db(run(model, **data[16])[:, 5:], quantized(**data[16])[:, 5:])
+    assert real > 20
+    assert quantized.solution["measured"]["snr_db"] == pytest.approx(min(real, 200), abs=3)
+
+
+def test_low_outputs_that_are_no_mask_are_measured(tmp_path):
+    model = on_tokens("a = MatMul(x, w) b = Abs(a) y = Sub(c, b)", w=1e5 * WEIGHT, c=-2e4)
+    quantized = Quantized(tmp_path, model, TOKENS[:16])
+    real = measure(model, quantized, TOKENS[16:])
+    assert quantized.solution["measured"]["snr_db"] == pytest.approx(real, abs=1)

@@ -187,3 +187,16 @@ def test_the_daemon_the_file_and_the_fake_model_agree(client, tmp_path, kind, go
             kinds.add("folded" if rewrite["folds"] else "own ops")
             kinds.update(key for key in ("shifts", "float_channels") if rewrite.get(key))
     assert kinds >= rewrites
+
+
+@pytest.mark.parametrize("low", [-1e9, -torch.inf])
+def test_masked_outputs_are_no_signal(daemon, low):
+    class Policy(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).masked_fill(x > 1, low)
+
+    torch.manual_seed(0)
+    with watch(model := Policy(64, 64), x := torch.randn(32, 64)) as watcher:
+        model(x)
+        predicted = watcher.solve()["predicted"]
+    assert predicted["gains"] == "measured" and 30 < predicted["snr_db"] < 60

@@ -1,12 +1,25 @@
-"""Where a mask of padding applies."""
+"""Where a mask of padding applies, and which values a model has masked itself."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 ATTENTION_MASK = "attention_mask"
+
+# A mask that is added to scores is -10,000 or less.
+LOW = -9e3
+
+
+def is_real(x: Any, where: Callable[..., Any]) -> Any:
+    """Which of some values are finite, and not so far below the others that they are masked.
+
+    Masked ones would drown the signal. `where` is that of the array's library.
+    """
+    plain = (x > LOW) & (x < math.inf)
+    peak = where(plain.any(), where(plain, abs(x), 0).max(), 1e6)
+    return plain | ((x <= LOW) & (x > -100 * peak))
 
 
 def is_padding_mask(value: Any) -> bool:

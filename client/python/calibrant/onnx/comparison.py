@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant import InvalidError
-from calibrant._masks import unpadded
+from calibrant._masks import LOW, is_real, unpadded
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import OTHER, activations_of, describe, dtype_of
 from calibrant.onnx.model import Array, Model, Source
 from calibrant.onnx.session import Data, Providers, Session, each_batch
-
-_MASK = -1e4  # attention masks lie at or below this
 
 
 @dataclass
@@ -36,15 +34,17 @@ class TensorError:
 
     def add(self, wanted: Array, got: Array, centred: bool = False) -> None:
         """With `centred`, an offset along the last axis counts neither as signal nor as noise."""
-        if wanted.shape != got.shape:  # as after NonMaxSuppression
+        if wanted.shape != got.shape or not wanted.size:  # as after NonMaxSuppression
             return
+        wanted = wanted.astype(np.float64)
+        # A mask that is lifted is an error.
+        real = is_real(wanted, np.where) | (np.isfinite(wanted) & ~(got <= LOW))
         if centred:
-            wanted, got = (x - x.mean(-1, keepdims=True, dtype=np.float32) for x in (wanted, got))
-        wanted, got = wanted.astype(np.float64).ravel(), got.ravel()
-        # A mask would drown the signal.
-        real = np.isfinite(wanted) & ((wanted > _MASK) | (wanted != got))
-        if not real.all():
-            wanted, got = wanted[real], got[real]
+            n = real.sum(-1, keepdims=True).clip(1)
+            wanted, got = (
+                x - x.sum(-1, np.float64, keepdims=True, where=real) / n for x in (wanted, got)
+            )
+        wanted, got = wanted[real], got[real]
         errors = np.abs(wanted - got)
         errors[np.isnan(errors)] = np.inf
         self.count += errors.size

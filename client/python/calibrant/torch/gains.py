@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from calibrant._masks import is_real
 from calibrant._native import Summary
 from calibrant.solver import Needs
 from calibrant.torch import reduce
@@ -117,8 +118,10 @@ class Gains:
         """Notes the power of an output. That of a single small batch may be next to nothing."""
         if name in self._ends:
             x = x.detach().float()
-            x = x - x.mean(-1, keepdim=True) if name in self._centred else x
-            counts = _kept(x.isfinite(), keep)
+            real = is_real(x, torch.where) if x.numel() else x.bool()
+            if name in self._centred:
+                x = x - x.where(real, 0).sum(-1, keepdim=True) / real.sum(-1, keepdim=True)
+            counts = _kept(real, keep)
             sums = torch.stack((x.where(counts, 0).square().sum(), counts.sum().float()))
             self._signals[name] = sums + self._signals.get(name, 0)
 
