@@ -178,3 +178,12 @@ def test_low_outputs_that_are_no_mask_are_measured(tmp_path):
     quantized = Quantized(tmp_path, model, TOKENS[:16])
     real = measure(model, quantized, TOKENS[16:])
     assert quantized.solution["measured"]["snr_db"] == pytest.approx(real, abs=1)
+
+
+def test_layers_that_share_a_rewrite_may_add_their_biases_in_any_order(tmp_path):
+    weight = WEIGHT / SPREAD[:, None]
+    body = "a = Mul(x, g) h = Abs(a) p = MatMul(h, w) q = MatMul(h, v) r = Add(q, b) s = Add(p, c)"
+    constants = {"g": SPREAD, "w": weight, "v": 2 * weight, "b": noise(N), "c": -noise(N)}
+    model = on_tokens(f"{body} y = Mul(r, s)", **constants)
+    # ONNX's checker asks for each node after those that it reads from.
+    assert Quantized(tmp_path, model, TOKENS[:16]).solution["rewrites"]

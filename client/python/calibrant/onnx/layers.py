@@ -1,6 +1,6 @@
 """Puts rounded layers and their rewrites into a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,11 @@ class _Editor:
 
     def _product_of(self, result: str) -> onnx.NodeProto:
         return self._makers[self._linear[result][0].output[0] if result in self._linear else result]
+
+    def in_order(self, layers: Iterable[Layer]) -> list[Layer]:
+        """By their products, as the ops that several share must go before the first."""
+        places = {id(node): i for i, node in enumerate(self._nodes)}
+        return sorted(layers, key=lambda layer: places[id(self._product_of(layer.output))])
 
     def _constant(self, wish: str, values: Any, like: str) -> str:
         return self._model.add_constant(wish, np.asarray(values, self._writer.float_of(like)))
@@ -145,6 +150,6 @@ def put_layers(
     editor = _Editor(writer)
     for rewrite in solution.get("rewrites", ()):
         editor.fold(rewrite, layers)
-    for name, layer in layers.items():
-        editor.put(layer, applied[name])
+    for layer in editor.in_order(layers.values()):
+        editor.put(layer, applied[layer.output])
     editor.finish()
