@@ -105,3 +105,19 @@ def test_the_run_of_another_checkpoint_is_refused(tmp_path, daemon):
         Quantized(tmp_path, model(1.004), run="r")
     with pytest.raises(calibrant.UnsolvableError, match='fits no step of run "r": its weight "w"'):
         Quantized(tmp_path, model(1.2), run="r")
+
+
+def two_layers(width, gain=1):
+    return make(
+        f"(float[8, 16] x) => (float[8, {width}] y)",
+        "a = MatMul(x, w) b = Relu(a) y = MatMul(b, v)",
+        w=gain * noise(16, width),
+        v=noise(width, width),
+    )
+
+
+@pytest.mark.parametrize("width", [16, 48])
+def test_the_run_of_a_model_of_another_width_is_refused(tmp_path, daemon, width):
+    calibrant.onnx.calibrate(two_layers(32, gain=0.05), [noise(8, 16)], run="r")
+    with pytest.raises(calibrant.UnsolvableError, match='fits no step of run "r": its weight'):
+        Quantized(tmp_path, two_layers(width), run="r")

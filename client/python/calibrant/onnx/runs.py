@@ -50,6 +50,15 @@ class Recorded(NamedTuple):
     has_gaps: bool
 
 
+def _find_resized(graph: Graph, recorded: Graph, pairs: list[tuple[str, str]]) -> str | None:
+    """A weight that has another size in the run, so that no fingerprints of it compare."""
+    for new, old in pairs:
+        both = graph["tensors"].get(new, {}), recorded.get("tensors", {}).get(old, {})
+        if len({math.prod(t["shape"]) for t in both if t.get("weight") and "shape" in t}) > 1:
+            return old
+    return None
+
+
 class _Attempt:
     """One attempt's latest steps, or the chosen ones, and how well they fit a model."""
 
@@ -68,7 +77,9 @@ class _Attempt:
                 ours |= {old: nearest} if nearest.shape == theirs.shape else {}
         activation = next((old for _, old in pairs if not entries[old]["weight"]), None)
         self.fit: Fit | None = None
-        if ours and activation:
+        if resized := _find_resized(graph, self.stats.get("graph") or {}, pairs):
+            self.fit = Fit(math.inf, False, None, resized)
+        elif ours and activation:
             self.fit = fingerprints.find_steps(run, attempt, ours, self.stats, activation)
 
     @property
