@@ -121,3 +121,14 @@ def test_the_run_of_a_model_of_another_width_is_refused(tmp_path, daemon, width)
     calibrant.onnx.calibrate(two_layers(32, gain=0.05), [noise(8, 16)], run="r")
     with pytest.raises(calibrant.UnsolvableError, match='fits no step of run "r": its weight'):
         Quantized(tmp_path, two_layers(width), run="r")
+
+
+def test_the_float_models_data_file_is_not_overwritten(tmp_path):
+    path, moved = tmp_path / "model.onnx", tmp_path / "float.onnx"
+    onnx.save(two_layers(64), path, save_as_external_data=True, location="model.onnx.data")
+    path.rename(moved)
+    weights = (data := tmp_path / "model.onnx.data").read_bytes()
+    for output in path, data:
+        with pytest.raises(calibrant.InvalidError, match="holds the float model's weights"):
+            calibrant.onnx.quantize(moved, output, [noise(8, 16)], external_data=True)
+    assert data.read_bytes() == weights and not path.exists()

@@ -141,6 +141,11 @@ class Model:
         self.recipes: list[Recipe] = []
         # The transposes of constants that other ops read too. Their nodes stay in the graph.
         self.views: dict[str, Array] = {}
+        self._data_files = {
+            Path(folder, external_data_helper.ExternalDataInfo(tensor).location).resolve()
+            for tensor in whole.graph.initializer
+            if external_data_helper.uses_external_data(tensor)
+        }
         self.constants = {t.name: _read_tensor(t, folder) for t in whole.graph.initializer}
         self.source_bytes = self.proto.ByteSize() + sum(a.nbytes for a in self.constants.values())
         external_data_helper.load_external_data_for_model(self.proto, folder)
@@ -291,6 +296,9 @@ class Model:
         asked, or need be."""
         proto, large = self.outline()
         external_data |= sum(a.nbytes for a in self.constants.values()) > _ONE_FILE_BYTES
+        for target in [path, path.with_name(f"{path.name}.data")][: 1 + external_data]:
+            if target.resolve() in self._data_files:
+                raise InvalidError(f"{target} holds the float model's weights; name another output")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".calibrant-") as folder:
             draft, data = Path(folder, path.name), Path(folder, f"{path.name}.data")
             with data.open("wb") as file:
