@@ -1,7 +1,7 @@
 /* queue.h: what a job has observed and not yet handed to its sender, and what became of the rest.
  * The job's threads and the sender share it. */
-#ifndef CAL_QUEUE_H
-#define CAL_QUEUE_H
+#ifndef CAL_RUN_QUEUE_H
+#define CAL_RUN_QUEUE_H
 
 #include <pthread.h>
 

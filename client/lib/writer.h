@@ -1,8 +1,8 @@
 /* writer.h: an id and its numbered batches, from being packed until the daemon has answered.
  * A job may send a weight only once, and a restored backup may lack it. So the batches that hold
  * the latest step of any weight are kept after their answer. */
-#ifndef CAL_WRITER_H
-#define CAL_WRITER_H
+#ifndef CAL_RUN_WRITER_H
+#define CAL_RUN_WRITER_H
 
 #include "client/lib/id.h"
 #include "solver/base/buffer.h"
