@@ -108,7 +108,6 @@ void cal_predict_weights(struct cal_solver *s)
     }
 }
 
-/* The noise of an anchor that shares its cluster's type counts once, where values are rounded. */
 /* A measured gain is that of noise which all readers see, and which may cancel between them. It
  * does not cancel where only some of them read the rounded values. Gives the factor on the noise.
  */
@@ -127,6 +126,7 @@ static double lost_cancelling(const struct cal_solver *s, uint32_t t)
     return some_exact && gain > 4 * facts->gain && facts->gain > 0 ? gain / facts->gain : 1;
 }
 
+/* The noise of an anchor that shares its cluster's type counts once, where values are rounded. */
 static double anchor_noise(struct cal_solver *s, uint32_t a)
 {
     const struct cal_anchor *anchor = &s->anchors[a];
