@@ -41,15 +41,15 @@ TEST(a_solve_without_memory_fails_and_never_answers_wrongly)
                          " 'rules': [{'ops': ['Max'], 'tied': true, 'effect': 'moves'}]}}");
 }
 
-enum { ROWS = 8, CHANNELS = 64 };
+enum { ROWS = 4096, CHANNELS = 64 };
 
 /* Channels that lie far apart and off centre; or, as a weight's rows, what evens them out. */
 static void observe_uneven(const char *name, bool weight)
 {
-    static float values[CHANNELS * CHANNELS];
-    for (int i = 0; i < CHANNELS * CHANNELS; i++) {
+    static float values[ROWS * CHANNELS];
+    for (int i = 0; i < (weight ? CHANNELS : ROWS) * CHANNELS; i++) {
         int channel = weight ? i / CHANNELS : i % CHANNELS;
-        float size = channel ? powf(1.1F, (float)channel) : 1e5F, wave = sinf((float)i * 0.7F);
+        float size = powf(1.1F, (float)channel), wave = sinf((float)i * 0.7F);
         values[i] = weight ? wave / size : (wave + 2) * size;
     }
     struct cal_tensor tensor = {values, CAL_F32, 2, (int64_t[]){weight ? CHANNELS : ROWS, CHANNELS},
@@ -63,11 +63,12 @@ static void observe_uneven(const char *name, bool weight)
 TEST(so_does_one_that_rewrites_channels_to_meet_a_goal)
 {
     static const char layers[] =
-        "{'inputs': ['x', 'g'], 'outputs': ['y', 'z'], 'tensors': {'x': {'range': [-1, 1], "
-        "'shape': [8, 64]},"
-        " 'h': {'shape': [8, 64]}, 'g': {'shape': [8, 64]}, 'gain': {'shape': [64], 'range': [1, "
-        "400]},"
-        " 'y': {'range': [-9, 9], 'shape': [8, 64]}, 'z': {'range': [-9, 9], 'shape': [8, 64]},"
+        "{'inputs': ['x', 'g'], 'outputs': ['y', 'z'], 'tensors': {"
+        " 'x': {'range': [-1, 1], 'shape': [4096, 64]},"
+        " 'h': {'shape': [4096, 64]}, 'g': {'shape': [4096, 64]},"
+        " 'gain': {'shape': [64], 'range': [1, 400]},"
+        " 'y': {'range': [-90, 90], 'shape': [4096, 64]},"
+        " 'z': {'range': [-90, 90], 'shape': [4096, 64]},"
         " 'w': {'shape': [64, 64]}, 'u': {'shape': [64, 64]}}, 'ops': ["
         " {'op': 'LayerNormalization', 'inputs': ['x', 'gain'], 'outputs': ['h']},"
         " {'op': 'MatMul', 'inputs': ['h', 'w'], 'outputs': ['y']},"
