@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(cal_solver OBJECT ${sources})
-target_link_libraries(cal_solver PUBLIC m)
+target_link_libraries(cal_solver PUBLIC m PkgConfig::UTF8PROC)
 
 # Only these files may use the wider instructions; kernels/dispatch.c asks the processor first.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

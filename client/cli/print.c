@@ -3,13 +3,7 @@
 #include <utf8proc.h>
 
 #include "proto/json.h"
-
-static bool is_plain(int32_t code)
-{
-    utf8proc_category_t category = utf8proc_category(code);
-    return category != UTF8PROC_CATEGORY_CC && category != UTF8PROC_CATEGORY_CF &&
-           category != UTF8PROC_CATEGORY_ZL && category != UTF8PROC_CATEGORY_ZP;
-}
+#include "solver/base/hidden.h"
 
 size_t cal_printable_ascii(struct cal_text text)
 {
@@ -30,7 +24,7 @@ void cal_escape(struct cal_text text, struct cal_buffer *out)
             size = utf8proc_iterate(next, text.size - at, &code);
         if (size < 1)
             cal_buffer_printf(out, "\\x%02x", *next);
-        else if (is_plain(code))
+        else if (!cal_is_hidden(code))
             cal_buffer_append(out, next, size);
         else if (code < 0x10000)
             cal_buffer_printf(out, "\\u%04x", code);

@@ -27,6 +27,8 @@ static const struct setting {
      "the SQLite file, made if it is missing; or postgresql://..."},
     {"db-timeout", AT(db_timeout_ms), DURATION, "10s", "100ms",
      "how long PostgreSQL may be silent before it counts as lost"},
+    {"db-is-durable", AT(db_is_durable), SWITCH, "false", NULL,
+     "PostgreSQL's storage keeps each commit, though it reports fsync as off"},
     {"listen", AT(listen), TEXT, CAL_DEFAULT_ADDRESS, "HOST:PORT",
      "where clients connect; port 0 picks a free one"},
     {"http", AT(http), TEXT, NULL, "HOST:PORT|off",

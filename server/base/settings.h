@@ -10,7 +10,7 @@ struct cal_settings {
     const char *db, *listen, *http;
 
     const char *tokens, *tls_cert, *tls_key;
-    bool external_tls, watch_files;
+    bool external_tls, watch_files, db_is_durable;
 
     int64_t max_connections, memory_budget_bytes, idle_timeout_ms, auth_timeout_ms;
     int64_t solve_threads, max_queued_solves;

@@ -159,7 +159,9 @@ static int start(struct worker *worker, const struct cal_settings *settings, boo
                  struct cal_error *err)
 {
     int rc = cal_store_open(settings->db, (int)CAL_MIN(settings->db_timeout_ms, INT32_MAX),
-                            writes ? CAL_WRITES : CAL_READS, &worker->store, err);
+                            (writes ? CAL_WRITES : CAL_READS) |
+                                (settings->db_is_durable ? CAL_VOUCHED : 0),
+                            &worker->store, err);
     if (rc)
         return rc;
     int status = pthread_create(&worker->thread, NULL, writes ? run_committer : run_reader, worker);

@@ -41,7 +41,8 @@ struct cal_backend {
 
 struct cal_store {
     const struct cal_backend *backend;
-    enum cal_access access;
+    unsigned access; /* CAL_READS or CAL_WRITES */
+    bool is_vouched_for;
     int timeout_ms;
     bool in_transaction;
     struct cal_buffer path;          /* of the database, as a string; empty if it is no file */

@@ -87,13 +87,14 @@ static int run_once(struct cal_pglink *link, struct cal_buffer *sql, struct cal_
     return rc ? rc : cal_pglink_run(link, NULL, NULL, err);
 }
 
-int cal_pgschema_prepare(struct cal_pglink *link, enum cal_access access, struct cal_error *err)
+int cal_pgschema_prepare(struct cal_pglink *link, const struct cal_store *store,
+                         struct cal_error *err)
 {
     struct cal_buffer sql = {0};
     int timeout_ms = link->timeout_ms;
     cal_buffer_printf(&sql, session_format, timeout_ms, timeout_ms, timeout_ms);
     int rc = run_once(link, &sql, err);
-    if (!rc && access == CAL_WRITES) {
+    if (!rc && store->access == CAL_WRITES) {
         cal_buffer_printf(&sql, creation_format, CAL_SCHEMA_VERSION, CAL_SCHEMA_VERSION);
         rc = run_once(link, &sql, err);
     }
@@ -106,10 +107,11 @@ int cal_pgschema_prepare(struct cal_pglink *link, enum cal_access access, struct
         err->code = CAL_EUNAVAILABLE;
         return CAL_FAIL_AT(err, CAL_EUNAVAILABLE, "PostgreSQL");
     }
-    if (!findings.syncs)
-        return CAL_FAIL(err, CAL_EUNAVAILABLE,
-                        "PostgreSQL has fsync off, so a power cut would lose acknowledged "
-                        "batches; turn it on");
+    if (!findings.syncs && !store->is_vouched_for)
+        return CAL_FAIL(
+            err, CAL_EUNAVAILABLE,
+            "PostgreSQL has fsync off, so a power cut would lose acknowledged "
+            "batches; turn it on, or give --db-is-durable if its storage needs no fsync");
     for (size_t i = 0; i < CAL_COUNT(statements) && !rc; i++)
         rc = cal_pglink_queue_prepare(link, statements[i].name, statements[i].sql, err);
     return rc ? rc : cal_pglink_run(link, NULL, NULL, err);

@@ -16,6 +16,7 @@
 #define CAL_PG_CONFIRM "confirm" /* a row if there are synchronous standbys, once one has it */
 
 /* Sets a new link up, and checks the database. The writer's creates the tables if need be. */
-int cal_pgschema_prepare(struct cal_pglink *link, enum cal_access access, struct cal_error *err);
+int cal_pgschema_prepare(struct cal_pglink *link, const struct cal_store *store,
+                         struct cal_error *err);
 
 #endif

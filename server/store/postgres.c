@@ -56,7 +56,7 @@ static int reach(struct postgres_store *store, struct cal_error *err)
     store->is_confirmed = false;
     if (uv_hrtime() >= store->retry_ns) {
         if (!cal_pglink_open(&store->link, store->url, &store->outage) &&
-            !cal_pgschema_prepare(&store->link, store->base.access, &store->outage))
+            !cal_pgschema_prepare(&store->link, &store->base, &store->outage))
             return 0;
         cal_pglink_close(&store->link);
         store->retry_ns = uv_hrtime() + RECONNECT_NS;

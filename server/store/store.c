@@ -28,8 +28,8 @@ static bool is_meant_for_a_server(const char *location)
            strcasestr(location, "host=") || strcasestr(location, "dbname=");
 }
 
-int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
-                   struct cal_store **out, struct cal_error *err)
+int cal_store_open(const char *location, int timeout_ms, unsigned access, struct cal_store **out,
+                   struct cal_error *err)
 {
     bool is_url = starts_with(location, "postgresql://") || starts_with(location, "postgres://");
     if (!is_url && is_meant_for_a_server(location))
@@ -39,7 +39,8 @@ int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
     if (!store)
         return CAL_FAIL_NOMEM(err);
     store->backend = backend;
-    store->access = access;
+    store->access = access & CAL_WRITES;
+    store->is_vouched_for = access & CAL_VOUCHED;
     store->timeout_ms = timeout_ms;
     struct cal_error spare;
     int rc = backend->open(store, location, err ? err : &spare);

@@ -26,14 +26,15 @@ struct cal_key {
     int64_t index;
 };
 
-enum cal_access { CAL_READS, CAL_WRITES };
+/* Add CAL_VOUCHED for a PostgreSQL whose storage is durable though it reports `fsync` as off. */
+enum { CAL_READS = 0, CAL_WRITES = 1, CAL_VOUCHED = 2 };
 
 struct cal_store;
 
 /* One handle writes. It is opened first and closed last: it creates the database or checks it.
  * `location` is a SQLite file or a PostgreSQL URL, and `timeout_ms` how long that may be silent. */
-int cal_store_open(const char *location, int timeout_ms, enum cal_access access,
-                   struct cal_store **out, struct cal_error *err);
+int cal_store_open(const char *location, int timeout_ms, unsigned access, struct cal_store **out,
+                   struct cal_error *err);
 void cal_store_close(struct cal_store *store);
 
 /* A transaction that fails must be rolled back. A read outside one is a transaction of its own.

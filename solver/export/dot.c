@@ -1,18 +1,22 @@
 #include <inttypes.h>
 
+#include "solver/base/hidden.h"
 #include "solver/export/export.h"
 #include "solver/types/type.h"
 
 /* Graphviz reads backslashes and HTML entities inside a quoted label. */
 static void write_escaped(const char *text, struct cal_buffer *out)
 {
-    for (; *text; text++) {
+    bool is_hidden = false;
+    for (const char *next = text; *text; text++) {
+        if (text == next)
+            next += cal_next_character(text, &is_hidden);
         if (*text == '&')
             cal_buffer_puts(out, "&amp;");
         else if (*text == '"' || *text == '\\')
             cal_buffer_printf(out, "\\%c", *text);
-        else if ((unsigned char)*text < ' ' || *text == 0x7F)
-            cal_buffer_printf(out, "\\\\x%02x", *text);
+        else if (is_hidden)
+            cal_buffer_printf(out, "\\\\x%02x", (unsigned char)*text);
         else
             cal_buffer_append(out, text, 1);
     }

@@ -2,15 +2,19 @@
  * with a type of its own, anchor N, is %dN too. Names stand in attributes, as strings. */
 #include <inttypes.h>
 
+#include "solver/base/hidden.h"
 #include "solver/export/export.h"
 #include "solver/types/type.h"
 
 static void write_string(const char *text, struct cal_buffer *out)
 {
     cal_buffer_puts(out, "\"");
-    for (; *text; text++) {
+    bool is_hidden = false;
+    for (const char *next = text; *text; text++) {
+        if (text == next)
+            next += cal_next_character(text, &is_hidden);
         unsigned char byte = (unsigned char)*text;
-        if (byte < ' ' || byte == 0x7F || byte == '"' || byte == '\\')
+        if (is_hidden || byte == '"' || byte == '\\')
             cal_buffer_printf(out, "\\%02X", byte);
         else
             cal_buffer_append(out, text, 1);

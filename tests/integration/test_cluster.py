@@ -208,11 +208,13 @@ def refusal(*command, **env):
     return ended.stdout + ended.stderr
 
 
-def test_a_newer_schema_and_a_database_that_does_not_sync_are_refused(nodes, postgres):
+def test_a_newer_schema_and_a_database_that_does_not_sync_are_refused(nodes, postgres, new_daemon):
     command = [*nodes[0].command, "--listen", "127.0.0.1:0"]
     postgres.configure("fsync", "off")
     try:
         assert "fsync off" in refusal(*command)
+        vouched = new_daemon("--db-is-durable", database=nodes[0].database).start()
+        assert observe(vouched, batch(0, 1)) == ["stored"] and vouched.rpc("runs")["runs"]
     finally:
         postgres.configure("fsync", "on")
     postgres.sql("INSERT INTO calibrant_schema VALUES (3)", url=nodes[0].database)
