@@ -74,12 +74,12 @@ static int64_t whole_seconds(int64_t ms)
 }
 
 void cal_committer_init(struct cal_committer *committer, struct cal_store *store,
-                        const struct cal_settings *settings)
+                        const struct cal_settings *settings, int64_t up_since_ms)
 {
     struct cal_keeping keeping = {settings->max_runs, whole_seconds(settings->retention_ms),
                                   whole_seconds(settings->writer_expiry_ms)};
     *committer = (struct cal_committer){
-        .tx = {.store = store, .keeping = keeping, .up_since_ms = cal_wall_ms()}};
+        .tx = {.store = store, .keeping = keeping, .up_since_ms = up_since_ms}};
 }
 
 void cal_committer_fini(struct cal_committer *committer)

@@ -20,7 +20,7 @@ struct cal_committer {
 
 /* Borrows the store. */
 void cal_committer_init(struct cal_committer *committer, struct cal_store *store,
-                        const struct cal_settings *settings);
+                        const struct cal_settings *settings, int64_t up_since_ms);
 void cal_committer_fini(struct cal_committer *committer);
 
 /* As `cal_group_write`. */

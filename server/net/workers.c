@@ -28,6 +28,7 @@ struct cal_workers {
     _Atomic int64_t n_tasks, n_solves; /* that run or wait */
     _Atomic bool shedding;
     const struct cal_settings *settings;
+    int64_t up_since_ms; /* taken before any request, which the threads' start may not be */
     size_t n_threads;
     struct worker
         threads[]; /* the one that commits, the readers, the long ones, and then those that solve */
@@ -71,7 +72,7 @@ static void *run_committer(void *argument)
 {
     struct worker *self = argument;
     struct cal_committer committer;
-    cal_committer_init(&committer, self->store, self->all->settings);
+    cal_committer_init(&committer, self->store, self->all->settings, self->all->up_since_ms);
     struct cal_queue *writes = &self->all->writes;
     struct cal_linger linger = {.queue = writes};
     for (struct cal_task *tasks;
@@ -180,6 +181,7 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     }
     workers->wake.data = workers;
     workers->settings = settings;
+    workers->up_since_ms = cal_wall_ms();
     workers->n_threads = n_threads;
     workers->writes = workers->queries = workers->long_queries = workers->solves =
         workers->finished = workers->committed = CAL_QUEUE_EMPTY;
