@@ -42,6 +42,15 @@ def test_weights_are_the_models_and_activations_the_recent_ones(tmp_path, client
     assert Quantized(tmp_path, model, run="r", steps=(0, None)).step("x") == pytest.approx(1)
 
 
+def test_an_attempt_can_be_chosen_among_jobs_with_the_same_weights(tmp_path, client):
+    calibrant.onnx.calibrate(cnn(), images(), run="r")
+    calibrant.onnx.calibrate(cnn(), [{"x": 100 * noise(1, 3, 8, 8)}], run="r")
+    first = client.run("r").attempts()[1]["attempt"]
+    chosen = Quantized(tmp_path, cnn(), run="r", attempt=first)
+    assert chosen.types == Quantized(tmp_path, cnn(), images()).types
+    assert chosen.solution["attempt"] == first
+
+
 def test_a_missing_rank_fails_the_export(tmp_path, client):
     job = client.run("r", attempt="a", rank=0, ranks=2)
     job.add("x", (0, 1), 0)

@@ -72,6 +72,7 @@ def _quantize(args: argparse.Namespace) -> None:
         target=_read_target(args.target),
         method=args.method,
         steps=args.steps,
+        attempt=args.attempt,
         overrides=args.overrides and _read_json(args.overrides),
         goal_db=args.goal_db,
         floor_db=args.floor_db,
@@ -144,6 +145,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--run", help="take the activations from this run")
     source.add_argument("--solution", metavar="FILE", help="a solution of this model, as JSON")
     sub.add_argument("--addr", help=address)
+    sub.add_argument("--attempt", metavar="ID", help="default: the latest that fits the weights")
     sub.add_argument("--steps", type=_read_steps, metavar="A:B", help="default: the last tenth")
     sub.add_argument("--target", help=f"{targets} (default: the run's, or {DEFAULT_TARGET})")
     sub.add_argument("--method", help=f"{', '.join(names['methods'])} (default: the first)")

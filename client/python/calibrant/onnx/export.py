@@ -95,6 +95,7 @@ def quantize(
     *,
     run: Run | str | None = None,
     address: str | None = None,
+    attempt: str | None = None,
     summaries: Mapping[str, SummaryLike] | None = None,
     solution: Solution | None = None,
     target: str | Mapping[str, Any] | None = None,
@@ -116,8 +117,8 @@ def quantize(
     n_sources = sum(source is not None for source in (run, summaries, solution))
     if n_sources + (data is not None and run is None and solution is None) != 1:
         raise InvalidError("give one of data, run, summaries and solution")
-    if steps is not None and run is None:
-        raise InvalidError("steps needs a run")
+    if run is None and (steps is not None or attempt is not None):
+        raise InvalidError(f"{'attempt' if steps is None else 'steps'} needs a run")
     options = {
         key: value for key, value in (options | {"target": target}).items() if value is not None
     }
@@ -127,7 +128,7 @@ def quantize(
     loaded = load(model)
     _require_float(loaded)
     graph = describe(loaded)
-    recorded = None if run is None else read_run(run, address, loaded, graph, steps)
+    recorded = None if run is None else read_run(run, address, loaded, graph, steps, attempt)
     options.setdefault("target", (recorded and recorded.target) or DEFAULT_TARGET)
     if recorded:
         summaries = recorded.summaries

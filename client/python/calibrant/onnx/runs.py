@@ -87,10 +87,11 @@ class _Attempt:
         return (not self.fit.is_accepted, self.fit.distance) if self.fit else (True, math.inf)
 
 
-def _find_attempt(run: Run, model: Model, graph: Graph) -> _Attempt:
+def _find_attempt(run: Run, attempt: str | None, model: Model, graph: Graph) -> _Attempt:
     """The steps at which the run had the model's weights."""
-    best = current = _Attempt(run, None, model, graph, None)
-    if not run.attempt and current.stats.get("graph") and current.misfit[1] > fingerprints.SAME:
+    best = current = _Attempt(run, attempt, model, graph, None)
+    is_chosen = attempt or run.attempt
+    if not is_chosen and current.stats.get("graph") and current.misfit[1] > fingerprints.SAME:
         for earlier in run.attempts()[1:]:
             with suppress(Error):  # as of a start that lost a rank
                 other = _Attempt(run, earlier["attempt"], model, graph, None)
@@ -130,14 +131,14 @@ def _summary_for(entry: dict[str, Any], is_exact: bool, wanted: Any, rank: int) 
 
 
 def read_run(
-    run: Run | str, address: str | None, model: Model, graph: Graph, steps: Any
+    run: Run | str, address: str | None, model: Model, graph: Graph, steps: Any, attempt: str | None
 ) -> Recorded:
     """By default of the steps that fit the model's weights. The graph gains the run's overrides."""
     with _opened(run, address) as stored:
         found = (
-            _find_attempt(stored, model, graph)
+            _find_attempt(stored, attempt, model, graph)
             if steps is None
-            else _Attempt(stored, None, model, graph, steps)
+            else _Attempt(stored, attempt, model, graph, steps)
         )
         if found.fit and not found.fit.is_accepted:
             message = f'weight "{found.fit.weight}" is far from that of run "{stored.name}"'
