@@ -39,9 +39,9 @@ int cal_read_elapsed(const msgpack_object *value, void *out, struct cal_error *e
 
 int cal_source_check(const struct cal_source *source, struct cal_error *err)
 {
-    if (source->n_ranks > CAL_MAX_RANKS)
+    if (source->n_ranks > CAL_MAX_RANKS || source->task > CAL_MAX_RANKS)
         return CAL_FAIL(err, CAL_ELIMIT, "%" PRId64 " ranks are past the limit of %d",
-                        source->n_ranks, CAL_MAX_RANKS);
+                        CAL_MAX(source->n_ranks, source->task), CAL_MAX_RANKS);
     if (source->rank == 0 && source->n_ranks == 0)
         return 0;
     if (source->rank < 0 || source->rank >= source->n_ranks)
@@ -75,6 +75,7 @@ void cal_batch_pack_start(struct cal_buffer *out, const struct cal_source *sourc
     pack_if_given(&record, "sent", ticket.sent);
     if (source->attempt.bytes)
         cal_pack_text(cal_record_key(&record, "attempt"), source->attempt);
+    pack_if_given(&record, "task", source->task);
     pack_if_given(&record, "started_ms", source->started_ms);
     pack_if_given(&record, "age_ms", source->age_ms);
     pack_if_given(&record, "ended_ms", source->ended_ms);
@@ -141,6 +142,7 @@ int cal_batch_read(struct cal_batch *batch, const msgpack_object *params, struct
         {"seq", cal_read_any, &ticket, CAL_OPTIONAL},
         {"sent", cal_read_any, &ticket, CAL_OPTIONAL},
         {"attempt", cal_read_name, &source->attempt, CAL_OPTIONAL},
+        {"task", cal_read_natural, &source->task, CAL_OPTIONAL},
         {"started_ms", cal_read_natural, &source->started_ms, CAL_OPTIONAL},
         {"age_ms", cal_read_elapsed, &source->age_ms, CAL_OPTIONAL},
         {"ended_ms", cal_read_elapsed, &source->ended_ms, CAL_OPTIONAL},

@@ -20,6 +20,7 @@ struct cal_source {
     int64_t rank, n_ranks;   /* both 0 if they are not declared */
 
     /* Each of these is 0 if it is not given. */
+    int64_t task; /* which of its launcher's processes it is, from 1, if it declares no rank */
     int64_t started_ms; /* when the attempt began, since 1970; `age_ms` needs no right clock */
     int64_t age_ms;     /* how long before this send the writer began */
     int64_t ended_ms;   /* in a replay: how long before this send the writer's job ended */

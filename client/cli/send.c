@@ -44,6 +44,7 @@ static int send_summary(const struct cal_args *args, int64_t step,
     const struct cal_run_options options = {.attempt = args->options[CAL_OPT_ATTEMPT]};
     rc = cal_run_open(client, args->operands[0], &options, &run, err);
     if (!rc) {
+        run->queue.identity.task = 0; /* Commands bring their steps in any order. */
         uint32_t id;
         enum cal_role role = args->options[CAL_OPT_WEIGHT] ? CAL_WEIGHT : CAL_ACTIVATION;
         rc = cal_run_tensor(run, args->operands[1], role, &id, err);

@@ -45,6 +45,7 @@ static int find_attempt(struct cal_identity *identity, const struct cal_launcher
     if (*launcher->launch.text) {
         memcpy(identity->launch.text, launcher->launch.text, SHORT_DIGITS);
         identity->since_ms = launcher->born_ms - leeway_ms(launcher, identity->n_ranks > 0);
+        identity->task = identity->n_ranks ? 0 : launcher->rank + 1;
     } else if (identity->n_ranks > 1) {
         rc = CAL_FAIL(err, CAL_EINVALID,
                       "no launcher tells these %d ranks of an attempt to share; give all the same "
@@ -79,6 +80,9 @@ int cal_identity_init(struct cal_identity *identity, const char *name,
         .n_ranks = takes_ranks ? launcher.n_ranks : options.n_ranks,
         .opened_ms = cal_boot_ms(),
     };
+    /* The daemon tells a rerun under the same id by the steps of its ranks. */
+    if (options.attempt && options.n_ranks == CAL_FROM_LAUNCHER && !identity->n_ranks)
+        identity->n_ranks = 1;
     /* Ranks that are not the launcher's have nothing to do with it. */
     if (identity->n_ranks && identity->n_ranks != launcher.n_ranks)
         launcher = (struct cal_launcher){0};
@@ -104,6 +108,7 @@ struct cal_source cal_identity_source(const struct cal_identity *identity)
                                cal_text_of(*identity->attempt ? identity->attempt : NULL),
                                identity->rank,
                                identity->n_ranks,
+                               .task = identity->task,
                                .age_ms = elapsed_ms(identity->opened_ms),
                                .ended_ms = ended_ms};
 }
@@ -118,6 +123,7 @@ void cal_identity_pack_join(const struct cal_identity *identity, const struct ca
 {
     struct cal_record record = cal_record_open(out);
     cal_pack_string(cal_record_key(&record, "run"), identity->run);
+    cal_pack_string(cal_record_key(&record, "writer"), writer->text);
     if (!cal_identity_must_join(identity))
         return;
     cal_pack_string(cal_record_key(&record, "launch"), identity->launch.text);
@@ -127,7 +133,6 @@ void cal_identity_pack_join(const struct cal_identity *identity, const struct ca
     if (!identity->ended_ms)
         return;
     cal_pack_int(cal_record_key(&record, "ended_ms"), elapsed_ms(identity->ended_ms));
-    cal_pack_string(cal_record_key(&record, "writer"), writer->text);
     if (*identity->attempt)
         cal_pack_string(cal_record_key(&record, "attempt"), identity->attempt);
 }

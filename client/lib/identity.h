@@ -13,6 +13,7 @@ struct cal_identity {
         attempt[CAL_MAX_NAME_BYTES + 1]; /* empty until the daemon has told it, if none was given */
     bool has_own_attempt;                /* even before it has written anything */
     int64_t rank, n_ranks;
+    int64_t task;         /* see `struct cal_source` */
     struct cal_id launch; /* by which `join` finds the attempt; or empty */
 
     /* Times by `cal_boot_ms`. */

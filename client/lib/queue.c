@@ -57,8 +57,9 @@ static int await(struct cal_run_queue *queue, enum goal goal, int patience_ms,
     queue->n_flushes++;
     if (cal_code_is_access(trouble->code) || goal == JOINED_OR_FAILED)
         queue->trouble.code = 0;
-    while (goal == ALL_ANSWERED ? queue->settled < wanted || queue->is_graph_due
-                                : queue->is_join_due) {
+    while (goal == ALL_ANSWERED
+               ? queue->settled < wanted || queue->is_graph_due || queue->is_loss_due
+               : queue->is_join_due) {
         if (n_answers != queue->n_answers) {
             n_answers = queue->n_answers;
             deadline_ms = cal_now_ms() + patience_ms;

@@ -22,6 +22,7 @@ struct cal_run_queue {
 
     struct cal_timeline unsent;
     bool is_graph_due, is_join_due; /* batches wait for both */
+    bool is_loss_due; /* the daemon has lost the last batches, and no new one will tell it so */
     struct cal_progress progress;
     uint64_t settled;   /* the daemon has answered for the first this many queued observations */
     uint64_t wanted;    /* a flush waits for that to reach this */

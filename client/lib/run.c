@@ -137,8 +137,8 @@ bool cal_run_is_stored(struct cal_run *run)
 {
     const struct cal_run_queue *queue = &run->queue;
     pthread_mutex_lock(&run->queue.lock);
-    bool is_stored =
-        queue->settled == queue->progress.queued && !queue->is_graph_due && !queue->refusal.code;
+    bool is_stored = queue->settled == queue->progress.queued && !queue->is_graph_due &&
+                     !queue->is_loss_due && !queue->refusal.code;
     pthread_mutex_unlock(&run->queue.lock);
     return is_stored;
 }
@@ -156,14 +156,20 @@ static int patience_ms(const struct cal_run *run)
     return run->queue.n_answers ? run->client->outage_ms : run->client->timeout_ms;
 }
 
+/* With the lock. */
+static int try_once(struct cal_run *run, struct cal_error *err)
+{
+    run->queue.is_join_due = true;
+    int rc = cal_run_rouse(run, err);
+    return rc ? rc
+              : cal_run_queue_await_join(&run->queue, CAL_MIN(run->client->timeout_ms, CHECK_MS),
+                                         true, err);
+}
+
 int cal_run_check(struct cal_run *run, struct cal_error *err)
 {
     pthread_mutex_lock(&run->queue.lock);
-    run->queue.is_join_due = true;
-    int rc = cal_run_rouse(run, err);
-    if (!rc)
-        rc = cal_run_queue_await_join(&run->queue, CAL_MIN(run->client->timeout_ms, CHECK_MS), true,
-                                      err);
+    int rc = try_once(run, err);
     pthread_mutex_unlock(&run->queue.lock);
     if (!rc)
         cal_client_send_spool(run->client);
@@ -192,12 +198,23 @@ int cal_run_await_attempt(struct cal_run *run, struct cal_error *err)
     return rc;
 }
 
+/* With the lock. A backup may have been restored since the last batch, and the answer to `join`
+ * shows that. All was acknowledged, so a daemon that is away is no failure. */
+static void look_for_loss(struct cal_run *run)
+{
+    struct cal_run_queue *queue = &run->queue;
+    if (run->sender && queue->progress.stored && queue->settled == queue->progress.queued &&
+        !queue->is_join_due && !queue->was_interrupted && try_once(run, NULL))
+        queue->is_join_due = false;
+}
+
 enum occasion { FLUSH, SOLVE, CLOSE };
 
 static int flush(struct cal_run *run, enum occasion occasion, struct cal_error *err)
 {
     struct cal_run_queue *queue = &run->queue;
     pthread_mutex_lock(&queue->lock);
+    look_for_loss(run);
     int rc = await_answers(
         run, occasion == CLOSE && queue->was_interrupted ? HASTY_MS : patience_ms(run), err);
     if (!rc && (queue->refusal_is_news || (occasion != FLUSH && queue->refusal.code))) {
@@ -250,7 +267,7 @@ static void spool_rest(struct cal_run *run, struct cal_error *failure)
         cal_run_queue_refuse(queue, &why);
     }
     queue->settled = queue->progress.queued;
-    queue->is_graph_due = false;
+    queue->is_graph_due = queue->is_loss_due = false;
     pthread_mutex_unlock(&queue->lock);
     cal_run_writer_fini(&writer);
 }

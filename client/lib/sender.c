@@ -165,6 +165,36 @@ static void learn_attempt(struct cal_identity *identity, const msgpack_object *r
         memcpy(identity->attempt, text.bytes, text.size);
 }
 
+/* The daemon does not know this writer as we do: it has a new or a restored database. It has none
+ * of the unanswered batches then, and they can go under a new id. */
+static int start_over(struct cal_sender *sender, int64_t known, struct cal_error *err)
+{
+    int rc = cal_run_writer_restart(&sender->writer, known, err);
+    sender->writer.names_attempt |= !rc && *sender->queue->identity.attempt;
+    return rc;
+}
+
+/* The last of this writer's batches that the daemon has. */
+static int64_t known_in(const msgpack_object *answer)
+{
+    const msgpack_object *value = cal_map_find(answer, "known");
+    int64_t known = 0;
+    if (value)
+        (void)cal_read_natural(value, &known, NULL);
+    return known;
+}
+
+/* Otherwise the next batch shows a loss, by its number. */
+static int find_loss(struct cal_sender *sender, const msgpack_object *result, struct cal_error *err)
+{
+    int64_t known = known_in(result);
+    if (sender->writer.n || known >= sender->writer.first_seq - 1)
+        return 0;
+    int rc = start_over(sender, known, err);
+    sender->queue->is_loss_due = !rc;
+    return rc;
+}
+
 /* A forked child is the same rank as its parent. If one of them has written, the daemon takes the
  * other for a later start, so the first answer holds for both. */
 static void take_join(struct cal_sender *sender, const msgpack_object *result)
@@ -204,8 +234,18 @@ static void take_batch(struct cal_sender *sender, int rc, const msgpack_object *
 {
     const struct cal_run_writer_batch *batch = sender->writer.batches;
     struct cal_run_queue *queue = sender->queue;
-    if (!rc && says(result, "status", "superseded"))
+    enum cal_batch_fate fate = !rc                ? CAL_BATCH_STORED
+                               : queue->is_replay ? CAL_BATCH_SET_ASIDE
+                                                  : CAL_BATCH_DROPPED;
+    if (!rc && says(result, "status", "superseded")) {
         rc = CAL_FAIL(err, CAL_ECONFLICT, "later attempts have pushed this one out of the run");
+        fate = CAL_BATCH_DROPPED;
+    }
+    if (queue->is_loss_due && sender->writer.first_seq == 1 && says(result, "status", "stored"))
+        (void)fprintf(stderr,
+                      "calibrant: the daemon has lost the last batches of run \"%s\", as after a "
+                      "backup is restored; its solves fail until this job observes more\n",
+                      queue->identity.run);
     if (!rc) {
         queue->progress.stored += batch->n_observations;
         queue->progress.summaries_stored += batch->n_rows;
@@ -215,24 +255,15 @@ static void take_batch(struct cal_sender *sender, int rc, const msgpack_object *
         /* Otherwise the daemon has only forgotten an idle writer, and still has the batch. */
         queue->progress.refused += batch->n_observations;
         cal_error_prefix(err, "the daemon refused a batch");
+        /* A job that only observes would otherwise learn of it at its end. */
+        if (!queue->refusal.code && !queue->is_replay && queue->wanted <= queue->settled)
+            (void)fprintf(stderr, "calibrant: run \"%s\": %s\n", queue->identity.run, err->message);
         cal_run_queue_refuse(queue, err);
     }
     queue->settled = CAL_MAX(queue->settled, batch->settles);
-    cal_run_writer_settle(&sender->writer, !rc);
+    cal_run_writer_settle(&sender->writer, fate);
+    queue->is_loss_due &= sender->writer.n && sender->writer.batches->is_resent;
     sender->n_sent--;
-}
-
-/* The daemon does not know this writer as we do: it has a new or a restored database. Since it
- * refuses the oldest batch, it has none of the unanswered ones, and they can go under a new id. */
-static int start_over(struct cal_sender *sender, const msgpack_object *error, struct cal_error *err)
-{
-    const msgpack_object *value = cal_map_find(error, "known");
-    int64_t known = 0;
-    if (value)
-        (void)cal_read_natural(value, &known, NULL);
-    int rc = cal_run_writer_restart(&sender->writer, known, err);
-    sender->writer.names_attempt |= !rc && *sender->queue->identity.attempt;
-    return rc;
 }
 
 static int take_reply(struct cal_sender *sender, const msgpack_object *reply, struct cal_error *err)
@@ -245,9 +276,11 @@ static int take_reply(struct cal_sender *sender, const msgpack_object *reply, st
         cal_code_is_access(rc) || (rc && id == JOIN))
         return rc;
     if (id == OBSERVE && (rc == CAL_ESEQUENCE || rc == CAL_ECONFLICT)) {
-        int failed = start_over(sender, value, err);
+        int failed = start_over(sender, known_in(value), err);
         return failed ? failed : rc;
     }
+    if (id == JOIN && (rc = find_loss(sender, value, err)))
+        return rc;
     if (id == OBSERVE)
         take_batch(sender, rc, value, err);
     else if (id == JOIN)
@@ -327,8 +360,9 @@ static void back_off(struct cal_sender *sender, const struct cal_error *trouble)
     bool was_open = cal_link_is_open(&sender->link);
     sender->turn += was_open && cal_code_is_passing(trouble->code);
     cal_link_close(&sender->link);
-    /* The token file may hold a newer secret than this connection showed, so no flush fails yet. */
-    if (was_open && sender->retry_ms == 0 && cal_code_is_access(trouble->code)) {
+    /* The daemon may have hung up on an idle connection, or the token file may hold a newer secret
+     * than that showed. So nothing fails yet. */
+    if (was_open && sender->retry_ms == 0) {
         sender->retry_ms = FIRST_RETRY_MS;
         return;
     }

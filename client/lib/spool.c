@@ -83,26 +83,23 @@ static void sync_folder(const char *path)
     }
 }
 
-int cal_spool_write(const struct cal_dial *dial, const struct cal_run_queue *queue,
-                    const struct cal_run_writer *writer, struct cal_path *out,
-                    struct cal_error *err)
+/* Makes or replaces the file at `path`, whole or not at all. */
+static int put_file(const char *path, const char *daemon, const struct cal_run_queue *queue,
+                    const struct cal_run_writer *writer, struct cal_error *err)
 {
     struct cal_path folder, partial;
-    char name[2 * NAME_MAX];
-    (void)snprintf(name, sizeof name, "%s-%012" PRIx64 "-%s",
-                   prefix_of(dial, cal_text_of(queue->identity.run)).text, cal_wall_ms(),
-                   writer->id.text);
-    int rc = cal_local_path("CALIBRANT_SPOOL", "spool", &folder, err);
-    if (rc || (rc = join_path(&folder, ".", name, &partial, err)) ||
-        (rc = join_path(&folder, "", name, out, err)))
+    struct cal_id id;
+    (void)snprintf(folder.text, sizeof folder.text, "%.*s", (int)(strrchr(path, '/') - path), path);
+    int rc = cal_id_draw(&id, err);
+    if (rc || (rc = join_path(&folder, ".", id.text, &partial, err)))
         return rc;
     make_folders(folder);
     struct cal_buffer body = {0};
-    cal_unsent_pack(dial->name, queue, writer, &body);
+    cal_unsent_pack(daemon, queue, writer, &body);
     if (!(rc = cal_buffer_check(&body, err)) &&
         !(rc = write_file(partial.text, cal_buffer_text(&body), err)) &&
-        rename(partial.text, out->text) != 0)
-        rc = fail_at(out->text, err);
+        rename(partial.text, path) != 0)
+        rc = fail_at(path, err);
     if (rc)
         (void)unlink(partial.text);
     else
@@ -111,20 +108,41 @@ int cal_spool_write(const struct cal_dial *dial, const struct cal_run_queue *que
     return rc;
 }
 
+int cal_spool_write(const struct cal_dial *dial, const struct cal_run_queue *queue,
+                    const struct cal_run_writer *writer, struct cal_path *out,
+                    struct cal_error *err)
+{
+    struct cal_path folder;
+    char name[2 * NAME_MAX];
+    (void)snprintf(name, sizeof name, "%s-%012" PRIx64 "-%s",
+                   prefix_of(dial, cal_text_of(queue->identity.run)).text, cal_wall_ms(),
+                   writer->id.text);
+    int rc = cal_local_path("CALIBRANT_SPOOL", "spool", &folder, err);
+    if (rc || (rc = join_path(&folder, "", name, out, err)))
+        return rc;
+    return put_file(out->text, dial->name, queue, writer, err);
+}
+
 /* Waits for any other process that is sending the file. Gives 1 if that has deleted it. */
 static int claim(const char *path, int *fd, struct stat *status, struct cal_error *err)
 {
-    if ((*fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW)) < 0)
-        return errno == ENOENT ? 1 : fail_at(path, err);
-    /* Where there are no locks, two may send it at once, and it still counts once. */
     int64_t deadline_ms = cal_now_ms() + PATIENCE_MS;
-    while (flock(*fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    for (;;) {
+        struct stat named;
+        if ((*fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW)) < 0)
+            return errno == ENOENT ? 1 : fail_at(path, err);
+        /* Where there are no locks, two may send it at once, and it still counts once. */
+        bool is_taken = flock(*fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+        if (stat(path, &named) != 0 || fstat(*fd, status) != 0)
+            return errno == ENOENT ? 1 : fail_at(path, err);
+        /* The other may have put what was refused in its place. */
+        if (!is_taken && named.st_ino == status->st_ino)
+            break;
         if (cal_now_ms() >= deadline_ms || cal_is_interrupted())
             return CAL_FAIL(err, CAL_EUNAVAILABLE, "another process is still sending it");
+        close(*fd);
         cal_wait((struct cal_until){cal_now_ms() + CAL_ASK_MS, -1});
     }
-    if (stat(path, status) != 0)
-        return errno == ENOENT ? 1 : fail_at(path, err);
     /* In a shared folder, another user could have it sent with this one's token. */
     if (status->st_mode & (status->st_uid == geteuid() ? S_IWOTH : S_IWOTH | S_IWGRP))
         return CAL_FAIL(err, CAL_EIO, "others may write to it; if it is yours, make it private");
@@ -144,28 +162,52 @@ static int read_file(int fd, size_t size, struct header *header, struct cal_buff
     return 0;
 }
 
+/* What was refused may pass once a limit is raised, so it stays, for a new writer to send. A batch
+ * that has never been sent before `first_sent` surely is not stored, and starts with no age. */
+static int keep_refused(const char *path, struct cal_unsent *unsent, int64_t first_sent,
+                        struct cal_error *err)
+{
+    struct cal_run_queue *queue = &unsent->queue;
+    struct cal_run_writer *writer = &unsent->writer;
+    cal_run_writer_retry(writer);
+    writer->names_attempt |= *queue->identity.attempt != 0;
+    for (struct cal_run_writer_batch *batch = writer->batches; batch; batch = batch->next)
+        batch->sent = batch->sent == first_sent ? 0 : batch->sent;
+    /* Failing that the file stays as it was, and its refused batches are refused again. */
+    int rc = put_file(path, unsent->daemon, queue, writer, err);
+    return rc ? rc
+              : CAL_FAIL(err, queue->refusal.code, "%s; the file keeps what was refused",
+                         queue->refusal.message);
+}
+
 /* The time goes into the file first, as a batch must be the same in each resend. */
 static int send_file(const struct cal_dial *dial, const char *path, int fd, int64_t sent,
                      struct cal_unsent *unsent, struct cal_error *err)
 {
-    if (!sent && (sent = time(NULL), pwrite(fd, &sent, sizeof sent, 0) < 0 || fsync(fd) != 0))
+    int64_t first_sent = sent ? 0 : time(NULL);
+    if (!sent && (sent = first_sent, pwrite(fd, &sent, sizeof sent, 0) < 0 || fsync(fd) != 0))
         return fail_at(path, err);
     for (struct cal_run_writer_batch *batch = unsent->writer.batches; batch; batch = batch->next)
         batch->sent = batch->sent ? batch->sent : sent;
     struct cal_run_queue *queue = &unsent->queue;
     struct cal_sender *sender = NULL;
+    int64_t revision = queue->revision;
     pthread_mutex_lock(&queue->lock);
     int rc = cal_sender_start(dial, queue, &unsent->writer, &sender, err);
     if (!rc)
         rc = cal_run_queue_await(queue, PATIENCE_MS, err);
     pthread_mutex_unlock(&queue->lock);
-    cal_sender_stop(sender, NULL);
-    if (!rc && unlink(path) != 0 && errno != ENOENT)
-        rc = fail_at(path, err);
-    if (!rc && queue->refusal.code)
-        rc = CAL_FAIL(err, queue->refusal.code, "the daemon refused it for good: %s",
-                      queue->refusal.message);
-    return rc;
+    cal_sender_stop(sender, &unsent->writer);
+    if (rc)
+        return rc;
+    queue->is_graph_due = queue->revision != revision; /* it was refused */
+    queue->revision = revision;
+    /* Nothing brings back an attempt that the run has dropped. */
+    if (queue->refusal.code && queue->refusal.code != CAL_ECONFLICT)
+        return keep_refused(path, unsent, first_sent, err);
+    if (unlink(path) != 0 && errno != ENOENT)
+        return fail_at(path, err);
+    return queue->refusal.code ? CAL_FAIL(err, CAL_ECONFLICT, "%s", queue->refusal.message) : 0;
 }
 
 static void visit_file(const struct cal_dial *dial, struct cal_spooled file,
@@ -201,8 +243,16 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+/* Of any daemon, and of `run` unless that is absent. */
+static bool is_of_run(const char *name, const struct cal_dial *dial, struct cal_text run)
+{
+    return *name != '.' && (!run.bytes || (strlen(name) > HASH_DIGITS &&
+                                           starts_with(name + HASH_DIGITS,
+                                                       prefix_of(dial, run).text + HASH_DIGITS)));
+}
+
 /* A run's files go in the order in which their jobs ended. */
-static int visit_files(const struct cal_dial *dial, const char *prefix,
+static int visit_files(const struct cal_dial *dial, struct cal_text run, bool takes_others,
                        const struct cal_spool_visitor *visitor, struct cal_error *err)
 {
     struct cal_path folder, path;
@@ -216,11 +266,10 @@ static int visit_files(const struct cal_dial *dial, const char *prefix,
                                                                       : fail_at(folder.text, err);
     for (int i = 0; i < n; i++) {
         const char *name = entries[i]->d_name;
-        if (*name != '.' && starts_with(name, prefix) && !join_path(&folder, "", name, &path, NULL))
-            visit_file(dial,
-                       (struct cal_spooled){path.text, "", "",
-                                            .is_for_this_daemon = starts_with(
-                                                name, prefix_of(dial, cal_text_of(NULL)).text)},
+        bool is_ours = starts_with(name, prefix_of(dial, cal_text_of(NULL)).text);
+        if ((is_ours || takes_others) && is_of_run(name, dial, run) &&
+            !join_path(&folder, "", name, &path, NULL))
+            visit_file(dial, (struct cal_spooled){path.text, "", "", .is_for_this_daemon = is_ours},
                        visitor);
         free(entries[i]);
     }
@@ -231,23 +280,31 @@ static int visit_files(const struct cal_dial *dial, const char *prefix,
 int cal_spool_visit(const struct cal_dial *dial, const struct cal_spool_visitor *visitor,
                     struct cal_error *err)
 {
-    return visit_files(dial, "", visitor, err);
+    return visit_files(dial, cal_text_of(NULL), true, visitor, err);
 }
 
-static bool is_daemon_there(void *first_failure, const struct cal_spooled *file)
+/* Another address may be this daemon's too, or a mistake for it. Only the user can tell. */
+static bool is_to_send(void *first_failure, const struct cal_spooled *file)
 {
-    (void)file;
-    return ((struct cal_error *)first_failure)->code != CAL_EUNAVAILABLE;
+    if (!file->is_for_this_daemon)
+        (void)fprintf(stderr,
+                      "calibrant: this answer lacks a job of run \"%s\" that waits in %s for %s; "
+                      "`calibrant sync RUN` sends it to this daemon\n",
+                      file->run, file->path, file->daemon);
+    return file->is_for_this_daemon &&
+           ((struct cal_error *)first_failure)->code != CAL_EUNAVAILABLE;
 }
 
 static void keep_failure(void *first_failure, const struct cal_spooled *file,
                          const struct cal_error *failure)
 {
     struct cal_error *first = first_failure;
+    if (!file->is_for_this_daemon)
+        return;
     if (failure && access(file->path, F_OK) != 0)
         (void)fprintf(stderr, "calibrant: what run \"%s\" had left unsent is lost: %s\n", file->run,
                       failure->message);
-    if (failure && !first->code)
+    else if (failure && !first->code)
         cal_error_set(
             first, failure->code,
             "a job of this run left statistics in %s, which must be sent or deleted first: %s",
@@ -257,7 +314,7 @@ static void keep_failure(void *first_failure, const struct cal_spooled *file,
 int cal_spool_send(const struct cal_dial *dial, struct cal_text run, struct cal_error *err)
 {
     struct cal_error first = {0};
-    const struct cal_spool_visitor visitor = {is_daemon_there, keep_failure, &first};
-    int rc = visit_files(dial, prefix_of(dial, run).text, &visitor, err);
+    const struct cal_spool_visitor visitor = {is_to_send, keep_failure, &first};
+    int rc = visit_files(dial, run, run.bytes != NULL, &visitor, err);
     return rc || !first.code ? rc : CAL_FAIL(err, first.code, "%s", first.message);
 }

@@ -1,6 +1,6 @@
 /* spool.h: private files of what a job could not send before it ended.
  * A file holds a writer whole, with its numbers, so sending it counts each batch once however often
- * that is begun. It is for one daemon, and is deleted once that has answered for all of it.
+ * that is begun. It is for one daemon, and is deleted once that has stored all of it.
  *
  *     name     <hash of the daemon>-<hash of the run>-<when the job ended>-<writer>
  *     bytes    when it was first sent, or 0 | checksum of the rest | a msgpack map

@@ -5,6 +5,7 @@
 
 #include "client/lib/wait.h"
 #include "proto/frame.h"
+#include "solver/stats/sums.h"
 
 static void pack_bytes(struct cal_buffer *out, const struct cal_buffer *bytes)
 {
@@ -18,6 +19,7 @@ static void pack_batches(struct cal_buffer *out, const struct cal_run_writer_bat
         struct cal_record record = cal_record_open(cal_list_item(&list));
         cal_pack_int(cal_record_key(&record, "seq"), batch->seq);
         cal_pack_int(cal_record_key(&record, "sent"), batch->sent);
+        cal_pack_int(cal_record_key(&record, "observations"), (int64_t)batch->n_observations);
         cal_pack_bool(cal_record_key(&record, "resent"), batch->is_resent);
         pack_bytes(cal_record_key(&record, "rows"), &batch->rows);
     }
@@ -27,23 +29,26 @@ void cal_unsent_pack(const char *daemon, const struct cal_run_queue *queue,
                      const struct cal_run_writer *writer, struct cal_buffer *out)
 {
     const struct cal_identity *identity = &queue->identity;
-    const struct cal_progress *progress = &queue->progress;
+    int64_t now_ms = cal_boot_ms(), ended_ms = queue->is_replay ? identity->ended_ms : now_ms;
+    uint64_t n_observations = 0;
+    for (const struct cal_run_writer_batch *batch = writer->batches; batch; batch = batch->next)
+        n_observations = cal_count_sum(n_observations, batch->n_observations);
     struct cal_record record = cal_record_open(out);
     cal_pack_bin(cal_record_key(&record, "daemon"), strlen(daemon));
     cal_buffer_puts(out, daemon);
     cal_pack_bool(cal_record_key(&record, "reached"), queue->n_answers > 0);
-    cal_pack_int(cal_record_key(&record, "observations"),
-                 (int64_t)(progress->queued - progress->stored - progress->refused));
+    cal_pack_int(cal_record_key(&record, "observations"), (int64_t)n_observations);
 
     cal_pack_string(cal_record_key(&record, "run"), identity->run);
     cal_pack_string(cal_record_key(&record, "attempt"), identity->attempt);
     cal_pack_string(cal_record_key(&record, "launch"), identity->launch.text);
     cal_pack_int(cal_record_key(&record, "rank"), identity->rank);
     cal_pack_int(cal_record_key(&record, "ranks"), identity->n_ranks);
+    cal_pack_int(cal_record_key(&record, "task"), identity->task);
     cal_pack_int(cal_record_key(&record, "since_ms"), identity->since_ms);
     cal_pack_int(cal_record_key(&record, "opened_ms"), identity->opened_ms);
-    cal_pack_int(cal_record_key(&record, "ended_ms"), cal_boot_ms());
-    cal_pack_int(cal_record_key(&record, "wall_ms"), cal_wall_ms());
+    cal_pack_int(cal_record_key(&record, "ended_ms"), ended_ms);
+    cal_pack_int(cal_record_key(&record, "wall_ms"), cal_wall_ms() - (now_ms - ended_ms));
     cal_pack_string(cal_record_key(&record, "boot"), cal_boot_id().text);
 
     cal_pack_array(cal_record_key(&record, "names"), queue->names.n);
@@ -122,6 +127,7 @@ static int read_batches(msgpack_object_array batches, bool are_kept, struct cal_
         const struct cal_field fields[] = {
             {"seq", cal_read_natural, &batch->seq, CAL_REQUIRED},
             {"sent", cal_read_natural, &batch->sent, CAL_REQUIRED},
+            {"observations", cal_read_natural, &batch->n_observations, CAL_OPTIONAL},
             {"resent", cal_read_bool, &batch->is_resent, CAL_REQUIRED},
             {"rows", read_bytes, &batch->rows, CAL_REQUIRED},
         };
@@ -161,6 +167,7 @@ int cal_unsent_read(struct cal_text bytes, struct cal_unsent *out, struct cal_er
         {"launch", read_id, &identity->launch, CAL_REQUIRED},
         {"rank", cal_read_natural, &identity->rank, CAL_REQUIRED},
         {"ranks", cal_read_natural, &identity->n_ranks, CAL_REQUIRED},
+        {"task", cal_read_natural, &identity->task, CAL_OPTIONAL},
         {"since_ms", read_time, &identity->since_ms, CAL_REQUIRED},
         {"opened_ms", read_time, &identity->opened_ms, CAL_REQUIRED},
         {"ended_ms", read_time, &identity->ended_ms, CAL_REQUIRED},

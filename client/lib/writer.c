@@ -33,6 +33,7 @@ void cal_run_writer_fini(struct cal_run_writer *writer)
 {
     free_all(writer->batches);
     free_all(writer->kept);
+    free_all(writer->refused);
     free_all(writer->spares);
     free(writer->latest_steps);
     *writer = (struct cal_run_writer){0};
@@ -105,14 +106,19 @@ static void prune_kept(struct cal_run_writer *writer)
     writer->pruned_bytes = writer->kept_bytes;
 }
 
-void cal_run_writer_settle(struct cal_run_writer *writer, bool is_stored)
+void cal_run_writer_settle(struct cal_run_writer *writer, enum cal_batch_fate fate)
 {
     struct cal_run_writer_batch *batch = writer->batches;
     DL_DELETE(writer->batches, batch);
     writer->n--;
     writer->bytes -= batch->rows.size;
     batch->seq = writer->first_seq++;
-    if (!is_stored || !batch->weights.size) {
+    writer->last_sent = batch->sent;
+    if (fate == CAL_BATCH_SET_ASIDE) {
+        DL_APPEND(writer->refused, batch);
+        return;
+    }
+    if (fate == CAL_BATCH_DROPPED || !batch->weights.size) {
         recycle(writer, batch);
         return;
     }
@@ -125,19 +131,37 @@ void cal_run_writer_settle(struct cal_run_writer *writer, bool is_stored)
     prune_kept(writer);
 }
 
+static void take_next_id(struct cal_run_writer *writer)
+{
+    writer->id = cal_id_of(cal_text_of(writer->id.text), (uint64_t)writer->first_seq);
+    writer->first_seq = 1;
+}
+
+void cal_run_writer_retry(struct cal_run_writer *writer)
+{
+    take_next_id(writer);
+    free_all(take_kept(writer));
+    writer->dropped_seq = 0;
+    for (struct cal_run_writer_batch *batch = writer->refused, *next; batch; batch = next) {
+        next = batch->next;
+        cal_run_writer_adopt(writer, batch, false);
+    }
+    writer->refused = NULL;
+}
+
 int cal_run_writer_restart(struct cal_run_writer *writer, int64_t known, struct cal_error *err)
 {
     struct cal_run_writer_batch *empty = calloc(1, sizeof *empty);
     if (empty) {
-        *empty = (struct cal_run_writer_batch){.sent = writer->batches->sent, .is_resent = true};
+        empty->sent = writer->batches ? writer->batches->sent : writer->last_sent;
+        empty->is_resent = true;
         (void)cal_rows_pack(&empty->rows, CAL_SPAN_EMPTY, &(struct cal_rows){0}, 0);
     }
     if (!empty || empty->rows.failed) {
         free_all(empty);
         return CAL_FAIL_NOMEM(err);
     }
-    writer->id = cal_id_of(cal_text_of(writer->id.text), (uint64_t)writer->first_seq);
-    writer->first_seq = 1;
+    take_next_id(writer);
     writer->has_lost_weights |= writer->dropped_seq > known;
     writer->dropped_seq = 0;
     struct cal_run_writer_batch *unanswered = writer->batches;

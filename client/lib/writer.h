@@ -25,7 +25,9 @@ struct cal_run_writer {
     int64_t first_seq;  /* the number of the oldest batch; the others follow */
     struct cal_run_writer_batch *batches;
     size_t n, bytes;
-    uint64_t n_packed; /* observations, ever */
+    uint64_t n_packed;                    /* observations, ever */
+    int64_t last_sent;                    /* of the last batch that was answered */
+    struct cal_run_writer_batch *refused; /* those that may be tried again */
 
     struct cal_run_writer_batch *kept;
     size_t kept_bytes, pruned_bytes; /* now, and when those without a latest step were last freed */
@@ -52,7 +54,12 @@ void cal_run_writer_adopt(struct cal_run_writer *writer, struct cal_run_writer_b
                           bool is_kept);
 
 /* The oldest batch has its answer. */
-void cal_run_writer_settle(struct cal_run_writer *writer, bool is_stored);
+enum cal_batch_fate { CAL_BATCH_STORED, CAL_BATCH_DROPPED, CAL_BATCH_SET_ASIDE };
+void cal_run_writer_settle(struct cal_run_writer *writer, enum cal_batch_fate fate);
+
+/* Once all are answered: leaves only the batches that were set aside, as unanswered ones. They have
+ * used up their numbers, so it takes a new id, as `cal_run_writer_restart` does. */
+void cal_run_writer_retry(struct cal_run_writer *writer);
 
 /* For a daemon that has only the batches up to `known`: takes a new id, and numbers from 1 an empty
  * batch that tells of the loss, the kept ones after `known`, and the unanswered ones. The id

@@ -106,9 +106,12 @@ int cal_query_join(struct cal_store *store, struct cal_call *call, struct cal_er
         return rc;
     struct cal_record record = cal_record_open(&call->result);
     struct cal_writer writer = {0};
-    if (!joiner.launch.bytes ||
-        (joiner.writer.bytes && (rc = cal_call_writer(call, store, joiner.writer, &writer, err))))
+    if (joiner.writer.bytes && !(rc = cal_call_writer(call, store, joiner.writer, &writer, err)))
+        cal_pack_int(cal_record_key(&record, "known"), writer.seq);
+    if (rc || !joiner.launch.bytes) {
+        cal_writer_fini(&writer);
         return rc;
+    }
     struct cal_head head;
     if ((rc = cal_head_load(&head, store, joiner.run, err)) == CAL_ENOTFOUND)
         rc = 0;

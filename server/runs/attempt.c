@@ -220,11 +220,50 @@ struct cal_attempt *cal_attempt_of_writer(const struct cal_head *head, struct ca
     return attempt_of_tie(head, cal_writer_tie(writer, run));
 }
 
+/* Whether the batch says which of a job's processes sends it, and since when. */
+static bool tells_process(const struct cal_source *source)
+{
+    return source->age_ms && source->attempt.bytes && (source->n_ranks || source->task);
+}
+
+static bool goes_back(const struct cal_attempt *attempt, const struct cal_batch *batch)
+{
+    const struct cal_source *source = &batch->source;
+    int64_t step = batch->steps.first;
+    if (!source->n_ranks)
+        return (size_t)source->task <= attempt->n_tasks &&
+               step < attempt->task_steps[source->task - 1];
+    if ((size_t)source->rank >= attempt->n_ranks)
+        return false;
+    struct cal_span before = attempt->ranks[source->rank].steps;
+    return step < before.last || step == before.first;
+}
+
+/* A rerun may be given the id of the job before it. It shows by a rank's first step. */
+static bool is_rerun(const struct cal_transaction *tx, const struct cal_stored_run *run,
+                     const struct cal_attempt *attempt, const struct cal_arrival *arrival,
+                     const struct cal_batch *batch)
+{
+    const struct cal_tie *tie = cal_writer_tie(arrival->writer, run->name);
+    if (attempt_of_tie(&run->head, tie) == attempt && tie->step >= 0)
+        return tie->floor == INT64_MAX;
+    return !cal_span_is_empty(batch->steps) && !batch->source.lost && goes_back(attempt, batch) &&
+           life_of(arrival).began_ms >= attempt->active_ms &&
+           (batch->source.ended_ms || cal_presence_liveness(&attempt->writers, arrival->time_ms,
+                                                            tx->up_since_ms) != CAL_RUNNING) &&
+           knows_any(&run->catalog, attempt->slot, &batch->rows);
+}
+
 static struct verdict judge(const struct cal_transaction *tx, const struct cal_stored_run *run,
                             const struct cal_arrival *arrival, const struct cal_batch *batch)
 {
-    if (batch->source.attempt.bytes)
-        return judge_named(&run->head, batch->source.attempt);
+    if (batch->source.attempt.bytes) {
+        struct verdict named = judge_named(&run->head, batch->source.attempt);
+        if (named.attempt && tells_process(&batch->source) &&
+            is_rerun(tx, run, named.attempt, arrival, batch))
+            return (struct verdict){IS_REFUSED, named.attempt, INT64_MAX};
+        return named;
+    }
     const struct cal_tie *tie = cal_writer_tie(arrival->writer, run->name);
     struct cal_attempt *attempt = attempt_of_tie(&run->head, tie);
     if (attempt && (tie->floor == INT64_MAX || (batch->steps.first < tie->floor &&
@@ -240,6 +279,12 @@ static struct verdict judge(const struct cal_transaction *tx, const struct cal_s
 static int check(const struct cal_source *source, struct verdict verdict, struct cal_error *err)
 {
     const struct cal_attempt *attempt = verdict.attempt;
+    if (verdict.kind == IS_REFUSED && source->attempt.bytes)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "this rank has gone back over the steps that it had in attempt \"%s\", as "
+                        "a rerun does; to start over or to resume, give a new attempt id, or none "
+                        "and ranks=\"launcher\"; to add to that job, give its id and no ranks",
+                        attempt->id.bytes);
     if (verdict.kind == IS_REFUSED)
         return CAL_FAIL(err, CAL_EINVALID,
                         "this writer names no attempt, and has gone back over the steps of a job "
@@ -279,6 +324,20 @@ static int note_rank(struct cal_attempt *attempt, const struct cal_batch *batch,
     return 0;
 }
 
+static int note_task(struct cal_attempt *attempt, const struct cal_batch *batch,
+                     struct cal_error *err)
+{
+    size_t task = (size_t)batch->source.task;
+    if (!task)
+        return 0;
+    if (!CAL_RESERVE(attempt->task_steps, attempt->tasks_capacity, task))
+        return CAL_FAIL_NOMEM(err);
+    while (attempt->n_tasks < task)
+        attempt->task_steps[attempt->n_tasks++] = 0;
+    attempt->task_steps[task - 1] = CAL_MAX(attempt->task_steps[task - 1], batch->steps.last);
+    return 0;
+}
+
 static void note_steps(struct cal_attempt *attempt, const struct cal_batch *batch)
 {
     int64_t last = attempt->extent.steps.last;
@@ -311,7 +370,7 @@ static int add(struct cal_open_run *run, struct cal_attempt *attempt,
     int64_t former = attempt->former.graph;
     attempt->former = (struct cal_model_note){.graph = CAL_NO_GRAPH};
     int rc = cal_prune_graph(&run->stored, former, err);
-    if (rc || (rc = note_rank(attempt, batch, err)))
+    if (rc || (rc = note_rank(attempt, batch, err)) || (rc = note_task(attempt, batch, err)))
         return rc;
     touch(run, attempt, arrival);
     if (has_steps) {
@@ -352,7 +411,8 @@ int cal_attempt_add_batch(struct cal_transaction *tx, struct cal_open_run *run,
         (*out)->has_job |= batch->source.attempt.bytes || moves_on(tie, batch->steps);
         (*out)->keeps_parent |= verdict.kind == STARTS_APART;
     }
-    if (tie || !batch->source.attempt.bytes || batch->source.ended_ms) {
+    if (tie || !batch->source.attempt.bytes || batch->source.ended_ms ||
+        tells_process(&batch->source)) {
         int64_t step = tie && cal_span_is_empty(batch->steps) ? tie->step : batch->steps.last;
         cal_writer_set_tie(arrival->writer,
                            (struct cal_tie){cal_store_hash(stored->name),

@@ -71,6 +71,7 @@ void cal_head_remove(struct cal_head *head, struct cal_attempt *attempt)
     cal_presence_fini(&attempt->writers);
     cal_timeline_fini(&attempt->waiting);
     free(attempt->ranks);
+    free(attempt->task_steps);
     free(attempt->pieces.items);
     size_t n_later = --head->n_attempts - (size_t)(attempt - head->attempts);
     memmove(attempt, attempt + 1, n_later * sizeof *attempt);

@@ -65,7 +65,9 @@ struct cal_attempt {
     bool has_job; /* a writer has named it, or has sent more than one step */
     struct cal_rank *ranks;
     size_t n_ranks;
-    bool lost; /* as of a rank, for writers that declare none */
+    bool lost;           /* as of a rank, for writers that declare none */
+    int64_t *task_steps; /* the highest of each such writer's task; or 0 */
+    size_t n_tasks, tasks_capacity;
 
     struct cal_model_note model;
     struct cal_model_note former; /* before the run's graph replaced it, since the last batch */

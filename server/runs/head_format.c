@@ -103,6 +103,16 @@ int cal_read_ranks(const msgpack_object *value, void *out, struct cal_error *err
     return rc;
 }
 
+static int read_tasks(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    struct cal_attempt *attempt = out;
+    msgpack_object_array steps = {0};
+    int rc = cal_read_array(value, &steps, err);
+    if (!rc && !CAL_RESERVE(attempt->task_steps, attempt->tasks_capacity, steps.size))
+        rc = CAL_FAIL_NOMEM(err);
+    return rc ? rc : cal_read_ints(value, attempt->task_steps, attempt->n_tasks = steps.size, err);
+}
+
 static void pack_pieces(struct cal_buffer *out, const struct cal_pieces *pieces)
 {
     cal_pack_array(out, pieces->n);
@@ -143,6 +153,8 @@ static void pack_attempt(struct cal_buffer *out, const struct cal_attempt *attem
     cal_pack_span(cal_record_key(&record, "steps"), attempt->extent.steps);
     cal_presence_pack(cal_record_key(&record, "writers"), &attempt->writers, now_ms);
     pack_ranks(cal_record_key(&record, "ranks"), attempt);
+    if (attempt->n_tasks > 0)
+        cal_pack_ints(cal_record_key(&record, "tasks"), attempt->task_steps, attempt->n_tasks);
     pack_model(cal_record_key(&record, "model"), &attempt->model);
     pack_model(cal_record_key(&record, "former"), &attempt->former);
     pack_pieces(cal_record_key(&record, "pieces"), &attempt->pieces);
@@ -159,6 +171,7 @@ static int read_attempt(const msgpack_object *value, struct cal_head *head, stru
         {"steps", cal_read_span, &attempt->extent.steps, CAL_OPTIONAL},
         {"writers", cal_read_presence, &attempt->writers, CAL_REQUIRED},
         {"ranks", cal_read_ranks, attempt, CAL_REQUIRED},
+        {"tasks", read_tasks, attempt, CAL_OPTIONAL},
         {"model", read_model, &attempt->model, CAL_REQUIRED},
         {"former", read_model, &attempt->former, CAL_REQUIRED},
         {"pieces", read_pieces, &attempt->pieces, CAL_REQUIRED},

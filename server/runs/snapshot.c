@@ -63,8 +63,8 @@ static int check_whole(const struct cal_attempt *attempt, struct cal_span steps,
     if (lost)
         return CAL_FAIL(err, CAL_EUNSOLVABLE,
                         "the daemon has lost batches of attempt \"%s\", as after a backup is "
-                        "restored, so its weights may be stale; wait for each rank of the job to "
-                        "send them again, or start a new attempt",
+                        "restored, so its weights may be stale, or its latest steps gone; wait for "
+                        "each rank of the job to send more, or start a new attempt",
                         attempt->id.bytes);
     return check_ranks(attempt, steps, err);
 }

@@ -93,6 +93,21 @@ def test_the_ranks_of_a_launcher_share_one_attempt_for_each_start(daemon, launch
         time.sleep(0.05)  # A process knows its age only to a tick of the clock.
 
 
+def test_a_rerun_within_one_start_is_refused_and_told_at_once(daemon):
+    def start(rank):
+        return Rank(daemon.address, **LAUNCHERS["slurm"](rank, 0))
+
+    for rank in 0, 1:  # The first has gone before the second is born.
+        start(rank).do("x 0 0 100", "x 1 0 100").end()
+    time.sleep(0.05)
+    rerun = start(1).do("x 0 0 1")
+    assert "gone back over the steps" in rerun.process.stderr.readline()
+    assert "refused" in rerun.do("x 2 0 1").ask("scale")
+    rerun.end(1)
+    start(0).do("x 2 0 100").end()
+    assert daemon.rpc("stats", run="r")["tensors"]["x"]["batches"] == 5
+
+
 def test_a_forked_child_is_the_same_rank_as_its_parent(daemon):
     both = [Rank(daemon.address, "r", FROM_LAUNCHER, **LAUNCHERS["pmi"](r, 0)) for r in (0, 1)]
     both[0].do("fork\nx 0 0 3", "x 0 0 1").end()
@@ -181,6 +196,37 @@ def test_a_second_restore_to_an_older_backup_gives_no_stale_weights(
     else:
         with daemon.connect() as client:
             assert "its weights may be stale" in client.refusal("solve", run="r")
+
+
+@pytest.mark.own_store
+@pytest.mark.parametrize("ranks", [PLAIN, ALONE])
+@pytest.mark.parametrize("in_backup", [[], ["x 0 0 255"]])
+def test_a_restore_after_the_last_batch_fails_solves_until_there_is_more(
+    daemon, calibrant, tmp_path, ranks, in_backup
+):
+    Rank(daemon.address, ranks=ALONE).do("x 0 0 255", "x 1 0 255").end()
+    jobs = [Rank(daemon.address, run, ranks).do(*in_backup, "flush") for run in ("r", "goes on")]
+    calibrant(daemon, "backup", tmp_path / "backup")
+    for job in jobs:
+        job.do(*[f"x {step} 0 2.55" for step in range(len(in_backup), 20)], "w 19 0 1", "flush")
+    assert daemon.stop() == 0
+    shutil.copy(tmp_path / "backup", daemon.database)
+    daemon.start()
+    assert "has lost the last batches" in jobs[0].end()
+    with daemon.connect() as client:
+        assert "restored" in client.refusal("solve", run="r")
+    assert "restored" in jobs[1].ask("scale")
+    assert jobs[1].do(*[f"x {step} 0 2.55" for step in range(20, 30)]).ask("scale") == "0.01"
+    jobs[1].end()
+
+
+def test_a_job_whose_batches_are_stored_ends_well_without_its_daemon(daemon):
+    job = Rank(daemon.address).do("x 0 0 1", "flush")
+    daemon.stop()
+    daemon.start()
+    job.do("check")  # though its connection is stale
+    daemon.kill()
+    assert job.do("flush").end() == ""
 
 
 def test_the_command_lists_and_selects_attempts(daemon, calibrant, tmp_path):

@@ -158,6 +158,49 @@ def test_a_file_keeps_its_graph_though_the_run_has_a_later_one(daemon, calibrant
     assert (later["target"], own["target"]) == ("int8", "onnxruntime")
 
 
+@pytest.mark.parametrize("ranks", [PLAIN, ALONE, FROM_LAUNCHER])
+def test_a_refused_file_waits_until_the_daemon_takes_it(new_daemon, calibrant, spool, ranks):
+    daemon = new_daemon("--max-runs", "1").start()
+    daemon.rpc("observe", run="other", ranges={"x": [0, 1]})
+    daemon.stop()
+    launch = [LAUNCHERS["slurm"](r, 0) for r in (0, 1)] if ranks == FROM_LAUNCHER else [{}]
+    for variables in launch:
+        leave(daemon.address, "x 0 0 1", "w 0 0 1", "x 1 0 2", ranks=ranks, **variables)
+    daemon.start()
+    calibrant(daemon, "solve", "other")
+    for command in ["solve", "r"], ["sync"]:
+        with pytest.raises(subprocess.CalledProcessError) as raised:
+            calibrant(daemon, *command, text=True)
+        assert "--max-runs" in raised.value.stderr
+    assert raised.value.stdout.splitlines()[1].split()[:2] == ["r", "3"]
+    daemon.rpc("delete", run="other")
+    calibrant(daemon, "solve", "r")
+    assert (x_of(daemon), list(spool.iterdir())) == ((2, 2 * len(launch)), [])
+
+
+def test_the_stored_part_of_a_refused_file_counts_once(daemon, calibrant, spool):
+    job = Rank(daemon.address, TIMEOUT_MS=1500).do("x 0 0 1")
+    while job.ask("flush") != "ok":
+        pass
+    daemon.rpc("observe", run="r", step=0, ranges={"w": [0, 1]})  # and not as a weight
+    daemon.stop()
+    job.do("x 1 0 2", "w 2 0 1").end(1)
+    daemon.start()
+    for _ in range(2):
+        with pytest.raises(subprocess.CalledProcessError) as raised:
+            calibrant(daemon, "sync", text=True)
+        assert "keeps what was refused" in raised.value.stderr
+        assert (x_of(daemon), len(list(spool.iterdir()))) == ((2, 2), 1)
+
+
+def test_a_query_tells_of_a_file_of_its_run_for_another_address(daemon, calibrant, nowhere):
+    for run in "r", "other":
+        Rank(daemon.address, run).do("x 0 0 255").end()
+    leave(nowhere, "x 0 0 1")
+    assert nowhere in calibrant(daemon, "solve", "r", text=True).stderr
+    assert not calibrant(daemon, "solve", "other").stderr
+
+
 def test_a_file_that_others_could_have_written_is_not_sent(daemon, calibrant, spool):
     daemon.kill()
     leave(daemon.address, "x 0 0 1")

@@ -245,3 +245,21 @@ def test_a_tensor_is_explained(client):
 def test_a_token_is_passed_on(daemon):
     with pytest.raises(calibrant.Error, match="no-such-file"):
         calibrant.connect(token_file="no-such-file").runs()
+
+
+@pytest.mark.parametrize("ranks", [1, "launcher"])
+@pytest.mark.parametrize("steps", [range(1), range(20)])
+def test_a_rerun_with_the_same_attempt_is_refused(client, ranks, steps):
+    def job(top, steps, ranks=ranks):
+        time.sleep(0.05)  # for the daemon to see that the one before has hung up
+        with client.run("r", attempt="a", ranks=ranks) as run:
+            for step in steps:
+                run.add("x", (0, top), step)
+
+    job(1, steps)
+    with pytest.raises(calibrant.InvalidError, match="give a new attempt id"):
+        job(80, range(30))
+    job(2, [len(steps)])
+    job(3, [0], ranks=0)
+    x = client.run("r").stats()["tensors"]["x"]
+    assert (x["max"], x["batches"]) == (3, len(steps) + 2)
