@@ -83,6 +83,17 @@ def test_a_model_from_integers_to_integers_is_still_quantized(tmp_path):
     assert check(tmp_path, model, data).kernels["QLinearConv"] == 1
 
 
+@pytest.mark.parametrize("cut", ["Relu(a)", "Clip(a, low, high)"])
+@pytest.mark.parametrize(
+    "layer", ["a = MatMul(x, w)", "p = MatMul(x, w) a = Add(p, b)", "a = Gemm(x, w, b)"]
+)
+def test_a_product_before_a_float_clip_runs_in_integers(tmp_path, layer, cut):
+    constants = {"w": noise(32, 32), "b": noise(32), "low": -1, "high": 6}
+    model = make("(float[8, 32] x) => (float[8, 32] y)", f"{layer} y = {cut}", **constants)
+    kernels = Quantized(tmp_path, model, [noise(8, 32)]).kernels
+    assert kernels["QGemm"] + kernels["MatMulIntegerToFloat"] == 1
+
+
 def test_quantizing_nothing_is_said(tmp_path):
     model = make("(float[2, 4] x) => (float[2, 4] y)", "y = Erf(x)")
     with pytest.warns(UserWarning, match="nothing was quantized. Erf"):

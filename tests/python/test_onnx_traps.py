@@ -62,6 +62,7 @@ def test_a_spectrum_made_inside_the_model(tmp_path, squares):
         "a = MatMul(x, w) b = MatMul(state, u) c = Add(a, b)",
         "both = Concat<axis = 1>(x, state) c = MatMul(both, tall)",
         "a = MatMul(x, w) t = Tanh(state) b = MatMul(t, u) c = Add(a, b)",
+        "a = MatMul(x, w) b = Add(a, state) r = Relu(b) c = MatMul(r, u)",
     ],
 )
 def test_a_state_that_never_moved_in_calibration(tmp_path, body, resting):

@@ -41,8 +41,8 @@ void cal_find_unexercised(struct cal_solver *s)
             all &= s->facts[t].unexercised;
             resting |= s->facts[t].resting;
         }
-        /* An op that only moves values, as Concat does, hands a resting part on as it is. */
-        resting &= all || plan->traits->view || plan->traits->joins;
+        /* An op that moves or adds values, as Concat and Add do, hands a resting part on whole. */
+        bool hands_on = all || plan->traits->flow == CAL_FLOW_ADDS;
         for (uint32_t k = 0; any && k < graph->ops[op].n_outputs; k++) {
             struct cal_facts *result = graph->ops[op].outputs[k] == CAL_NO_ID
                                            ? NULL
@@ -50,7 +50,7 @@ void cal_find_unexercised(struct cal_solver *s)
             if (result && result->origin != CAL_ORIGIN_GRAPH &&
                 result->origin != CAL_ORIGIN_OVERRIDE) {
                 result->unexercised |= all;
-                result->resting = resting;
+                result->resting = resting && (hands_on || result->unexercised);
             }
         }
     }

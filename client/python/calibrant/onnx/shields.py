@@ -80,6 +80,27 @@ def keep_integer(model: Model) -> None:
             node.op_type = "Gemm"
 
 
+def part_from_clips(model: Model) -> None:
+    """It expects a Q after a Relu or Clip that alone reads a product of quantized operands, and
+    without one runs the product in float."""
+    quantized: set[str] = set()
+    products: set[str] = set()
+    readers, nodes = model.count_readers(), []
+    for node in model.graph.node:
+        kind, operands = kind_of(node), set(filter(None, node.input))
+        if kind == "DequantizeLinear":
+            quantized.add(node.output[0])
+        elif (kind in ("MatMul", "Gemm") and operands <= quantized) or (
+            kind == "Add" and operands & products and operands & quantized
+        ):
+            products.add(node.output[0])
+        elif kind in ("Relu", "Clip") and node.input[0] in products and readers[node.input[0]] == 1:
+            nodes.append(model.make_node("Sum", node.input[:1], f"{node.input[0]}.copy"))
+            node.input[0] = nodes[-1].output[0]
+        nodes.append(node)
+    model.set_nodes(nodes)
+
+
 def convert_at_load(model: Model, in_float: Collection[str]) -> set[str]:
     """It would run the DQ of a float op's weight in every call, or give the op a slower kernel. A
     Cast and a Mul are computed once, as the model loads. Gives the weights that this makes."""

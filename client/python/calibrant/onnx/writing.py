@@ -39,6 +39,7 @@ def write(original: Model, graph: Graph, solution: Solution, rounder: Rounder) -
     look_up_codes(model)
     if solution["target"] != "tensorrt":
         shields.keep_integer(model)
+        shields.part_from_clips(model)
         shields.keep_float(model, shields.convert_at_load(model, writer.read_in_float))
         shields.spell_out_resize_axes(model)
     sharing.derive_codes(writer, views)
