@@ -5,6 +5,7 @@ const struct cal_traits cal_op_table[] = {
     {"ConvTranspose", .product = CAL_PRODUCT_TRANSPOSED},
     {"Gemm", .product = CAL_PRODUCT_MATRIX, .attributes = "alpha beta transA transB broadcast"},
     {"MatMul", .product = CAL_PRODUCT_MATRIX},
+    {"LSTM GRU RNN", .recurrent = true},
     {"Cast Dropout Expand Flatten Identity Reshape Squeeze Unsqueeze", .view = true,
      .flow = CAL_FLOW_ADDS},
     {"Transpose", .view = true, .flow = CAL_FLOW_ADDS, .attributes = "perm"},

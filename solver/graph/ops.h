@@ -39,6 +39,7 @@ struct cal_traits {
     bool view;            /* its result holds its operand's values, so exporters add it freely */
     bool joins;           /* its result holds the values of all its operands */
     bool looks_up;        /* it picks parts of its first operand along the attribute `axis` */
+    bool recurrent;       /* operands 1 and 2 weigh its input and its state */
     bool reads_shape;     /* and no values */
     bool takes_positions; /* a small error in its operand turns its result over */
     bool gives_probabilities;

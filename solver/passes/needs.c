@@ -86,6 +86,19 @@ static void ask_for_layer(const struct cal_solver *s, uint32_t op, struct cal_ne
     }
 }
 
+/* The noise of a recurrent op follows from the sizes of all that it reads and gives. */
+static void ask_for_recurrence(const struct cal_solver *s, uint32_t op, struct cal_need *needs)
+{
+    const struct cal_op *node = &s->graph->ops[op];
+    uint32_t x = cal_graph_input(s->graph, op, 0);
+    needs[x].activation |= s->facts[x].expressed && !s->facts[x].constant;
+    for (uint32_t i = 1; i <= 2; i++)
+        needs[s->facts[cal_graph_input(s->graph, op, i)].source].moments = true;
+    for (const uint32_t *t = node->outputs; t < node->outputs + node->n_outputs; t++)
+        if (*t != CAL_NO_ID && s->facts[*t].expressed)
+            needs[*t].activation = needs[*t].gain = true;
+}
+
 /* A language model's output has a value for each row of a table that it looks words up in. */
 static void find_logits(const struct cal_solver *s, struct cal_need *needs)
 {
@@ -121,6 +134,8 @@ static void ask(struct cal_solver *s, bool any_target, struct cal_need *needs)
         bool quantized = any_target || s->plans[op].state == CAL_OP_QUANTIZED;
         if (s->plans[op].geometry.n_in && quantized)
             ask_for_layer(s, op, needs);
+        else if (cal_has_recurrent_weights(s, op) && (any_target || s->plans[op].rule))
+            ask_for_recurrence(s, op, needs);
         else if (cal_op_table_of(s, op) != CAL_NO_ID ||
                  (quantized && cal_op_weight(s, op) != CAL_NO_ID))
             result->activation = result->gain = s->facts[graph->ops[op].outputs[0]].expressed;

@@ -11,6 +11,7 @@
 #include "solver/passes/facts/poles.h"
 #include "solver/passes/facts/positions.h"
 #include "solver/passes/facts/tensors.h"
+#include "solver/passes/facts/stored_weights.h"
 #include "solver/passes/facts/unexercised.h"
 #include "solver/passes/goal/goal.h"
 #include "solver/passes/goal/noise.h"
@@ -133,6 +134,7 @@ static void select_types(struct cal_solver *solver)
     cal_find_poles(solver);
     cal_find_decisive(solver);
     cal_find_unexercised(solver);
+    cal_find_stored_weights(solver);
     if (solver->graph->n_ops)
         cal_find_gains(solver);
     solver->refines = cal_may_refine(solver);

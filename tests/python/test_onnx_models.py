@@ -188,7 +188,7 @@ def test_an_op_may_leave_out_its_first_result(tmp_path):
     weights = {"w": noise(1, 16, 8), "r": noise(1, 16, 4), "v": noise(4, 4)}
     model = make("(float[3, 5, 8] x) => (float[1, 5, 4] y)", body, **weights)
     x = noise(3, 5, 8)
-    assert snr_db(run(model, x=x), Quantized(tmp_path, model, [x])(x=x)) > 35
+    assert snr_db(run(model, x=x), Quantized(tmp_path, model, [x])(x=x)) > 30
 
 
 def test_a_local_function_is_quantized_inside(tmp_path):

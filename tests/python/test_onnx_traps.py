@@ -79,6 +79,27 @@ def test_a_state_that_never_moved_in_calibration(tmp_path, body, resting):
     assert measure(model, Quantized(tmp_path, model, data[:16]), data[16:]) > 20
 
 
+def test_the_weight_that_reads_such_a_state_is_still_stored_as_codes(tmp_path):
+    body = "a = MatMul(x, w) b = MatMul(state, u) y = Add(a, b)"
+    weights = {"w": noise(128, 128), "u": noise(128, 128, seed=1)}
+    model = make("(float[4, 128] x, float[4, 128] state) => (float[4, 128] y)", body, **weights)
+    data = [feed | {"state": 0 * feed["x"]} for feed in batches(8, 4, 128)]
+    quantized = Quantized(tmp_path, model, data)
+    assert quantized.path.stat().st_size < 0.3 * model.ByteSize()
+    assert measure(model, quantized, [{"x": 0 * noise(4, 128), "state": noise(4, 128)}]) > 30
+
+
+def test_a_weight_that_many_layers_share_is_stored_once(tmp_path):
+    gains = {f"g{i}": np.exp(1.5 * noise(128, seed=i)) for i in range(6)}
+    body = " ".join(f"h{i} = Mul(x, g{i}) y{i} = MatMul(h{i}, w)" for i in range(6))
+    outputs = ", ".join(f"float[256, 128] y{i}" for i in range(6))
+    model = make(f"(float[256, 128] x) => ({outputs})", body, w=noise(128, 128), **gains)
+    data = batches(8, 256, 128)
+    quantized = Quantized(tmp_path, model, data, goal_db=30)
+    assert quantized.path.stat().st_size < 0.4 * model.ByteSize()
+    assert measure(model, quantized, data) > 30
+
+
 def test_nodes_that_are_not_in_order(tmp_path):
     body = "y = MatMul(b, w) b = Relu(a) a = MatMul(x, w)"
     model = make("(float[4, 32] x) => (float[4, 32] y)", body, w=noise(32, 32) / 5)

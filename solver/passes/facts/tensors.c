@@ -147,9 +147,12 @@ void cal_read_tensors(struct cal_solver *s)
         if (rule && rule->effect == CAL_EFFECT_TRANSPOSES && make_view(s, op))
             s->plans[op].state = CAL_OP_VIEW;
         s->plans[op].geometry = cal_find_geometry(s, op);
-        uint32_t weight = cal_op_weight(s, op);
-        struct cal_facts *source = weight == CAL_NO_ID ? NULL : &s->facts[s->facts[weight].source];
-        if (source && !source->pair_axes.n)
-            source->pair_axes = cal_source_axes(&s->facts[weight], cal_pair_axes(s, op));
+        uint32_t n = cal_has_recurrent_weights(s, op) ? 2 : cal_op_weight(s, op) != CAL_NO_ID;
+        for (uint32_t k = 1; k <= n; k++) {
+            const struct cal_facts *weight = &s->facts[cal_graph_input(graph, op, k)];
+            struct cal_facts *source = &s->facts[weight->source];
+            if (!source->pair_axes.n)
+                source->pair_axes = cal_source_axes(weight, cal_pair_axes(s, op));
+        }
     }
 }

@@ -1,5 +1,6 @@
 #include "solver/passes/goal/costs.h"
 
+#include "solver/passes/goal/recurrence.h"
 #include "solver/passes/parts/sites.h"
 #include "solver/passes/parts/slices.h"
 
@@ -20,7 +21,7 @@ double cal_op_multiplications(const struct cal_solver *s, uint32_t op)
     const struct cal_geometry *g = &plan->geometry;
     uint32_t first = cal_graph_input(s->graph, op, 0), second = cal_graph_input(s->graph, op, 1);
     if (!plan->traits->product || first == CAL_NO_ID || second == CAL_NO_ID)
-        return 0;
+        return cal_recurrent_multiplications(s, op);
     if (plan->traits->product == CAL_PRODUCT_CONVOLUTION && g->n_in)
         return result_elements(s, op) * (double)(g->n_in * g->taps) / (double)g->groups;
     int64_t width = g->n_in ? g->n_out / g->groups * g->taps
@@ -36,6 +37,8 @@ double cal_op_time(const struct cal_solver *s, uint32_t op, bool quantized)
     if (plan->state >= CAL_OP_VIEW || (plan->traits->view && !plan->traits->attributes))
         return 0;
     double n = cal_op_multiplications(s, op), pass = costs->element * result_elements(s, op);
+    if (plan->traits->recurrent)
+        return cal_recurrent_time(s, op, quantized);
     if (!plan->traits->product)
         return quantized && plan->traits->keeps_channels ? pass / 2 : pass;
     if (plan->traits->product != CAL_PRODUCT_CONVOLUTION || !g->n_in)

@@ -2,6 +2,7 @@
 
 #include "solver/methods/noise.h"
 #include "solver/passes/facts/gains.h"
+#include "solver/passes/goal/recurrence.h"
 #include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/prediction.h"
@@ -88,7 +89,7 @@ void cal_predict_weights(struct cal_solver *s)
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
         struct cal_plan *plan = &s->plans[op];
         const struct cal_op *node = &s->graph->ops[op];
-        uint32_t use = node->first_use + (plan->traits->product && node->n_inputs > 1);
+        uint32_t use = node->first_use + ((plan->traits->product || plan->traits->recurrent) && node->n_inputs > 1);
         const struct cal_choice *choice = node->n_inputs ? cal_use_anchor(s, use)->choice : NULL;
         double gain = s->facts[node->outputs[0]].gain;
         /* Rows of a table that are looked up have errors in proportion to their size. */
@@ -96,6 +97,8 @@ void cal_predict_weights(struct cal_solver *s)
             plan->weight_noise = gain * error_power(&choice->type, &plan->geometry, -1) *
                                  s->facts[node->outputs[0]].power /
                                  fmax(s->facts[cal_op_table_of(s, op)].power, 1e-60);
+        else if (cal_has_recurrent_weights(s, op) && choice)
+            plan->weight_noise = cal_recurrent_noise(s, op);
         else if (plan->geometry.n_in && choice)
             plan->weight_noise = layer_noise(s, op, &choice->type);
         else if (choice && cal_op_weight(s, op) != CAL_NO_ID)

@@ -42,6 +42,13 @@ static bool can_change(struct cal_solver *s, uint32_t op)
            (bias == CAL_NO_ID || cal_corrects_bias(s, op));
 }
 
+/* Each rewrite stores the weight anew, and four copies of its codes are as large as its floats. */
+static bool has_room_for_copies(const struct cal_solver *s, uint32_t op)
+{
+    uint32_t t = cal_op_weight(s, op), source = s->facts[t].source;
+    return s->graph->tensors[t].n_readers + (source == t ? 0 : s->graph->tensors[source].n_readers - 1) < 4;
+}
+
 /* Whether a tensor is rounded only for layers, all with the same channels. */
 static bool feeds_layers(struct cal_solver *s, uint32_t t)
 {
@@ -55,7 +62,7 @@ static bool feeds_layers(struct cal_solver *s, uint32_t t)
         uint32_t op = s->graph->uses[use].op;
         if (!cal_use_layer(s, use) || cal_use_anchor(s, use)->detached ||
             !cal_input_profile(s, op) || !s->plans[op].stores_codes ||
-            cal_row_axis(s, op) == CAL_UNKNOWN || !can_change(s, op))
+            cal_row_axis(s, op) == CAL_UNKNOWN || !can_change(s, op) || !has_room_for_copies(s, op))
             return false;
         any = true;
     }

@@ -74,6 +74,8 @@ enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use)
         return CAL_OPERAND_OTHER;
     uint32_t input = use - s->graph->ops[operand.op].first_use;
     enum cal_operand role = rule->inputs[CAL_MIN(input, CAL_RULE_OPERANDS - 1)];
+    if (role == CAL_OPERAND_WEIGHT && s->plans[operand.op].traits->recurrent)
+        return input <= 2 && cal_has_recurrent_weights(s, operand.op) ? role : CAL_OPERAND_OTHER;
     if (role == CAL_OPERAND_WEIGHT && !s->facts[operand.tensor].constant)
         return rule->inputs[0] == CAL_OPERAND_OTHER ? CAL_OPERAND_OTHER : CAL_OPERAND_DATA;
     if (role == CAL_OPERAND_DIVISOR)
@@ -90,6 +92,18 @@ uint32_t cal_op_weight(const struct cal_solver *s, uint32_t op)
                : CAL_NO_ID;
 }
 
+bool cal_has_recurrent_weights(const struct cal_solver *s, uint32_t op)
+{
+    bool has = s->plans[op].traits->recurrent && cal_graph_input(s->graph, op, 0) != CAL_NO_ID;
+    for (uint32_t i = 1; has && i <= 2; i++) {
+        uint32_t t = cal_graph_input(s->graph, op, i);
+        has = t != CAL_NO_ID && s->facts[t].constant && s->facts[t].expressed &&
+              s->facts[t].expressed != CAL_FLOAT_F64 && s->facts[t].rank == 3 &&
+              cal_tensor_elements(s, t) >= 1;
+    }
+    return has;
+}
+
 uint32_t cal_op_table_of(const struct cal_solver *s, uint32_t op)
 {
     uint32_t t = s->plans[op].traits->looks_up ? cal_graph_input(s->graph, op, 0) : CAL_NO_ID;
@@ -101,6 +115,8 @@ struct cal_axes cal_pair_axes(const struct cal_solver *s, uint32_t op)
     const struct cal_op *node = &s->graph->ops[op];
     uint32_t t = cal_op_weight(s, op);
     struct cal_axes axes = {0};
+    if (cal_has_recurrent_weights(s, op) && !s->plans[op].barred)
+        axes.items[axes.n++] = 2;
     int rank = t == CAL_NO_ID ? CAL_UNKNOWN : s->facts[t].rank;
     enum cal_product product = s->plans[op].traits->product;
     if (rank < 1 || rank > (int)CAL_COUNT(axes.items) || product == CAL_PRODUCT_TRANSPOSED)

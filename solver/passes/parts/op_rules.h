@@ -15,6 +15,9 @@ enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use);
 /* The constant by which a product multiplies a float operand, or CAL_NO_ID. */
 uint32_t cal_op_weight(const struct cal_solver *s, uint32_t op);
 
+/* Whether the op is recurrent, and both its weights are constants of known shapes. */
+bool cal_has_recurrent_weights(const struct cal_solver *s, uint32_t op);
+
 /* The table whose rows an op looks up, or CAL_NO_ID. */
 uint32_t cal_op_table_of(const struct cal_solver *s, uint32_t op);
 

@@ -325,9 +325,11 @@ void cal_solve_weights(struct cal_solver *s)
             solve_op(s, op);
         else if (table != CAL_NO_ID && !s->facts[table].barred)
             solve_table(s, first);
-        else if (plan->stores_codes && plan->traits->product &&
-                 !s->facts[cal_op_weight(s, op)].barred)
-            solve_use(s, first + 1);
+        else if (plan->stores_codes)
+            CAL_EACH_USE (s, op, use)
+                if (cal_use_role(s, use) == CAL_OPERAND_WEIGHT &&
+                    !s->facts[graph->uses[use].tensor].barred)
+                    solve_use(s, use);
         if (plan->geometry.n_in && (cal_layer_rewrite(s, op) || cal_result_rewrite(s, op))) {
             leave_open(s, first + 1);
             leave_open(s, cal_op_bias(s, op));

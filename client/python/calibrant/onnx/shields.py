@@ -8,6 +8,8 @@ from onnx import helper
 
 from calibrant.onnx.model import PRODUCTS, VIEWS, Model, attributes_of, kind_of
 
+_RECURRENT = ("LSTM", "GRU", "RNN")
+
 
 def _drop_attribute(node: onnx.NodeProto, name: str) -> None:
     kept = [attribute for attribute in node.attribute if attribute.name != name]
@@ -101,6 +103,19 @@ def part_from_clips(model: Model) -> None:
     model.set_nodes(nodes)
 
 
+def _cast_and_scale(model: Model, dequantizer: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Nodes that do the work of a constant's DQ, unless it has blocks or zero points."""
+    codes, scales, zero_points = (model.constants[name] for name in dequantizer.input)
+    attributes = attributes_of(dequantizer)
+    if set(attributes) - {"axis"} or zero_points.any():
+        return []
+    column = scales.reshape([-1] + [1] * (codes.ndim - 1 - attributes.get("axis", 0)))
+    to = helper.np_dtype_to_tensor_dtype(scales.dtype)
+    cast = model.make_node("Cast", dequantizer.input[:1], f"{dequantizer.input[0]}.cast", to=to)
+    operands = [cast.output[0], model.add_constant(dequantizer.input[1], column)]
+    return [cast, model.make_node("Mul", operands, dequantizer.output[0])]
+
+
 def convert_at_load(model: Model, in_float: Collection[str]) -> set[str]:
     """It would run the DQ of a float op's weight in every call, or give the op a slower kernel. A
     Cast and a Mul are computed once, as the model loads. Gives the weights that this makes."""
@@ -108,24 +123,17 @@ def convert_at_load(model: Model, in_float: Collection[str]) -> set[str]:
     nodes: list[onnx.NodeProto] = []
     made = set()
     for node in model.graph.node:
-        source = dequantizers.get(node.input[1]) if kind_of(node) in PRODUCTS else None
-        if (
-            source is not None
-            and source.output[0] in in_float
-            and set(attributes_of(source)) <= {"axis"}
-        ):
-            codes, scales, zero_points = (model.constants[name] for name in source.input)
-            if not zero_points.any():
-                axis = attributes_of(source).get("axis", 0)
-                column = scales.reshape([-1] + [1] * (codes.ndim - 1 - axis))
-                to = helper.np_dtype_to_tensor_dtype(scales.dtype)
-                nodes.append(
-                    model.make_node("Cast", source.input[:1], f"{source.input[0]}.cast", to=to)
-                )
-                operands = [nodes[-1].output[0], model.add_constant(source.input[1], column)]
-                nodes.append(model.make_node("Mul", operands, source.output[0]))
-                made.add(nodes[-1].output[0])
-                node.input[1] = nodes[-1].output[0]
+        recurs = kind_of(node) in _RECURRENT
+        for i in (1, 2) if recurs else (1,) if kind_of(node) in PRODUCTS else ():
+            source = dequantizers.get(node.input[i])
+            if (
+                source is not None
+                and (source.output[0] in in_float or (recurs and source.input[0] in model.constants))
+                and (converted := _cast_and_scale(model, source))
+            ):
+                nodes += converted
+                node.input[i] = nodes[-1].output[0]
+                made.add(node.input[i])
         nodes.append(node)
     model.set_nodes(nodes)
     return made

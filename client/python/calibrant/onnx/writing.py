@@ -8,6 +8,7 @@ from calibrant.onnx.graph import Graph
 from calibrant.onnx.layers import put_layers
 from calibrant.onnx.model import Model
 from calibrant.onnx.qdq import Writer
+from calibrant.onnx.recurrence import use_integer_lstms
 from calibrant.onnx.weights import Rounder
 
 
@@ -38,6 +39,7 @@ def write(original: Model, graph: Graph, solution: Solution, rounder: Rounder) -
     model.rename({name: model.fresh_name(f"{name}.rewritten") for name in rewritten})
     look_up_codes(model)
     if solution["target"] != "tensorrt":
+        use_integer_lstms(model, solution)
         shields.keep_integer(model)
         shields.part_from_clips(model)
         shields.keep_float(model, shields.convert_at_load(model, writer.read_in_float))
