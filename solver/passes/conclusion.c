@@ -178,8 +178,9 @@ static struct cal_prediction predict(const struct cal_solver *s)
     double all = 0, integer = 0, time = cal_model_time(s, false);
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
         all += cal_op_multiplications(s, op);
-        if (cal_recurs_in_integers(s, op) || (s->plans[op].state == CAL_OP_QUANTIZED &&
-            cal_use_anchor(s, s->graph->ops[op].first_use)->choice))
+        if (cal_recurs_in_integers(s, op) ||
+            (s->plans[op].state == CAL_OP_QUANTIZED &&
+             cal_use_anchor(s, s->graph->ops[op].first_use)->choice))
             integer += cal_op_multiplications(s, op);
     }
     return (struct cal_prediction){s->graph->n_ops ? cal_predicted_db(s) : NAN,

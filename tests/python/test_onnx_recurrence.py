@@ -68,3 +68,14 @@ def test_a_run_without_the_weights_still_solves():
     graph = calibrant.onnx.read_graph(recurrent("LSTM")[0])
     solution = calibrant.solve(graph, {"x": (-4, 4)}, target="onnxruntime")
     assert [op["reason"] for op in solution["float_ops"]] == ["its weights were not observed"]
+
+
+def test_a_layer_after_an_op_whose_result_was_not_observed():
+    """A watched job sees an LSTM's result only in PyTorch's layout."""
+    body = "h = Tanh(x) t = Transpose(h) y = MatMul(t, w)"
+    graph = calibrant.onnx.read_graph(
+        make("(float[8, 8] x) => (float[8, 8] y)", body, w=noise(8, 8))
+    )
+    weights = {"w": (-3, 3)}
+    solution = calibrant.solve(graph, {"x": (-4, 4), "t": (-1, 1)}, weights, target="onnxruntime")
+    assert [name for name, entry in solution["tensors"].items() if entry["type"]] == ["t", "w"]

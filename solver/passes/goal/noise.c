@@ -89,7 +89,8 @@ void cal_predict_weights(struct cal_solver *s)
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
         struct cal_plan *plan = &s->plans[op];
         const struct cal_op *node = &s->graph->ops[op];
-        uint32_t use = node->first_use + ((plan->traits->product || plan->traits->recurrent) && node->n_inputs > 1);
+        uint32_t use = node->first_use +
+                       ((plan->traits->product || plan->traits->recurrent) && node->n_inputs > 1);
         const struct cal_choice *choice = node->n_inputs ? cal_use_anchor(s, use)->choice : NULL;
         double gain = s->facts[node->outputs[0]].gain;
         /* Rows of a table that are looked up have errors in proportion to their size. */

@@ -34,7 +34,7 @@ double cal_recurrent_time(const struct cal_solver *s, uint32_t op, bool quantize
     const struct cal_costs *costs = s->target->costs;
     double n = cal_recurrent_multiplications(s, op);
     return quantized && n > 0 ? n * costs->integer_product + count_steps(s, op) * STEP_TIME
-                     : n * costs->float_product;
+                              : n * costs->float_product;
 }
 
 bool cal_recurs_in_integers(const struct cal_solver *s, uint32_t op)
@@ -47,7 +47,8 @@ static double gate_noise(const struct cal_solver *s, uint32_t op, uint32_t input
                          const struct cal_facts *values)
 {
     uint32_t weight = cal_graph_input(s->graph, op, input);
-    const struct cal_choice *choice = cal_use_anchor(s, s->graph->ops[op].first_use + input)->choice;
+    const struct cal_choice *choice =
+        cal_use_anchor(s, s->graph->ops[op].first_use + input)->choice;
     double noise = 0;
     for (size_t i = 0; choice && i < choice->type.n; i++)
         noise += pow(choice->type.scales[i], 2) / (double)choice->type.n * values->power;

@@ -46,7 +46,9 @@ static bool can_change(struct cal_solver *s, uint32_t op)
 static bool has_room_for_copies(const struct cal_solver *s, uint32_t op)
 {
     uint32_t t = cal_op_weight(s, op), source = s->facts[t].source;
-    return s->graph->tensors[t].n_readers + (source == t ? 0 : s->graph->tensors[source].n_readers - 1) < 4;
+    return s->graph->tensors[t].n_readers +
+               (source == t ? 0 : s->graph->tensors[source].n_readers - 1) <
+           4;
 }
 
 /* Whether a tensor is rounded only for layers, all with the same channels. */

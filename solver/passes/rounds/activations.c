@@ -393,8 +393,11 @@ static void solve_cluster(struct cal_solver *s, uint32_t first)
             solve_pinned(s, &survey);
         else if ((!survey.exercised || survey.resting) && !s->target->integer_only &&
                  find_demanded(s, first) == CAL_NO_ID)
-            send_to_float(s, first, first,
-                          survey.exercised ? "it holds an input that never varied in calibration, so its range is unknown" : "it never varied in calibration, so its range is unknown");
+            send_to_float(
+                s, first, first,
+                survey.exercised
+                    ? "it holds an input that never varied in calibration, so its range is unknown"
+                    : "it never varied in calibration, so its range is unknown");
         else if (!take_offer(s, &survey))
             solve_free(s, &survey);
     }

@@ -149,7 +149,10 @@ static bool is_worthwhile(const struct cal_solver *s, uint32_t op)
     uint32_t first = cal_graph_input(s->graph, op, 0);
     bool lossless = rule->placement == CAL_PLACE_EARLY &&
                     (rule->tied || (first != CAL_NO_ID && s->facts[first].fused));
-    return all.quantized && (is_supplied(s, op) || (lossless && !all.in_float));
+    /* The rounding stays where the data is, if a job could not observe the operand. */
+    bool blind = first != CAL_NO_ID && !s->facts[first].origin &&
+                 s->facts[s->graph->ops[op].outputs[0]].origin;
+    return all.quantized && (is_supplied(s, op) || (lossless && !blind && !all.in_float));
 }
 
 static void place_op(struct cal_solver *s, uint32_t op)

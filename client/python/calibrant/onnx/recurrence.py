@@ -1,4 +1,4 @@
-"""Gives an LSTM with quantized weights to ONNX Runtime's integer kernel, which Q and DQ never reach."""
+"""Gives an LSTM to ONNX Runtime's integer kernel, which it never picks for Q and DQ."""
 
 import numpy as np
 from onnx import helper
@@ -20,7 +20,11 @@ def use_integer_lstms(model: Model, solution: Solution) -> None:
         if constants[node.input[1]].dtype == np.float32 and not constants[node.input[2]].any()
     }
     for node in list(nodes):
-        if kind_of(node) != "LSTM" or in_float & {*node.output} or {*node.input[1:3]} - codes.keys():
+        if (
+            kind_of(node) != "LSTM"
+            or in_float & {*node.output}
+            or {*node.input[1:3]} - codes.keys()
+        ):
             continue
         node.input.extend([""] * (8 - len(node.input)))
         for i in (1, 2):

@@ -128,7 +128,9 @@ def convert_at_load(model: Model, in_float: Collection[str]) -> set[str]:
             source = dequantizers.get(node.input[i])
             if (
                 source is not None
-                and (source.output[0] in in_float or (recurs and source.input[0] in model.constants))
+                and (
+                    source.output[0] in in_float or (recurs and source.input[0] in model.constants)
+                )
                 and (converted := _cast_and_scale(model, source))
             ):
                 nodes += converted
