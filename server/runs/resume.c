@@ -44,6 +44,26 @@ void cal_resume_link(struct cal_head *head)
             head->attempts[i].parent = cal_resume_parent(head, &head->attempts[i]);
 }
 
+static const struct cal_attempt *root_of(const struct cal_head *head,
+                                         const struct cal_attempt *attempt)
+{
+    while (attempt->parent != CAL_NO_SLOT)
+        attempt = cal_head_slot(head, attempt->parent);
+    return attempt;
+}
+
+int64_t cal_resume_sure_step(const struct cal_head *head, const struct cal_attempt *attempt)
+{
+    const struct cal_attempt *root = root_of(head, attempt);
+    for (; attempt != root; attempt = cal_head_slot(head, attempt->parent)) {
+        int64_t before = attempt->first_step - 1;
+        for (const struct cal_attempt *rival = head->attempts; rival < attempt; rival++)
+            if (covers(rival, before - before / 10, before) && root_of(head, rival) != root)
+                return attempt->first_step;
+    }
+    return 0;
+}
+
 const struct cal_model_note *cal_resume_model(const struct cal_head *head,
                                               const struct cal_attempt *attempt)
 {

@@ -12,6 +12,10 @@ int64_t cal_resume_parent(const struct cal_head *head, const struct cal_attempt 
 /* Sets the parent of each attempt that does not keep the one it has. */
 void cal_resume_link(struct cal_head *head);
 
+/* The step from which on all that an attempt sees is surely one job's. Before it, another job got
+ * as far as the one that was taken for the parent, and the checkpoint may have been of either. */
+int64_t cal_resume_sure_step(const struct cal_head *head, const struct cal_attempt *attempt);
+
 /* The graph and target of an attempt: its own, else a parent's own, else the run's. */
 const struct cal_model_note *cal_resume_model(const struct cal_head *head,
                                               const struct cal_attempt *attempt);

@@ -151,6 +151,8 @@ static int fill_window(struct cal_snapshot *snapshot, struct cal_span chosen, en
         bool has_steps = !cal_span_is_empty(filling.steps);
         filling.reach =
             !has_steps || cal_span_overlaps(filling.steps, chosen) ? CAL_INSIDE : before;
+        if (has_steps && before == CAL_BEFORE_WIDENING && filling.steps.last < snapshot->sure_step)
+            filling.reach = CAL_BEFORE;
         if (!has_steps || filling.steps.first <= chosen.last)
             rc = take_bucket(snapshot, first, end, &filling, err);
     }
@@ -219,6 +221,7 @@ static int open_run(struct cal_snapshot *snapshot, struct cal_store *store,
     if (request->in_haste && takes_long(&run->head, snapshot->attempt, request->tensors))
         return CAL_TAKES_LONG;
     snapshot->stamp = run->head.stamp;
+    snapshot->sure_step = cal_resume_sure_step(&run->head, snapshot->attempt);
     rc = cal_catalog_load_for(run, request->tensors, err);
     return rc ? rc : absorb_parents(snapshot, err);
 }

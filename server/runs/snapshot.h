@@ -9,6 +9,7 @@
 struct cal_snapshot {
     struct cal_stored_run run;
     struct cal_attempt *attempt; /* in the head, with the pieces that it sees of its parents */
+    int64_t sure_step;           /* the default window takes no activations from before it */
     struct cal_sheet weights[CAL_MAX_ATTEMPTS]; /* see `cal_resume_absorb` */
     struct cal_window window;
     struct cal_buffer graph, target; /* the attempt's, packed; empty without one */

@@ -147,6 +147,18 @@ def test_a_resume_takes_no_steps_where_it_is_unclear_whose_they_are(client):
     assert (x(client), attempts(client, "resumes")[0]) == ((8, 897), "b")
 
 
+def test_a_resume_solves_from_its_own_steps_if_two_jobs_reached_its_checkpoint(client):
+    send(client, range(1024), top=2, attempt="a")
+    client.rpc("observe", run="r", attempt="b", step=0, weights={"frozen": [0, 5]})
+    send(client, range(1024), top=80, attempt="b")
+    send(client, [1024], top=2, attempt="c")
+    assert solved(client) == {"x": 2, "frozen": 5}
+    send(client, range(1025, 1280), top=2, attempt="c")
+    send(client, [1280], attempt="d")  # Only one job got this far.
+    assert solved(client)["x"] == 2
+    assert solved(client, steps=[0, None])["x"] == 80
+
+
 def test_two_jobs_of_different_models_write_side_by_side(client):
     sliced = {"min": 0, "max": 1, "slices": {"axis": 0, "min": [0, 0], "max": [1, 1]}}
     for step in range(40):
