@@ -1,5 +1,7 @@
 """Inputs that break other quantizers, each run on ONNX Runtime's integer kernels."""
 
+import warnings
+
 import calibrant
 import calibrant.onnx
 import numpy as np
@@ -225,3 +227,32 @@ def test_a_weight_that_is_not_finite_is_an_error(tmp_path, value):
     model = make("(float[1, 2] x) => (float[1, 2] y)", "y = MatMul(x, w)", w=[[1, 2], [value, 3]])
     with pytest.raises(calibrant.Error, match='"w"'):
         calibrant.onnx.quantize(model, tmp_path / "out.onnx", [floats([[1, 2]])])
+
+
+def test_a_bias_that_suppresses_results_keeps_its_infinities(tmp_path):
+    bias = np.where(np.arange(256) < 3, -np.inf, noise(256)).astype(np.float32)
+    body = "p = MatMul(x, w) y = Add(p, b)"
+    model = make("(float[n, 64] x) => (float[n, 256] y)", body, w=noise(64, 256), b=bias)
+    quantized = Quantized(tmp_path, model, [{"x": noise(64, 64, seed=i)} for i in range(4)])
+    wanted, got = run(model, x=(x := noise(8, 64, seed=9))), quantized(x=x)
+    assert np.isneginf(got[:, :3]).all() and snr_db(wanted[:, 3:], got[:, 3:]) > 30
+
+
+def test_an_estimate_of_gains_takes_no_mask_for_signal(tmp_path):
+    sizes = np.exp(2 * noise(64))
+    model = make(
+        "(float[32, 64] x) => (float[32, 64] y)",
+        "a = Mul(x, g) h = Abs(a) s = MatMul(h, w) c = Greater(x, one) y = Where(c, low, s)",
+        g=sizes,
+        w=noise(64, 64) / sizes[:, None],
+        one=1,
+        low=-1e9,
+    )
+    *data, x = (noise(32, 64, seed=i) for i in range(17))
+    summaries = {
+        name: calibrant.Summary.from_dict({k: v for k, v in s.to_dict().items() if k != "gain"})
+        for name, s in calibrant.onnx.calibrate(model, data).items()
+    }
+    with warnings.catch_warnings(action="ignore"):
+        quantized = Quantized(tmp_path, model, summaries=summaries)
+    assert snr_db(run(model, x=x)[x <= 1], quantized(x=x)[x <= 1]) > 17

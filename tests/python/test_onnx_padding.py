@@ -40,12 +40,10 @@ def test_padded_outputs_get_room_where_it_costs_next_to_nothing(tmp_path):
         "goal_db": 14,
         "overrides": [{"match": "u", "type": "!quant.any<i4>"}],
     }
-    data, feed = [batch(i, 7) for i in range(8)], batch(9, 7)
-    summaries = calibrant.onnx.calibrate(LAYERS, data)
-    tight = Quantized(tmp_path, LAYERS, summaries=summaries, **options)
-    roomy = Quantized(tmp_path, LAYERS, data, **options)
-    assert snr_db(run(LAYERS, **feed), tight(**feed)) < 10
-    assert snr_db(run(LAYERS, **feed), roomy(**feed)) > 14
+    data = [batch(i, 10 * np.eye(N)[0]) for i in range(8)]
+    assert Quantized(tmp_path, LAYERS, data, **options).solution["tensors"]["x"]["range"][1] == 10
+    # With eight bits there, the room would cost more.
+    assert calibrant.onnx.calibrate(LAYERS, data, target="int8")["x"].max < 6
 
 
 def test_the_check_and_compare_judge_the_real_positions(tmp_path):

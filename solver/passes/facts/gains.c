@@ -1,6 +1,7 @@
 #include "solver/passes/facts/gains.h"
 
 #include "solver/methods/noise.h"
+#include "solver/passes/facts/masks.h"
 #include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/slices.h"
@@ -10,6 +11,25 @@
 /* Keeps products of many estimates finite. */
 #define GREATEST 1e60
 
+/* A mask would drown the signal. Without a histogram, the rest is taken to lie about 0. */
+static double unmasked_power(const struct cal_facts *facts)
+{
+    const struct cal_histogram *histogram = facts->summary ? facts->summary->histogram : NULL;
+    if (!histogram)
+        return pow(fmax(facts->range.max, 0), 2) / 9;
+    double sum = 0, count = (double)histogram->zeros;
+    for (int sign = 0; sign < 2; sign++) {
+        const struct cal_bins *bins = sign ? &histogram->negative : &histogram->positive;
+        for (uint32_t i = 0; i < bins->n; i++) {
+            double edge = cal_bin_edge(bins->first + i);
+            bool is_real = !sign || cal_bin_edge(bins->first + i + 1) <= -CAL_SURE_MASK;
+            sum += is_real * (double)bins->counts[i] * edge * edge;
+            count += is_real * (double)bins->counts[i];
+        }
+    }
+    return sum / fmax(count, 1);
+}
+
 /* Of the values themselves: a fused tensor's range is cut, and its summary need not be. */
 static double observed_power(struct cal_solver *s, uint32_t t)
 {
@@ -18,6 +38,8 @@ static double observed_power(struct cal_solver *s, uint32_t t)
         return cal_weight_power(s, t);
     if (cal_range_is_empty(facts->range))
         return NAN;
+    if (facts->range.min <= CAL_SURE_MASK && facts->range.max < -CAL_SURE_MASK)
+        return unmasked_power(facts);
     struct cal_range range =
         facts->fused && facts->origin == CAL_ORIGIN_OBSERVED ? facts->summary->range : facts->range;
     struct cal_qparams coarse = {fmax(cal_range_peak(range), 1e-30), 0};

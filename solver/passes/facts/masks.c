@@ -1,15 +1,15 @@
 #include "solver/passes/facts/masks.h"
 
+#include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/verdicts.h"
 #include "solver/passes/parts/wishes.h"
 
-/* Models mask with values from -100 down. Up to the first bound, a real score may be as low. */
-#define SURE_MASK (-1e4F)
+/* Models mask with values from -100 down, where a real score may be as low. */
 #define LIKELY_MASK (-50.0F)
 
 bool cal_is_surely_masked(const struct cal_facts *facts)
 {
-    return facts->minus_inf || facts->range.min <= SURE_MASK;
+    return facts->minus_inf || facts->range.min <= CAL_SURE_MASK;
 }
 
 static bool looks_masked(const struct cal_facts *facts)
@@ -62,6 +62,11 @@ void cal_find_masks(struct cal_solver *s)
         s->facts[t].masked = cal_is_surely_masked(&s->facts[t]) || looks_masked(&s->facts[t]);
     for (uint32_t i = 0; i < graph->n_ops; i++)
         carry_forward(s, graph->order[i]);
+    for (uint32_t use = 0; use < graph->n_uses; use++) {
+        uint32_t t = graph->uses[use].tensor;
+        if (t != CAL_NO_ID && s->facts[t].minus_inf && cal_use_role(s, use) == CAL_OPERAND_BIAS)
+            cal_bar_tensor(s, t, "it masks some results with an infinity, which no code holds");
+    }
     for (uint32_t i = graph->n_ops; i-- > 0;) {
         uint32_t op = graph->order[i], first = cal_graph_input(graph, op, 0);
         const struct cal_rule *rule = s->plans[op].rule;

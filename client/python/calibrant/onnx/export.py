@@ -4,7 +4,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -76,18 +75,6 @@ def _correct(solve_with: Callable[[float], Solution], make: Callable[[Solution],
     return best
 
 
-def _spare_padding(best: Made, make_roomy: Callable[[], Made]) -> Made:
-    """Some callers read the outputs at padded positions, as ColBERT's and diffusion models' do. So
-    those get room too, if that costs the real ones next to nothing."""
-    measured, predicted = best[0].get("measured", {}), best[0].get("predicted", {})
-    goal = predicted.get("goal_db")
-    if goal is None or measured.get("padding_db", goal) >= goal:
-        return best
-    other = (roomy := make_roomy())[0]
-    is_as_good = other["measured"]["snr_db"] >= max(measured["snr_db"] - 1, goal)
-    return roomy if is_as_good and other["predicted"]["time"] <= 1.05 * predicted["time"] else best
-
-
 def quantize(
     model: Source,
     output: str | os.PathLike[str],
@@ -143,11 +130,11 @@ def quantize(
         calibration = Calibration(
             loaded, graph, wanted, data, holds_out=True, progress=progress, providers=providers
         )
-        summaries = summaries if recorded else calibration.summaries
         options.setdefault("rounding", "compensated")
+        summaries = summaries if recorded else calibration.summarize(lambda: weights, options)
     rounder = Rounder(loaded, calibration.fitted if calibration else None, providers)
 
-    def solve_with(summaries: Mapping[str, SummaryLike] | None, correction_db: float) -> Solution:
+    def solve_with(correction_db: float) -> Solution:
         # What was measured takes the place of the caller's guess.
         corrected = options | {"correction_db": correction_db} if correction_db else options
         try:
@@ -166,10 +153,7 @@ def quantize(
         kept = {key: value for key, value in solved.items() if key != "measured"}
         return kept | ({"measured": measured} if measured else {}), written
 
-    made = _correct(partial(solve_with, summaries), make) if solution is None else make(solution)
-    if calibration and not n_sources:
-        made = _spare_padding(made, lambda: make(solve_with(calibration.with_padding(), 0)))
-    solution, written = made
+    solution, written = _correct(solve_with, make) if solution is None else make(solution)
     size = written.save(Path(output), external_data)
     solution["size"] = {"bytes": size, "float_bytes": loaded.source_bytes}
     _warn(solution)

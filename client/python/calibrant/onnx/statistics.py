@@ -1,12 +1,13 @@
 """Summaries of a model's weights, and of its activations on data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from calibrant import Run, Summary, needs
+from calibrant import Run, Summary, needs, solve
 from calibrant._masks import mask_for, unpadded
 from calibrant.onnx.batches import Batches
 from calibrant.onnx.comparison import TensorError
@@ -14,11 +15,11 @@ from calibrant.onnx.fold import load
 from calibrant.onnx.gradients import GradientError, Gradients, Output
 from calibrant.onnx.graph import OTHER, Graph, describe, dtype_of, find_linear_layers
 from calibrant.onnx.model import Array, Model, Source
+from calibrant.onnx.padding import Summaries, spare_padding
 from calibrant.onnx.runs import write_run
 from calibrant.onnx.session import Data, Providers, Session, each_batch
 from calibrant.solver import Needs
 
-Summaries = dict[str, Summary]
 Feed = dict[str, Array]
 DEFAULT_TARGET = "onnxruntime"
 
@@ -54,9 +55,8 @@ class Calibration:
         progress: bool | None,
         providers: Providers,
     ) -> None:
-        self.summaries: Summaries = {}
+        self._summaries: Summaries = {}
         self._padding: Summaries = {}
-        self._holds_out = holds_out
         self.fitted, self.held_out = Batches(_MOST_KEPT), Batches(_MOST_HELD_OUT)
         self.first = Batches(1)  # to check on, if none is held out
         self._model, self._graph, self._wanted = model, graph, wanted
@@ -92,6 +92,7 @@ class Calibration:
         for name, array in outputs.items() if len(self.fitted) <= _MOST_HELD_OUT else ():
             array = unpadded(array, feed)
             self._signals[name].add(array, array, self._wanted["outputs"][name]["centred"])
+        gives_padding = any(mask_for(array, feed, -1) is not None for array in outputs.values())
         self._values_seen = sum(array.size for array in values.values())
         for name, options in self._wanted["activations"].items():
             if name in values:
@@ -100,17 +101,16 @@ class Calibration:
                 summary.add(
                     array, keep=(keep := mask_for(array, feed, options.get("moments_axis")))
                 )
-                self.summaries.setdefault(name, Summary()).merge(summary)
-                if self._holds_out and keep is not None and not keep.all():
+                self._summaries.setdefault(name, Summary()).merge(summary)
+                if gives_padding and keep is not None and not keep.all():
                     (summary := Summary(**({} if is_held_out else options))).add(array, keep=~keep)
                     self._padding.setdefault(name, Summary()).merge(summary)
 
-    def with_padding(self) -> Summaries:
-        """The summaries as they would be without an attention mask. The gains stay as they are."""
-        whole = {name: Summary() for name in self.summaries}
-        for name, summary in (*self.summaries.items(), *self._padding.items()):
-            whole[name].merge(summary)
-        return whole
+    def summarize(self, weights: Callable[[], Summaries], options: Mapping[str, Any]) -> Summaries:
+        """For a solve with these options."""
+        return spare_padding(
+            self._summaries, self._padding, lambda s: solve(self._graph, s, weights(), **options)
+        )
 
     def _measure_gains(self, providers: Providers) -> None:
         tensors = self._graph["tensors"]
@@ -138,7 +138,7 @@ class Calibration:
                     gradient = np.where(mask, gradient, 0)
                 measured[name].add_gain(gradient, axis=axis)
         for name, summary in measured.items():
-            self.summaries.setdefault(name, Summary()).merge(summary)
+            self._summaries.setdefault(name, Summary()).merge(summary)
 
 
 def calibrate(
@@ -159,9 +159,10 @@ def calibrate(
     loaded = load(model)
     graph = describe(loaded)
     wanted = needs(graph, target=target, any_target=True)
+    weights = cache(partial(summarize_weights, loaded, graph, wanted))
     summaries = Calibration(
         loaded, graph, wanted, data, holds_out=False, progress=progress, providers=providers
-    ).summaries
+    ).summarize(weights, {"target": target})
     if run is not None:
-        write_run(run, address, graph, target, summaries, summarize_weights(loaded, graph, wanted))
+        write_run(run, address, graph, target, summaries, weights())
     return summaries
