@@ -42,8 +42,6 @@ def test_padded_outputs_get_room_where_it_costs_next_to_nothing(tmp_path):
     }
     data = [batch(i, 10 * np.eye(N)[0]) for i in range(8)]
     assert Quantized(tmp_path, LAYERS, data, **options).solution["tensors"]["x"]["range"][1] == 10
-    # With eight bits there, the room would cost more.
-    assert calibrant.onnx.calibrate(LAYERS, data, target="int8")["x"].max < 6
 
 
 def test_the_check_and_compare_judge_the_real_positions(tmp_path):

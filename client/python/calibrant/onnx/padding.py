@@ -9,7 +9,7 @@ Summaries = dict[str, Summary]
 
 
 def _lies_outside(padding: Summary, real: Summary) -> bool:
-    if not (padding.count and real.count):
+    if real.min is None or real.max is None or padding.min is None or padding.max is None:
         return False
     return max(real.min - padding.min, padding.max - real.max) > (real.max - real.min) / 4
 
