@@ -263,3 +263,12 @@ def test_a_rerun_with_the_same_attempt_is_refused(client, ranks, steps):
     job(3, [0], ranks=0)
     x = client.run("r").stats()["tensors"]["x"]
     assert (x["max"], x["batches"]) == (3, len(steps) + 2)
+
+
+def test_jobs_in_a_loop_that_never_closes_their_handles_stay_apart(client):
+    for top, n_steps in (100, 1000), (1, 100):
+        run = client.run("r")
+        time.sleep(0.05)  # for the daemon to see that the one before has hung up
+        for step in range(n_steps):
+            run.add("x", (0, top), step)
+    assert run.stats()["tensors"]["x"]["max"] == 1

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import weakref
+from collections.abc import Iterator
 from multiprocessing import util
 from typing import Protocol
 
@@ -23,10 +24,15 @@ def forget(writer: Writer) -> None:
     _writers.pop(writer, None)
 
 
-def flush(address: str, run: object) -> None:
+def of(address: str, run: object) -> Iterator[Writer]:
     for reference in _writers.keyrefs():
         if (writer := reference()) and _writers.get(writer) == (address, run):
-            writer.flush()
+            yield writer
+
+
+def flush(address: str, run: object) -> None:
+    for writer in of(address, run):
+        writer.flush()
 
 
 def _flush_worker() -> None:

@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 from calibrant import _arrays, _local, _native, _writers
 from calibrant._native import Summary
-from calibrant.errors import NotFoundError
+from calibrant.errors import Error, NotFoundError
 from calibrant.solver import Graph, Solution, SummaryLike
 
 Steps = tuple[int | None, int | None]
@@ -61,12 +61,22 @@ class Client:
         `ranks="launcher"` starts an attempt with the ranks of torchrun, Slurm or MPI, and `ranks=1`
         starts one alone.
         """
+        if attempt is None and not ranks:
+            self._send_earlier(name)
         self._close_dropped()
         n_ranks = _FROM_LAUNCHER if ranks == "launcher" else ranks
         run = Run(self, _native.Run(self._handle, name, attempt, rank, n_ranks))
         self._runs.add(run)
         _writers.register(run, self.address, run.name)
         return run
+
+    def _send_earlier(self, name: str | None) -> None:
+        """The daemon takes a writer for a fellow of all whose steps come after it was opened."""
+        for run in _writers.of(self.address, name):
+            if isinstance(run, Run) and not (run.progress.refused or run._handle.is_stored()):
+                with suppress(Error):  # That handle tells of it.
+                    run.check()
+                    run.flush()
 
     def _close_dropped(self) -> None:
         with suppress(IndexError):  # Another thread may be at it too.
