@@ -10,6 +10,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
 endif()
 
 # Without these the loops of methods/lanes.h stay scalar. They change no result.
-file(GLOB numeric CONFIGURE_DEPENDS methods/*.c apply/*.c passes/*/*.c)
+file(GLOB numeric CONFIGURE_DEPENDS methods/*.c apply/*.c apply/*/*.c passes/*/*.c)
 set_source_files_properties(${numeric} PROPERTIES COMPILE_OPTIONS
                                                   "-fno-trapping-math;-fno-math-errno")

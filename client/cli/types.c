@@ -114,17 +114,19 @@ static void warn_of_nan(const struct cal_type *type, const struct cal_tensor *te
 {
     struct cal_summary summary;
     cal_summary_init(&summary);
+    int64_t code = cal_storage_is_integer(type->storage) ? (int64_t)cal_storage_least(type->storage)
+                                                         : cal_storage_code(type->storage, NAN);
     if (!cal_summary_add(&summary, tensor, &(struct cal_observe_options){0}, NULL) && summary.nan)
         fprintf(stderr,
                 "calibrant: warning: NaN is stored as %" PRId64 ", and the array has %" PRIu64 "\n",
-                (int64_t)cal_storage_least(type->storage), summary.nan);
+                code, summary.nan);
     cal_summary_fini(&summary);
 }
 
 static int quantize(const struct cal_type *type, const struct cal_npy *array,
                     enum cal_rounding rounding, struct cal_buffer *file, struct cal_error *err)
 {
-    struct cal_npy_element element = {cal_storage_is_signed(type->storage) ? 'i' : 'u',
+    struct cal_npy_element element = {cal_codes_are_signed(type->storage) ? 'i' : 'u',
                                       cal_storage_size(type->storage)};
     struct cal_tensor tensor = cal_npy_tensor(array);
     void *out = start_file(element, array, file);

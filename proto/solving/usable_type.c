@@ -8,6 +8,10 @@
 static int check_usable(const struct cal_type *type, struct cal_error *err)
 {
     struct cal_storage storage = type->storage;
+    if (!cal_storage_is_integer(storage))
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "the storage must be an integer; floats and tables come with a target's "
+                        "formats");
     if (type->kind == CAL_TYPE_ANY && cal_storage_is_signed(storage) &&
         !(cal_storage_least(storage) < 0 && cal_storage_greatest(storage) > 0))
         return CAL_FAIL(err, CAL_EINVALID, "signed storage must have codes on both sides of 0");

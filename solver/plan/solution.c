@@ -50,6 +50,8 @@ const struct cal_type *cal_type_keep(struct cal_arena *arena, const struct cal_t
     own->zero_points = CAL_COPY(arena, type->zero_points, type->n);
     own->shape = CAL_COPY(arena, type->shape, (size_t)type->rank);
     own->blocks = CAL_COPY(arena, type->blocks, type->n_blocks);
+    if (type->storage.table)
+        own->storage.table = CAL_COPY(arena, type->storage.table, cal_table_size(type->storage));
     return arena->failed ? NULL : own;
 }
 

@@ -7,12 +7,12 @@
 /* clang-format off */
 #define LIST(array) array, CAL_COUNT(array)
 
-#define I4 {4, true, -8, 7}
-#define I8 {8, true, -128, 127}
-#define I8_NARROW {8, true, -127, 127}
-#define U8 {8, false, 0, 255}
-#define I16 {16, true, -32768, 32767}
-#define I32 {32, true, INT32_MIN, INT32_MAX}
+#define I4 {4, true, .min = -8, .max = 7}
+#define I8 {8, true, .min = -128, .max = 127}
+#define I8_NARROW {8, true, .min = -127, .max = 127}
+#define U8 {8, false, .min = 0, .max = 255}
+#define I16 {16, true, .min = -32768, .max = 32767}
+#define I32 {32, true, .min = INT32_MIN, .max = INT32_MAX}
 
 #define UNARY .inputs = {CAL_OPERAND_DATA}
 #define VARIADIC .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_DATA, CAL_OPERAND_DATA}

@@ -30,6 +30,11 @@ static int check_has(const struct cal_type *type, enum role role, struct cal_err
 static int check_element(const struct cal_type *type, enum role role,
                          const struct cal_value_type *value, struct cal_error *err)
 {
+    if (role == STORAGE && cal_storage_is_float(type->storage))
+        return value->element == CAL_ELEMENT_FLOAT && value->real == type->storage.real
+                   ? 0
+                   : CAL_FAIL(err, CAL_EINVALID, "the element must be the storage type, %s",
+                              cal_float_name(type->storage.real));
     if (role == STORAGE &&
         (value->element != CAL_ELEMENT_SIGNLESS || value->bits != type->storage.bits))
         return CAL_FAIL(err, CAL_EINVALID, "the element must be the storage type, the signless i%d",
@@ -51,9 +56,12 @@ static int cast(const struct cal_type *type, enum role source, enum role target,
     static const enum cal_element elements[] = {CAL_ELEMENT_SIGNLESS, CAL_ELEMENT_FLOAT,
                                                 CAL_ELEMENT_QUANTIZED};
     *out = *from;
-    out->element = elements[target];
-    out->bits = target == STORAGE ? type->storage.bits : 0;
-    out->real = target == EXPRESSED ? type->expressed : CAL_FLOAT_NONE;
+    bool stores_float = target == STORAGE && cal_storage_is_float(type->storage);
+    out->element = stores_float ? CAL_ELEMENT_FLOAT : elements[target];
+    out->bits = out->element == CAL_ELEMENT_SIGNLESS ? type->storage.bits : 0;
+    out->real = target == EXPRESSED ? type->expressed
+                : stores_float      ? type->storage.real
+                                    : CAL_FLOAT_NONE;
     out->quantized = target == QUANTIZED ? type : NULL;
     return 0;
 }

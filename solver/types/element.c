@@ -37,6 +37,10 @@ int64_t cal_element_quantize(const struct cal_type *type, size_t pair, double re
     struct cal_storage storage = type->storage;
     int64_t zero_point = type->zero_points[pair];
     double steps = round_to(expressed, real) / round_to(expressed, type->scales[pair]);
+    if (!cal_storage_is_integer(storage)) {
+        steps = zero_point ? steps + (double)zero_point : steps; /* so that -0 stays */
+        return cal_storage_code(storage, expressed == CAL_FLOAT_F64 ? steps : (float)steps);
+    }
     if (rounding == CAL_ROUND_TRUNC) {
         zero_point = cal_storage_wrap(zero_point, storage.bits, storage.is_signed);
         return saturate(storage, trunc(add_in(expressed, steps, (double)zero_point)), 0);
@@ -48,7 +52,11 @@ int64_t cal_element_quantize(const struct cal_type *type, size_t pair, double re
 
 double cal_element_dequantize(const struct cal_type *type, size_t pair, int64_t stored)
 {
-    double steps = add_in(type->expressed, (double)stored, 0 - (double)type->zero_points[pair]);
+    double zero_point = (double)type->zero_points[pair];
+    double steps =
+        cal_storage_is_integer(type->storage)
+            ? add_in(type->expressed, (double)stored, 0 - zero_point)
+            : add_in(type->expressed, cal_storage_level(type->storage, stored), -zero_point);
     return round_to(type->expressed, steps * round_to(type->expressed, type->scales[pair]));
 }
 

@@ -12,30 +12,8 @@ struct draft {
     struct cal_buffer scales, zero_points;
     int64_t shape[CAL_MAX_RANK];
     struct cal_block blocks[CAL_MAX_RANK + 1]; /* one more, for the rules to refuse */
+    double table[1 << CAL_MAX_TABLE_BITS];
 };
-
-static struct cal_storage read_storage(struct cal_lexer *lexer)
-{
-    static const char *const prefixes[] = {"i", "si", "u", "ui"};
-    size_t place = cal_lexer_place(lexer), i = 0;
-    struct cal_text name = cal_lexer_name(lexer);
-    int64_t bits = -1;
-    while (bits < 0 && i < CAL_COUNT(prefixes))
-        bits = cal_width_in(name, prefixes[i++]);
-    if (bits < 0)
-        cal_lexer_expected(lexer, place, "an integer storage type, such as i8 or u4");
-    CAL_LEXER_CHECK(lexer, place, cal_check_width(bits, lexer->err));
-    struct cal_storage storage = cal_storage_of((int)CAL_MIN(bits, 32), i <= 2);
-    if (cal_lexer_take(lexer, '<')) {
-        place = cal_lexer_place(lexer);
-        storage.min = cal_lexer_integer(lexer, "the storage minimum");
-        cal_lexer_need(lexer, ':', "\":\" and the storage maximum");
-        storage.max = cal_lexer_integer(lexer, "the storage maximum");
-        CAL_LEXER_CHECK(lexer, place, cal_check_storage(storage, lexer->err));
-        cal_lexer_need(lexer, '>', "\">\" after the storage bounds");
-    }
-    return storage;
-}
 
 static enum cal_float read_expressed(struct cal_lexer *lexer)
 {
@@ -44,6 +22,77 @@ static enum cal_float read_expressed(struct cal_lexer *lexer)
     if (!expressed)
         cal_lexer_expected(lexer, place, "a float as the expressed type, such as f32 or bf16");
     return expressed;
+}
+
+static struct cal_storage read_number(struct cal_lexer *lexer, bool may_be_float)
+{
+    static const char *const prefixes[] = {"i", "si", "u", "ui"};
+    size_t place = cal_lexer_place(lexer), i = 0;
+    struct cal_text name = cal_lexer_name(lexer);
+    struct cal_storage real = cal_storage_of_float(cal_float_named(name));
+    if (real.bits && may_be_float)
+        return real;
+    int64_t bits = -1;
+    while (bits < 0 && i < CAL_COUNT(prefixes))
+        bits = cal_width_in(name, prefixes[i++]);
+    if (bits < 0)
+        cal_lexer_expected(lexer, place,
+                           may_be_float ? "a storage type, such as i8, u4 or f8E4M3FN"
+                                        : "an integer type for the indices, such as ui4");
+    CAL_LEXER_CHECK(lexer, place, cal_check_width(bits, lexer->err));
+    return cal_storage_of((int)CAL_MIN(bits, 32), i <= 2);
+}
+
+/* After the "<". */
+static void read_bounds(struct cal_lexer *lexer, struct cal_storage *storage)
+{
+    size_t place = cal_lexer_place(lexer);
+    storage->min = cal_lexer_integer(lexer, "the storage minimum");
+    cal_lexer_need(lexer, ':', "\":\" and the storage maximum");
+    storage->max = cal_lexer_integer(lexer, "the storage maximum");
+    CAL_LEXER_CHECK(lexer, place, cal_check_storage(*storage, lexer->err));
+    cal_lexer_need(lexer, '>', "\">\" after the storage bounds");
+}
+
+/* After the "!". */
+static struct cal_storage read_table(struct cal_lexer *lexer, struct draft *draft)
+{
+    size_t place = cal_lexer_place(lexer), n = 0;
+    if (!cal_text_is(cal_lexer_name(lexer), "quant.quantile"))
+        cal_lexer_expected(lexer, place, "quant.quantile");
+    cal_lexer_need(lexer, '<', "\"<\" and the table's types");
+    struct cal_storage storage = read_number(lexer, false);
+    cal_lexer_need(lexer, ':', "\":\" and the type of the table's items");
+    enum cal_float real = read_expressed(lexer);
+    cal_lexer_need(lexer, ',', "\",\" and the table's items");
+    place = cal_lexer_place(lexer);
+    cal_lexer_need(lexer, '{', "\"{\" and the table's items");
+    do
+        draft->table[n++ % CAL_COUNT(draft->table)] = cal_lexer_real(lexer, "an item");
+    while (cal_lexer_take(lexer, ','));
+    cal_lexer_need(lexer, '}', "\",\" or \"}\"");
+    if (cal_lexer_take(lexer, ',')) {
+        cal_lexer_need(lexer, '<', "\"<\" and the bounds of the indices");
+        read_bounds(lexer, &storage);
+    }
+    storage.real = real;
+    storage.table = draft->table;
+    CAL_LEXER_CHECK(lexer, place, cal_check_storage(storage, lexer->err));
+    if (!lexer->rc && n != cal_table_size(storage))
+        CAL_LEXER_REFUSE(lexer, place, "the table has %zu items, and there are %zu indices", n,
+                         cal_table_size(storage));
+    cal_lexer_need(lexer, '>', "\">\" after the table");
+    return storage;
+}
+
+static struct cal_storage read_storage(struct cal_lexer *lexer, struct draft *draft)
+{
+    if (cal_lexer_take(lexer, '!'))
+        return read_table(lexer, draft);
+    struct cal_storage storage = read_number(lexer, true);
+    if (cal_lexer_take(lexer, '<'))
+        read_bounds(lexer, &storage);
+    return storage;
 }
 
 static int32_t read_axis(struct cal_lexer *lexer)
@@ -125,7 +174,7 @@ static void read_blocks(struct cal_lexer *lexer, struct draft *draft)
 static void read_uniform(struct cal_lexer *lexer, struct draft *draft)
 {
     struct cal_type *type = &draft->type;
-    type->storage = read_storage(lexer);
+    type->storage = read_storage(lexer, draft);
     cal_lexer_need(lexer, ':', "\":\" and the expressed type");
     type->expressed = read_expressed(lexer);
     if (!cal_lexer_take(lexer, ':')) {
@@ -153,7 +202,7 @@ static void read_uniform(struct cal_lexer *lexer, struct draft *draft)
 static void read_any(struct cal_lexer *lexer, struct draft *draft)
 {
     draft->type.kind = CAL_TYPE_ANY;
-    draft->type.storage = read_storage(lexer);
+    draft->type.storage = read_storage(lexer, draft);
     if (cal_lexer_take(lexer, ':'))
         draft->type.expressed = read_expressed(lexer);
 }

@@ -3,11 +3,29 @@
 #include "solver/types/floats.h"
 #include "solver/types/type.h"
 
+/* MLIR prints seven digits of an item whatever that loses. Where it would, this prints more. */
+static void write_table(struct cal_storage storage, struct cal_buffer *out)
+{
+    cal_buffer_printf(out, "!quant.quantile<%s%d:%s, ", storage.is_signed ? "i" : "ui",
+                      storage.bits, cal_float_name(storage.real));
+    for (size_t i = 0; i < cal_table_size(storage); i++) {
+        cal_buffer_puts(out, i ? "," : "{");
+        cal_real_write(storage.table[i], out);
+    }
+    cal_buffer_puts(out, "}");
+}
+
 void cal_storage_write(struct cal_storage storage, struct cal_buffer *out)
 {
-    cal_buffer_printf(out, "%c%d", storage.is_signed ? 'i' : 'u', storage.bits);
-    if (!cal_storage_equal(storage, cal_storage_of(storage.bits, storage.is_signed)))
-        cal_buffer_printf(out, "<%" PRId64 ":%" PRId64 ">", storage.min, storage.max);
+    struct cal_storage whole = cal_storage_whole(storage);
+    if (storage.table)
+        write_table(storage, out);
+    else
+        cal_buffer_puts(out, cal_storage_name(storage).text);
+    if (storage.min != whole.min || storage.max != whole.max)
+        cal_buffer_printf(out, "%s<%" PRId64 ":%" PRId64 ">", storage.table ? ", " : "",
+                          storage.min, storage.max);
+    cal_buffer_puts(out, storage.table ? ">" : "");
 }
 
 static void write_pair(const struct cal_type *type, size_t i, struct cal_buffer *out)

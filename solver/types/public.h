@@ -39,14 +39,20 @@ enum cal_float {
 /* MLIR's name, such as "bf16"; "" for CAL_FLOAT_NONE, and NULL past the last. */
 CAL_API const char *cal_float_name(enum cal_float expressed);
 
+/* What a stored value stands for: itself, a small float whose bits it is, or an item of a table. */
 struct cal_storage {
-    int bits; /* 1 to 32 */
+    int bits; /* 1 to 32; with a table at most 8 */
     bool is_signed;
-    int64_t min, max;
+    int64_t min, max;    /* of the integers, of the floats' values, or of a table's indices */
+    enum cal_float real; /* the float that is stored, or that a table holds; else CAL_FLOAT_NONE */
+    const double *table; /* an item for each index from `min` to `max`; or NULL */
 };
 
-/* Storage with the default bounds of its width. Both are 0 if the width is not 1 to 32. */
+/* Integer storage with the default bounds of its width. Both are 0 if the width is not 1 to 32. */
 CAL_API struct cal_storage cal_storage_of(int bits, bool is_signed);
+
+/* The same for f8E4M3FN, f8E5M2 or f4E2M1FN. Any other float gives a width of 0. */
+CAL_API struct cal_storage cal_storage_of_float(enum cal_float real);
 
 /* The bytes of the narrowest integer that holds a stored value: 1, 2 or 4. */
 CAL_API size_t cal_storage_size(struct cal_storage storage);
@@ -156,7 +162,7 @@ CAL_API const struct cal_type *cal_value_type_quantized(const struct cal_value_t
 CAL_API int cal_type_check_shape(const struct cal_type *type, const struct cal_value_type *value,
                                  struct cal_error *err);
 
-/* Values. All three roundings saturate, and NaN becomes the least stored value. */
+/* Values. All three roundings saturate. NaN becomes the least stored value, or an 8-bit NaN. */
 enum cal_rounding {
     CAL_ROUND_EVEN,  /* ONNX's QuantizeLinear */
     CAL_ROUND_AWAY,  /* LiteRT's reference kernel */
@@ -176,7 +182,7 @@ struct cal_int_tensor {
  * `out` must not overlap the tensor. The type must have scales and fit the tensor's shape. */
 
 /* Rounds each value to the expressed type first. Writes integers of `cal_storage_size` bytes,
- * signed as the storage is. */
+ * signed as the storage is; a float's bits have no sign. Floats and tables round only to even. */
 CAL_API int cal_quantize(const struct cal_type *type, const struct cal_tensor *tensor,
                          enum cal_rounding rounding, void *out, size_t n, struct cal_error *err);
 

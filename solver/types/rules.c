@@ -13,19 +13,33 @@ int cal_check_width(int64_t bits, struct cal_error *err)
     return 0;
 }
 
+static int check_table(struct cal_storage storage, struct cal_error *err)
+{
+    if (!storage.real || !cal_float_name(storage.real) || storage.bits > CAL_MAX_TABLE_BITS)
+        return CAL_FAIL(err, CAL_EINVALID, "a table holds floats, under indices of at most %d bits",
+                        CAL_MAX_TABLE_BITS);
+    for (size_t i = 0; i < cal_table_size(storage); i++)
+        if (!isfinite(storage.table[i]))
+            return CAL_FAIL(err, CAL_EINVALID, "item %zu of the table is not finite", i);
+    return 0;
+}
+
 int cal_check_storage(struct cal_storage storage, struct cal_error *err)
 {
     int rc = cal_check_width(storage.bits, err);
     if (rc)
         return rc;
-    struct cal_storage full = cal_storage_of(storage.bits, storage.is_signed);
+    struct cal_storage full = cal_storage_whole(storage);
+    if (!storage.table && !cal_storage_alike(storage, full))
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "float storage is a signed f8E4M3FN, f8E5M2 or f4E2M1FN of its own width");
     if (storage.min < full.min || storage.max > full.max || storage.min >= storage.max)
         return CAL_FAIL(err, CAL_EINVALID,
-                        "the storage bounds are %" PRId64 ":%" PRId64 "; %c%d needs %" PRId64
+                        "the storage bounds are %" PRId64 ":%" PRId64 "; %s needs %" PRId64
                         " <= minimum < maximum <= %" PRId64,
-                        storage.min, storage.max, storage.is_signed ? 'i' : 'u', storage.bits,
-                        full.min, full.max);
-    return 0;
+                        storage.min, storage.max, cal_storage_name(storage).text, full.min,
+                        full.max);
+    return storage.table ? check_table(storage, err) : 0;
 }
 
 int cal_check_scale(double scale, enum cal_float expressed, struct cal_error *err)

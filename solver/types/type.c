@@ -1,5 +1,6 @@
 #include "solver/types/type.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "solver/types/floats.h"
@@ -8,7 +9,16 @@ struct cal_storage cal_storage_of(int bits, bool is_signed)
 {
     int64_t levels = INT64_C(1) << (bits >= 1 && bits <= 32 ? bits : 0);
     int64_t min = is_signed ? -levels / 2 : 0;
-    return (struct cal_storage){bits, is_signed, min, min + levels - 1};
+    return (struct cal_storage){bits, is_signed, min, min + levels - 1, .real = CAL_FLOAT_NONE};
+}
+
+struct cal_storage cal_storage_of_float(enum cal_float real)
+{
+    if (real != CAL_FLOAT_F8E4M3FN && real != CAL_FLOAT_F8E5M2 && real != CAL_FLOAT_F4E2M1FN)
+        return (struct cal_storage){0};
+    int64_t greatest = (int64_t)cal_float_format(real)->greatest;
+    return (struct cal_storage){real == CAL_FLOAT_F4E2M1FN ? 4 : 8, true, -greatest, greatest,
+                                .real = real};
 }
 
 size_t cal_storage_size(struct cal_storage storage)
@@ -18,6 +28,11 @@ size_t cal_storage_size(struct cal_storage storage)
 
 struct cal_storage_name cal_storage_name(struct cal_storage storage)
 {
+    if (cal_storage_is_float(storage)) {
+        struct cal_storage_name name;
+        snprintf(name.text, sizeof name.text, "%s", cal_float_name(storage.real));
+        return name;
+    }
     /* A solution names a format for each tensor, and snprintf would take much of its time. */
     struct cal_storage_name name = {
         {storage.is_signed ? 'i' : 'u', (char)('0' + storage.bits / 10)}};
@@ -58,8 +73,9 @@ int cal_type_new(const struct cal_type *fields, struct cal_type **out, struct ca
     size_t points_size = fields->n * sizeof *fields->zero_points;
     size_t shape_size = (size_t)fields->rank * sizeof *fields->shape;
     size_t blocks_size = fields->n_blocks * sizeof *fields->blocks;
-    struct cal_type *type =
-        malloc(sizeof *type + fields->n * sizeof(double) + points_size + shape_size + blocks_size);
+    size_t table_size = cal_table_size(fields->storage) * sizeof *fields->storage.table;
+    struct cal_type *type = malloc(sizeof *type + fields->n * sizeof(double) + points_size +
+                                   shape_size + blocks_size + table_size);
     if (!type)
         return CAL_FAIL_NOMEM(err);
     *type = *fields;
@@ -71,6 +87,7 @@ int cal_type_new(const struct cal_type *fields, struct cal_type **out, struct ca
     type->zero_points = append(&end, fields->zero_points, points_size);
     type->shape = append(&end, fields->shape, shape_size);
     type->blocks = append(&end, fields->blocks, blocks_size);
+    type->storage.table = append(&end, fields->storage.table, table_size);
     *out = type;
     return 0;
 }
@@ -99,7 +116,8 @@ bool cal_type_equal(const struct cal_type *a, const struct cal_type *b)
 
 bool cal_type_is_fixed_point(const struct cal_type *type)
 {
-    bool fixed = cal_type_is_uniform(type) && type->storage.is_signed;
+    bool fixed = cal_type_is_uniform(type) && type->storage.is_signed &&
+                 cal_storage_is_integer(type->storage);
     for (size_t i = 0; fixed && i < type->n; i++)
         fixed = type->zero_points[i] == 0;
     return fixed;

@@ -5,6 +5,15 @@
 #include "solver/base/buffer.h"
 #include "solver/types/format.h"
 
+enum { CAL_MAX_TABLE_BITS = 8 };
+
+/* The integer or float that is stored, with its default bounds and without a table. */
+static inline struct cal_storage cal_storage_whole(struct cal_storage storage)
+{
+    return cal_storage_is_float(storage) ? cal_storage_of_float(storage.real)
+                                         : cal_storage_of(storage.bits, storage.is_signed);
+}
+
 /* Whether the storage's width holds `value`, whatever its bounds. */
 bool cal_storage_fits(struct cal_storage storage, int64_t value);
 

@@ -155,7 +155,7 @@ static void plan(struct job *job, const struct cal_tensor *tensor, void *out,
                                               .dtype = tensor->dtype,
                                               .expressed = cal_dtype_of(type->expressed),
                                               .size = cal_storage_size(type->storage),
-                                              .is_signed = type->storage.is_signed,
+                                              .is_signed = cal_codes_are_signed(type->storage),
                                               .row_step = axes[1].step,
                                               .by_column = axes[0].step,
                                               .wide = type->expressed == CAL_FLOAT_F64 ||
@@ -191,8 +191,9 @@ static int convert(const struct cal_type *type, bool quantizes, const struct cal
     job.quantizes = quantizes;
     plan(&job, tensor, out, rounding);
     struct cal_conversion *c = &job.conversion;
-    bool served =
-        (quantizes ? kernel_quantizes(c) : kernel_dequantizes(type, c)) && zero_points_fit(type);
+    bool served = cal_storage_is_integer(type->storage) &&
+                  (quantizes ? kernel_quantizes(c) : kernel_dequantizes(type, c)) &&
+                  zero_points_fit(type);
     job.kernel = !served ? NULL : quantizes ? slabs->kernels->quantize : slabs->kernels->dequantize;
 
     size_t room = type->n + CAL_MAX_LANES;
@@ -224,6 +225,8 @@ int cal_quantize_with(const struct cal_kernels *kernels, const struct cal_type *
         return CAL_FAIL(err, CAL_EINVALID, "rounding %d is not even, away or trunc", rounding);
     struct cal_slabs slabs;
     int rc = verify(type, tensor, out, n, err);
+    if (!rc && rounding != CAL_ROUND_EVEN && !cal_storage_is_integer(type->storage))
+        return CAL_FAIL(err, CAL_EINVALID, "floats and tables are only rounded to even");
     if (rc || !n ||
         (rc = cal_slabs_init(&slabs, kernels, tensor, cal_dtype_size(tensor->dtype), n, err)))
         return rc;
@@ -238,14 +241,22 @@ int cal_quantize(const struct cal_type *type, const struct cal_tensor *tensor,
     return cal_quantize_with(cal_kernels_get(0), type, tensor, rounding, out, n, err);
 }
 
+/* The integers that may stand for something. */
+static struct cal_storage codes_of(struct cal_storage storage)
+{
+    struct cal_storage full = cal_storage_of(storage.bits, cal_codes_are_signed(storage));
+    return storage.table ? cal_storage_within(full, storage.min, storage.max) : full;
+}
+
 /* Whether the integers surely are stored values as they stand. */
 static bool are_stored(struct cal_storage storage, bool is_signed, struct cal_slabs *slabs)
 {
-    if (slabs->size != cal_storage_size(storage) || is_signed != storage.is_signed)
+    if (slabs->size != cal_storage_size(storage) || is_signed != cal_codes_are_signed(storage) ||
+        storage.table)
         return false;
     if (storage.bits >= 8)
         return (size_t)storage.bits == 8 * slabs->size;
-    uint8_t min = (uint8_t)cal_storage_of(storage.bits, storage.is_signed).min, used = 0;
+    uint8_t min = (uint8_t)codes_of(storage).min, used = 0;
     while (cal_slabs_next(slabs))
         for (size_t i = 0; i < slabs->n; i++)
             used |= (uint8_t)((uint8_t)slabs->data[i] - min);
@@ -257,17 +268,17 @@ static int restore(struct cal_storage storage, bool is_signed, struct cal_slabs 
                    struct cal_error *err)
 {
     size_t size = cal_storage_size(storage);
-    struct cal_storage full = cal_storage_of(storage.bits, storage.is_signed);
+    struct cal_storage full = codes_of(storage);
     while (cal_slabs_next(slabs)) {
         for (size_t i = 0; i < slabs->n; i++) {
             int64_t value = cal_integer_load(slabs->size, is_signed, slabs->data, i);
             bool negative = value < 0 && is_signed;
-            if (negative ? value < full.min : (uint64_t)value > (uint64_t)full.max)
+            if ((value < 0 && !is_signed) || value < full.min || value > full.max)
                 return CAL_FAIL(err, CAL_EINVALID,
-                                "element %zu is %s%" PRIu64 "; %c%d holds %" PRId64 " to %" PRId64,
+                                "element %zu is %s%" PRIu64 "; %s holds %" PRId64 " to %" PRId64,
                                 slabs->start + i, negative ? "-" : "",
                                 negative ? -(uint64_t)value : (uint64_t)value,
-                                full.is_signed ? 'i' : 'u', full.bits, full.min, full.max);
+                                cal_storage_name(storage).text, full.min, full.max);
             cal_integer_store(size, out, slabs->start + i, value);
         }
     }

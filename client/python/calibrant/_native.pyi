@@ -157,6 +157,20 @@ class Inputs:
     @property
     def bytes(self) -> int: ...
 
+def format_block(format_: str, /) -> int: ...
+def factor_new(gram: Any, width: int, tokens: float, format_: str, /) -> object: ...
+def round_blocks(
+    weight: Any,
+    n_rows: int,
+    width: int,
+    format_: str,
+    expressed: str,
+    global_scale: float,
+    factor: object,
+    drift: Any,
+    /,
+) -> dict[str, Any]: ...
+def weigh_tokens(squares: Any, /) -> None: ...
 def apply(
     weight: Any,
     /,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from calibrant import _native
 from calibrant.errors import InvalidError
@@ -25,6 +25,63 @@ def apply(name: str, values: Array, entry: Entry | None, **settings: Any) -> App
         settings |= {"out_axis": 0, "in_axis": 1}
     try:
         return _native.apply(values, type=entry, **settings)
+    except InvalidError as error:
+        raise InvalidError(f'weight "{name}": {error}') from None
+
+
+def token_weights(squares: ArrayLike) -> NDArray[np.float32]:
+    """Each token's weight in a Gram matrix, from its squared gradient at the layer's result."""
+    weights = np.array(squares, np.float32, order="C")
+    _native.weigh_tokens(weights)
+    return weights
+
+
+def _matrix(values: ArrayLike) -> NDArray[np.float32]:
+    matrix = np.ascontiguousarray(values, np.float32)
+    if matrix.ndim != 2:
+        raise InvalidError(f"expected a matrix, found the shape {matrix.shape}")
+    return matrix
+
+
+class Factor:
+    """The Gram matrix of so many tokens, for the layers that read them. It is not copied, and is
+    factored at its first use with each size of block."""
+
+    def __init__(self, gram: ArrayLike, tokens: float) -> None:
+        self._gram, self._tokens = _matrix(gram), tokens
+        self._factors: dict[int, object] = {}
+        if len(self._gram) != self._gram.shape[1]:
+            raise InvalidError(f"a Gram matrix is square, and this has the shape {np.shape(gram)}")
+
+    def for_format(self, format_: str) -> object:
+        if (block := _native.format_block(format_)) not in self._factors:
+            width = len(self._gram)
+            self._factors[block] = _native.factor_new(self._gram, width, self._tokens, format_)
+        return self._factors[block]
+
+
+def round_weight(
+    name: str,
+    weight: ArrayLike,
+    format_: str,
+    *,
+    factor: Factor | None = None,
+    drift: ArrayLike | None = None,
+    expressed: str = "f32",
+    global_scale: float | None = None,
+) -> Applied:
+    """The `codes` and `scales` of a matrix with a row for each output channel, the `weight` that
+    they stand for, and the `noise` that is left. docs/rounding.md has the method."""
+    try:
+        matrix = _matrix(weight)
+        drift = None if drift is None else _matrix(drift)
+        if drift is not None and np.shape(drift) != matrix.shape:
+            raise InvalidError(f"its shape is {matrix.shape}, and its drift's {np.shape(drift)}")
+        factored = factor and factor.for_format(format_)
+        n_rows, width = matrix.shape
+        return _native.round_blocks(
+            matrix, n_rows, width, format_, expressed, global_scale or 0, factored, drift
+        )
     except InvalidError as error:
         raise InvalidError(f'weight "{name}": {error}') from None
 

@@ -35,6 +35,8 @@ class _Fields(NamedTuple):
     blocks: bytes = b""
     min: float = 0
     max: float = 0
+    real: str = ""
+    table: bytes = b""
 
 
 def _integers(values: ArrayLike) -> bytes:
@@ -84,6 +86,10 @@ class QuantizedType:
     def _get(
         cls, flags: int, storage: str, expressed: str | None, low: int, high: int, **rest: Any
     ) -> Self:
+        if storage.startswith(("f8", "f4", "!")):
+            found = QuantizedType(f"!quant.any<{storage}>")._fields
+            rest |= {"real": found.real, "table": found.table}
+            storage = f"{'si' if found.is_signed else 'ui'}{found.bits}"
         if not (width := re.fullmatch(r"(?:[su]?i|u)([0-9]{1,9})", storage)):
             raise ValueError(f"the storage type is {storage!r}; use an integer such as 'i8'")
         if flags not in (0, cls.FLAG_SIGNED):
@@ -109,7 +115,7 @@ class QuantizedType:
         return isinstance(other, QuantizedType) and _native.type_equal(self._handle, other._handle)
 
     def __hash__(self) -> int:
-        return hash(self._fields._replace(scales=b"", blocks=b"", min=0, max=0))
+        return hash(self._fields._replace(scales=b"", blocks=b"", table=b"", min=0, max=0))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_fields, tuple(self._fields)
@@ -133,7 +139,16 @@ class QuantizedType:
     @property
     def storage_type(self) -> str | None:
         """Signless, as in MLIR: `i8` for u8 too. A calibrated type has none."""
+        if self._fields.table:
+            return str(re.findall(r"!quant.quantile<[^<>]*(?:<[^>]*>)?>", str(self))[0])
+        if self._fields.real:
+            return self._fields.real
         return f"i{self._fields.bits}" if self._fields.bits else None
+
+    @property
+    def table(self) -> list[float]:
+        """What each index stands for, from the least; empty unless the storage is a table."""
+        return list(np.frombuffer(self._fields.table, np.float64).tolist())
 
     @property
     def storage_type_min(self) -> int:

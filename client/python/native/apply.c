@@ -44,7 +44,8 @@ static struct cal_storage read_storage(struct cal_py_keywords *entry)
     char *end = NULL;
     long bits = *name == 'i' || *name == 'u' ? strtol(name + 1, &end, 10) : 0;
     if (bits >= 1 && bits <= 32 && !*end && bounds.n == 2)
-        return (struct cal_storage){(int)bits, *name == 'i', bounds.values[0], bounds.values[1]};
+        return cal_storage_within(cal_storage_of((int)bits, *name == 'i'), bounds.values[0],
+                                  bounds.values[1]);
     if (!PyErr_Occurred())
         PyErr_SetString(PyExc_ValueError, "an entry needs a storage such as 'i8', and two bounds");
     return (struct cal_storage){0};
@@ -149,12 +150,14 @@ static void leave(struct inputs *inputs, PyThreadState *thread)
     PyEval_RestoreThread(thread);
 }
 
-static const struct cal_blas *load_blas(struct cal_py_keywords *k)
+const struct cal_blas *cal_py_load_blas(void)
 {
-    PyObject *module = cal_py_keywords_keep(k, PyImport_ImportModule("calibrant._blas"));
-    PyObject *calls =
-        module ? cal_py_keywords_keep(k, PyObject_GetAttrString(module, "calls")) : NULL;
-    return calls ? PyCapsule_GetPointer(calls, "calibrant.blas") : NULL;
+    PyObject *module = PyImport_ImportModule("calibrant._blas");
+    PyObject *calls = module ? PyObject_GetAttrString(module, "calls") : NULL;
+    const struct cal_blas *blas = calls ? PyCapsule_GetPointer(calls, "calibrant.blas") : NULL;
+    Py_XDECREF(calls);
+    Py_XDECREF(module);
+    return blas;
 }
 
 static PyObject *inputs_new(PyTypeObject *class, PyObject *args, PyObject *keywords)
@@ -171,7 +174,7 @@ static PyObject *inputs_new(PyTypeObject *class, PyObject *args, PyObject *keywo
     cal_py_keywords_read(&k, "block", "L", &options.block);
     options.kernel = read_ints(&k, "kernel");
     read_reading(&k, &options.reading, &entry);
-    options.blas = read_flag(&k, "gram") ? load_blas(&k) : NULL;
+    options.blas = read_flag(&k, "gram") ? cal_py_load_blas() : NULL;
     struct inputs *self =
         cal_py_keywords_done(&k) ? (struct inputs *)PyType_GenericAlloc(class, 0) : NULL;
     if (self) {

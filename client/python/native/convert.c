@@ -131,7 +131,7 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args)
     if (rounding == CAL_COUNT(roundings))
         return PyErr_Format(PyExc_ValueError, "rounding is %R; use one of even, away, trunc", name);
     enum element element =
-        (cal_storage_is_signed(type->storage) ? I8 : U8) + cal_storage_size(type->storage) / 2;
+        (cal_codes_are_signed(type->storage) ? I8 : U8) + cal_storage_size(type->storage) / 2;
     struct cal_py_array in;
     if (cal_py_array_init(&in, object))
         return NULL;

@@ -10,7 +10,8 @@ PyMODINIT_FUNC PyInit__native(void)
     if (module &&
         (PyModule_AddStringConstant(module, "version", cal_version()) ||
          cal_py_add_summary(module) || cal_py_add_client(module) || cal_py_add_solve(module) ||
-         cal_py_add_types(module) || cal_py_add_conversions(module) || cal_py_add_apply(module)))
+         cal_py_add_types(module) || cal_py_add_conversions(module) || cal_py_add_apply(module) ||
+         cal_py_add_blocks(module)))
         Py_CLEAR(module);
     return module;
 }

@@ -91,6 +91,9 @@ int cal_py_summary_copy(PyObject *object, struct cal_summary *out);
 /* A converter for "O&": the `cal_type` that a capsule holds, borrowed. Gives 0 on failure. */
 int cal_py_type_of(PyObject *capsule, void *out);
 
+/* Imports `calibrant._blas`. What it gives lasts as long as the process. */
+const struct cal_blas *cal_py_load_blas(void);
+
 /* Frees an instance of one of our classes. */
 void cal_py_free(PyObject *object);
 
@@ -104,5 +107,6 @@ int cal_py_add_solve(PyObject *module);
 int cal_py_add_types(PyObject *module);
 int cal_py_add_conversions(PyObject *module);
 int cal_py_add_apply(PyObject *module);
+int cal_py_add_blocks(PyObject *module);
 
 #endif

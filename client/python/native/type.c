@@ -62,16 +62,23 @@ static PyObject *type_new(PyObject *Py_UNUSED(module), PyObject *args)
     struct cal_type fields = {0}, *type = NULL;
     int bits, is_signed;
     long long min, max;
-    Py_ssize_t scales, zero_points, shape, blocks;
-    if (!PyArg_ParseTuple(args, "iO&ipLLy#y#iy#y#dd", &fields.kind, read_float_name,
+    Py_ssize_t scales, zero_points, shape, blocks, table_size;
+    enum cal_float real = CAL_FLOAT_NONE;
+    const double *table = NULL;
+    if (!PyArg_ParseTuple(args, "iO&ipLLy#y#iy#y#ddO&y#", &fields.kind, read_float_name,
                           &fields.expressed, &bits, &is_signed, &min, &max, &fields.scales, &scales,
                           &fields.zero_points, &zero_points, &fields.axis, &fields.shape, &shape,
-                          &fields.blocks, &blocks, &fields.min, &fields.max))
+                          &fields.blocks, &blocks, &fields.min, &fields.max, read_float_name, &real,
+                          &table, &table_size))
         return NULL;
     if (scales != zero_points)
         return PyErr_Format(PyExc_ValueError, "there are %zd scales and %zd zero points",
                             scales / 8, zero_points / 8);
     fields.storage = cal_storage_within(cal_storage_of(bits, is_signed), min, max);
+    fields.storage.real = real;
+    fields.storage.table = table_size ? table : NULL;
+    if ((size_t)table_size != cal_table_size(fields.storage) * sizeof *table)
+        return PyErr_Format(PyExc_ValueError, "a table needs an item for each index");
     fields.n = (size_t)scales / sizeof *fields.scales;
     fields.rank = (int)((size_t)shape / sizeof *fields.shape);
     fields.n_blocks = (size_t)blocks / sizeof *fields.blocks;
@@ -91,13 +98,15 @@ static PyObject *type_fields(PyObject *Py_UNUSED(module), PyObject *capsule)
     if (!cal_py_type_of(capsule, (void *)&t))
         return NULL;
     return Py_BuildValue(
-        "isiNLLNNiNNdd", t->kind, cal_float_name(t->expressed), cal_storage_bits(t->storage),
+        "isiNLLNNiNNddsN", t->kind, cal_float_name(t->expressed), cal_storage_bits(t->storage),
         PyBool_FromLong(cal_storage_is_signed(t->storage)),
         (long long)cal_storage_least(t->storage), (long long)cal_storage_greatest(t->storage),
         bytes_of(t->scales, t->n, sizeof *t->scales),
         bytes_of(t->zero_points, t->n, sizeof *t->zero_points), t->axis,
         bytes_of(t->shape, (size_t)t->rank, sizeof *t->shape),
-        bytes_of(t->blocks, t->n_blocks, sizeof *t->blocks), t->min, t->max);
+        bytes_of(t->blocks, t->n_blocks, sizeof *t->blocks), t->min, t->max,
+        cal_float_name(t->storage.real),
+        bytes_of(t->storage.table, cal_table_size(t->storage), sizeof *t->storage.table));
 }
 
 static PyObject *type_print(PyObject *Py_UNUSED(module), PyObject *capsule)

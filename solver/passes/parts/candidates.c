@@ -16,7 +16,8 @@ int cal_accumulator_bits(const struct cal_target *target, struct cal_storage sto
 size_t cal_list_candidates(const struct cal_solver *s, struct cal_candidates offered,
                            struct cal_wish wish, struct cal_candidate out[CAL_MAX_CANDIDATES])
 {
-    static const struct cal_candidate plain = {{8, true, -128, 127}, .scheme = CAL_PER_LAYER};
+    static const struct cal_candidate plain = {{8, true, .min = -128, .max = 127},
+                                               .scheme = CAL_PER_LAYER};
     if (offered.n == 0 && (wish.storage || wish.scheme))
         offered = (struct cal_candidates){&plain, 1};
     /* A storage that the target lacks is used in the manner of the target's first. */

@@ -18,8 +18,9 @@
 #define FLOATS(...) ((struct cal_float_list){(float[]){__VA_ARGS__}, COUNT_OF(float, __VA_ARGS__)})
 
 #define UNIT quantized_type("!quant.uniform<i8:f32, 1.0>")
-#define OPEN_I8(...) \
-    (&(struct cal_type){.expressed = CAL_FLOAT_F32, .storage = {8, true, -127, 127}, __VA_ARGS__})
+#define OPEN_I8(...)     \
+    (&(struct cal_type){ \
+        .expressed = CAL_FLOAT_F32, .storage = {8, true, .min = -127, .max = 127}, __VA_ARGS__})
 
 enum { MOST_WEIGHTS = 1 << 15, MOST_CHANNELS = 512 };
 

@@ -55,8 +55,9 @@ TEST(extreme_values_give_a_usable_type_on_any_grid)
                                   SUMMARY(1e-9F, 3e-8F),
                                   SUMMARY(-1, 1e30F)};
     static const struct cal_storage storages[] = {
-        {2, true, -2, 1},  {8, false, 0, 255}, {8, true, -127, 127},
-        {8, true, 0, 127}, {8, true, 10, 100}, {32, true, INT32_MIN, INT32_MAX}};
+        {2, true, .min = -2, .max = 1},     {8, false, .min = 0, .max = 255},
+        {8, true, .min = -127, .max = 127}, {8, true, .min = 0, .max = 127},
+        {8, true, .min = 10, .max = 100},   {32, true, .min = INT32_MIN, .max = INT32_MAX}};
     static const enum cal_float floats[] = {CAL_FLOAT_F32, CAL_FLOAT_F16, CAL_FLOAT_BF16};
     for (size_t c = 0; c < CAL_COUNT(cases); c++) {
         for (size_t i = 0; i < CAL_COUNT(storages) * 12; i++) {

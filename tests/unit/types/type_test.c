@@ -20,7 +20,7 @@ TEST(a_refusal_names_the_column_and_the_rule)
         {"", "column 1: expected \"!quant\", but the text ends"},
         {"!quant.uniform <i8:f32, 0.5>", "column 15: no blank may stand before the first \"<\""},
         {"!quant.uniform<i33:f32, 0.5>", "column 16: the storage width is 33; use 1 to 32 bits"},
-        {"!quant.uniform<int8:f32, 0.5>", "column 16: expected an integer storage type"},
+        {"!quant.uniform<int8:f32, 0.5>", "column 16: expected a storage type"},
         {"!quant.any<u8<0:256>>", "column 15: the storage bounds are 0:256; u8 needs 0 <= minimum"},
         {"!quant.uniform<i8:f32, 1e-3>", "column 24: a scale needs a decimal point"},
         {"!quant.uniform<i8:f16, 70000.0>", "column 24: the scale is 70000; it must be positive"},

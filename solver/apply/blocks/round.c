@@ -1,0 +1,303 @@
+/* round.c: with H = transpose(V) D V, a row's errors e cost the sum of D[k] (V e)[k]^2. V is upper
+ * triangular, so going from the last column to the first, each term has one new unknown, which
+ * takes the level that makes it least. That is Babai's nearest plane, and GPTQ (Frantar et al.,
+ * 2022) without its inverse.
+ *
+ * We depart from GPTQ in two ways. A block is rounded at each of several scales, compensation
+ * included, and keeps the cheapest; a scale that is chosen beforehand is chosen for values that
+ * compensation then moves. And with a drift the target is no longer W, but the ridge regression of
+ * the float model's results on the quantized model's inputs.
+ *
+ * Rows are independent. A thread takes a tile of them, transposed, so that a row is a lane. */
+#include "solver/apply/blocks/round.h"
+
+#include <float.h>
+#include <stdlib.h>
+
+#include "solver/apply/blocks/levels.h"
+#include "solver/kernels/float_mode.h"
+
+/* Columns whose compensation by all later ones is one product, and the most rows of a tile. */
+enum { PANEL = 2 * CAL_MAX_BLOCK, TILE = 4 * CAL_STRIP };
+
+struct job {
+    const struct cal_blas *blas;
+    const struct cal_block_layer *layer;
+    const struct cal_block_codes *out;
+    struct cal_levels levels;
+    enum cal_float scale_type;
+    float global_scale;
+    size_t tile_rows, block, n_blocks;
+    double *noises; /* by tile; NaN if it found no memory */
+};
+
+/* Both matrices have a row of `n` lanes for each column, in the factor's order. */
+struct tile {
+    const struct job *job;
+    size_t first, n;
+    float *errors;  /* the weights, less their levels once they are rounded */
+    float *targets; /* what each would best be, given the errors that are known */
+    float scales[TILE];
+};
+
+/* Some columns of a strip of rows. They share a scale. */
+struct part {
+    size_t lane, begin, end;
+    float levels[CAL_MAX_BLOCK][CAL_STRIP], errors[CAL_MAX_BLOCK][CAL_STRIP];
+};
+
+static size_t column_at(const struct cal_block_layer *layer, size_t k)
+{
+    return layer->factor ? layer->factor->order[k] : k;
+}
+
+static size_t lanes_in_use(const struct tile *tile, size_t lane)
+{
+    size_t row = tile->first + lane, n_rows = tile->job->layer->n_rows;
+    return row < n_rows ? CAL_MIN(n_rows - row, CAL_STRIP) : 0;
+}
+
+static void load(const struct tile *tile, const float *matrix, float *to)
+{
+    const struct cal_block_layer *layer = tile->job->layer;
+    for (size_t lane = 0; lane < tile->n; lane += CAL_STRIP)
+        for (size_t k = 0, n = lanes_in_use(tile, lane); k < layer->width; k++)
+            for (size_t r = lane, column = column_at(layer, k); r < lane + n; r++)
+                to[k * tile->n + r] = matrix[(tile->first + r) * layer->width + column];
+}
+
+/* The regression moves the weights by inverse(H) drift. The targets need V times that. */
+static void aim(const struct tile *tile)
+{
+    const struct cal_block_layer *layer = tile->job->layer;
+    if (layer->drift) {
+        load(tile, layer->drift, tile->targets);
+        tile->job->blas->solve((int)layer->width, (int)tile->n, layer->factor->v, tile->targets);
+    }
+    for (size_t k = 0; k < layer->width; k++) {
+        double share = layer->drift ? 1 / (layer->factor->costs[k] * layer->factor->unit) : 0;
+        for (size_t i = k * tile->n; i < (k + 1) * tile->n; i++)
+            tile->targets[i] = (float)(tile->errors[i] + share * tile->targets[i]);
+    }
+}
+
+/* Adds to the targets of the columns from `begin` to `end` what those up to `last` ask of them. */
+static void compensate(const struct tile *tile, size_t begin, size_t end, size_t last)
+{
+    const struct cal_factor *factor = tile->job->layer->factor;
+    if (factor && end < last)
+        tile->job->blas->multiply_add((int)(end - begin), (int)tile->n, (int)(last - end),
+                                      factor->v + begin * factor->width + end, (int)factor->width,
+                                      tile->errors + end * tile->n,
+                                      tile->targets + begin * tile->n);
+}
+
+/* Rounds the part at these stored scales, and gives each row's cost. */
+CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, const float *scales,
+                                float *restrict costs)
+{
+    const struct cal_factor *factor = tile->job->layer->factor;
+    float steps[CAL_STRIP], inverses[CAL_STRIP];
+    CAL_EACH_LANE(r)
+    {
+        steps[r] = scales[r] / tile->job->global_scale;
+        inverses[r] = 1 / steps[r];
+        costs[r] = 0;
+    }
+    for (size_t n = part->end - part->begin, i = n; i-- > 0;) {
+        size_t k = part->begin + i, at = k * tile->n + part->lane;
+        float targets[CAL_STRIP], exact[CAL_STRIP];
+        CAL_EACH_LANE(r)
+        targets[r] = tile->targets[at + r];
+        for (size_t j = n - 1; factor && j > i; j--) {
+            const float share = factor->v[k * factor->width + part->begin + j];
+#pragma GCC unroll 64
+            for (size_t r = 0; r < CAL_STRIP; r++)
+                targets[r] += share * part->errors[j][r];
+        }
+        CAL_EACH_LANE(r)
+        exact[r] = targets[r] * inverses[r];
+        cal_levels_nearest(&tile->job->levels, exact, part->levels[i]);
+        const float cost = factor ? factor->costs[k] : 1;
+        CAL_EACH_LANE(r)
+        {
+            float value = part->levels[i][r] * steps[r], miss = targets[r] - value;
+            costs[r] += cost * miss * miss;
+            part->errors[i][r] = tile->errors[at + r] - value;
+        }
+    }
+}
+
+static float stored_scale(const struct job *job, double scale)
+{
+    const struct cal_float_format *format = cal_float_format(job->scale_type);
+    double least = CAL_MAX(format->least, (double)FLT_MIN * CAL_MAX(job->global_scale, 1));
+    double size = CAL_MIN(CAL_MAX(fabs(scale) * job->global_scale, least), format->greatest);
+    return (float)copysign(cal_float_round(job->scale_type, size), scale);
+}
+
+/* For the block that ends with this part. Where that is a whole row, the part has the columns that
+ * matter most, and they choose. */
+CAL_WIDE static void search(struct tile *tile, struct part *part)
+{
+    const struct job *job = tile->job;
+    const struct cal_reaches reaches = job->layer->format->reaches;
+    float peaks[CAL_STRIP] = {0}, scales[CAL_STRIP], costs[CAL_STRIP], best[CAL_STRIP] = {0};
+    for (size_t k = part->end - job->block; k < part->end; k++) {
+        const float *targets = tile->targets + k * tile->n + part->lane;
+        CAL_EACH_LANE(r)
+        peaks[r] = fabsf(targets[r]) > fabsf(peaks[r]) ? targets[r] : peaks[r];
+    }
+    for (int i = 0; i < reaches.n; i++) {
+        double reach =
+            reaches.first + (reaches.last - reaches.first) * (double)i / CAL_MAX(reaches.n - 1, 1);
+        for (size_t r = 0; r < CAL_STRIP; r++)
+            scales[r] = stored_scale(job, (reach < 0 ? peaks[r] : fabsf(peaks[r])) / reach);
+        try_scales(tile, part, scales, costs);
+        CAL_EACH_LANE(r)
+        {
+            bool wins = (i == 0) | (costs[r] < best[r]);
+            tile->scales[part->lane + r] = wins ? scales[r] : tile->scales[part->lane + r];
+            best[r] = wins ? costs[r] : best[r];
+        }
+    }
+}
+
+/* Gives the cost. */
+CAL_WIDE static double settle(struct tile *tile, struct part *part)
+{
+    const struct job *job = tile->job;
+    const struct cal_block_layer *layer = job->layer;
+    const float *scales = tile->scales + part->lane;
+    const size_t first = tile->first + part->lane, n = lanes_in_use(tile, part->lane);
+    float costs[CAL_STRIP];
+    int32_t codes[CAL_MAX_BLOCK][CAL_STRIP];
+    try_scales(tile, part, scales, costs);
+    for (size_t k = part->begin, i = 0; k < part->end; k++, i++) {
+        memcpy(tile->errors + k * tile->n + part->lane, part->errors[i], sizeof part->errors[i]);
+        cal_levels_encode(&job->levels, part->levels[i], codes[i]);
+    }
+    double noise = 0;
+    for (size_t r = 0; r < n; r++) {
+        const float step = scales[r] / job->global_scale;
+        for (size_t k = part->begin, i = 0; k < part->end; k++, i++) {
+            size_t at = (first + r) * layer->width + column_at(layer, k);
+            job->out->codes[at] = (uint8_t)codes[i][r];
+            job->out->weight[at] = part->levels[i][r] * step;
+        }
+        size_t block = column_at(layer, part->begin) / job->block;
+        job->out->scales[(first + r) * job->n_blocks + block] = scales[r];
+        noise += costs[r];
+    }
+    return noise;
+}
+
+static double round_tile(struct tile *tile, struct part *part)
+{
+    const struct job *job = tile->job;
+    const size_t width = job->layer->width, size = CAL_MIN(job->block, CAL_MAX_BLOCK);
+    load(tile, job->layer->weight, tile->errors);
+    aim(tile);
+    double noise = 0;
+    for (size_t last = width, first; last > 0; last = first) {
+        first = last - CAL_MIN(last, PANEL);
+        compensate(tile, first, last, width);
+        for (part->end = last; part->end > first; part->end = part->begin) {
+            part->begin = part->end - CAL_MIN(part->end - first, size);
+            compensate(tile, part->begin, part->end, last);
+            for (part->lane = 0; lanes_in_use(tile, part->lane) && part->lane < tile->n;
+                 part->lane += CAL_STRIP) {
+                if (part->end % job->block == 0)
+                    search(tile, part);
+                noise += settle(tile, part);
+            }
+        }
+    }
+    return noise;
+}
+
+static void run_tile(void *context, size_t index)
+{
+    const struct job *job = context;
+    size_t size = job->layer->width * job->tile_rows;
+    struct part *part = calloc(1, sizeof *part + 2 * size * sizeof(float));
+    job->noises[index] = NAN;
+    if (!part)
+        return;
+    float *room = (float *)(part + 1);
+    struct tile tile = {job, index * job->tile_rows, job->tile_rows, room, .targets = room + size};
+    cal_float_mode host = cal_float_mode_enter();
+    job->noises[index] = fmin(round_tile(&tile, part), DBL_MAX);
+    cal_float_mode_leave(host);
+    free(part);
+}
+
+/* Infinite if a value is not finite. */
+CAL_WIDE static double peak_of(const float *values, size_t n)
+{
+    int32_t peak = 0;
+    for (size_t i = 0; i < n; i++)
+        peak = CAL_MAX(peak, cal_float_bits(values[i]) & INT32_MAX);
+    float value;
+    memcpy(&value, &peak, sizeof value);
+    return isfinite(value) ? value : INFINITY;
+}
+
+static int verify(const struct job *job, struct cal_error *err)
+{
+    const struct cal_block_layer *layer = job->layer;
+    const struct cal_format *format = layer->format;
+    size_t n = layer->n_rows * layer->width;
+    if (!n || layer->width > INT32_MAX || !cal_format_fits(format, (int64_t)layer->width))
+        return CAL_FAIL(err, CAL_EINVALID, "%s cannot hold %zu rows of %zu values", format->name,
+                        layer->n_rows, layer->width);
+    if (layer->factor
+            ? layer->factor->width != layer->width || layer->factor->block != format->block
+            : layer->drift != NULL)
+        return CAL_FAIL(err, CAL_EINVALID, "it needs a Gram matrix of width %zu", layer->width);
+    if (!format->scale && (!layer->expressed || layer->expressed > CAL_FLOAT_BF16))
+        return CAL_FAIL(err, CAL_EINVALID, "scales are stored in f32, f16 or bf16");
+    if (!(job->global_scale >= FLT_MIN && job->global_scale <= FLT_MAX))
+        return CAL_FAIL(err, CAL_EINVALID, "%s needs a positive global scale", format->name);
+    double peak = peak_of(layer->weight, n);
+    if (isinf(peak) || (layer->drift && isinf(peak_of(layer->drift, n))))
+        return CAL_FAIL(err, CAL_EINVALID, "%s a value that is not finite",
+                        isinf(peak) ? "it has" : "its drift has");
+    /* Past 1e15 the squared errors overflow. */
+    double most = fmin(1e15, cal_float_format(job->scale_type)->greatest * job->levels.greatest /
+                                 job->global_scale * (1 + 1e-6));
+    if (peak > most)
+        return CAL_FAIL(err, CAL_EINVALID, "it reaches %g, and %s holds at most %g here", peak,
+                        format->name, most);
+    return 0;
+}
+
+int cal_round_blocks(const struct cal_blas *blas, const struct cal_block_layer *layer,
+                     struct cal_block_codes *out, struct cal_error *err)
+{
+    const struct cal_format *format = layer->format;
+    struct job job = {blas,
+                      layer,
+                      out,
+                      cal_levels_of(format->storage),
+                      format->scale ? format->scale : layer->expressed,
+                      format->global_scale ? (float)layer->global_scale : 1,
+                      .block = format->block ? (size_t)format->block : layer->width};
+    int rc = verify(&job, err);
+    if (rc)
+        return rc;
+    job.n_blocks = layer->width / job.block;
+    /* A larger tile reads the factor less often, and a smaller one leaves no thread idle. */
+    job.tile_rows = layer->n_rows >= 4 * (size_t)TILE && layer->n_rows >= TILE * blas->threads()
+                        ? TILE
+                        : CAL_STRIP;
+    size_t n_tiles = (layer->n_rows + job.tile_rows - 1) / job.tile_rows;
+    if (!(job.noises = calloc(n_tiles, sizeof *job.noises)))
+        return CAL_FAIL_NOMEM(err);
+    blas->each(n_tiles, run_tile, &job);
+    out->noise = 0;
+    for (size_t i = 0; i < n_tiles; i++)
+        out->noise += job.noises[i] * (layer->factor ? layer->factor->unit : 1);
+    free(job.noises);
+    return isnan(out->noise) ? CAL_FAIL_NOMEM(err) : 0;
+}

@@ -1,0 +1,36 @@
+/* round.h: finds a matrix's codes and scales in one of the block formats. docs/rounding.md
+ * describes the method. */
+#ifndef CAL_APPLY_BLOCKS_ROUND_H
+#define CAL_APPLY_BLOCKS_ROUND_H
+
+#include "solver/apply/blocks/factor.h"
+#include "solver/targets/formats.h"
+
+/* Matrices are dense, with a row for each output channel. */
+struct cal_block_layer {
+    const float *weight;
+    size_t n_rows, width;
+    const struct cal_format *format;
+    enum cal_float expressed; /* of the scales, unless the format says: f32, f16 or bf16 */
+    double global_scale;      /* of a format that has one */
+    /* Made for the format's block. Without one, each value takes its nearest level. */
+    const struct cal_factor *factor;
+    /* NULL, or transpose(Y - X transpose(W)) X, summed as the factor's matrix was. The layer is
+     * then fitted to give Y from X, which may hold the errors of earlier layers. */
+    const float *drift;
+};
+
+/* The caller's arrays. */
+struct cal_block_codes {
+    uint8_t *codes; /* as `cal_quantize` writes them */
+    float *scales;  /* for each block of each row; each is a value of its stored type */
+    float *weight;  /* what the codes stand for */
+    double noise;   /* the sum of the squared errors, under the damped matrix if there is one */
+};
+
+/* Fails with CAL_EINVALID if the parts do not fit each other, a value is not finite, or no scale
+ * can hold one. `out` is then undefined. */
+int cal_round_blocks(const struct cal_blas *blas, const struct cal_block_layer *layer,
+                     struct cal_block_codes *out, struct cal_error *err);
+
+#endif
