@@ -64,6 +64,18 @@ def test_an_override_keeps_the_standard_op(tmp_path):
     assert quantized.kernels == {"LSTM": 1}
 
 
+def test_weights_that_are_cut_by_the_size_of_the_state(tmp_path):
+    model = make(
+        "(float[T, 1, 64] x, float[1, 1, 64] h) => (float[T, 1, 1, 64] y)",
+        """n = Shape<start = 2, end = 3>(h) w = Slice(both, zero, n, one)
+           r = Slice(both, n, end, one) y = RNN<hidden_size = 64>(x, w, r, "", "", h)""",
+        both=noise(1, 128, 64) / 10,
+        **{name: np.array([n]) for name, n in {"zero": 0, "one": 1, "end": 128}.items()},
+    )
+    data = [{"x": noise(9, 1, 64, seed=i), "h": noise(1, 1, 64, seed=i)} for i in range(4)]
+    assert Quantized(tmp_path, model, data).path.stat().st_size < 0.35 * model.ByteSize()
+
+
 def test_a_run_without_the_weights_still_solves():
     graph = calibrant.onnx.read_graph(recurrent("LSTM")[0])
     solution = calibrant.solve(graph, {"x": (-4, 4)}, target="onnxruntime")

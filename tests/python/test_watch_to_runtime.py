@@ -4,7 +4,7 @@ import calibrant
 import numpy as np
 import pytest
 import torch
-from onnx_cases import Quantized, floats, make
+from onnx_cases import Quantized, floats, make, snr_db
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -48,3 +48,23 @@ def test_the_model_holds_the_range_of_every_rank(tmp_path, client):
     quantized = Quantized(tmp_path, model, run="r", method="minmax")
     assert quantized.step("x") == 1
     np.testing.assert_allclose(quantized(x=floats([[-100], [155]])), [[-100], [155]], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*could not be matched")
+def test_a_job_with_an_lstm(tmp_path, daemon):
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.head = nn.LSTM(32, 64, batch_first=True), nn.Linear(64, 8)
+
+        def forward(self, x):
+            return self.head(self.lstm(x)[0])
+
+    torch.manual_seed(0)
+    model, x = Tagger(), torch.randn(4, 6, 32)
+    with calibrant.torch.watch(model, x, run="r") as watcher:
+        model(x).sum().backward()
+        watcher.export(tmp_path / "float.onnx")
+    quantized = Quantized(tmp_path, tmp_path / "float.onnx", run="r")
+    assert quantized.kernels["DynamicQuantizeLSTM"] == 1
+    assert snr_db(model(x).detach().numpy(), quantized(x=x.numpy())) > 30

@@ -107,17 +107,18 @@ static PyObject *solve(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
-/* The solver's lists of names: its choices, and the ops that are views and products. */
+/* The solver's lists of names: its choices, and the ops of some traits. */
 static PyObject *list_names(void)
 {
     struct cal_buffer out = {0};
     struct cal_record record = cal_record_open(&out);
     cal_choices_pack(&record);
-    for (int products = 0; products < 2; products++) {
-        struct cal_list list =
-            cal_list_open(cal_record_key(&record, products ? "products" : "views"));
+    const char *const keys[] = {"views", "products", "recurrent"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        struct cal_list list = cal_list_open(cal_record_key(&record, keys[i]));
         for (const struct cal_traits *row = cal_op_table; row->ops; row++) {
-            const char *ops = (products ? row->product : row->view) ? row->ops : NULL;
+            const bool has[] = {row->view, row->product, row->recurrent};
+            const char *ops = has[i] ? row->ops : NULL;
             for (struct cal_text op = cal_next_word(&ops); op.size; op = cal_next_word(&ops))
                 cal_pack_text(cal_list_item(&list), op);
         }

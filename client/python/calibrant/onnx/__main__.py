@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import sys
+import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -43,9 +44,15 @@ class Files:
             yield batch
 
 
+def _read_number(text: str) -> float:
+    """Some programs write every number with a point, axes too."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= 2**32 else number
+
+
 def _read_json(path: str) -> Any:
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes(), parse_float=_read_number)
     except ValueError as error:
         raise ValueError(f"{path} is not JSON: {error}") from error
 
@@ -192,10 +199,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"calibrant-onnx: warning: {shown(str(message))}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     args = _parser().parse_args(arguments)
     try:
-        args.action(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            args.action(args)
     except (calibrant.Error, OSError, ValueError) as error:
         sys.exit(f"calibrant-onnx: {shown(str(error))}")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from calibrant import Error, InvalidError
 from calibrant._masks import mask_for
+from calibrant.onnx.choices import hold, results_of
 from calibrant.onnx.comparison import TensorError
 from calibrant.onnx.model import Model
 from calibrant.onnx.session import Providers, Session
@@ -47,13 +48,18 @@ def check(
     if session is None or calibration is None:
         return None
     errors: dict[str, TensorError] = {}
-    batches = calibration.held_out or calibration.first
+    batches, choices = calibration.held_out or calibration.first, calibration.choices
+    if choices.held or choices.judged:
+        feed, outputs = batches[0]
+        held = hold(written, {name: feed[name] for name in choices.held}, outputs)
+        session = Session(held, results_of(held, outputs), providers)
     padded: dict[str, TensorError] = {}
     for feed, outputs in batches:
         got = session.run(feed)
-        for name, values in outputs.items():
+        for name in (name for name in outputs if name in got):
             error = errors.setdefault(name, TensorError(name, ""))
-            found, centred = got[name], wanted["outputs"][name]["centred"]
+            values, found = outputs[name], got[name]
+            centred = name in wanted["outputs"] and wanted["outputs"][name]["centred"]
             keep = mask_for(values, feed, -1)
             if keep is not None and found.shape == values.shape:
                 padding = padded.setdefault(name, TensorError(name, ""))
@@ -62,9 +68,12 @@ def check(
             error.add(values, found, centred)
     if not (ratios := _ratios(errors)):
         return None
-    return {
+    measured = {
         "snr_db": min(ratios.values()),
         "outputs": ratios,
         "batches": len(batches),
         "held_out": bool(calibration.held_out),
-    } | ({"padding_db": min(at_padding.values())} if (at_padding := _ratios(padded)) else {})
+    }
+    if at_padding := _ratios(padded):
+        measured["padding_db"] = min(at_padding.values())
+    return measured | ({"choices": choices.held} if choices.held else {})

@@ -7,6 +7,7 @@ import numpy as np
 
 from calibrant import InvalidError
 from calibrant._masks import LOW, is_real, unpadded
+from calibrant.onnx.choices import Choices, hold
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import OTHER, activations_of, describe, dtype_of
 from calibrant.onnx.model import Array, Model, Source
@@ -65,18 +66,24 @@ def compare(
     original, other = load(model), Model(quantized)
     graph = describe(original)
     shared = {name for node in other.graph.node for name in node.output} & {*activations_of(graph)}
+    held = Choices(graph).held
     errors = {
         name: TensorError(name, op["op"])
         for op in graph["ops"]
         for name in op["outputs"]
-        if name in shared
+        if name in shared and name not in held
     }
     if graph["outputs"] != [output.name for output in other.graph.output]:
         raise InvalidError("the two models have different outputs, so neither is made of the other")
-    first, second = (Session(each, errors, providers) for each in (original, other))
+    first, second = Session(original, [*errors, *held], providers), None
     for batch in each_batch(data, "Comparing", progress):
         feed = first.read_feed(batch)
-        wanted, got = first.run(feed), second.run(feed)
+        wanted = first.run(feed)
+        choices = {name: wanted[name] for name in held}
+        second = second or Session(
+            hold(other, choices, errors) if held else other, errors, providers
+        )
+        got = second.run(feed | choices)
         for name, error in list(errors.items()):
             if isinstance(wanted[name], np.ndarray) and dtype_of(wanted[name]) != OTHER:
                 error.add(*(unpadded(values.pop(name), feed) for values in (wanted, got)))

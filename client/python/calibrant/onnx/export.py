@@ -157,6 +157,8 @@ def quantize(
     size = written.save(Path(output), external_data)
     solution["size"] = {"bytes": size, "float_bytes": loaded.source_bytes}
     _warn(solution)
+    if calibration and "measured" not in solution and not is_all_float(solution):
+        warnings.warn("the model is unchecked: no output has values that compare", stacklevel=2)
     if report:
         print(describe_result(solution, os.fspath(output)), file=sys.stderr)
     return solution

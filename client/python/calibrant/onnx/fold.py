@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from calibrant.onnx.model import (
+    RECURRENT,
     Array,
     Model,
     Recipe,
@@ -110,6 +111,29 @@ def _fold_constants(model: Model) -> None:
     model.set_nodes(kept)
 
 
+def _fold_sizes_of_gates(model: Model) -> None:
+    """PyTorch's exporter reorders the gates of a recurrent op's weights by a size that it reads
+    from the state."""
+    nodes = list(model.graph.node)
+    weights = {name for node in nodes if kind_of(node) in RECURRENT for name in node.input[1:3]}
+    if weights <= model.constants.keys():
+        return
+    types, kept = model.infer_types(propagates=True), []
+    for node in reversed(nodes):
+        if weights.intersection(node.output) and kind_of(node) != "Shape":
+            weights.update(node.input)
+        elif weights.intersection(node.output) and node.input[0] in types:
+            given = attributes_of(node)
+            dims = types[node.input[0]].tensor_type.shape.dim[given.get("start") : given.get("end")]
+            if dims and all(dim.dim_value > 0 for dim in dims):
+                sizes = [np.array([dim.dim_value for dim in dims], np.int64)]
+                _keep(model, [], list(node.output), sizes.copy, sizes)
+                continue
+        kept.append(node)
+    model.set_nodes(kept[::-1])
+    _fold_constants(model)
+
+
 def fold_batch_norm(node: onnx.NodeProto, epsilon: float, weight: Any, *norm: Any) -> Sequence[Any]:
     """The weight and bias of an op that has taken in the BatchNorm after it.
 
@@ -174,5 +198,6 @@ def load(source: Source) -> Model:
     """Reads a model, and folds its constants and BatchNorms."""
     model = Model(source)
     _fold_constants(model)
+    _fold_sizes_of_gates(model)
     _fold_batch_norms(model)
     return model

@@ -28,11 +28,14 @@ Array = NDArray[Any]
 Source = onnx.ModelProto | str | os.PathLike[str]
 
 PRODUCTS = frozenset(names["products"])
+RECURRENT = frozenset(names["recurrent"])
 # Their result holds the values of their first operand, and exporters add and drop them freely.
 VIEWS = frozenset(names["views"])
 
 # Shape inference and runtimes read the values of small constants from the graph itself.
 _INLINE_BYTES = 1024
+# About what a constant's shape, type and lengths take in a file.
+_HEADER_BYTES = 16
 _ONE_FILE_BYTES = 2**31 - 2**26
 _PER_AXIS_OPSET = 13
 _UNKNOWN_DOMAIN = "calibrant.unknown"
@@ -147,7 +150,9 @@ class Model:
             if external_data_helper.uses_external_data(tensor)
         }
         self.constants = {t.name: _read_tensor(t, folder) for t in whole.graph.initializer}
-        self.source_bytes = self.proto.ByteSize() + sum(a.nbytes for a in self.constants.values())
+        self.source_bytes = self.proto.ByteSize() + sum(
+            len(name) + _HEADER_BYTES + array.nbytes for name, array in self.constants.items()
+        )
         external_data_helper.load_external_data_for_model(self.proto, folder)
         inputs = [value for value in self.graph.input if value.name not in self.constants]
         self.graph.ClearField("input")
@@ -254,9 +259,10 @@ class Model:
             ).external_data.add(key="location", value="memory")
         return proto, large
 
-    def infer_types(self) -> dict[str, onnx.TypeProto]:
-        """The type of each input and result, as far as ONNX can tell it."""
-        graph = onnx.shape_inference.infer_shapes(self.outline()[0]).graph
+    def infer_types(self, propagates: bool = False) -> dict[str, onnx.TypeProto]:
+        """The type of each input and result, as far as ONNX can tell it. With `propagates`, it
+        also follows the values of computed shapes."""
+        graph = onnx.shape_inference.infer_shapes(self.outline()[0], data_prop=propagates).graph
         values = (*graph.value_info, *graph.input, *graph.output)
         return {value.name: value.type for value in values if value.type.WhichOneof("value")}
 

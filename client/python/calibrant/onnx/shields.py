@@ -6,9 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from calibrant.onnx.model import PRODUCTS, VIEWS, Model, attributes_of, kind_of
-
-_RECURRENT = ("LSTM", "GRU", "RNN")
+from calibrant.onnx.model import PRODUCTS, RECURRENT, VIEWS, Model, attributes_of, kind_of
 
 
 def _drop_attribute(node: onnx.NodeProto, name: str) -> None:
@@ -123,7 +121,7 @@ def convert_at_load(model: Model, in_float: Collection[str]) -> set[str]:
     nodes: list[onnx.NodeProto] = []
     made = set()
     for node in model.graph.node:
-        recurs = kind_of(node) in _RECURRENT
+        recurs = kind_of(node) in RECURRENT
         for i in (1, 2) if recurs else (1,) if kind_of(node) in PRODUCTS else ():
             source = dequantizers.get(node.input[i])
             if (

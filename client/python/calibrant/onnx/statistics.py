@@ -10,6 +10,7 @@ import numpy as np
 from calibrant import Run, Summary, needs, solve
 from calibrant._masks import mask_for, unpadded
 from calibrant.onnx.batches import Batches
+from calibrant.onnx.choices import Choices
 from calibrant.onnx.comparison import TensorError
 from calibrant.onnx.fold import load
 from calibrant.onnx.gradients import GradientError, Gradients, Output
@@ -62,7 +63,11 @@ class Calibration:
         self._model, self._graph, self._wanted = model, graph, wanted
         self._signals = {name: TensorError(name, "") for name in graph["outputs"]}
         untyped = [name for name, tensor in graph["tensors"].items() if "dtype" not in tensor]
-        names = dict.fromkeys([*untyped, *wanted["activations"], *graph["outputs"]])
+        self.choices = Choices(graph)
+        self._compared = [*graph["outputs"], *self.choices.judged]
+        names = dict.fromkeys(
+            [*untyped, *wanted["activations"], *self._compared, *self.choices.held]
+        )
         self._session = Session(model, names, providers)
         self._values_seen = 0
         for i, batch in enumerate(each_batch(data, "Calibrating", progress)):
@@ -85,10 +90,12 @@ class Calibration:
         for name, array in values.items():
             dtype = dtype_of(array) if isinstance(array, np.ndarray) else OTHER
             self._graph["tensors"][name].setdefault("dtype", dtype)
+        held = {name: values[name] for name in self.choices.held}
         values = {n: a for n, a in values.items() if self._graph["tensors"][n]["dtype"] != OTHER}
         outputs = {name: values[name] for name in self._signals if name in values}
         feed = self._session.read_feed(batch)
-        is_held_out = self._keep(feed, outputs, may_hold_out)
+        compared = {name: values[name] for name in self._compared if name in values}
+        is_held_out = self._keep(feed | held, compared, may_hold_out)
         for name, array in outputs.items() if len(self.fitted) <= _MOST_HELD_OUT else ():
             array = unpadded(array, feed)
             self._signals[name].add(array, array, self._wanted["outputs"][name]["centred"])
@@ -129,15 +136,21 @@ class Calibration:
         gradients = Gradients(self._model, readers, outputs, providers)
         measured = {name: Summary() for name in gains}
         n = min(max(_GRADIENT_VALUES // (self._values_seen + 1), _LEAST_PASSES), _MOST_PASSES)
+        is_measured = False
         for i in range(n):
             feed = self.fitted[i * len(self.fitted) // n]
-            for name, gradient in gradients.run(feed, seed=i).items():
+            try:
+                found = gradients.run(feed, seed=i)
+            except GradientError:  # One batch with a NaN is not to cost the gains of all.
+                continue
+            is_measured = True
+            for name, gradient in found.items():
                 axis = gains[name].get("axis")
                 if (mask := mask_for(gradient, feed, axis)) is not None:
                     mask = mask[(..., *[None] * (gradient.ndim - mask.ndim))]
                     gradient = np.where(mask, gradient, 0)
                 measured[name].add_gain(gradient, axis=axis)
-        for name, summary in measured.items():
+        for name, summary in measured.items() if is_measured else ():
             self._summaries.setdefault(name, Summary()).merge(summary)
 
 
