@@ -100,6 +100,15 @@ def test_a_weight_that_many_layers_share_is_stored_once(tmp_path):
     assert measure(model, quantized, data) > 30
 
 
+@pytest.mark.parametrize(("channels", "integer_share"), [(8, 0), (16, 1)])
+def test_a_narrow_convolution_stays_in_float_for_its_speed(tmp_path, channels, integer_share):
+    shape = f"float[1, {channels}, 20000]"
+    body = "y = Conv<pads = [3, 3]>(x, w)"
+    model = make(f"({shape} x) => ({shape} y)", body, w=noise(channels, channels, 7))
+    solution = Quantized(tmp_path, model, batches(2, 1, channels, 20000)).solution
+    assert solution["predicted"]["integer_share"] == integer_share
+
+
 def test_nodes_that_are_not_in_order(tmp_path):
     body = "y = MatMul(b, w) b = Relu(a) a = MatMul(x, w)"
     model = make("(float[4, 32] x) => (float[4, 32] y)", body, w=noise(32, 32) / 5)

@@ -50,7 +50,9 @@ double cal_op_time(const struct cal_solver *s, uint32_t op, bool quantized)
         return n * (grouped && g->n_out / g->groups % FLOAT_BLOCK ? costs->float_grouped
                                                                   : costs->float_product);
     double taps = result_elements(s, op) / (double)g->n_out * (double)(g->groups * g->taps);
-    double copies = grouped ? 1 : g->n_in % INTEGER_BLOCK ? 0.5 : 0;
+    /* With few channels on both sides, finding a tap takes longer than its products do. */
+    bool narrow = g->taps > 1 && g->n_in < FLOAT_BLOCK && g->n_out < FLOAT_BLOCK;
+    double copies = grouped ? 1 : narrow || g->n_in % INTEGER_BLOCK ? 0.5 : 0;
     return n * costs->integer_product + taps * copies * costs->integer_tap;
 }
 
