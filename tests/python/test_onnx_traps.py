@@ -79,6 +79,16 @@ def test_a_state_that_never_moved_in_calibration(tmp_path, body, resting):
     assert measure(model, Quantized(tmp_path, model, data[:16]), data[16:]) > 20
 
 
+def test_a_factor_that_was_never_turned_in_calibration(tmp_path):
+    body = "a = MatMul(x, w) b = Mul(a, volume) y = MatMul(b, w)"
+    model = make("(float[4, 32] x, float[1] volume) => (float[4, 32] y)", body, w=noise(32, 32))
+    data = [
+        feed | {"volume": np.float32([1 if i < 16 else 3])}
+        for i, feed in enumerate(batches(24, 4, 32))
+    ]
+    assert measure(model, Quantized(tmp_path, model, data[:16]), data[16:]) > 20
+
+
 def test_the_weight_that_reads_such_a_state_is_still_stored_as_codes(tmp_path):
     body = "a = MatMul(x, w) b = MatMul(state, u) y = Add(a, b)"
     weights = {"w": noise(128, 128), "u": noise(128, 128, seed=1)}

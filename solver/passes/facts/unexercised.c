@@ -1,5 +1,6 @@
 #include "solver/passes/facts/unexercised.h"
 
+#include "solver/passes/parts/slices.h"
 #include "solver/stats/slices.h"
 
 static bool is_still(const struct cal_facts *facts)
@@ -32,7 +33,7 @@ void cal_find_unexercised(struct cal_solver *s)
     for (uint32_t i = 0; i < graph->n_ops; i++) {
         uint32_t op = graph->order[i];
         const struct cal_plan *plan = &s->plans[op];
-        bool any = false, all = !plan->traits->reads_shape, resting = false;
+        bool any = false, all = !plan->traits->reads_shape, resting = false, turned = false;
         CAL_EACH_USE (s, op, use) {
             uint32_t t = graph->uses[use].tensor;
             if (t == CAL_NO_ID || s->facts[t].constant || !s->facts[t].expressed)
@@ -40,9 +41,12 @@ void cal_find_unexercised(struct cal_solver *s)
             any = true;
             all &= s->facts[t].unexercised;
             resting |= s->facts[t].resting;
+            turned |= s->facts[t].resting && cal_tensor_elements(s, t) == 1;
         }
-        /* An op that moves or adds values, as Concat and Add do, hands a resting part on whole. */
-        bool hands_on = all || plan->traits->flow == CAL_FLOW_ADDS;
+        /* An op that moves or adds values, as Concat and Add do, hands a resting part on whole.
+         * So does a product with one number, such as a volume, though not one with a mask. */
+        bool hands_on = all || plan->traits->flow == CAL_FLOW_ADDS ||
+                        (turned && plan->traits->flow == CAL_FLOW_MULTIPLIES);
         for (uint32_t k = 0; any && k < graph->ops[op].n_outputs; k++) {
             struct cal_facts *result = graph->ops[op].outputs[k] == CAL_NO_ID
                                            ? NULL
