@@ -22,6 +22,8 @@ static const struct {
     [CAL_OPT_OVERRIDES] = {"overrides", "FILE", "a JSON list of overrides for this solve"},
     [CAL_OPT_GOAL_DB] = {"goal-db", "X",
                          "the outputs' least signal-to-noise ratio (default 20 for 8 bits)"},
+    [CAL_OPT_BITS_PER_WEIGHT] = {"bits-per-weight", "X", "mix a language model's formats to this mean size"},
+    [CAL_OPT_KV_CACHE] = {"kv-cache", NULL, "give a language model's keys and values FP8 scales"},
     [CAL_OPT_NO_REWRITES] = {"no-rewrites", NULL,
                              "never scale a layer's channels, or keep some in float"},
     [CAL_OPT_FLOOR_DB] = {"floor-db", "X",
@@ -185,13 +187,13 @@ int cal_args_pack_steps(const struct cal_args *args, struct cal_buffer *out, str
     return 0;
 }
 
-int cal_args_format(const struct cal_args *args, enum cal_format *out, struct cal_error *err)
+int cal_args_format(const struct cal_args *args, enum cal_listing *out, struct cal_error *err)
 {
     const char *text = args->options[CAL_OPT_FORMAT];
     if (!text || strcmp(text, "table") == 0)
-        *out = CAL_FORMAT_TABLE;
+        *out = CAL_LISTING_TABLE;
     else if (strcmp(text, "json") == 0)
-        *out = CAL_FORMAT_JSON;
+        *out = CAL_LISTING_JSON;
     else
         return CAL_FAIL(err, CAL_EUSAGE, "--format is \"%s\"; use table or json", text);
     return 0;

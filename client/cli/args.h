@@ -14,6 +14,8 @@ enum cal_option {
     CAL_OPT_PERCENTILE,
     CAL_OPT_OVERRIDES,
     CAL_OPT_GOAL_DB,
+    CAL_OPT_BITS_PER_WEIGHT,
+    CAL_OPT_KV_CACHE,
     CAL_OPT_FLOOR_DB,
     CAL_OPT_NO_REWRITES,
     CAL_OPT_NO_REQUANTIZE,
@@ -68,8 +70,8 @@ int cal_args_pack_real(const struct cal_args *args, enum cal_option option, stru
 /* Packs --steps, which must be present, as [first, last] with nil for an open end. */
 int cal_args_pack_steps(const struct cal_args *args, struct cal_buffer *out, struct cal_error *err);
 
-enum cal_format { CAL_FORMAT_TABLE, CAL_FORMAT_JSON };
+enum cal_listing { CAL_LISTING_TABLE, CAL_LISTING_JSON };
 
-int cal_args_format(const struct cal_args *args, enum cal_format *out, struct cal_error *err);
+int cal_args_format(const struct cal_args *args, enum cal_listing *out, struct cal_error *err);
 
 #endif

@@ -110,16 +110,16 @@ static int query(const struct cal_args *args, const char *method, const struct c
                  int (*print_table)(const msgpack_object *, struct cal_error *),
                  struct cal_error *err)
 {
-    enum cal_format format;
+    enum cal_listing format;
     int rc = cal_args_format(args, &format, err);
     if (rc)
         return rc;
-    if (args->options[CAL_OPT_DETAIL] && format != CAL_FORMAT_JSON)
+    if (args->options[CAL_OPT_DETAIL] && format != CAL_LISTING_JSON)
         return CAL_FAIL(err, CAL_EUSAGE, "--detail needs --format json");
     struct cal_answer answer = {0};
     rc = cal_daemon_call(args, method, params, &answer, err);
     if (!rc)
-        rc = (format == CAL_FORMAT_JSON ? cal_print_json : print_table)(answer.value, err);
+        rc = (format == CAL_LISTING_JSON ? cal_print_json : print_table)(answer.value, err);
     cal_answer_fini(&answer);
     return rc;
 }

@@ -15,7 +15,8 @@ enum { SCALES_SHOWN = 2, MOST_SCALES_IN_FULL = 4 };
 static void add_type(struct cal_table *table, const msgpack_object *selected)
 {
     cal_table_value(table, cal_map_find(selected, "scheme"));
-    struct cal_text type = cal_text_in(cal_map_find(selected, "type"));
+    const msgpack_object *format = cal_map_find(selected, "format");
+    struct cal_text type = cal_text_in(format ? format : cal_map_find(selected, "type"));
     uint32_t n_scales = cal_array_at(selected, "scales").size;
     const char *end = type.bytes + type.size, *cut = NULL;
     if (n_scales > MOST_SCALES_IN_FULL) {
@@ -166,6 +167,10 @@ static void print_prediction(const msgpack_object *predicted)
            CAL_TEXT_ARG(cal_text_in(cal_map_find(predicted, "gains"))));
     if (goal && !cal_read_real(goal, &db, NULL))
         printf(" The goal is %g dB.", db);
+    const msgpack_object *bits = cal_map_find(predicted, "bits_per_weight");
+    double mean = 0;
+    if (bits && !cal_read_real(bits, &mean, NULL))
+        printf(" The quantized weights take %g bits each.", mean);
     putchar('\n');
 }
 

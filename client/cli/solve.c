@@ -129,6 +129,8 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
         cal_pack_bool(cal_record_key(&record, "rewrites"), false);
     if (options[CAL_OPT_RESCALES])
         cal_pack_bool(cal_record_key(&record, "rescales"), true);
+    if (options[CAL_OPT_KV_CACHE])
+        cal_pack_bool(cal_record_key(&record, "kv_cache"), true);
     int rc = 0;
     if (options[CAL_OPT_STEPS])
         rc = cal_args_pack_steps(args, cal_record_key(&record, "steps"), err);
@@ -137,6 +139,8 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
                                 err);
     if (!rc && options[CAL_OPT_GOAL_DB])
         rc = cal_args_pack_real(args, CAL_OPT_GOAL_DB, cal_record_key(&record, "goal_db"), err);
+    if (!rc && options[CAL_OPT_BITS_PER_WEIGHT])
+        rc = cal_args_pack_real(args, CAL_OPT_BITS_PER_WEIGHT, cal_record_key(&record, "bits_per_weight"), err);
     if (!rc && options[CAL_OPT_FLOOR_DB])
         rc = cal_args_pack_real(args, CAL_OPT_FLOOR_DB, cal_record_key(&record, "floor_db"), err);
     if (!rc && options[CAL_OPT_TARGET])

@@ -15,7 +15,7 @@ static void pack_options(const struct cal_need *need, bool only_slices, struct c
     }
     if (only_slices)
         return;
-    cal_pack_bool(cal_record_key(record, "histogram"), need->activation);
+    cal_pack_bool(cal_record_key(record, "histogram"), need->activation || need->histogram);
     if (need->moments)
         cal_pack_int(cal_record_key(record, "moments_axis"), need->moments_axis);
     if (need->pair_axes.n)

@@ -71,6 +71,15 @@ static void pack_scales(struct packer *p, struct cal_record *record, const struc
     pack_ints(cal_record_key(record, "zero_points"), n ? type->zero_points : NULL, n);
 }
 
+static void pack_format(struct cal_record *record, const struct cal_entry *entry)
+{
+    cal_pack_string(cal_record_key(record, "format"), entry->format->name);
+    if (entry->format->block)
+        cal_pack_int(cal_record_key(record, "block_size"), entry->format->block);
+    if (entry->format->global_scale)
+        cal_pack_double(cal_record_key(record, "global_scale"), entry->global_scale);
+}
+
 static void pack_entry(struct packer *p, struct cal_record *record, const struct cal_entry *entry)
 {
     const struct cal_type *type = entry->type;
@@ -78,7 +87,8 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
         cal_pack_int(cal_record_key(record, "n_scales"), (int64_t)type->n);
     else
         pack_scales(p, record, type);
-    if (type && (type->kind == CAL_TYPE_PER_AXIS || type->kind == CAL_TYPE_ANY))
+    if (type && entry->scheme != CAL_DYNAMIC_SCALE &&
+        (type->kind == CAL_TYPE_PER_AXIS || type->kind == CAL_TYPE_ANY))
         cal_pack_int(cal_record_key(record, "axis"), type->axis);
     else
         cal_pack_nil(cal_record_key(record, "axis"));
@@ -94,6 +104,8 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
         pack_ints(cal_record_key(record, "scales_shape"), type->shape, (size_t)type->rank);
     }
     pack_storage(record, type->storage);
+    if (entry->format)
+        pack_format(record, entry);
     cal_pack_double(cal_record_key(record, "snr_db"), entry->snr_db);
     if (entry->noise_share >= 5e-5)
         cal_pack_double(cal_record_key(record, "noise_share"), rounded(entry->noise_share));
@@ -232,6 +244,9 @@ static void pack_prediction(const struct cal_prediction *predicted, struct cal_b
                     predicted->measured ? "measured" : "estimated");
     cal_pack_double(cal_record_key(&record, "integer_share"), rounded(predicted->integer_share));
     cal_pack_double(cal_record_key(&record, "time"), rounded(predicted->time));
+    if (predicted->bits_per_weight)
+        cal_pack_double(cal_record_key(&record, "bits_per_weight"),
+                        rounded(predicted->bits_per_weight));
 }
 
 void cal_solution_pack(const struct cal_solution *solution, bool brief, struct cal_buffer *out)

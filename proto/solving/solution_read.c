@@ -67,7 +67,7 @@ static int read_entry(const msgpack_object *map, struct cal_solution *solution,
                       struct cal_entry *out, struct cal_error *err)
 {
     struct cal_text text = {0};
-    struct cal_word scheme = {CAL_SCHEME_WORDS " explicit-scale", 0},
+    struct cal_word scheme = {CAL_SCHEME_WORDS " explicit-scale dynamic", 0},
                     salience = {CAL_SALIENCE_WORDS, 0};
     struct cal_type *type = NULL;
     if (!cal_map_find(map, "type") && !cal_map_find(map, "scheme"))
@@ -84,7 +84,7 @@ static int read_entry(const msgpack_object *map, struct cal_solution *solution,
         rc = CAL_FAIL(err, CAL_EINVALID,
                       "its type differs from its storage, axis, scales or zero points; to change a "
                       "type, solve with an override");
-    else if ((out->rewritten || !cal_type_is_uniform(type)) && !solution->n_rewrites)
+    else if ((out->rewritten || !cal_type_is_uniform(type)) && !solution->n_rewrites && !cal_map_find(map, "format"))
         rc = CAL_FAIL(err, CAL_EINVALID, "its type needs a rewrite, and there are none");
     out->type = cal_type_keep(&solution->arena, type);
     out->scheme = (enum cal_scheme)scheme.index;

@@ -25,6 +25,13 @@ static int read_correction(const msgpack_object *value, void *out, struct cal_er
     return 0;
 }
 
+static int read_budget(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    if (cal_read_real(value, out, NULL) || !(*(double *)out > 0 && *(double *)out <= 32))
+        return cal_read_mismatch(value, "a number of bits over 0 and up to 32", err);
+    return 0;
+}
+
 static int read_switch(const msgpack_object *value, void *out, struct cal_error *err)
 {
     return cal_read_bool(value, &(bool){false}, err) ? CAL_EINVALID : cal_read_any(value, out, err);
@@ -52,6 +59,8 @@ int cal_solve_request_read(const msgpack_object *params, struct cal_solve_reques
         {"avx2_safe", read_switch, &request.avx2_safe, CAL_OPTIONAL},
         {"goal_db", cal_read_floor, &request.goal_db, CAL_OPTIONAL},
         {"correction_db", read_correction, &request.correction_db, CAL_OPTIONAL},
+        {"bits_per_weight", read_budget, &request.bits_per_weight, CAL_OPTIONAL},
+        {"kv_cache", cal_read_bool, &request.kv_cache, CAL_OPTIONAL},
         {"rewrites", read_switch, &request.rewrites, CAL_OPTIONAL},
         {"embeddings", read_switch, &request.embeddings, CAL_OPTIONAL},
         {"rounding", cal_read_word, &rounding, CAL_OPTIONAL},
@@ -81,6 +90,23 @@ int cal_local_request_read(const msgpack_object *params, struct cal_solve_reques
     return rc;
 }
 
+static int set_serving(struct cal_target *target, const struct cal_solve_request *request,
+                       struct cal_error *err)
+{
+    target->bits_per_weight = request->bits_per_weight;
+    target->kv_cache = request->kv_cache;
+    if (target->bits_per_weight && !target->mixes)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "bits_per_weight needs a target that mixes formats, such as w4a16 or q4_0");
+    if (target->kv_cache && !target->cache)
+        return CAL_FAIL(err, CAL_EINVALID, "kv_cache needs a target with one, such as fp8");
+    if (target->formats && (!isnan(target->goal_db) || request->rescales || target->integer_only))
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "a target with formats has no goal_db and no rescales; its size is set by "
+                        "bits_per_weight");
+    return 0;
+}
+
 static int read_target(struct cal_question *question, const struct cal_solve_request *request,
                        struct cal_error *err)
 {
@@ -100,6 +126,8 @@ static int read_target(struct cal_question *question, const struct cal_solve_req
     if (request->embeddings)
         target->embeddings = request->embeddings->via.boolean;
     target->requantizes &= request->requantize;
+    if ((rc = set_serving(target, request, err)))
+        return rc;
     /* Rescales and MLIR have no place for rewrites. An integer-only target has rescales, and its
      * explanations and other formats must be of the same solution. */
     if (request->format != CAL_SOLVE_MLIR && !request->rescales && !target->integer_only)

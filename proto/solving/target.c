@@ -63,6 +63,27 @@ static int read_candidates(const msgpack_object *list, bool for_weights, struct 
     return 0;
 }
 
+/* Leaves `out` as it is without a list. */
+static int read_formats(const msgpack_object *list, const char *key, struct cal_arena *arena,
+                        const char **out, struct cal_error *err)
+{
+    msgpack_object_array items;
+    if (!list)
+        return 0;
+    if (cal_read_array(list, &items, NULL) || !items.size || items.size > CAL_MAX_CANDIDATES)
+        return CAL_FAIL(err, CAL_EINVALID, "%s: give a list of 1 to %d formats", key,
+                        CAL_MAX_CANDIDATES);
+    *out = "";
+    for (uint32_t i = 0; i < items.size; i++) {
+        struct cal_text name;
+        const struct cal_format *format = NULL;
+        if (cal_read_name(&items.ptr[i], &name, err) || cal_format_find(name, &format, err))
+            return CAL_FAIL_AT(err, CAL_EINVALID, "%s", key);
+        *out = cal_arena_printf(arena, "%s %s", *out, format->name);
+    }
+    return 0;
+}
+
 static int find_builtin(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_text name;
@@ -75,6 +96,7 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
 {
     const struct cal_target *base = &cal_float_target;
     const msgpack_object *named = cal_map_find(map, "base"), *activations = NULL, *weights = NULL;
+    const msgpack_object *formats = NULL, *mixes = NULL;
     int rc = named ? find_builtin(named, &base, err) : 0;
     if (rc)
         return CAL_FAIL_AT(err, rc, "base");
@@ -87,6 +109,8 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
         {"base", cal_read_any, &named, CAL_OPTIONAL},
         {"activations", cal_read_any, &activations, CAL_OPTIONAL},
         {"weights", cal_read_any, &weights, CAL_OPTIONAL},
+        {"formats", cal_read_any, &formats, CAL_OPTIONAL},
+        {"mixes", cal_read_any, &mixes, CAL_OPTIONAL},
         {"bias", cal_read_storage, &out->bias, CAL_OPTIONAL},
         {"floor_db", cal_read_floor, &out->floor_db, CAL_OPTIONAL},
         {"requantize", cal_read_bool, &out->requantizes, CAL_OPTIONAL},
@@ -105,7 +129,15 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
         rc = read_candidates(activations, false, arena, &out->activations, err);
     if (!rc)
         rc = read_candidates(weights, true, arena, &out->weights, err);
-    if (!rc && !out->activations.n && !out->weights.n)
+    if (!rc && (base->formats ? activations || weights : formats || mixes))
+        rc = CAL_FAIL(err, CAL_EINVALID,
+                      "formats and mixes go with a base that has them, such as w4a16, and "
+                      "activations and weights with any other");
+    if (!rc)
+        rc = read_formats(formats, "formats", arena, &out->formats, err);
+    if (!rc)
+        rc = read_formats(mixes, "mixes", arena, &out->mixes, err);
+    if (!rc && !out->activations.n && !out->weights.n && !out->formats)
         rc = CAL_FAIL(err, CAL_EINVALID,
                       "it has no candidates; give a base, activations or weights");
     if (!rc && !cal_storage_is_signed(out->bias))

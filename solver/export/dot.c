@@ -26,6 +26,8 @@ static void write_entry(const struct cal_entry *entry, struct cal_buffer *out)
 {
     if (entry->type->kind == CAL_TYPE_PER_LAYER) {
         cal_type_write(entry->type, out);
+    } else if (entry->format) {
+        cal_buffer_printf(out, "%s %s", entry->format->name, cal_scheme_name(entry->scheme));
     } else {
         cal_storage_write(entry->type->storage, out);
         cal_buffer_printf(out, " %s", cal_scheme_name(entry->scheme));

@@ -17,6 +17,7 @@ const struct cal_traits cal_op_table[] = {
     {"LayerNormalization RMSNormalization SimplifiedLayerNormalization",
      .flow = CAL_FLOW_NORMALIZES, .last_axis = true},
     {"InstanceNormalization GroupNormalization", .flow = CAL_FLOW_NORMALIZES},
+    {"Attention", .attends = true},
     {"Shape Size", .reads_shape = true},
     {"Sin Cos Range", .takes_positions = true},
     {"Div", .pole = CAL_POLE_SECOND},

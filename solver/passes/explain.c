@@ -344,6 +344,25 @@ static void tell_readers(struct cal_solver *s, uint32_t t, struct cal_buffer *ou
                  n - LISTED_READERS);
 }
 
+static void tell_format(struct cal_solver *s, uint32_t t, const struct cal_choice *choice,
+                        struct cal_buffer *out)
+{
+    const struct cal_format *format = choice->format;
+    if (choice->type.n)
+        tell_type(s, choice, out);
+    else if (format->block)
+        SENTENCE(out, "%s, with a scale for each %d values of a row", format->name, format->block);
+    else
+        SENTENCE(out, "%s, with a scale for each row", format->name);
+    SENTENCE(out, "%s", choice->notes);
+    if (choice->global_scale)
+        SENTENCE(out, "Its global scale, %g, holds twice the greatest value that shares it",
+                 choice->global_scale);
+    if (s->anchors[t].noise > 0)
+        SENTENCE(out, "Rounding it causes %.2g%% of the outputs' noise, by %s gains",
+                 100 * cal_noise_share(s, t), s->measured ? "measured" : "estimated");
+}
+
 /* Appends sentences, each closed by a NUL. */
 static void tell(struct cal_solver *solver, uint32_t tensor, struct cal_buffer *out)
 {
@@ -359,6 +378,10 @@ static void tell(struct cal_solver *solver, uint32_t tensor, struct cal_buffer *
     }
     if (choice) {
         cal_buffer_puts(out, "is ");
+        if (choice->format) {
+            tell_format(solver, tensor, choice, out);
+            return;
+        }
         tell_type(solver, choice, out);
     } else {
         SENTENCE(out, "stays in float: %s",

@@ -2,6 +2,7 @@
 #include "solver/plan/needs.h"
 
 #include "solver/passes/facts/embeddings.h"
+#include "solver/passes/formats/formats.h"
 #include "solver/passes/parts/candidates.h"
 #include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"
@@ -117,11 +118,18 @@ static void find_logits(const struct cal_solver *s, struct cal_need *needs)
 static void ask(struct cal_solver *s, bool any_target, struct cal_need *needs)
 {
     const struct cal_graph *graph = s->graph;
-    cal_place_ops(s);
+    bool formats = s->target->formats && !any_target;
+    if (!formats)
+        cal_place_ops(s);
     for (uint32_t t = 0; t < graph->n_tensors; t++) {
         const struct cal_facts *facts = &s->facts[t];
         needs[t] = (struct cal_need){.weight = facts->constant && facts->expressed && !facts->axes,
                                      .slicing.axis = CAL_AXIS_NONE};
+    }
+    if (formats) {
+        cal_ask_for_formats(s, needs);
+        find_logits(s, needs);
+        return;
     }
     for (uint32_t t = 0; t < graph->n_tensors; t++)
         if (s->facts[t].expressed && !s->facts[t].constant)

@@ -5,6 +5,7 @@
  *   rounds/  until nothing changes: which ops are quantized, the clusters of anchors that share a
  *            type, and the types of activations, weights and biases
  *   goal/    then: predicts the outputs' noise, and buys it down to the goal by further rounds
+ *   formats/ in place of those two, for a language model's server: a format for each layer
  *   parts/   the state and the helpers that those steps share
  *
  * A step that finds no type sends tensors or ops to float, or detaches a use so that it is

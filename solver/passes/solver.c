@@ -13,6 +13,7 @@
 #include "solver/passes/facts/stored_weights.h"
 #include "solver/passes/facts/tensors.h"
 #include "solver/passes/facts/unexercised.h"
+#include "solver/passes/formats/formats.h"
 #include "solver/passes/goal/goal.h"
 #include "solver/passes/goal/noise.h"
 #include "solver/passes/goal/rewrites.h"
@@ -152,7 +153,9 @@ int cal_solve(const struct cal_problem *problem, struct cal_solution *out, struc
 {
     struct cal_solver solver = {0};
     int rc = cal_solver_prepare(&solver, problem, err);
-    if (!rc)
+    if (!rc && problem->target->formats)
+        rc = cal_select_formats(&solver, err);
+    else if (!rc)
         select_types(&solver);
     if (!rc && !solver.arena.failed && !(rc = report_faults(&solver, out, err)))
         cal_conclude(&solver, out);

@@ -25,6 +25,8 @@ struct cal_entry {
     enum cal_weight_rounding rounding;
     struct cal_axes pair_axes; /* along which a weight's codes must keep the pair limit */
     bool rewritten; /* the type is of the values that a rewrite makes, and not of those observed */
+    const struct cal_format *format; /* whose blocks' scales are found later; or NULL */
+    double global_scale;             /* of a format that has one */
 };
 
 /* The values of a tensor that its range leaves out. */
@@ -106,6 +108,7 @@ struct cal_prediction {
     double integer_share;   /* of the multiplications */
     double time;            /* over that of the float model */
     bool measured;          /* gains; otherwise they were estimated */
+    double bits_per_weight; /* of the weights that have formats, or 0 */
 };
 
 /* What the solve made of the problem's graph, by that graph's numbers, for the exports. */

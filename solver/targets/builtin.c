@@ -186,6 +186,11 @@ static const struct cal_candidate int4_weights[] = {
     {I8_NARROW, CAL_PER_LAYER, .symmetric = true},
 };
 
+#define SERVER USUAL, .rules = LIST(weight_only_rules), .base = &cal_float_target
+#define VLLM SERVER, .fuses = true, .cache = "fp8"
+#define GGUF SERVER, .mixes = "q4_0 iq4_nl q5_0 q8_0"
+#define INT4 "int4-128 int4-64 int4-32"
+
 const struct cal_target cal_targets[] = {
     {"int8", {LIST(litert_activations)}, {LIST(int8_weights)}, USUAL,
      .rules = LIST(litert_rules), .base = &cal_float_target, .one_width = true},
@@ -199,6 +204,15 @@ const struct cal_target cal_targets[] = {
      .rules = LIST(fixed_point_rules), .base = &cal_targets[0], .integer_only = true},
     {"int4-weights", {NULL, 0}, {LIST(int4_weights)}, USUAL,
      .rules = LIST(weight_only_rules), .base = &cal_float_target},
+    {"w4a16", VLLM, .formats = INT4, .mixes = INT4 " int8-128 int8-64 int8-32"},
+    {"w8a8", VLLM, .formats = "int8", .inputs = "int8"},
+    {"fp8", VLLM, .formats = "fp8", .inputs = "fp8"},
+    {"nvfp4", VLLM, .formats = "nvfp4", .inputs = "nvfp4"},
+    {"nvfp4a16", VLLM, .formats = "nvfp4"},
+    {"q4_0", GGUF, .formats = "q4_0"},
+    {"iq4_nl", GGUF, .formats = "iq4_nl"},
+    {"q5_0", GGUF, .formats = "q5_0"},
+    {"q8_0", GGUF, .formats = "q8_0"},
     {NULL},
 };
 /* clang-format on */

@@ -52,12 +52,12 @@ int cal_format_find(struct cal_text name, const struct cal_format **out, struct 
                     CAL_TEXT_ARG(name), names);
 }
 
-double cal_format_bits(const struct cal_format *format, int64_t width)
+double cal_format_bits(const struct cal_format *format, double width)
 {
     /* Servers keep a tensor's own scales in halves. */
     double scale_bits = format->scale && format->scale != CAL_FLOAT_F16 ? 8 : 16;
     return cal_storage_bits(format->storage) +
-           scale_bits / (double)(format->block ? format->block : width);
+           scale_bits / (format->block ? format->block : width);
 }
 
 double cal_format_global_scale(const struct cal_format *format, double peak)

@@ -33,7 +33,13 @@ extern const struct cal_format cal_formats[];
 int cal_format_find(struct cal_text name, const struct cal_format **out, struct cal_error *err);
 
 /* For each value of rows of this width, scales included. */
-double cal_format_bits(const struct cal_format *format, int64_t width);
+double cal_format_bits(const struct cal_format *format, double width);
+
+/* The power of its errors over that of the values. */
+static inline double cal_format_noise(const struct cal_format *format)
+{
+    return pow(10, -format->snr_db / 10);
+}
 
 static inline bool cal_format_fits(const struct cal_format *format, int64_t width)
 {

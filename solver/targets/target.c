@@ -2,7 +2,7 @@
 
 const char *cal_scheme_name(enum cal_scheme scheme)
 {
-    static const char *const names[] = {"per-layer", "per-axis", "sub-channel", "explicit-scale",
+    static const char *const names[] = {"per-layer", "per-axis", "sub-channel", "explicit-scale", "dynamic",
                                         NULL};
     return names[scheme];
 }

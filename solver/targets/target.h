@@ -6,8 +6,9 @@
 #include "solver/base/error.h"
 #include "solver/graph/ops.h"
 #include "solver/methods/grid.h"
+#include "solver/targets/formats.h"
 
-enum cal_scheme { CAL_PER_LAYER, CAL_PER_AXIS, CAL_SUB_CHANNEL, CAL_EXPLICIT_SCALE };
+enum cal_scheme { CAL_PER_LAYER, CAL_PER_AXIS, CAL_SUB_CHANNEL, CAL_EXPLICIT_SCALE, CAL_DYNAMIC_SCALE };
 
 /* NULL past the last. */
 const char *cal_scheme_name(enum cal_scheme scheme);
@@ -130,6 +131,16 @@ struct cal_target {
     bool rewrites;                 /* a layer's channels may be scaled, shifted or kept in float */
     bool widens_halves;            /* it computes f16 and bf16 in f32 */
     bool embeddings;               /* large lookup tables get a scale for each row */
+
+    /* A language model's server has formats in place of candidates; each of these may be NULL. A
+     * list has at most CAL_MAX_CANDIDATES names, with a space between them. */
+    const char *formats;    /* for weights, in order of preference */
+    const char *mixes;      /* those among which a budget chooses */
+    const char *inputs;     /* the format in which layers read their inputs */
+    const char *cache;      /* the one in which it can keep keys and values */
+    double bits_per_weight; /* the budget, or 0 */
+    bool kv_cache;          /* it is to keep them so */
+    bool fuses;             /* layers that read one tensor share a format and a global scale */
 };
 
 /* The built-in targets, of which the first is the default and the last has no name. */

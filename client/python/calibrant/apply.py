@@ -186,6 +186,8 @@ class Layer:
 
 def layers_of(graph: Graph, solution: Solution) -> dict[str, Layer]:
     """By their results, in the graph's order."""
+    if any("format" in entry for entry in solution["tensors"].values()):
+        raise InvalidError(f"the target {solution['target']} is written by calibrant.llm.quantize")
     uses = {(use["output"], use["input"]): use for use in solution["uses"]}
     solved = {layer["output"]: layer for layer in solution.get("layers", ())}
     in_float = {op["output"] for op in solution["float_ops"]}

@@ -9,7 +9,7 @@ static const char capsule_name[] = "calibrant.factor";
 
 static void free_factor(PyObject *capsule)
 {
-    cal_factor_free(PyCapsule_GetPointer(capsule, capsule_name));
+    cal_gram_factor_free(PyCapsule_GetPointer(capsule, capsule_name));
 }
 
 /* A converter for "O&". */
@@ -49,12 +49,12 @@ static PyObject *factor_new(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "y*ndO&", &gram, &width, &tokens, read_format, &format))
         return NULL;
     const struct cal_blas *blas = holds(&gram, width, width) ? cal_py_load_blas() : NULL;
-    struct cal_factor *factor = NULL;
+    struct cal_gram_factor *factor = NULL;
     struct cal_error err;
     if (blas) {
         PyThreadState *thread = PyEval_SaveThread();
         int rc =
-            cal_factor_new(blas, gram.buf, (size_t)width, tokens, format->block, &factor, &err);
+            cal_gram_factor_new(blas, gram.buf, (size_t)width, tokens, format->block, &factor, &err);
         PyEval_RestoreThread(thread);
         if (rc)
             cal_py_raise(&err, NULL);
@@ -62,7 +62,7 @@ static PyObject *factor_new(PyObject *Py_UNUSED(module), PyObject *args)
     PyBuffer_Release(&gram);
     PyObject *capsule = factor ? PyCapsule_New(factor, capsule_name, free_factor) : NULL;
     if (!capsule)
-        cal_factor_free(factor);
+        cal_gram_factor_free(factor);
     return capsule;
 }
 

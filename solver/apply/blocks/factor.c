@@ -30,7 +30,7 @@ static int by_importance(const void *left, const void *right)
 }
 
 /* Sets the order, and as the unit the median of the diagonal's items that are not 0. */
-static void rank_columns(const float *gram, struct ranked *ranked, struct cal_factor *factor)
+static void rank_columns(const float *gram, struct ranked *ranked, struct cal_gram_factor *factor)
 {
     size_t n = factor->width, dead = 0;
     for (size_t i = 0; i < n; i++) {
@@ -50,7 +50,7 @@ static void rank_columns(const float *gram, struct ranked *ranked, struct cal_fa
 }
 
 static bool try_factoring(const struct cal_blas *blas, const float *gram, double damping,
-                          double slack, struct cal_factor *factor)
+                          double slack, struct cal_gram_factor *factor)
 {
     size_t n = factor->width;
     double inverse = 1 / factor->unit;
@@ -91,19 +91,19 @@ static int verify(const float *gram, size_t width, double tokens, int block, str
     return 0;
 }
 
-int cal_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
-                   int block, struct cal_factor **out, struct cal_error *err)
+int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
+                   int block, struct cal_gram_factor **out, struct cal_error *err)
 {
     int rc = verify(gram, width, tokens, block, err);
     if (rc)
         return rc;
     /* The lower triangle is never touched, so most of its pages take no memory. */
-    struct cal_factor *factor = calloc(1, sizeof *factor + (width + 2) * width * sizeof(float));
+    struct cal_gram_factor *factor = calloc(1, sizeof *factor + (width + 2) * width * sizeof(float));
     struct ranked *ranked = calloc(width, sizeof *ranked);
     bool sound = false;
     if (factor && ranked) {
         float *floats = (float *)(factor + 1);
-        *factor = (struct cal_factor){width, block, (uint32_t *)floats, floats + 2 * width,
+        *factor = (struct cal_gram_factor){width, block, (uint32_t *)floats, floats + 2 * width,
                                       .costs = floats + width};
         rank_columns(gram, ranked, factor);
         double damping = LEAST_DAMPING + DAMPING_BY_SCARCITY * (double)width / fmax(tokens, 1);
@@ -121,7 +121,7 @@ int cal_factor_new(const struct cal_blas *blas, const float *gram, size_t width,
     return rc;
 }
 
-void cal_factor_free(struct cal_factor *factor)
+void cal_gram_factor_free(struct cal_gram_factor *factor)
 {
     free(factor);
 }

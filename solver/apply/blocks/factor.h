@@ -11,7 +11,7 @@
 
 /* In `order`, the damped H is `unit` times transpose(V) diagonal(costs) V. It never changes, so
  * any threads may share it. */
-struct cal_factor {
+struct cal_gram_factor {
     size_t width;
     int block;
     /* Columns, the least important first. Those of one block stay together. */
@@ -24,9 +24,9 @@ struct cal_factor {
 /* `gram` is dense and symmetric, and the sum over `tokens` rows. It may be singular, or zero.
  * `block` is that of the format, and divides `width`. Fails with CAL_EINVALID for a matrix that is
  * not finite, or no sum of squares. */
-int cal_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
-                   int block, struct cal_factor **out, struct cal_error *err);
-void cal_factor_free(struct cal_factor *factor);
+int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
+                   int block, struct cal_gram_factor **out, struct cal_error *err);
+void cal_gram_factor_free(struct cal_gram_factor *factor);
 
 /* Turns each token's squared gradient at a layer's result into its weight in H. Their mean is 1.
  * Fails with CAL_EINVALID unless all are finite and not negative. */

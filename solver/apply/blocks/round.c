@@ -84,7 +84,7 @@ static void aim(const struct tile *tile)
 /* Adds to the targets of the columns from `begin` to `end` what those up to `last` ask of them. */
 static void compensate(const struct tile *tile, size_t begin, size_t end, size_t last)
 {
-    const struct cal_factor *factor = tile->job->layer->factor;
+    const struct cal_gram_factor *factor = tile->job->layer->factor;
     if (factor && end < last)
         tile->job->blas->multiply_add((int)(end - begin), (int)tile->n, (int)(last - end),
                                       factor->v + begin * factor->width + end, (int)factor->width,
@@ -96,7 +96,7 @@ static void compensate(const struct tile *tile, size_t begin, size_t end, size_t
 CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, const float *scales,
                                 float *restrict costs)
 {
-    const struct cal_factor *factor = tile->job->layer->factor;
+    const struct cal_gram_factor *factor = tile->job->layer->factor;
     float steps[CAL_STRIP], inverses[CAL_STRIP];
     CAL_EACH_LANE(r)
     {

@@ -14,7 +14,7 @@ struct cal_block_layer {
     enum cal_float expressed; /* of the scales, unless the format says: f32, f16 or bf16 */
     double global_scale;      /* of a format that has one */
     /* Made for the format's block. Without one, each value takes its nearest level. */
-    const struct cal_factor *factor;
+    const struct cal_gram_factor *factor;
     /* NULL, or transpose(Y - X transpose(W)) X, summed as the factor's matrix was. The layer is
      * then fitted to give Y from X, which may hold the errors of earlier layers. */
     const float *drift;

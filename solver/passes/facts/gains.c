@@ -34,7 +34,7 @@ static double unmasked_power(const struct cal_facts *facts)
 static double observed_power(struct cal_solver *s, uint32_t t)
 {
     const struct cal_facts *facts = &s->facts[t];
-    if (facts->constant)
+    if (facts->constant && !(s->target->formats && facts->summary && facts->summary->histogram))
         return cal_weight_power(s, t);
     if (cal_range_is_empty(facts->range))
         return NAN;

@@ -237,7 +237,11 @@ static void follow(struct cal_solver *s, uint32_t t, uint32_t leader)
     if (!lead || leader == t)
         return;
     const struct cal_facts *a = &s->facts[t], *b = &s->facts[leader];
-    if (a->constant || b->constant || cal_is_left_in_float(a) || cal_is_left_in_float(b)) {
+    /* Under a target with formats, weights share a format. */
+    bool weights = s->target->formats && a->constant && b->constant;
+    if (weights && (cal_is_left_in_float(a) || cal_is_left_in_float(b)))
+        return;
+    if ((!weights && (a->constant || b->constant)) || cal_is_left_in_float(a) || cal_is_left_in_float(b)) {
         cal_refuse(s, t,
                    CAL_SAY(s, "it cannot share a type with \"%s\": one is a constant or in float",
                            cal_graph_name(s->graph, leader)));

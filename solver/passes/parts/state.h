@@ -22,6 +22,8 @@ struct cal_choice {
     enum cal_weight_rounding rounding;
     struct cal_axes pair_axes; /* of a weight whose scales leave room for its pairs */
     const char *notes;         /* sentences on why earlier candidates lost, or NULL */
+    const struct cal_format *format; /* under a target that has them; or NULL */
+    double global_scale;
 };
 
 /* Where a tensor's range came from. */
@@ -148,6 +150,7 @@ struct cal_solver {
     const int64_t *zeros; /* the zero points of all types that have no others */
     size_t n_zeros;
     double noise;   /* the sum over the anchors */
+    double bits_per_weight; /* in the formats that were selected, or 0 */
     bool measured;  /* some gains are */
     bool refines;   /* it buys accuracy past the goal, where that is nearly free */
     bool unsettled; /* this round changed what an earlier step relied on */
