@@ -81,6 +81,17 @@ def test_a_rewrite_keeps_a_layer_in_integers(tmp_path, model, data, part, folded
     assert measure(model, plain, data[16:]) > 20
 
 
+@pytest.mark.filterwarnings("ignore:nothing was quantized")
+@pytest.mark.parametrize("goal", [34, 35, 36])
+def test_a_convolution_that_counts_as_integer_runs_so(tmp_path, goal):
+    gain = np.where(np.arange(N) < 3, np.float32(300), np.float32(1))[:, None]
+    shape, body = f"float[1, {N}, 2000]", "a = Mul(x, g) h = Abs(a) y = Conv<pads = [1, 1]>(h, w)"
+    model = make(f"({shape} x) => ({shape} y)", body, g=gain, w=noise(N, N, 3) / np.sqrt(gain))
+    data = [noise(1, N, 2000, seed=i) for i in range(4)]
+    quantized = Quantized(tmp_path, model, data, goal_db=goal)
+    assert quantized.kernels["QLinearConv"] == quantized.solution["predicted"]["integer_share"]
+
+
 def test_a_few_loud_channels_go_around_in_float(tmp_path):
     model = with_outliers()
     quantized = Quantized(tmp_path, model, TOKENS[:16], goal_db=42)

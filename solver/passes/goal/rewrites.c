@@ -179,8 +179,10 @@ static bool gather_layers(struct cal_solver *s, uint32_t t, struct cal_scaling *
         if (!own)
             return false;
         problem->may_shift &= may_shift(s, op);
-        problem->may_split &=
-            plan->geometry.groups == 1 && plan->traits->product != CAL_PRODUCT_TRANSPOSED;
+        /* The float product is added to a float result, which not every kernel can give. */
+        problem->may_split &= plan->geometry.groups == 1 &&
+                              plan->traits->product != CAL_PRODUCT_TRANSPOSED &&
+                              plan->rule->result == CAL_RESULT_OPTIONAL;
         problem->centred &= cal_corrects_bias(s, op);
         /* A depthwise kernel's own scale follows that of its one channel. */
         if (plan->geometry.groups > 1)
