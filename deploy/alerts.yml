@@ -60,12 +60,27 @@ groups:
           summary: "{{ $labels.instance }} is near its limit of connections"
           description: Raise --max-connections, or add a node.
       - alert: CalibrantTurningClientsAway
-        expr: rate(calibrant_refusals_total{reason=~"connections|memory|solves"}[5m]) > 0
+        expr: rate(calibrant_refusals_total{reason=~"connections|memory|solves|transfers"}[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps reaching its limit on {{ $labels.reason }}"
-          description: Raise that limit, or add a node.
+          description: Raise that limit, or add a node. calibrant_quota_used shows which token takes most.
+      - alert: CalibrantQuotaNearlyUsed
+        expr: >
+          calibrant_quota_used{resource=~"runs|bytes"} > 0.8 * (calibrant_quota_limit > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ or $labels.token $labels.instance }} is near its limit of {{ $labels.resource }}"
+          description: Delete runs, or raise the token's quota, --max-runs or --max-bytes.
+      - alert: CalibrantJobsOverQuota
+        expr: rate(calibrant_refusals_total{reason="quota"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses writes that are over a quota"
+          description: Jobs keep their data until there is room. `calibrant runs` shows each token's use.
       - alert: CalibrantWritesSlow
         expr: >
           histogram_quantile(0.99,

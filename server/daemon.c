@@ -21,7 +21,8 @@ enum {
     DRAIN_TICK_MS = 2,
     ACCEPTS_A_TURN = 256,
     /* The descriptors that are not clients': HTTP, the database, the loop. */
-    OTHER_FILES = CAL_SPARE_CONNECTIONS + CAL_HTTP_CONNECTIONS + CAL_MAX_TRANSFERS + 64,
+    OTHER_FILES =
+        CAL_SPARE_CONNECTIONS + CAL_HTTP_CONNECTIONS + CAL_MAX_TRANSFERS + CAL_SPARE_TRANSFERS + 64,
     FILES_A_THREAD = 3,
 };
 
@@ -263,7 +264,8 @@ static int start(struct daemon *daemon, struct cal_error *err)
     daemon->connections.most = allow_connections(service->settings);
     cal_metric_set(CAL_METRIC_START_TIME, time(NULL));
     cal_metric_set(CAL_METRIC_MAX_CONNECTIONS, (int64_t)daemon->connections.most);
-    cal_metric_set(CAL_METRIC_MEMORY_BUDGET, (int64_t)service->budget.limit);
+    cal_metric_set(CAL_METRIC_MEMORY_BUDGET, service->settings->memory_budget_bytes);
+    cal_everyone.of[CAL_USE_CONNECTIONS].limit = daemon->connections.most;
     if (service->settings->watch_files)
         watch_files(daemon, service->settings);
     int rc = load_tokens(daemon, err);
@@ -292,7 +294,6 @@ int cal_daemon_run(const struct cal_settings *settings, struct cal_error *err)
     daemon->loop.data = daemon;
     daemon->service.settings = settings;
     daemon->service.tokens = CAL_TOKENS_INIT;
-    daemon->service.budget.limit = (size_t)settings->memory_budget_bytes;
     daemon->connections.service = &daemon->service;
     daemon->connections.loop = &daemon->loop;
     daemon->rpc_listener.fd = daemon->http_listener.fd = -1;

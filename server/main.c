@@ -18,6 +18,8 @@ int main(int argc, char **argv)
     /* Each commit frees what the next one needs. Handing that back cost a fifth of the time. */
     mallopt(M_TRIM_THRESHOLD, 32 << 20);
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    /* Each arena keeps that much for itself, outside the memory budget. */
+    mallopt(M_ARENA_MAX, 3);
     umask(S_IRWXG | S_IRWXO);
     struct cal_settings settings;
     struct cal_error err;

@@ -43,6 +43,8 @@ static const struct command {
     {"explain", "RUN TENSOR", "Say why a tensor has its type", 1, 2, SOLVING, cal_command_explain},
     {"delete", "RUN [SOLUTION]", "Delete a whole run, or one of its saved solutions", 1, 2, DAEMON,
      cal_command_delete},
+    {"owner", "RUN TOKEN", "Hand a run over to the token of that name", 2, 2, DAEMON,
+     cal_command_owner},
     {"export", "RUN FILE", "Write a run to a file", 2, 2, DAEMON | CAL_TAKES(ATTEMPT),
      cal_command_export},
     {"import", "RUN FILE", "Make a new run from an exported one", 2, 2, DAEMON, cal_command_import},

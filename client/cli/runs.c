@@ -1,5 +1,6 @@
 /* The subcommands that look at runs and remove them. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "client/cli/commands.h"
@@ -42,12 +43,45 @@ static void add_ranks(struct cal_table *table, const msgpack_object *map)
         cal_table_value(table, NULL);
 }
 
+static void add_size(struct cal_table *table, int64_t bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    double size = (double)bytes / 1024;
+    for (; size >= 1024 && unit + 1 < CAL_COUNT(units); unit++)
+        size /= 1024;
+    cal_table_printf(table, "%.1f%s", size, units[unit]);
+}
+
+/* `which` is 0 for what is used, and 1 for the quota. */
+static int64_t quota_at(const msgpack_object *quota, const char *key, uint32_t which)
+{
+    msgpack_object_array pair = cal_array_at(quota, key);
+    int64_t number = 0;
+    return which < pair.size && !cal_read_natural(&pair.ptr[which], &number, NULL) ? number : 0;
+}
+
+static int print_quotas(msgpack_object_array quotas, struct cal_error *err)
+{
+    struct cal_table table;
+    cal_table_init(&table, "TOKEN RUNS OF SIZE OF");
+    for (const msgpack_object *quota = quotas.ptr; quota < quotas.ptr + quotas.size; quota++) {
+        cal_table_value(&table, cal_map_find(quota, "token"));
+        for (uint32_t which = 0; which < 2; which++)
+            cal_table_printf(&table, "%" PRId64, quota_at(quota, "runs", which));
+        for (uint32_t which = 0; which < 2; which++)
+            add_size(&table, quota_at(quota, "bytes", which));
+    }
+    putchar('\n');
+    return cal_table_finish(&table, err);
+}
+
 static int print_runs(const msgpack_object *answer, struct cal_error *err)
 {
     static const char *const keys[] = {"name",    "tensors",   "steps",
                                        "batches", "has_graph", "attempt"};
     struct cal_table table;
-    cal_table_init(&table, "RUN TENSORS STEPS BATCHES GRAPH ATTEMPT RANKS UPDATED");
+    cal_table_init(&table, "RUN TENSORS STEPS BATCHES GRAPH ATTEMPT RANKS UPDATED SIZE OWNER");
     msgpack_object_array runs = cal_array_at(answer, "runs");
     for (uint32_t i = 0; i < runs.size; i++) {
         const msgpack_object *run = &runs.ptr[i];
@@ -57,8 +91,12 @@ static int print_runs(const msgpack_object *answer, struct cal_error *err)
             cal_table_text(&table, cal_text_of("damaged"));
         else
             add_time(&table, count_at(run, "updated"));
+        add_size(&table, count_at(run, "bytes"));
+        cal_table_value(&table, cal_map_find(run, "owner"));
     }
-    return cal_table_finish(&table, err);
+    msgpack_object_array quotas = cal_array_at(answer, "quotas");
+    int rc = cal_table_finish(&table, err);
+    return rc || quotas.size == 0 ? rc : print_quotas(quotas, err);
 }
 
 static int print_attempts(const msgpack_object *answer, struct cal_error *err)
@@ -166,6 +204,16 @@ int cal_command_solutions(const struct cal_args *args, struct cal_error *err)
     struct cal_buffer params = {0};
     cal_daemon_params(args, &params);
     int rc = query(args, "solutions", &params, print_solutions, err);
+    cal_buffer_fini(&params);
+    return rc;
+}
+
+int cal_command_owner(const struct cal_args *args, struct cal_error *err)
+{
+    struct cal_buffer params = {0};
+    struct cal_record record = cal_daemon_params(args, &params);
+    cal_pack_string(cal_record_key(&record, "owner"), args->operands[1]);
+    int rc = cal_daemon_tell(args, "owner", &params, err);
     cal_buffer_fini(&params);
     return rc;
 }

@@ -3,16 +3,20 @@
 #include <ctype.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "proto/read.h"
 #include "proto/secret.h"
+#include "server/access/teams.h"
+#include "server/base/settings.h"
 
 enum { LEAST_SECRET_BYTES = 16 };
 
 struct cal_token {
     struct cal_digest digest;
     struct cal_grant grant;
+    int64_t max_runs, max_bytes; /* 0 for the usual share */
 };
 
 struct cal_digest cal_digest_of(struct cal_text secret)
@@ -70,15 +74,40 @@ static bool is_plain(struct cal_text word, const char *punctuation)
     return true;
 }
 
+bool cal_token_name_is_sound(struct cal_text name)
+{
+    return name.size > 0 && name.size <= CAL_MAX_TOKEN_NAME_BYTES && is_plain(name, "._-@");
+}
+
+/* Gives whether the word is a quota. One that cannot be read becomes -1. */
+static bool read_quota(struct cal_text word, struct cal_token *token)
+{
+    struct cal_text key = take_until(&word, '=');
+    bool is_runs = cal_text_is(key, "runs");
+    if (key.bytes + key.size == word.bytes || (!is_runs && !cal_text_is(key, "bytes")))
+        return false;
+    char value[32];
+    (void)snprintf(value, sizeof value, "%.*s", CAL_TEXT_ARG(word));
+    int64_t number = is_runs ? cal_count_of(value) : cal_size_of(value);
+    *(is_runs ? &token->max_runs : &token->max_bytes) = number ? number : -1;
+    return true;
+}
+
 /* Gives what is wrong with the line, or NULL. */
 static const char *read_token(struct cal_text name, struct cal_text line, struct cal_token *token)
 {
-    struct cal_text scopes = take_word(&line), secret = take_word(&line), prefix = take_word(&line);
-    if (secret.size == 0 || take_word(&line).size)
-        return "expected NAME SCOPES SECRET, and perhaps a PREFIX";
-    if (name.size > CAL_MAX_TOKEN_NAME_BYTES || !is_plain(name, "._-@"))
+    struct cal_text scopes = take_word(&line), secret = take_word(&line), prefix = cal_text_of("");
+    *token = (struct cal_token){cal_digest_of(secret), .grant.scopes = scopes_of(scopes)};
+    size_t n_prefixes = 0;
+    for (struct cal_text word; (word = take_word(&line)).size;)
+        if (!read_quota(word, token) && n_prefixes++ == 0)
+            prefix = word;
+    if (secret.size == 0 || n_prefixes > 1)
+        return "expected NAME SCOPES SECRET, and perhaps a PREFIX, runs=N and bytes=SIZE";
+    if (token->max_runs < 0 || token->max_bytes < 0)
+        return "a quota must be above 0, as in runs=1000 and bytes=50GiB";
+    if (!cal_token_name_is_sound(name))
         return "the name must be 1 to 64 letters, digits or ._-@";
-    *token = (struct cal_token){cal_digest_of(secret), {.scopes = scopes_of(scopes)}};
     if (!token->grant.scopes)
         return "the scopes must be read, write, read,write or admin";
     if (secret.size < LEAST_SECRET_BYTES || secret.size > CAL_MAX_SECRET_BYTES ||
@@ -104,6 +133,26 @@ static const struct cal_token *find(const struct cal_token *items, size_t n,
     return found;
 }
 
+/* Of several lines with one name, the highest quota counts. */
+static bool form_teams(struct cal_token *items, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        if (!(items[i].grant.team = cal_team_add(items[i].grant.name)))
+            return false;
+    for (struct cal_team *team = cal_everyone.next; team; team = team->next) {
+        int64_t max_runs = 0, max_bytes = 0;
+        for (size_t i = 0; i < n; i++) {
+            if (items[i].grant.team == team) {
+                max_runs = CAL_MAX(max_runs, items[i].max_runs);
+                max_bytes = CAL_MAX(max_bytes, items[i].max_bytes);
+            }
+        }
+        team->of[CAL_USE_RUNS].limit = (size_t)max_runs;
+        team->of[CAL_USE_BYTES].limit = (size_t)max_bytes;
+    }
+    return true;
+}
+
 int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_error *err)
 {
     struct cal_token *items = NULL;
@@ -127,6 +176,10 @@ int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_
     /* A file that is being written is empty for a moment, and must not lock everyone out. */
     if (n == 0)
         return CAL_FAIL(err, CAL_EINVALID, "it holds no token; write NAME SCOPES SECRET on a line");
+    if (!form_teams(items, n)) {
+        free(items);
+        return CAL_FAIL_NOMEM(err);
+    }
     pthread_mutex_lock(&tokens->lock);
     free(tokens->items);
     tokens->items = items;

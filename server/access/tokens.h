@@ -25,8 +25,12 @@ struct cal_tokens {
 
 void cal_tokens_fini(struct cal_tokens *tokens);
 
-/* Replaces the tokens with a file's lines of `NAME SCOPES SECRET [PREFIX]`. */
+/* Replaces the tokens with a file's lines of `NAME SCOPES SECRET [PREFIX] [runs=N] [bytes=SIZE]`.
+ * Only one thread may call it. */
 int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_error *err);
+
+/* Whether a token could have this name. */
+bool cal_token_name_is_sound(struct cal_text name);
 
 /* Fills in the grant of the secret with this digest: one without scopes if there is none. */
 void cal_tokens_find(struct cal_tokens *tokens, struct cal_digest digest, struct cal_grant *out);

@@ -1,6 +1,6 @@
 /* metrics.h: the daemon's counters and gauges, in Prometheus's text form. Any thread may call
  * these. A new metric is a member here, a row in metrics.c and a line in docs/operations.md. No
- * label comes from a client, so the number of series is fixed. */
+ * label comes from a client, so the number of series is bounded. */
 #ifndef CAL_METRICS_H
 #define CAL_METRICS_H
 
@@ -20,6 +20,8 @@ enum cal_metric {
     CAL_METRIC_REFUSED_CONNECTIONS,
     CAL_METRIC_REFUSED_MEMORY,
     CAL_METRIC_REFUSED_SOLVES,
+    CAL_METRIC_REFUSED_TRANSFERS,
+    CAL_METRIC_REFUSED_QUOTA,
     CAL_METRIC_REFUSED_TOKEN,
     CAL_METRIC_REFUSED_TLS,
     CAL_METRIC_REFUSED_MESSAGE,

@@ -11,7 +11,7 @@
 #include "solver/base/text.h"
 
 /* In the struct: a string, a bool, and for the rest an int64_t, in bytes or milliseconds. */
-enum type { TEXT, SWITCH, COUNT, SIZE, DURATION };
+enum type { TEXT, SWITCH, COUNT, PERCENT, SIZE, DURATION };
 
 #define AT(field) offsetof(struct cal_settings, field)
 
@@ -42,7 +42,7 @@ static const struct setting {
      "reload the tokens and the certificate when they change, and not only on SIGHUP"},
     {"max-connections", AT(max_connections), COUNT, "10000", "1", "clients at one time"},
     {"memory-budget", AT(memory_budget_bytes), SIZE, "2GiB", "16MiB",
-     "for the requests and replies of all connections together"},
+     "for requests, replies, solves and commits together"},
     {"idle-timeout", AT(idle_timeout_ms), DURATION, "10m", "100ms",
      "closes a connection on which nothing moves"},
     {"auth-timeout", AT(auth_timeout_ms), DURATION, "10s", "100ms",
@@ -51,6 +51,12 @@ static const struct setting {
     {"max-queued-solves", AT(max_queued_solves), COUNT, "256", "0",
      "solves that may wait for a thread"},
     {"max-runs", AT(max_runs), COUNT, "100000", "1", "runs in the database"},
+    {"max-bytes", AT(max_bytes), SIZE, "0B", "0B",
+     "of all runs; with tokens, 0B stands for the disk's room, or on PostgreSQL for 1TiB"},
+    {"max-scratch", AT(max_scratch_bytes), SIZE, "16GiB", "1MiB",
+     "for the files of exports and imports that are under way"},
+    {"token-share", AT(token_share_percent), PERCENT, "50%", "1%",
+     "how much a token may take of what the others leave of each limit"},
     {"retention", AT(retention_ms), DURATION, "0s", "0s",
      "deletes a run that nothing was written to for this long; 0s keeps all"},
     {"writer-expiry", AT(writer_expiry_ms), DURATION, "7d", "1s",
@@ -64,6 +70,7 @@ static const struct {
 } types[] = {
     [SWITCH] = {NULL, "true or false"},
     [COUNT] = {"N", "a whole number"},
+    [PERCENT] = {"N%", "a whole number and %, up to 100%"},
     [SIZE] = {"SIZE", "a whole number and B, KiB, MiB, GiB or TiB"},
     [DURATION] = {"TIME", "a whole number and ms, s, m, h or d"},
 };
@@ -79,6 +86,7 @@ static const struct {
     {SIZE, "Ki", 1 << 10},   {SIZE, "Mi", 1 << 20},    {SIZE, "Gi", 1 << 30},
     {SIZE, "Ti", 1LL << 40}, {DURATION, "ms", 1},      {DURATION, "s", 1000},
     {DURATION, "m", 60000},  {DURATION, "h", 3600000}, {DURATION, "d", 86400000},
+    {PERCENT, "%", 1},
 };
 
 struct variable {
@@ -117,12 +125,24 @@ static int64_t number_of(enum type type, const char *text)
     if (!isdigit((unsigned char)*text))
         return -1;
     char *unit = NULL;
-    int64_t number = strtoll(text, &unit, 10), most = type == COUNT ? INT32_MAX : INT64_MAX / 16;
+    int64_t number = strtoll(text, &unit, 10), most = type == PERCENT ? 100
+                                                      : type == COUNT ? INT32_MAX
+                                                                      : INT64_MAX / 16;
     unit += *unit == ' ';
     for (size_t i = 0; i < CAL_COUNT(units); i++)
         if (units[i].type == type && strcmp(unit, units[i].name) == 0)
             return number <= most / units[i].factor ? number * units[i].factor : -1;
     return number == 0 && !*unit ? 0 : -1;
+}
+
+int64_t cal_count_of(const char *text)
+{
+    return number_of(COUNT, text);
+}
+
+int64_t cal_size_of(const char *text)
+{
+    return number_of(SIZE, text);
 }
 
 static int set(struct cal_settings *settings, const struct setting *row, const char *text,

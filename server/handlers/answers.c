@@ -6,13 +6,13 @@
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
-/* The newest is kept even if it is larger, since it is the dearest to solve again. */
+/* They are outside the memory budget. */
 enum { MOST_BYTES = 64 << 20 };
 
 struct entry {
     UT_hash_handle hh;
     struct cal_error verdict;
-    int64_t stamp;
+    struct cal_moment began;
     size_t key_size, answer_size;
     char bytes[]; /* the key, then the answer */
 };
@@ -49,12 +49,13 @@ static void put_last(struct entry *entry)
         free(entry);
 }
 
-bool cal_answers_recall(struct cal_text key, int64_t stamp, struct cal_buffer *out,
+bool cal_answers_recall(struct cal_text key, struct cal_moment asked, struct cal_buffer *out,
                         struct cal_error *verdict)
 {
     pthread_mutex_lock(&lock);
     struct entry *entry = take_out(key);
-    bool known = entry && entry->stamp == stamp;
+    bool known =
+        entry && (entry->began.stamp == asked.stamp || entry->began.time_ns > asked.time_ns);
     if (known) {
         cal_buffer_append(out, entry->bytes + entry->key_size, entry->answer_size);
         *verdict = entry->verdict;
@@ -65,14 +66,15 @@ bool cal_answers_recall(struct cal_text key, int64_t stamp, struct cal_buffer *o
     return known;
 }
 
-void cal_answers_keep(struct cal_text key, int64_t stamp, struct cal_text answer,
+void cal_answers_keep(struct cal_text key, struct cal_moment began, struct cal_text answer,
                       const struct cal_error *verdict)
 {
-    struct entry *entry = malloc(sizeof *entry + key.size + answer.size);
+    size_t size = sizeof(struct entry) + key.size + answer.size;
+    struct entry *entry = size <= MOST_BYTES ? malloc(size) : NULL;
     if (!entry)
         return;
     *entry = (struct entry){
-        .verdict = *verdict, .stamp = stamp, .key_size = key.size, .answer_size = answer.size};
+        .verdict = *verdict, .began = began, .key_size = key.size, .answer_size = answer.size};
     memcpy(entry->bytes, key.bytes, key.size);
     if (answer.size)
         memcpy(entry->bytes + key.size, answer.bytes, answer.size);

@@ -1,10 +1,11 @@
 #include "server/handlers/handlers.h"
 
 const struct cal_handler cal_handlers[] = {
-    {"observe", CAL_MAY_WRITE, NULL, cal_write_observe, 0},
+    {"observe", CAL_MAY_WRITE, NULL, cal_write_observe, CAL_GROWS},
     {"declare", CAL_MAY_WRITE, NULL, cal_write_declare, CAL_NO_RUN},
-    {"graph", CAL_MAY_WRITE, cal_query_graph, cal_write_graph, 0},
+    {"graph", CAL_MAY_WRITE, cal_query_graph, cal_write_graph, CAL_GROWS},
     {"delete", CAL_MAY_ADMIN, NULL, cal_write_delete, 0},
+    {"owner", CAL_MAY_ADMIN, NULL, cal_write_owner, 0},
     {"auth", 0, NULL, NULL, CAL_NO_RUN},
     {"ping", CAL_MAY_CONNECT, cal_query_ping, NULL, CAL_NO_RUN},
     {"runs", CAL_MAY_READ, cal_query_runs, NULL, CAL_NO_RUN},
@@ -12,14 +13,14 @@ const struct cal_handler cal_handlers[] = {
     {"join", CAL_MAY_WRITE, cal_query_join, NULL, 0},
     {"stats", CAL_MAY_READ, cal_query_stats, NULL, 0},
     {"history", CAL_MAY_READ, cal_query_history, NULL, 0},
-    {"solve", CAL_MAY_READ, cal_query_solve, NULL, CAL_SLOW},
-    {"explain", CAL_MAY_READ, cal_query_explain, NULL, CAL_SLOW},
-    {"save", CAL_MAY_WRITE, cal_query_save, cal_write_save, CAL_SLOW},
+    {"solve", CAL_MAY_READ, cal_query_solve, NULL, CAL_SLOW | CAL_SHARES},
+    {"explain", CAL_MAY_READ, cal_query_explain, NULL, CAL_SLOW | CAL_SHARES},
+    {"save", CAL_MAY_WRITE, cal_query_save, cal_write_save, CAL_SLOW | CAL_GROWS},
     {"solution", CAL_MAY_READ, cal_query_solution, NULL, 0},
     {"solutions", CAL_MAY_READ, cal_query_solutions, NULL, 0},
     {"delete_solution", CAL_MAY_ADMIN, NULL, cal_write_delete_solution, 0},
     {"export", CAL_MAY_READ, cal_query_export, NULL, CAL_SLOW | CAL_RPC_ONLY},
-    {"import", CAL_MAY_WRITE, cal_query_import, cal_write_import, CAL_SLOW},
+    {"import", CAL_MAY_WRITE, cal_query_import, cal_write_import, CAL_SLOW | CAL_GROWS},
     {"backup", CAL_MAY_ADMIN, cal_query_backup, NULL, CAL_SLOW | CAL_RPC_ONLY},
 };
 

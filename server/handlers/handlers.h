@@ -13,6 +13,7 @@ struct cal_call {
     struct cal_session *session; /* NULL over HTTP, which only reads */
     const struct cal_grant *grant;
     int64_t arrived_ms; /* since 1970 */
+    uint64_t asked_ns;  /* by `uv_hrtime`: when all that came before it had taken effect */
     bool in_haste; /* a query may give CAL_TAKES_LONG, to be run again where it holds up no other */
     struct cal_buffer result; /* packed; after an error, the `faults` of `cal_error_pack` */
 };
@@ -21,13 +22,17 @@ struct cal_call {
 typedef int cal_query(struct cal_store *store, struct cal_call *call, struct cal_error *err);
 
 /* Runs on the writing thread, in a transaction that other calls share. It may refuse its input
- * only before it changes anything; any other failure undoes the whole transaction. */
+ * only before it changes anything; any other failure undoes the whole transaction. It may give
+ * CAL_GOES_ON, to be run again after the commit, but only if its method has a query too. */
+enum { CAL_GOES_ON = 1 };
 typedef int cal_write(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err);
 
 enum cal_trait {
     CAL_SLOW = 1,     /* its query runs on the solving threads, so that it holds up no quick one */
     CAL_NO_RUN = 2,   /* it names no run, and itself keeps a token within its prefix */
     CAL_RPC_ONLY = 4, /* it needs the session, so HTTP cannot call it though it only reads */
+    CAL_GROWS = 8,    /* it needs room on the disk */
+    CAL_SHARES = 16,  /* a call that waits for an equal one can have its answer */
 };
 
 /* A method with both does its slow part as a query first, so that it holds up no other write. */
@@ -64,17 +69,17 @@ int cal_call_writer(const struct cal_call *call, struct cal_store *store, struct
  * transaction sound. */
 bool cal_is_refusal(int code);
 
-/* Solves `run` with a map of options as `solve` takes them, into an empty `out`. An `attempt`
+/* Solves `run` with a map of options as `solve` takes them, into the call's result. An `attempt`
  * that is not absent replaces theirs. */
 int cal_solve_run(struct cal_store *store, struct cal_text run, struct cal_text attempt,
-                  const msgpack_object *options, struct cal_buffer *out, struct cal_error *err);
+                  const msgpack_object *options, struct cal_call *call, struct cal_error *err);
 
 cal_query cal_query_explain, cal_query_save, cal_query_solution, cal_query_solutions;
 cal_write cal_write_save, cal_write_delete_solution;
 cal_query cal_query_ping, cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
 cal_query cal_query_history, cal_query_backup, cal_query_export, cal_query_import,
     cal_query_attempts, cal_query_join;
-cal_write cal_write_import;
+cal_write cal_write_import, cal_write_owner;
 cal_write cal_write_observe, cal_write_declare, cal_write_graph, cal_write_delete;
 
 #endif

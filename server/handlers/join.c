@@ -5,6 +5,7 @@
 
 #include "server/handlers/handlers.h"
 #include "server/runs/attempt.h"
+#include "server/runs/owner.h"
 #include "server/store/record.h"
 
 /* Starts that are sent after their end are numbered apart. A running job may have been given the
@@ -106,16 +107,18 @@ int cal_query_join(struct cal_store *store, struct cal_call *call, struct cal_er
         return rc;
     struct cal_record record = cal_record_open(&call->result);
     struct cal_writer writer = {0};
-    if (joiner.writer.bytes && !(rc = cal_call_writer(call, store, joiner.writer, &writer, err)))
-        cal_pack_int(cal_record_key(&record, "known"), writer.seq);
-    if (rc || !joiner.launch.bytes) {
-        cal_writer_fini(&writer);
+    if (joiner.writer.bytes && (rc = cal_call_writer(call, store, joiner.writer, &writer, err)))
         return rc;
-    }
+    if (joiner.writer.bytes)
+        cal_pack_int(cal_record_key(&record, "known"), writer.seq);
     struct cal_head head;
-    if ((rc = cal_head_load(&head, store, joiner.run, err)) == CAL_ENOTFOUND)
+    if ((rc = cal_head_load(&head, store, joiner.run, err)) == CAL_ENOTFOUND ||
+        (rc == CAL_EIO && !joiner.launch.bytes))
         rc = 0;
     if (!rc)
+        rc = cal_owner_check_job(&head, joiner.run, call->grant, &writer, call->arrived_ms / 1000,
+                                 err);
+    if (!rc && joiner.launch.bytes)
         pack_attempt(cal_record_key(&record, "attempt"), &head, &joiner, &writer, call->arrived_ms);
     cal_head_fini(&head);
     cal_writer_fini(&writer);

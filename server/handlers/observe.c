@@ -5,6 +5,7 @@
 
 #include "server/handlers/handlers.h"
 #include "server/runs/attempt.h"
+#include "server/runs/owner.h"
 
 enum { MOST_CONFLICTS = 64 }; /* that a connection remembers; then it refuses every id */
 enum { RANDOM_ID_DIGITS = 32, MOST_STEPPED_RUNS = 1024 };
@@ -67,7 +68,7 @@ static int store_batch(struct cal_transaction *tx, struct cal_call *call, struct
         return CAL_FAIL_AT(err, rc, "tensor \"%s\"",
                            cal_names_text(&session->declared, batch->at_fault).bytes);
     struct cal_open_run *run = NULL;
-    if (rc || (rc = cal_transaction_run_or_new(tx, batch->source.run, &run, err)) ||
+    if (rc || (rc = cal_owner_open(tx, batch->source.run, call->grant, writer, &run, err)) ||
         (!session->connection && (rc = cal_random(&session->connection, err))))
         return rc;
     /* A writer without an id goes by its connection. */
@@ -77,6 +78,8 @@ static int store_batch(struct cal_transaction *tx, struct cal_call *call, struct
                                         (uint32_t)hash, writer};
     struct cal_attempt *attempt = NULL;
     rc = add_batch(tx, session, run, &arrival, &attempt, err);
+    if (!rc && attempt)
+        rc = cal_owner_note(run, call->grant, writer, tx->now, err);
     return rc ? rc : acknowledge(call, attempt ? "stored" : "superseded", attempt, err);
 }
 
@@ -235,7 +238,7 @@ static int leave(struct cal_transaction *tx, struct cal_call *call, struct cal_e
     if (rc || (rc = cal_transaction_run(tx, name, &run, err)))
         return rc;
     for (size_t i = 0; i < run->stored.head.n_attempts; i++)
-        run->has_lost_writers |=
+        run->head_changed |=
             cal_presence_leave(&run->stored.head.attempts[i].writers, (uint32_t)connection);
     return 0;
 }

@@ -1,8 +1,9 @@
-/* `ping`, `runs`, `attempts`, `graph` and `delete`: the methods on a run as a whole. */
+/* `ping`, `runs`, `attempts`, `graph`, `owner` and `delete`: the methods on a run as a whole. */
 #include "proto/solving/solve.h"
 #include "server/handlers/handlers.h"
 #include "server/runs/attempt.h"
 #include "server/runs/audit.h"
+#include "server/runs/owner.h"
 #include "server/runs/resume.h"
 #include "server/store/record.h"
 
@@ -45,6 +46,19 @@ static void pack_id(struct cal_buffer *out, const struct cal_attempt *attempt)
         cal_pack_nil(out);
 }
 
+static void pack_owner(struct cal_record *record, const struct cal_owner *owner)
+{
+    if (*owner->name)
+        cal_pack_string(cal_record_key(record, "owner"), owner->name);
+    else
+        cal_pack_nil(cal_record_key(record, "owner"));
+    struct cal_list guests = cal_list_open(cal_record_key(record, "guests"));
+    for (size_t at = 1, size = 0; at < owner->guests.size; at += size + 1) {
+        size = strcspn(owner->guests.bytes + at, " ");
+        cal_pack_text(cal_list_item(&guests), (struct cal_text){owner->guests.bytes + at, size});
+    }
+}
+
 /* A damaged run has an empty head. */
 static void pack_run(struct cal_buffer *out, struct cal_text name, const struct cal_head *head,
                      int64_t now_ms)
@@ -60,6 +74,8 @@ static void pack_run(struct cal_buffer *out, struct cal_text name, const struct 
             current && !cal_attempt_is_unnamed(current) ? current : NULL);
     cal_pack_int(cal_record_key(&record, "attempts"), n_listed);
     cal_pack_int(cal_record_key(&record, "updated"), head->updated);
+    cal_pack_int(cal_record_key(&record, "bytes"), cal_head_bytes(head));
+    pack_owner(&record, &head->owner);
     pack_attempt(&record, head, current ? current : &none, now_ms);
     if (!current)
         cal_pack_bool(cal_record_key(&record, "damaged"), true);
@@ -88,7 +104,10 @@ int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_er
     struct cal_record record = cal_record_open(&call->result);
     struct listing listing = {call, cal_list_open(cal_record_key(&record, "runs"))};
     const struct cal_key_range heads = {.kind = CAL_KIND_HEAD};
-    return cal_store_scan(store, heads, list_run, &listing, err);
+    rc = cal_store_scan(store, heads, list_run, &listing, err);
+    if (call->grant && call->grant->team)
+        cal_teams_pack(cal_record_key(&record, "quotas"), call->grant);
+    return rc;
 }
 
 int cal_query_attempts(struct cal_store *store, struct cal_call *call, struct cal_error *err)
@@ -156,7 +175,7 @@ int cal_write_graph(struct cal_transaction *tx, struct cal_call *call, struct ca
     struct upload upload = {0};
     struct cal_open_run *run = NULL;
     int rc = read_upload(call, &upload, err);
-    if (rc || (rc = cal_transaction_run_or_new(tx, upload.source.run, &run, err)))
+    if (rc || (rc = cal_owner_open(tx, upload.source.run, call->grant, NULL, &run, err)))
         return rc;
     struct cal_buffer graph = {0}, target = {0};
     if (upload.graph)
@@ -172,9 +191,32 @@ int cal_write_graph(struct cal_transaction *tx, struct cal_call *call, struct ca
         rc = CAL_FAIL(err, CAL_ECONFLICT,
                       "attempt \"%.*s\" has been dropped for later ones; start a new one",
                       CAL_TEXT_ARG(upload.source.attempt));
+    if (!rc)
+        rc = cal_owner_note(run, call->grant, NULL, tx->now, err);
     cal_buffer_fini(&target);
     cal_buffer_fini(&graph);
     return rc;
+}
+
+int cal_write_owner(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
+{
+    struct cal_text name = {0};
+    struct cal_owner owner = {0};
+    const struct cal_field fields[] = {
+        {"run", cal_read_name, &name, CAL_REQUIRED},
+        {"owner", cal_read_owner, &owner, CAL_REQUIRED},
+    };
+    struct cal_open_run *run = NULL;
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    if (rc || (rc = cal_transaction_run(tx, name, &run, err)))
+        return rc;
+    if (!run->exists)
+        return cal_fail_no_run(name, err);
+    if (!cal_team_find(owner.name))
+        return CAL_FAIL(err, CAL_ENOTFOUND, "the daemon has no token named \"%s\"", owner.name);
+    run->stored.head.owner = owner;
+    run->head_changed = true;
+    return 0;
 }
 
 int cal_write_delete(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)

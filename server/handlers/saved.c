@@ -3,8 +3,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "proto/frame.h"
+#include "server/base/meter.h"
 #include "server/handlers/handlers.h"
+#include "server/runs/owner.h"
 #include "server/store/record.h"
 
 struct saving {
@@ -55,7 +56,7 @@ int cal_query_save(struct cal_store *store, struct cal_call *call, struct cal_er
         return rc;
     if (cal_map_find(saving.options, "run") || cal_map_find(saving.options, "format"))
         return CAL_FAIL(err, CAL_EINVALID, "options: a saved solution takes no run or format");
-    return cal_solve_run(store, saving.run, saving.attempt, saving.options, &call->result, err);
+    return cal_solve_run(store, saving.run, saving.attempt, saving.options, call, err);
 }
 
 static int pack_label(const struct saving *saving, struct cal_text solution, int64_t now,
@@ -63,7 +64,7 @@ static int pack_label(const struct saving *saving, struct cal_text solution, int
 {
     static const char *const used[] = {"target", "method", "steps"};
     msgpack_unpacked unpacked;
-    int rc = cal_unpack(solution, &unpacked, err);
+    int rc = cal_meter_unpack(solution, &unpacked, err);
     struct cal_record record = cal_record_open(out);
     cal_pack_text(cal_record_key(&record, "name"), saving->name);
     cal_pack_int(cal_record_key(&record, "saved"), now);
@@ -77,12 +78,11 @@ static int pack_label(const struct saving *saving, struct cal_text solution, int
 }
 
 /* Fails with CAL_ENOTFOUND if the run is missing, and otherwise says whether the solution is. */
-static int look_up(struct cal_transaction *tx, const struct saving *saving, bool *exists,
-                   struct cal_error *err)
+static int look_up(struct cal_transaction *tx, const struct saving *saving,
+                   struct cal_open_run **run, bool *exists, struct cal_error *err)
 {
-    struct cal_open_run *run = NULL;
-    int rc = cal_transaction_run(tx, saving->run, &run, err);
-    if (!rc && !run->exists)
+    int rc = cal_transaction_run(tx, saving->run, run, err);
+    if (!rc && !(*run)->exists)
         rc = cal_fail_no_run(saving->run, err);
     if (rc)
         return rc;
@@ -94,12 +94,23 @@ static int look_up(struct cal_transaction *tx, const struct saving *saving, bool
     return rc == CAL_ENOTFOUND || rc == CAL_EIO ? 0 : rc;
 }
 
+static int keep(struct cal_open_run *run, const struct saving *saving,
+                const struct cal_buffer *solution, struct cal_error *err)
+{
+    struct cal_key key = key_of(CAL_KIND_SOLUTION, saving);
+    run->head_changed = true;
+    return cal_stored_run_keep(&run->stored, key.kind, key.index, solution, err);
+}
+
 int cal_write_save(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
 {
     struct saving saving;
     bool exists = false;
+    struct cal_open_run *run = NULL;
     int rc = read_params(call, N_KEYS_TO_SAVE, &saving, err);
-    if (rc || (rc = look_up(tx, &saving, &exists, err)))
+    if (rc || (rc = look_up(tx, &saving, &run, &exists, err)) ||
+        (rc = cal_owner_check(&run->stored.head, saving.run, call->grant, err)) ||
+        (rc = cal_owner_check_room(tx, run, call->grant, (int64_t)call->result.size, err)))
         return rc;
     if (exists && !saving.replace)
         return CAL_FAIL(err, CAL_ECONFLICT,
@@ -109,7 +120,7 @@ int cal_write_save(struct cal_transaction *tx, struct cal_call *call, struct cal
     call->result = (struct cal_buffer){0};
     if (!(rc = pack_label(&saving, cal_buffer_text(&solution), tx->now, &call->result, err)) &&
         !(rc = cal_store_put(tx->store, key_of(CAL_KIND_LABEL, &saving), &call->result, err)))
-        rc = cal_store_put(tx->store, key_of(CAL_KIND_SOLUTION, &saving), &solution, err);
+        rc = keep(run, &saving, &solution, err);
     cal_buffer_fini(&solution);
     return rc;
 }
@@ -119,21 +130,29 @@ int cal_write_delete_solution(struct cal_transaction *tx, struct cal_call *call,
 {
     struct saving saving;
     bool exists = false;
+    struct cal_open_run *run = NULL;
     int rc = read_params(call, N_KEYS_TO_FIND, &saving, err);
-    if (rc || (rc = look_up(tx, &saving, &exists, err)) || !exists)
+    if (rc || (rc = look_up(tx, &saving, &run, &exists, err)) || !exists)
         return rc ? rc : CAL_ENOTFOUND;
-    for (enum cal_record_kind kind = CAL_KIND_LABEL; kind <= CAL_KIND_SOLUTION && !rc; kind++) {
-        struct cal_key key = key_of(kind, &saving);
-        rc = cal_store_remove(tx->store, key, key.index, err);
-    }
-    return rc;
+    struct cal_key label = key_of(CAL_KIND_LABEL, &saving);
+    rc = cal_store_remove(tx->store, label, label.index, err);
+    return rc ? rc : keep(run, &saving, NULL, err);
 }
 
+/* Without a head, the solution would be a leftover. A damaged head hides none. */
 int cal_query_solution(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
     struct saving saving;
+    struct cal_head head;
     int rc = read_params(call, N_KEYS_TO_FIND, &saving, err);
-    return rc ? rc : get(store, CAL_KIND_SOLUTION, &saving, &call->result, err);
+    if (rc)
+        return rc;
+    if (!(rc = cal_store_begin(store, err)) && !(rc = cal_head_load(&head, store, saving.run, err)))
+        cal_head_fini(&head);
+    if (!rc || rc == CAL_EIO)
+        rc = get(store, CAL_KIND_SOLUTION, &saving, &call->result, err);
+    cal_store_rollback(store);
+    return rc;
 }
 
 static int add_label(void *labels, struct cal_key key, struct cal_text value, struct cal_error *err)

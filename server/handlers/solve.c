@@ -1,7 +1,9 @@
 /* `solve` and `explain`: hand a run's graph and window to the solver. */
 #include "proto/solving/solve.h"
 
-#include "proto/frame.h"
+#include <uv.h>
+
+#include "server/base/meter.h"
 #include "server/base/metrics.h"
 #include "server/handlers/answers.h"
 #include "server/handlers/handlers.h"
@@ -10,17 +12,17 @@ struct question {
     struct cal_solve_request request;
     bool explains, has_graph;
     struct cal_buffer key; /* all that was asked */
+    struct cal_moment asked;
 };
 
 static int recall(struct cal_store *store, struct question *question, struct cal_buffer *out,
                   bool *known, struct cal_error *err)
 {
-    int64_t stamp = 0;
-    int rc = cal_snapshot_peek(store, question->request.run, question->request.attempt, &stamp,
-                               &question->has_graph, err);
+    int rc = cal_snapshot_peek(store, question->request.run, question->request.attempt,
+                               &question->asked.stamp, &question->has_graph, err);
     if (rc)
         return rc;
-    *known = cal_answers_recall(cal_buffer_text(&question->key), stamp, out, err);
+    *known = cal_answers_recall(cal_buffer_text(&question->key), question->asked, out, err);
     return *known ? err->code : 0;
 }
 
@@ -55,11 +57,12 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
     struct cal_solve_request request = question->request;
     struct cal_snapshot snapshot;
     msgpack_unpacked graph = {0}, target = {0};
+    uint64_t began_ns = uv_hrtime();
     int rc = load_snapshot(store, question, &snapshot, err);
     if (!rc && snapshot.graph.size)
-        rc = cal_unpack(cal_buffer_text(&snapshot.graph), &graph, err);
+        rc = cal_meter_unpack(cal_buffer_text(&snapshot.graph), &graph, err);
     if (!rc && snapshot.target.size && !request.target) {
-        rc = cal_unpack(cal_buffer_text(&snapshot.target), &target, err);
+        rc = cal_meter_unpack(cal_buffer_text(&snapshot.target), &target, err);
         request.target = &target.data;
     }
     if (!rc) {
@@ -73,7 +76,8 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
                 snapshot.attempt->id.bytes);
         /* The run may have changed since the answer was looked for. */
         if ((rc == 0 || rc == CAL_EUNSOLVABLE) && !out->failed)
-            cal_answers_keep(cal_buffer_text(&question->key), snapshot.stamp, cal_buffer_text(out),
+            cal_answers_keep(cal_buffer_text(&question->key),
+                             (struct cal_moment){snapshot.stamp, began_ns}, cal_buffer_text(out),
                              err);
     }
     msgpack_unpacked_destroy(&target);
@@ -83,10 +87,11 @@ static int solve(struct cal_store *store, struct question *question, struct cal_
 }
 
 static int answer(struct cal_store *store, struct cal_text run, struct cal_text attempt,
-                  const msgpack_object *options, bool explains, struct cal_buffer *out,
+                  const msgpack_object *options, bool explains, struct cal_call *call,
                   struct cal_error *err)
 {
-    struct question question = {.explains = explains};
+    struct question question = {.explains = explains, .asked.time_ns = call->asked_ns};
+    struct cal_buffer *out = &call->result;
     int rc = cal_solve_request_read(options, &question.request, err);
     if (rc)
         return rc;
@@ -109,19 +114,18 @@ static int answer(struct cal_store *store, struct cal_text run, struct cal_text 
 }
 
 int cal_solve_run(struct cal_store *store, struct cal_text run, struct cal_text attempt,
-                  const msgpack_object *options, struct cal_buffer *out, struct cal_error *err)
+                  const msgpack_object *options, struct cal_call *call, struct cal_error *err)
 {
-    return answer(store, run, attempt, options, false, out, err);
+    return answer(store, run, attempt, options, false, call, err);
 }
 
 int cal_query_solve(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    return answer(store, (struct cal_text){0}, (struct cal_text){0}, call->params, false,
-                  &call->result, err);
+    return answer(store, (struct cal_text){0}, (struct cal_text){0}, call->params, false, call,
+                  err);
 }
 
 int cal_query_explain(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
-    return answer(store, (struct cal_text){0}, (struct cal_text){0}, call->params, true,
-                  &call->result, err);
+    return answer(store, (struct cal_text){0}, (struct cal_text){0}, call->params, true, call, err);
 }

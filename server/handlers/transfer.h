@@ -2,10 +2,8 @@
 #ifndef CAL_TRANSFER_H
 #define CAL_TRANSFER_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "solver/base/error.h"
+#include "server/access/teams.h"
+#include "server/runs/archive.h"
 
 enum cal_transfer_kind {
     CAL_NO_TRANSFER,
@@ -20,13 +18,13 @@ struct cal_transfer {
     enum cal_transfer_kind kind;
     int fd;
     int64_t offset;
-    bool counted;
+    struct cal_restoring restoring;
+
+    struct cal_team *team; /* NULL while there is none */
+    size_t n_held, scratch_held;
+    bool is_operators; /* it is bound by no quota */
 };
 
-enum { CAL_MAX_TRANSFERS = 32 }; /* in all, since each holds a descriptor and scratch space */
-
-/* Ends the last one. Fails with CAL_EUNAVAILABLE at the limit. */
-int cal_transfer_begin(struct cal_transfer *transfer, struct cal_error *err);
 void cal_transfer_end(struct cal_transfer *transfer);
 
 #endif

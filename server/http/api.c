@@ -1,11 +1,16 @@
 #include "server/http/api.h"
 
+#include <poll.h>
 #include <semaphore.h>
+#include <time.h>
 
 #include "proto/json.h"
 #include "proto/pack.h"
 #include "proto/rpc.h"
+#include "server/base/meter.h"
 #include "server/base/metrics.h"
+
+enum { LOOK_NS = 50 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000 };
 
 static unsigned status_of(int code)
 {
@@ -38,7 +43,7 @@ static int set_json(struct cal_response *response, int code, struct cal_text pac
     cal_buffer_fini(&response->body);
     *response = (struct cal_response){status_of(code), "application/json", {0}};
     msgpack_unpacked value;
-    int rc = cal_unpack(packed.size ? packed : cal_text_of("\xC0"), &value, err);
+    int rc = cal_meter_unpack(packed.size ? packed : cal_text_of("\xC0"), &value, err);
     /* Each of our answers has a JSON form, so the client is not at fault. */
     if (!rc && cal_json_write(&value.data, &response->body, NULL))
         rc = CAL_FAIL_NOMEM(err);
@@ -106,8 +111,31 @@ static void wake(struct cal_task *task)
     sem_post(task->owner);
 }
 
-static void run(struct cal_service *service, struct cal_task *task)
+static bool has_hung_up(struct MHD_Connection *connection)
 {
+    struct pollfd peer = {
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        POLLRDHUP, 0};
+    return poll(&peer, 1, 0) > 0;
+}
+
+static void await(sem_t *finished, struct MHD_Connection *connection, struct cal_task *task)
+{
+    for (;;) {
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec += (deadline.tv_nsec + LOOK_NS) / SECOND_NS;
+        deadline.tv_nsec = (deadline.tv_nsec + LOOK_NS) % SECOND_NS;
+        if (sem_timedwait(finished, &deadline) == 0)
+            return;
+        if (connection && has_hung_up(connection))
+            task->abandoned = true;
+    }
+}
+
+static void run(const struct cal_http_request *request, struct cal_task *task)
+{
+    struct cal_service *service = request->service;
     struct cal_error *error = &task->error;
     const struct cal_handler *handler = task->handler;
     if (!(handler->scope & (CAL_MAY_READ | CAL_MAY_CONNECT)) || (handler->traits & CAL_RPC_ONLY)) {
@@ -123,29 +151,31 @@ static void run(struct cal_service *service, struct cal_task *task)
         task->owner = &finished;
         task->finish = wake;
         cal_workers_submit(service->workers, task);
-        while (sem_wait(&finished) != 0)
-            continue; /* a signal came */
+        await(&finished, request->connection, task);
         sem_destroy(&finished);
         task->owner = NULL;
     }
 }
 
 /* A value takes many times its size while it is turned into JSON, so large ones go in turn. */
-static void answer(struct cal_service *service, struct cal_task *task,
-                   struct cal_response *response)
+static void answer(struct cal_task *task, struct cal_response *response)
 {
     static pthread_mutex_t large = PTHREAD_MUTEX_INITIALIZER;
-    cal_task_fit_result(task, &service->budget);
+    cal_task_fit_result(task);
     struct cal_text result = cal_buffer_text(&task->call.result);
-    size_t held = 0;
-    cal_budget_hold(&service->budget, &held, result.size);
+    struct cal_meter meter = {&task->team->of[CAL_USE_MEMORY], .allowance = CAL_ALLOWANCE_BYTES};
+    cal_budget_hold(meter.budget, &task->result_held, result.size);
     if (result.size > CAL_LARGE_BYTES)
         pthread_mutex_lock(&large);
-    if (task->error.code || set_json(response, 0, result, &task->error))
+    cal_meter_start(&meter);
+    if (!task->error.code)
+        (void)set_json(response, 0, result, &task->error);
+    if (cal_meter_stop(&meter, &task->error))
+        cal_error_prefix(&task->error, "the answer");
+    if (task->error.code)
         fail_with_faults(response, &task->error, cal_task_faults(task));
     if (result.size > CAL_LARGE_BYTES)
         pthread_mutex_unlock(&large);
-    cal_budget_hold(&service->budget, &held, 0);
 }
 
 void cal_api_call(const struct cal_http_request *request, const char *method,
@@ -164,8 +194,8 @@ void cal_api_call(const struct cal_http_request *request, const char *method,
     task->call.grant = grant;
     cal_task_unpack(task);
     if (task->handler)
-        run(request->service, task);
-    answer(request->service, task, response);
+        run(request, task);
+    answer(task, response);
     cal_task_count(task);
     cal_task_free(task);
 }

@@ -28,10 +28,11 @@ struct server {
 struct visit {
     int fd;
     bool is_shut;
-    uint64_t waiting_since_ns;    /* for a whole request; 0 while one is being answered */
-    _Atomic uint64_t progress_ns; /* when its response last moved; 0 without one */
-    struct cal_buffer body;       /* of the request, and then of the response */
-    size_t held;                  /* of the budget, for the response */
+    uint64_t waiting_since_ns;         /* for a whole request; 0 while one is being answered */
+    _Atomic uint64_t progress_ns;      /* when its response last moved; 0 without one */
+    struct cal_buffer body;            /* of the request, and then of the response */
+    struct cal_budget *_Atomic budget; /* that the response counts against */
+    size_t held;
     struct visit *prev, *next;
 };
 
@@ -93,6 +94,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         visit->fd =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         visit->waiting_since_ns = uv_hrtime();
+        visit->budget = &cal_everyone.of[CAL_USE_MEMORY];
         make_room(http);
         DL_APPEND(http->visits, visit);
         server->n_visits++;
@@ -115,7 +117,7 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
         return;
     visit->progress_ns = 0;
     cal_buffer_fini(&visit->body);
-    cal_budget_hold(&http->service->budget, &visit->held, 0);
+    cal_budget_hold(visit->budget, &visit->held, 0);
     set_waiting(http, visit, uv_hrtime());
 }
 
@@ -187,18 +189,18 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                       MOST_BODY_BYTES);
         cal_response_fail(&response, &error);
     } else {
-        cal_route(&(struct cal_http_request){http->service, connection, method, path,
-                                             cal_buffer_text(&visit->body)},
-                  &response);
+        const struct cal_http_request whole = {http->service, connection, method, path,
+                                               cal_buffer_text(&visit->body)};
+        visit->budget = &cal_route(&whole, &response)->of[CAL_USE_MEMORY];
     }
     struct cal_error error;
     if (response.body.size > CAL_LARGE_BYTES &&
-        cal_budget_check(&http->service->budget, 0, response.body.size, &error)) {
+        cal_budget_check(visit->budget, 0, response.body.size, &error)) {
         cal_metric_add(CAL_METRIC_REFUSED_MEMORY, 1);
         cal_error_prefix(&error, "the answer");
         cal_response_fail(&response, &error);
     }
-    cal_budget_hold(&http->service->budget, &visit->held, response.body.size);
+    cal_budget_hold(visit->budget, &visit->held, response.body.size);
     return respond(connection, &response);
 }
 
@@ -275,9 +277,9 @@ static bool is_older(uint64_t since_ns, int64_t ms)
 void cal_http_tick(struct cal_http *http)
 {
     pthread_mutex_lock(&http->lock);
-    bool is_tight = cal_budget_is_tight(&http->service->budget);
     for (struct visit *visit = http->visits; visit; visit = visit->next) {
-        bool stalled = is_tight && is_older(visit->progress_ns, CAL_STALL_MS);
+        bool stalled =
+            cal_budget_is_tight(visit->budget) && is_older(visit->progress_ns, CAL_STALL_MS);
         cal_metric_add(CAL_METRIC_REFUSED_TIMEOUT, stalled);
         if (stalled || is_older(visit->waiting_since_ns, http->service->settings->auth_timeout_ms))
             shut(visit);

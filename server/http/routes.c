@@ -103,30 +103,28 @@ static void serve_readiness(const struct cal_http_request *request, const struct
 static void serve_metrics(const struct cal_http_request *request, const struct cal_grant *grant,
                           struct cal_response *response)
 {
-    (void)grant;
+    (void)request;
     size_t resident = 0;
     if (uv_resident_set_memory(&resident) == 0)
         cal_metric_set(CAL_METRIC_RESIDENT, (int64_t)resident);
-    cal_metric_set(CAL_METRIC_MEMORY_USED, (int64_t)request->service->budget.used);
+    cal_metric_set(CAL_METRIC_MEMORY_USED, (int64_t)cal_everyone.of[CAL_USE_MEMORY].used);
     *response = (struct cal_response){MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", {0}};
     cal_metrics_write(&response->body);
     cal_usage_write(&response->body);
+    cal_teams_write_metrics(&response->body, grant);
 }
 
 static void serve_api(const struct cal_http_request *request, const struct cal_grant *grant,
                       struct cal_response *response)
 {
-    static _Atomic int n_calls;
-    if (++n_calls <= CAL_HTTP_CALLS) {
-        cal_api_call(request, request->path + strlen(API_PATH), grant, response);
-    } else {
-        struct cal_error error;
-        cal_error_set(&error, CAL_EUNAVAILABLE,
-                      "the daemon is at its limit of %d calls by HTTP; try again", CAL_HTTP_CALLS);
-        cal_metric_add(CAL_METRIC_REFUSED_CONNECTIONS, 1);
+    struct cal_team *team = cal_team_of(grant);
+    struct cal_error error;
+    size_t held = 0;
+    if (cal_team_hold(team, CAL_USE_HTTP_CALLS, &held, 1, &error))
         cal_response_fail(response, &error);
-    }
-    n_calls--;
+    else
+        cal_api_call(request, request->path + strlen(API_PATH), grant, response);
+    cal_budget_hold(&team->of[CAL_USE_HTTP_CALLS], &held, 0);
 }
 
 static void serve_page(const struct cal_http_request *request, const struct cal_grant *grant,
@@ -170,7 +168,7 @@ static void note_refusal(const struct cal_http_request *request, const struct ca
     cal_log(CAL_WARN, "refused", "peer", cal_endpoint_of(peer).text, "error", error->message, NULL);
 }
 
-void cal_route(const struct cal_http_request *request, struct cal_response *response)
+struct cal_team *cal_route(const struct cal_http_request *request, struct cal_response *response)
 {
     const struct route *route = routes, *end = routes + CAL_COUNT(routes);
     while (route < end &&
@@ -194,4 +192,5 @@ void cal_route(const struct cal_http_request *request, struct cal_response *resp
     } else {
         route->serve(request, &grant, response);
     }
+    return cal_team_of(&grant);
 }

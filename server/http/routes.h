@@ -6,9 +6,6 @@
 
 #include "server/net/service.h"
 
-/* Calls of the API that may be under way. Their connections cannot give way to a probe. */
-enum { CAL_HTTP_CALLS = 192 };
-
 struct cal_http_request {
     struct cal_service *service;
     struct MHD_Connection *connection; /* NULL for a call that the daemon makes itself */
@@ -22,7 +19,7 @@ struct cal_response {
     struct cal_buffer body;
 };
 
-/* May wait for the workers. */
-void cal_route(const struct cal_http_request *request, struct cal_response *response);
+/* May wait for the workers. Gives the team that the response counts for. */
+struct cal_team *cal_route(const struct cal_http_request *request, struct cal_response *response);
 
 #endif

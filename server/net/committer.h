@@ -14,6 +14,8 @@ int cal_group_write(struct cal_transaction *tx, struct cal_task *tasks, struct c
 struct cal_committer {
     struct cal_transaction tx;
     struct cal_sweep sweep;
+    const struct cal_settings *settings;
+    int64_t room;           /* as `cal_store_room` last gave it */
     int64_t tended, probed; /* in seconds since 1970 */
     bool is_cut_off;
 };
@@ -27,7 +29,8 @@ void cal_committer_fini(struct cal_committer *committer);
 void cal_committer_commit(struct cal_committer *committer, struct cal_task *tasks,
                           struct cal_linger *linger);
 
-/* Does the chores that are due. Call it at least once a second. */
+/* Does the chores that are due. Call it at least once a second, and at once again while
+ * `tx.has_leftovers`. */
 void cal_committer_tend(struct cal_committer *committer);
 
 #endif

@@ -30,6 +30,7 @@ struct cal_connection {
     enum stage stage;
     struct cal_endpoint peer;
     bool spare, discarded_input;
+    bool peer_is_done; /* it has sent its last byte, which may not have been read yet */
     uint64_t opened_ms, progress_ms;
     size_t trickled;
 };
@@ -75,7 +76,7 @@ static void receive(struct cal_connection *connection)
 {
     struct cal_gateway *gateway = &connection->gateway;
     char *room = connection->all->scratch;
-    bool sparingly = !gateway->grant.scopes || cal_budget_is_tight(&gateway->service->budget);
+    bool sparingly = !gateway->grant.scopes || cal_budget_is_tight(cal_gateway_budget(gateway));
     ssize_t size = cal_channel_receive(
         &connection->channel, room,
         sparingly && !gateway->deaf ? CAL_RECORD_BYTES : sizeof connection->all->scratch, NULL);
@@ -137,14 +138,19 @@ static void advance(struct cal_connection *connection)
     int events = connection->handshake_events;
     if (connection->stage == OPEN || connection->stage == SHUT) {
         size_t allowance = TURN_BYTES;
-        do
+        connection->peer_is_done |= gateway->input_ended;
+        do {
             cal_gateway_advance(gateway);
-        while (!gateway->broken && send_output(connection, &allowance));
+            if (connection->peer_is_done)
+                cal_gateway_probe(gateway);
+        } while (!gateway->broken && send_output(connection, &allowance));
         if (gateway->broken)
             stop(connection);
         if (connection->stage < STOPPED)
             end_if_answered(connection);
-        events = (cal_gateway_wants_input(gateway) ? UV_READABLE : 0) |
+        /* libuv reports a reset only while it watches for something, so urgent data stands in. */
+        events = (connection->peer_is_done ? UV_PRIORITIZED : UV_DISCONNECT) |
+                 (cal_gateway_wants_input(gateway) ? UV_READABLE : 0) |
                  (cal_gateway_output(gateway).size ? UV_WRITABLE : 0);
     }
     if (connection->stage >= STOPPED || events == connection->events)
@@ -201,7 +207,8 @@ static void shake_hands(struct cal_connection *connection)
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
     struct cal_connection *connection = poll->data;
-    if (status < 0)
+    connection->peer_is_done |= (events & UV_DISCONNECT) != 0;
+    if (status < 0 || (events & UV_PRIORITIZED))
         stop(connection);
     if (connection->stage == UNHEARD)
         hear_first_byte(connection);
@@ -273,7 +280,7 @@ static int check_time(const struct cal_connection *connection, struct cal_error 
                         settings->auth_timeout_ms);
     if (still_ms > CAL_STALL_MS &&
         (connection->stage == SHUT || connection->spare ||
-         (gateway->held && cal_budget_is_tight(&gateway->service->budget))))
+         (gateway->held && cal_budget_is_tight(cal_gateway_budget(gateway)))))
         return CAL_FAIL(err, CAL_EUNAVAILABLE,
                         "the connection stalled for %d ms while memory was scarce", CAL_STALL_MS);
     if (still_ms > settings->idle_timeout_ms)

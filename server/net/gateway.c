@@ -14,6 +14,11 @@ enum {
     TLS_FIRST_BYTE = 0x16,
 };
 
+struct cal_budget *cal_gateway_budget(const struct cal_gateway *gateway)
+{
+    return &(gateway->team ? gateway->team : &cal_everyone)->of[CAL_USE_MEMORY];
+}
+
 static size_t unsent(const struct cal_gateway *gateway)
 {
     return gateway->output.size - gateway->sent + gateway->tail.size;
@@ -21,7 +26,7 @@ static size_t unsent(const struct cal_gateway *gateway)
 
 static void recount(struct cal_gateway *gateway)
 {
-    cal_budget_hold(&gateway->service->budget, &gateway->held,
+    cal_budget_hold(cal_gateway_budget(gateway), &gateway->held,
                     gateway->input.size + gateway->task_bytes + gateway->output.size +
                         gateway->tail.size);
 }
@@ -55,7 +60,8 @@ static void reply_to_first(struct cal_gateway *gateway)
 {
     struct cal_task *task = gateway->tasks;
     struct cal_buffer *result = &task->call.result;
-    cal_task_fit_result(task, &gateway->service->budget);
+    size_t start = gateway->output.size;
+    cal_task_fit_result(task);
     if (task->error.code) {
         cal_refusal_pack(&gateway->output, task->id, &task->error, cal_task_faults(task));
     } else if (result->size > CAL_LARGE_BYTES && gateway->n_running == 0) {
@@ -65,9 +71,23 @@ static void reply_to_first(struct cal_gateway *gateway)
     } else {
         cal_reply_pack(&gateway->output, task->id, cal_buffer_text(result));
     }
+    if (gateway->reply_is_begun && !gateway->output.failed) {
+        char *reply = gateway->output.bytes + start;
+        memmove(reply, reply + 1, --gateway->output.size - start);
+    }
+    gateway->reply_is_begun = false;
     gateway->broken |= gateway->output.failed;
     cal_task_count(task);
     drop_task(gateway, task);
+}
+
+void cal_gateway_probe(struct cal_gateway *gateway)
+{
+    if (gateway->n_running == 0 || gateway->tasks->handler->write || gateway->reply_is_begun)
+        return;
+    cal_pack_array(&gateway->output, 4); /* as every reply starts */
+    gateway->reply_is_begun = true;
+    gateway->broken |= gateway->output.failed;
 }
 
 static void on_task_finished(struct cal_task *task)
@@ -159,7 +179,7 @@ static bool is_busy(const struct cal_gateway *gateway)
     /* A stranger's message may be the token that lifts the limit on the next one. */
     return gateway->n_tasks >= BUSY_TASKS || gateway->task_bytes >= BUSY_BYTES ||
            gateway->unpacking || gateway->starved || !gateway->grant.scopes ||
-           cal_budget_is_tight(&gateway->service->budget);
+           cal_budget_is_tight(cal_gateway_budget(gateway));
 }
 
 static const char *why_a_stranger(const struct cal_gateway *gateway)
@@ -190,7 +210,7 @@ static int scan(struct cal_gateway *gateway, struct cal_text rest, enum cal_metr
     if (!whole && gateway->input_ended)
         return CAL_FAIL(err, CAL_EINVALID, "broken msgpack: the message is cut short");
     *reason = CAL_METRIC_REFUSED_MEMORY;
-    int rc = cal_budget_check(&gateway->service->budget, CAL_MIN(rest.size, gateway->frame.size),
+    int rc = cal_budget_check(cal_gateway_budget(gateway), CAL_MIN(rest.size, gateway->frame.size),
                               cal_task_cost(&gateway->frame), err);
     gateway->starved = rc == CAL_EUNAVAILABLE && (gateway->tasks || unsent(gateway));
     return gateway->starved ? 0 : rc ? CAL_FAIL_AT(err, rc, "the message") : whole;
@@ -220,11 +240,29 @@ static void parse_input(struct cal_gateway *gateway)
         cal_buffer_fini(input);
 }
 
+/* No task may be running, since the writing thread reads the session. */
+static void join_team(struct cal_gateway *gateway, struct cal_team *team)
+{
+    struct cal_session *session = &gateway->session;
+    size_t declared_bytes = session->held;
+    if (gateway->team) {
+        cal_budget_hold(&gateway->team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 0);
+        cal_budget_hold(session->budget, &session->held, 0);
+        cal_budget_hold(session->budget, &gateway->held, 0);
+    }
+    gateway->team = team;
+    session->budget = cal_gateway_budget(gateway);
+    cal_budget_hold(&team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 1);
+    cal_budget_hold(session->budget, &session->held, declared_bytes);
+    recount(gateway);
+}
+
 static void find_grant(struct cal_gateway *gateway)
 {
     gateway->edition = gateway->service->tokens.edition + 1;
     struct cal_grant before = gateway->grant;
     cal_tokens_find(&gateway->service->tokens, gateway->secret, &gateway->grant);
+    join_team(gateway, cal_team_of(&gateway->grant));
     /* Only its first chunk shows which run a transfer is of. */
     if (strcmp(before.prefix, gateway->grant.prefix) != 0)
         cal_transfer_end(&gateway->session.transfer);
@@ -244,9 +282,15 @@ static int authenticate(struct cal_gateway *gateway, struct cal_call *call, stru
         return CAL_FAIL(err, CAL_EUNAUTHENTICATED, "auth takes {\"token\": a string}");
     gateway->secret = cal_digest_of(secret);
     find_grant(gateway);
-    return gateway->grant.scopes
-               ? 0
-               : CAL_FAIL(err, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
+    if (!gateway->grant.scopes)
+        return CAL_FAIL(err, CAL_EUNAUTHENTICATED, "%s", why_a_stranger(gateway));
+    const struct cal_budget *connections = &gateway->team->of[CAL_USE_CONNECTIONS];
+    size_t limit = cal_budget_limit(connections);
+    if (!gateway->grant.team || connections->used <= limit)
+        return 0;
+    gateway->deaf = true;
+    drop_waiting(gateway);
+    return cal_fail_at_limit(gateway->grant.name, CAL_USE_CONNECTIONS, limit, err);
 }
 
 /* Fails the task unless the client may ask it, and ends the conversation with a stranger. */
@@ -276,7 +320,7 @@ static bool only_writes(const struct cal_task *task)
 static bool reader_lags(const struct cal_gateway *gateway)
 {
     return gateway->tail.size || gateway->output.size >= BUSY_BYTES ||
-           (gateway->output.size && cal_budget_is_tight(&gateway->service->budget));
+           (gateway->output.size && cal_budget_is_tight(cal_gateway_budget(gateway)));
 }
 
 /* Running tasks read the grant, and their replies come first. */
@@ -309,8 +353,6 @@ static bool start_tasks(struct cal_gateway *gateway)
 
 void cal_gateway_advance(struct cal_gateway *gateway)
 {
-    if (!gateway->session.budget) /* only once, since the writing thread reads it */
-        gateway->session.budget = &gateway->service->budget;
     if (gateway->n_running == 0 && grant_is_stale(gateway))
         find_grant(gateway);
     do
@@ -369,8 +411,12 @@ void cal_gateway_fini(struct cal_gateway *gateway)
     for (uint32_t id = 0; id < runs->n && !gateway->service->draining; id++) {
         struct cal_task *task =
             cal_task_new_leave(cal_names_text(runs, id), gateway->session.connection);
-        if (task)
+        if (task) {
+            task->team = gateway->team; /* so that the team's next batch cannot pass it */
             cal_workers_submit(gateway->service->workers, task);
+        }
     }
+    if (gateway->team)
+        cal_budget_hold(&gateway->team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 0);
     cal_session_fini(&gateway->session);
 }

@@ -24,6 +24,8 @@ struct cal_gateway {
     struct cal_grant grant;
     unsigned edition; /* of the tokens that the grant is from, plus 1 */
     struct cal_session session;
+    struct cal_team *team; /* that it counts for; NULL until it has advanced */
+    size_t connections_held;
 
     struct cal_frame frame;
     struct cal_task *tasks; /* the first `n_running` are with the workers */
@@ -36,6 +38,7 @@ struct cal_gateway {
     struct cal_buffer output, tail; /* a large result follows as the tail, uncopied */
     size_t sent;                    /* of `output` */
     size_t held;                    /* of the budget */
+    bool reply_is_begun;            /* the first byte of the next one has gone ahead */
 };
 
 /* Turns input into tasks, starts those that can run, and answers those that need no worker. */
@@ -49,6 +52,13 @@ bool cal_gateway_is_working(const struct cal_gateway *gateway);
 /* The next bytes to send, and the note that so many of them were. */
 struct cal_text cal_gateway_output(struct cal_gateway *gateway);
 void cal_gateway_sent(struct cal_gateway *gateway, size_t size);
+
+/* The memory budget that it draws on. */
+struct cal_budget *cal_gateway_budget(const struct cal_gateway *gateway);
+
+/* The client will send no more, and may or may not be there to read. So if a query is running, the
+ * first byte of its reply goes ahead: a client that is gone answers that with a reset. */
+void cal_gateway_probe(struct cal_gateway *gateway);
 
 /* Ends the conversation with an error, after the replies that are due. Logs and counts it. */
 void cal_gateway_refuse(struct cal_gateway *gateway, enum cal_metric reason,

@@ -10,6 +10,7 @@
 /* Set `queue`, and zero the rest. */
 struct cal_linger {
     struct cal_queue *queue;
+    struct cal_group group; /* of the next commit, so far */
     size_t n_expected;
     uint64_t deadline_ns;
     unsigned misses; /* commits since it last paid */
@@ -19,7 +20,7 @@ struct cal_linger {
 void cal_linger_expect(struct cal_linger *linger, size_t n, uint64_t commit_ns);
 
 /* Waits for half of the tasks that are still expected, so that they can be merged while the rest
- * come. Gives NULL once all have come, or the time is up. */
+ * come. Gives NULL once all have come, the time is up, or the group is full. */
 struct cal_task *cal_linger_take(struct cal_linger *linger);
 
 #endif

@@ -9,7 +9,6 @@ struct cal_service {
     const struct cal_settings *settings;
     struct cal_workers *workers;
     struct cal_tokens tokens;
-    struct cal_budget budget;
     _Atomic bool draining;
     _Atomic uint64_t last_tick_ns; /* shows that the loop turns */
 };

@@ -7,6 +7,7 @@
 #include "proto/rpc.h"
 #include "server/base/metrics.h"
 #include "server/handlers/usage.h"
+#include "server/runs/leftovers.h"
 
 /* What a reply puts around a result, or around its faults, at most. */
 enum { ENVELOPE_BYTES = 4096, ENVELOPE_ELEMENTS = 10 };
@@ -29,6 +30,7 @@ struct cal_task *cal_task_new(struct cal_buffer *message)
     struct cal_task *task = message->failed ? NULL : malloc(sizeof *task);
     if (task)
         *task = (struct cal_task){.id = -1,
+                                  .team = &cal_everyone,
                                   .arrived_ns = uv_hrtime(),
                                   .call.arrived_ms = cal_wall_ms(),
                                   .bytes = *message};
@@ -66,6 +68,7 @@ struct cal_task *cal_task_new_leave(struct cal_text run, int64_t connection)
 
 void cal_task_free(struct cal_task *task)
 {
+    cal_budget_hold(&task->team->of[CAL_USE_MEMORY], &task->result_held, 0);
     cal_buffer_fini(&task->call.result);
     msgpack_unpacked_destroy(&task->message);
     cal_buffer_fini(&task->bytes);
@@ -118,8 +121,17 @@ void cal_task_query(struct cal_task *task, struct cal_store *store)
     refuse_result(task, &error);
 }
 
-void cal_task_fit_result(struct cal_task *task, const struct cal_budget *budget)
+size_t cal_task_weight(const struct cal_task *task)
 {
+    if (task->goes_on)
+        return CAL_PART_BYTES;
+    return CAL_MAX(task->cost, sizeof *task) + task->call.result.size;
+}
+
+void cal_task_fit_result(struct cal_task *task)
+{
+    struct cal_budget *budget = &task->team->of[CAL_USE_MEMORY];
+    cal_budget_hold(budget, &task->result_held, 0);
     struct cal_error error;
     size_t size = task->call.result.size;
     if (size <= CAL_LARGE_BYTES || !cal_budget_check(budget, 0, size, &error))

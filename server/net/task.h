@@ -12,7 +12,15 @@ struct cal_task {
     struct cal_error error; /* its code is 0 unless the task has failed */
     uint64_t arrived_ns;
     size_t cost;            /* for its owner to count against the budget */
-    _Atomic bool abandoned; /* any thread may set it: a query that has not begun is left out */
+    _Atomic bool abandoned; /* any thread may set it: a query or a write in parts then ends early */
+
+    /* These are the workers'. */
+    struct cal_team *team;
+    uint64_t turn;
+    int64_t likeness; /* equal for tasks that can share an answer; or 0 */
+    size_t solves_held, result_held;
+    int n_large_tries;
+    bool goes_on; /* its write has done a part */
 
     void (*finish)(struct cal_task *task); /* called on the loop once the workers are done */
     void *owner;
@@ -45,8 +53,12 @@ void cal_task_unpack(struct cal_task *task);
 /* Runs the handler's query, and fails a result that no client would take. */
 void cal_task_query(struct cal_task *task, struct cal_store *store);
 
-/* Fails a large result for which the budget has no room. */
-void cal_task_fit_result(struct cal_task *task, const struct cal_budget *budget);
+/* How much of a commit's time it takes, in bytes. */
+size_t cal_task_weight(const struct cal_task *task);
+
+/* Fails a large result for which the budget has no room. From then on, it is the caller's to count.
+ */
+void cal_task_fit_result(struct cal_task *task);
 
 /* The packed faults that go with the task's error, or nothing. */
 struct cal_text cal_task_faults(const struct cal_task *task);

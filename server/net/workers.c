@@ -5,13 +5,20 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "proto/pack.h"
+#include "server/base/meter.h"
 #include "server/base/metrics.h"
 #include "server/net/committer.h"
 #include "server/net/queue.h"
 
 enum { N_READERS = 4, N_LONG_READERS = 2, OWNERS_A_TURN = 32 };
 enum { TEND_NS = 1000 * 1000 * 1000 };
-enum { TRIM_AFTER_NS = 250 * 1000 * 1000 };
+enum { TRIM_AFTER_BYTES = 16 << 20 };
+
+/* A query has so much outside the budget, so that the probes always get through. It is large once
+ * it takes such a part of the budget. Only smaller ones can then be in its way, and not for long.
+ */
+enum { QUERY_ALLOWANCE_BYTES = 1 << 20, LARGE_PART = 8, LARGE_TRIES = 3 };
 
 struct worker {
     struct cal_workers *all;
@@ -22,16 +29,17 @@ struct worker {
 };
 
 struct cal_workers {
-    struct cal_queue writes, queries, long_queries, solves, finished, committed;
+    struct cal_queue writes, queries, long_queries, solves, large, finished, committed;
     struct cal_task *to_acknowledge; /* the loop's own */
+    struct cal_committer committer;  /* its thread's own */
     uv_async_t wake;
-    _Atomic int64_t n_tasks, n_solves; /* that run or wait */
+    _Atomic int64_t n_tasks; /* that run or wait */
     _Atomic bool shedding;
     const struct cal_settings *settings;
     int64_t up_since_ms; /* taken before any request, which the threads' start may not be */
     size_t n_threads;
-    struct worker
-        threads[]; /* the one that commits, the readers, the long ones, and then those that solve */
+    struct worker threads[]; /* the one that commits, the readers, the long ones, the large one, the
+                                solvers */
 };
 
 static void hand_back(struct cal_workers *workers, struct cal_task *task)
@@ -68,82 +76,131 @@ static void finish_tasks(uv_async_t *wake)
     acknowledge_some(workers);
 }
 
+/* Gives how many tasks it has answered. */
+static size_t hand_on(struct cal_workers *workers, struct cal_task *tasks)
+{
+    for (struct cal_task *task = tasks, *next; task && tasks; task = next) {
+        next = task->next;
+        if (task->goes_on && !task->error.code) {
+            DL_DELETE(tasks, task);
+            cal_queue_add_in_turn(&workers->writes, task);
+        }
+    }
+    size_t n_answered = cal_queue_add_all(&workers->committed, tasks);
+    uv_async_send(&workers->wake);
+    return n_answered;
+}
+
 static void *run_committer(void *argument)
 {
     struct worker *self = argument;
-    struct cal_committer committer;
-    cal_committer_init(&committer, self->store, self->all->settings, self->all->up_since_ms);
+    struct cal_committer *committer = &self->all->committer;
     struct cal_queue *writes = &self->all->writes;
     struct cal_linger linger = {.queue = writes};
+    cal_committer_tend(committer);
     for (struct cal_task *tasks;
-         (tasks = cal_linger_take(&linger)) || cal_queue_await(writes, 1, TEND_NS);) {
-        if (tasks || (tasks = cal_queue_take_all(writes))) {
-            cal_committer_commit(&committer, tasks, &linger);
+         (tasks = cal_linger_take(&linger)) ||
+         cal_queue_await(writes, 1, committer->tx.has_leftovers ? 0 : TEND_NS);) {
+        if (tasks || (tasks = cal_queue_take_for(writes, &linger.group))) {
+            cal_committer_commit(committer, tasks, &linger);
             size_t n_waiting = cal_queue_length(writes);
-            size_t n_answered = cal_queue_add_all(&self->all->committed, tasks);
-            uv_async_send(&self->all->wake);
-            cal_linger_expect(&linger, n_waiting + n_answered, committer.tx.commit_ns);
+            /* Where tasks had to stay behind, the next group need wait for none. */
+            bool is_behind = linger.group.is_full;
+            size_t n_expected = n_waiting + hand_on(self->all, tasks);
+            cal_linger_expect(&linger, is_behind ? 0 : n_expected, committer->tx.commit_ns);
         }
-        cal_committer_tend(&committer);
+        cal_committer_tend(committer);
     }
-    cal_committer_fini(&committer);
+    cal_committer_fini(committer);
     return NULL;
 }
 
-static int64_t count_solves(struct cal_workers *workers, int change)
+static void end_solve(struct cal_task *task)
 {
-    cal_metric_add(CAL_METRIC_QUEUED_SOLVES, change);
-    return atomic_fetch_add(&workers->n_solves, change) + change;
+    cal_metric_add(CAL_METRIC_QUEUED_SOLVES, -(int64_t)task->solves_held);
+    cal_budget_hold(&task->team->of[CAL_USE_SOLVES], &task->solves_held, 0);
+}
+
+/* Gives whether it is to start over as a large one. */
+static bool query(struct worker *self, struct cal_task *task)
+{
+    bool is_large = self->queue == &self->all->large;
+    size_t most = is_large ? 0 : cal_everyone.of[CAL_USE_MEMORY].limit / LARGE_PART;
+    struct cal_meter meter = {&task->team->of[CAL_USE_MEMORY], QUERY_ALLOWANCE_BYTES, most,
+                              .abandoned = &task->abandoned};
+    cal_meter_start(&meter);
+    cal_task_query(task, self->store);
+    int rc = cal_meter_stop(&meter, &task->error);
+    if (rc)
+        cal_buffer_fini(&task->call.result);
+    cal_budget_hold(meter.budget, &task->result_held, task->call.result.size);
+    /* Otherwise each thread in turn would come to keep the memory of the largest solve. */
+    if (meter.peak > TRIM_AFTER_BYTES)
+        malloc_trim(0);
+    if (!rc || task->abandoned)
+        return false;
+    if (rc == CAL_EUNAVAILABLE && task->n_large_tries++ < LARGE_TRIES)
+        return true;
+    cal_metric_add(CAL_METRIC_REFUSED_MEMORY, 1);
+    cal_error_prefix(&task->error, "the answer");
+    return false;
 }
 
 static void *run_reader(void *argument)
 {
     struct worker *self = argument;
+    struct cal_workers *workers = self->all;
     for (struct cal_task *task; (task = cal_queue_take(self->queue));) {
-        bool is_solve = self->queue == &self->all->solves;
-        if (is_solve && self->all->shedding)
+        if (task->solves_held && !task->n_large_tries && workers->shedding)
             task->abandoned = true;
-        task->call.in_haste = self->queue == &self->all->queries;
-        uint64_t start_ns = uv_hrtime();
-        cal_task_query(task, self->store);
-        if (is_solve)
-            count_solves(self->all, -1);
-        if (task->error.code == CAL_TAKES_LONG)
-            cal_queue_add(&self->all->long_queries, task);
+        task->call.in_haste = self->queue == &workers->queries;
+        task->error.code = 0;
+        bool starts_over = query(self, task);
+        cal_queue_done(self->queue, task);
+        if (!starts_over)
+            end_solve(task);
+        if (starts_over || task->error.code == CAL_TAKES_LONG)
+            cal_queue_add_in_turn(starts_over ? &workers->large : &workers->long_queries, task);
         else if (!task->error.code && task->handler->write)
-            cal_queue_add(&self->all->writes, task);
+            cal_queue_add_in_turn(&workers->writes, task);
         else
-            hand_back(self->all, task);
-        /* Otherwise each thread in turn would come to keep the memory of the largest solve. */
-        if (uv_hrtime() - start_ns > TRIM_AFTER_NS)
-            malloc_trim(0);
+            hand_back(workers, task);
     }
     return NULL;
 }
 
+static int64_t likeness_of(const struct cal_task *task)
+{
+    struct cal_buffer packed = {0};
+    cal_pack_string(&packed, task->handler->name);
+    cal_pack_object(&packed, task->call.params);
+    int64_t hash = cal_store_hash(cal_buffer_text(&packed));
+    cal_buffer_fini(&packed);
+    return hash;
+}
+
 static void submit_solve(struct cal_workers *workers, struct cal_task *task)
 {
-    const struct cal_settings *settings = workers->settings;
-    if (count_solves(workers, 1) <= settings->solve_threads + settings->max_queued_solves) {
-        cal_queue_add(&workers->solves, task);
+    if (cal_team_hold(task->team, CAL_USE_SOLVES, &task->solves_held, 1, &task->error)) {
+        hand_back(workers, task);
         return;
     }
-    count_solves(workers, -1);
-    cal_metric_add(CAL_METRIC_REFUSED_SOLVES, 1);
-    cal_error_set(&task->error, CAL_EUNAVAILABLE,
-                  "the daemon is at its limit of %d queued solves; try again, or raise its "
-                  "--max-queued-solves",
-                  (int)settings->max_queued_solves);
-    hand_back(workers, task);
+    cal_metric_add(CAL_METRIC_QUEUED_SOLVES, 1);
+    if (task->handler->traits & CAL_SHARES && task->bytes.size <= CAL_LARGE_BYTES)
+        task->likeness = likeness_of(task);
+    cal_queue_add_in_turn(&workers->solves, task);
 }
 
 void cal_workers_submit(struct cal_workers *workers, struct cal_task *task)
 {
     workers->n_tasks++;
+    if (task->call.grant)
+        task->team = cal_team_of(task->call.grant);
+    task->call.asked_ns = uv_hrtime();
     if (task->handler->traits & CAL_SLOW)
         submit_solve(workers, task);
     else
-        cal_queue_add(task->handler->query ? &workers->queries : &workers->writes, task);
+        cal_queue_add_in_turn(task->handler->query ? &workers->queries : &workers->writes, task);
 }
 
 bool cal_workers_are_busy(const struct cal_workers *workers)
@@ -165,6 +222,9 @@ static int start(struct worker *worker, const struct cal_settings *settings, boo
                             &worker->store, err);
     if (rc)
         return rc;
+    if (writes)
+        cal_committer_init(&worker->all->committer, worker->store, worker->all->settings,
+                           worker->all->up_since_ms);
     int status = pthread_create(&worker->thread, NULL, writes ? run_committer : run_reader, worker);
     worker->started = status == 0;
     return status ? CAL_FAIL(err, CAL_ENOMEM, "cannot start a thread: %s", strerror(status)) : 0;
@@ -173,7 +233,7 @@ static int start(struct worker *worker, const struct cal_settings *settings, boo
 int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struct cal_workers **out,
                      struct cal_error *err)
 {
-    size_t n_threads = 1 + N_READERS + N_LONG_READERS + (size_t)settings->solve_threads;
+    size_t n_threads = 1 + N_READERS + N_LONG_READERS + 1 + (size_t)settings->solve_threads;
     struct cal_workers *workers = calloc(1, sizeof *workers + n_threads * sizeof(struct worker));
     if (!workers || uv_async_init(loop, &workers->wake, finish_tasks) != 0) {
         free(workers);
@@ -183,13 +243,28 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     workers->settings = settings;
     workers->up_since_ms = cal_wall_ms();
     workers->n_threads = n_threads;
-    workers->writes = workers->queries = workers->long_queries = workers->solves =
+    workers->writes = workers->queries = workers->long_queries = workers->solves = workers->large =
         workers->finished = workers->committed = CAL_QUEUE_EMPTY;
+    workers->queries.id = 1;
+    workers->long_queries.id = 2;
+    workers->solves.id = 3;
+    workers->large.id = 4;
+    workers->queries.n_threads = N_READERS;
+    workers->long_queries.n_threads = N_LONG_READERS;
+    workers->large.n_threads = 1;
+    workers->solves.n_threads = (size_t)settings->solve_threads;
+    cal_share_set((unsigned)settings->token_share_percent);
+    cal_everyone.of[CAL_USE_RUNS].limit = (size_t)settings->max_runs;
+    cal_everyone.of[CAL_USE_MEMORY].limit = (size_t)settings->memory_budget_bytes;
+    cal_everyone.of[CAL_USE_SCRATCH].limit = (size_t)settings->max_scratch_bytes;
+    cal_everyone.of[CAL_USE_SOLVES].limit =
+        (size_t)(settings->solve_threads + settings->max_queued_solves);
     for (size_t i = 0; i < n_threads; i++) {
         workers->threads[i].all = workers;
-        workers->threads[i].queue = i <= N_READERS                    ? &workers->queries
-                                    : i <= N_READERS + N_LONG_READERS ? &workers->long_queries
-                                                                      : &workers->solves;
+        workers->threads[i].queue = i <= N_READERS                        ? &workers->queries
+                                    : i <= N_READERS + N_LONG_READERS     ? &workers->long_queries
+                                    : i == N_READERS + N_LONG_READERS + 1 ? &workers->large
+                                                                          : &workers->solves;
         int rc = start(&workers->threads[i], settings, i == 0, err);
         if (rc) {
             cal_workers_close(workers);
@@ -207,6 +282,7 @@ static void free_workers(uv_handle_t *wake)
 
 void cal_workers_close(struct cal_workers *workers)
 {
+    cal_queue_close(&workers->large);
     cal_queue_close(&workers->solves);
     cal_queue_close(&workers->long_queries);
     cal_queue_close(&workers->queries);

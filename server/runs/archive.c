@@ -6,6 +6,7 @@
 
 #include "proto/limits.h"
 #include "server/runs/audit.h"
+#include "server/runs/leftovers.h"
 #include "server/store/files.h"
 #include "server/store/record.h"
 
@@ -184,25 +185,75 @@ int cal_archive_verify(int fd, struct cal_error *err)
     return rc ? CAL_FAIL_AT(err, rc, "the file cannot be imported") : 0;
 }
 
-int cal_archive_restore(struct cal_transaction *tx, struct cal_open_run *run, int fd,
-                        struct cal_error *err)
+/* Gives 1 if there are more. The head is left for the end, since it is what makes the run exist. */
+static int put_part(struct cal_stored_run *run, int fd, struct cal_restoring *state,
+                    struct cal_error *err)
 {
-    struct place at = {fd, sizeof magic, 0};
+    struct place at = {fd, state->offset, state->n_records};
+    struct cal_key key = {.name = run->name};
+    struct cal_buffer value = {0};
+    int rc = 1;
+    while (rc == 1 && at.offset - state->offset < CAL_PART_BYTES &&
+           (rc = read_record(&at, &key, &value, err)) == 1) {
+        if (key.kind == CAL_KIND_GRAPH || key.kind == CAL_KIND_SOLUTION)
+            state->kept_bytes += (int64_t)value.size;
+        if (key.kind != CAL_KIND_HEAD && cal_store_put(run->store, key, &value, err))
+            rc = CAL_EUNAVAILABLE;
+    }
+    cal_buffer_fini(&value);
+    state->offset = at.offset;
+    state->n_records = at.n_records;
+    return rc;
+}
+
+static int adopt(struct cal_transaction *tx, struct cal_open_run *run, int fd,
+                 const struct cal_restoring *state, struct cal_error *err)
+{
+    struct cal_head *head = &run->stored.head;
     struct cal_key key = {.name = run->stored.name};
     struct cal_buffer value = {0};
-    int rc = 0;
-    while (!rc && (rc = read_record(&at, &key, &value, err)) == 1)
-        rc = key.kind == CAL_KIND_HEAD ? cal_stored_decode(key, cal_buffer_text(&value),
-                                                           cal_read_head, &run->stored.head, err)
-                                       : cal_store_put(tx->store, key, &value, err);
+    int rc = read_record(&(struct place){fd, sizeof magic, 0}, &key, &value, err);
+    if (rc == 1)
+        rc = cal_stored_decode(key, cal_buffer_text(&value), cal_read_head, head, err);
     cal_buffer_fini(&value);
+    head->kept_bytes = state->kept_bytes;
     /* Their connections were another daemon's. */
-    for (size_t i = 0; i < run->stored.head.n_attempts; i++)
-        cal_presence_fini(&run->stored.head.attempts[i].writers);
-    if (!rc)
-        rc = cal_transaction_adopt(tx, run, err);
+    for (size_t i = 0; i < head->n_attempts; i++)
+        cal_presence_fini(&head->attempts[i].writers);
+    return rc ? rc : cal_transaction_adopt(tx, run, err);
+}
+
+static int restore_part(struct cal_transaction *tx, struct cal_open_run *run, int fd,
+                        struct cal_restoring *state, struct cal_error *err)
+{
+    struct cal_text name = run->stored.name;
+    int rc = 0;
+    if (!state->id) {
+        if ((rc = cal_leftovers_clear(tx->store, name, CAL_PART_BYTES, err)) ||
+            (rc = cal_random(&state->id, err)))
+            return rc;
+        state->offset = sizeof magic;
+    }
+    int more = put_part(&run->stored, fd, state, err);
+    const struct cal_mark mark = {state->id, tx->now};
+    if (more < 0 || (rc = cal_mark_save(tx->store, name, more ? &mark : NULL, err)))
+        return rc ? rc : more;
+    return more ? 1 : adopt(tx, run, fd, state, err);
+}
+
+int cal_archive_restore(struct cal_transaction *tx, struct cal_open_run *run, int fd,
+                        struct cal_restoring *state, struct cal_error *err)
+{
+    struct cal_mark mark = {0};
+    int rc = state->id ? cal_mark_load(tx->store, run->stored.name, &mark, err) : 0;
+    if ((!rc || rc == CAL_ENOTFOUND) && mark.import != state->id)
+        return CAL_FAIL(err, CAL_ECONFLICT,
+                        "another write has taken the name \"%s\" meanwhile; import it again",
+                        run->name);
+    if (!rc && (rc = restore_part(tx, run, fd, state, err)) >= 0)
+        return rc;
     /* Part of it may be written, so this must not pass for a refusal. */
-    if (rc && err)
+    if (err)
         err->code = CAL_EUNAVAILABLE;
-    return rc ? CAL_EUNAVAILABLE : 0;
+    return CAL_EUNAVAILABLE;
 }

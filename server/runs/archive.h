@@ -12,8 +12,14 @@ int cal_archive_write(struct cal_store *store, struct cal_text run, struct cal_t
 /* Fails with CAL_EINVALID unless the file is a whole and consistent run. */
 int cal_archive_verify(int fd, struct cal_error *err);
 
-/* Makes a run that does not exist yet from a verified file. */
+/* How far a file has been restored. Zero it to start. */
+struct cal_restoring {
+    int64_t id, offset, n_records, kept_bytes;
+};
+
+/* Makes a run that does not exist yet from a verified file. Gives 1 if it has only done a part:
+ * commit that, and call it again. Fails with CAL_ECONFLICT if another import has taken the name. */
 int cal_archive_restore(struct cal_transaction *tx, struct cal_open_run *run, int fd,
-                        struct cal_error *err);
+                        struct cal_restoring *state, struct cal_error *err);
 
 #endif

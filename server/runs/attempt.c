@@ -468,8 +468,7 @@ int cal_attempt_set_model(struct cal_open_run *run, const struct cal_arrival *ar
     attempt->model.is_own = true;
     touch(run, attempt, arrival);
     if (graph->size)
-        rc = cal_store_put(stored->store,
-                           (struct cal_key){CAL_KIND_GRAPH, stored->name, model.graph}, graph, err);
+        rc = cal_stored_run_keep(stored, CAL_KIND_GRAPH, model.graph, graph, err);
     for (size_t i = 0; i < CAL_COUNT(replaced) && !rc; i++)
         rc = cal_prune_graph(stored, replaced[i], err);
     return rc;

@@ -1,7 +1,11 @@
 /* buckets.h: an attempt's statistics in the store.
  * A commit only adds pieces, so its cost follows the size of its batches and not of the run. The
  * pieces of a bucket are folded into one once they outweigh it, which keeps the attempt's size
- * bounded. Merging is exact, so no answer depends on when that happens. */
+ * bounded. Merging is exact, so no answer depends on when that happens.
+ *
+ * No fold may take long, however many tensors the run has. So rows that are too many for a piece
+ * are halved at a round id, again and again, and a piece is folded only with those of its stripe:
+ * the least aligned power of two of ids that holds it. Small pieces all count as of one stripe. */
 #ifndef CAL_BUCKETS_H
 #define CAL_BUCKETS_H
 

@@ -5,6 +5,7 @@
 #include "server/store/record.h"
 
 enum { DROPPED_IDS_KEPT = 256 };
+enum { HEAD_BYTES = 1024, NAME_BYTES = 64 }; /* as they usually are */
 
 /* A stray step leaps over so many times the steps before it, of which there are at least so many.
  * Jobs that are sampled ever more seldom, or count in tokens, leap less or from fewer. */
@@ -39,6 +40,16 @@ int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_tex
     if (rc)
         cal_head_fini(head);
     return rc == CAL_ENOTFOUND ? cal_fail_no_run(run, err) : rc;
+}
+
+int64_t cal_head_bytes(const struct cal_head *head)
+{
+    /* The head may be an import's that has not been verified yet. */
+    uint64_t bytes = HEAD_BYTES + (uint64_t)head->n_names * NAME_BYTES + (uint64_t)head->kept_bytes;
+    for (size_t i = 0; i < head->n_attempts; i++)
+        for (size_t j = 0; j < head->attempts[i].pieces.n; j++)
+            bytes += (uint64_t)head->attempts[i].pieces.items[j].bytes;
+    return (int64_t)(bytes & INT64_MAX);
 }
 
 int cal_head_hold(struct cal_head *head, struct cal_text *text, struct cal_error *err)

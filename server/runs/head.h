@@ -4,6 +4,7 @@
 #define CAL_HEAD_H
 
 #include "proto/read.h"
+#include "server/access/grant.h"
 #include "server/runs/presence.h"
 #include "server/store/store.h"
 #include "solver/base/names.h"
@@ -83,6 +84,13 @@ struct cal_attempt {
     bool has_moved; /* its first step, its parent or its place in the list is new */
 };
 
+/* See owner.h. */
+struct cal_owner {
+    char name[CAL_MAX_TOKEN_NAME_BYTES + 1]; /* of a token; or empty */
+    struct cal_text guests; /* more names that may write, each between two spaces */
+    int64_t open_until;     /* in seconds since 1970; till then, whoever adds to it is a guest */
+};
+
 struct cal_head {
     int64_t stamp;               /* random, and new at each write */
     int64_t catalog_stamp;       /* likewise, at each change of the catalog */
@@ -91,13 +99,17 @@ struct cal_head {
     int64_t next_index;          /* of a piece's records */
     struct cal_model_note model; /* sent with no attempt; new attempts start with it */
 
+    struct cal_owner owner;
+    int64_t kept_bytes; /* of its graphs and solutions */
+    int64_t counted;    /* its size as its owner's account has it */
+
     struct cal_attempt *attempts;
     size_t n_attempts, attempts_capacity;
     /* Hashes of the latest ids that were dropped, lest a late batch pass for a new attempt's. */
     int64_t *dropped;
     size_t n_dropped, dropped_capacity;
 
-    struct cal_names texts;   /* holds the ids and targets */
+    struct cal_names texts;   /* holds the ids, targets and guests */
     int64_t schema_1_attempt; /* see schema1.h; -1 for any other head */
 };
 
@@ -114,6 +126,9 @@ int cal_fail_no_run(struct cal_text run, struct cal_error *err);
 /* Fails as `cal_fail_no_run` does if there is no such run. */
 int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_text run,
                   struct cal_error *err);
+
+/* About the size of the run's records. */
+int64_t cal_head_bytes(const struct cal_head *head);
 
 /* Replaces a text with a copy that lasts as long as the head. */
 int cal_head_hold(struct cal_head *head, struct cal_text *text, struct cal_error *err);
@@ -152,6 +167,9 @@ int64_t cal_attempt_reached(const struct cal_attempt *attempt);
 
 int cal_pieces_append(struct cal_pieces *pieces, struct cal_piece piece, struct cal_error *err);
 struct cal_span cal_pieces_steps(const struct cal_pieces *pieces);
+
+/* Into the name of a `struct cal_owner`. */
+cal_reader cal_read_owner;
 
 /* Into a `struct cal_attempt`. */
 cal_reader cal_read_ranks;

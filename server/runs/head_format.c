@@ -1,6 +1,7 @@
 /* The stored form of a head. */
 #include "proto/limits.h"
 #include "proto/pack.h"
+#include "server/access/tokens.h"
 #include "server/runs/head.h"
 #include "server/runs/schema1.h"
 #include "server/store/record.h"
@@ -213,6 +214,17 @@ static int read_dropped(const msgpack_object *value, void *out, struct cal_error
     return rc ? rc : cal_read_ints(value, head->dropped, head->n_dropped = hashes.size, err);
 }
 
+int cal_read_owner(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    struct cal_owner *owner = out;
+    struct cal_text name;
+    if (cal_read_text(value, &name, NULL) || !cal_token_name_is_sound(name))
+        return cal_read_mismatch(value, "the name of a token", err);
+    *owner = (struct cal_owner){.guests = owner->guests, .open_until = owner->open_until};
+    memcpy(owner->name, name.bytes, name.size);
+    return 0;
+}
+
 void cal_head_pack(struct cal_buffer *out, const struct cal_head *head)
 {
     struct cal_record record = cal_record_open(out);
@@ -221,6 +233,14 @@ void cal_head_pack(struct cal_buffer *out, const struct cal_head *head)
     cal_pack_int(cal_record_key(&record, "updated"), head->updated);
     cal_pack_int(cal_record_key(&record, "names"), head->n_names);
     cal_pack_int(cal_record_key(&record, "next_index"), head->next_index);
+    cal_pack_int(cal_record_key(&record, "kept_bytes"), head->kept_bytes);
+    cal_pack_int(cal_record_key(&record, "counted"), head->counted);
+    if (*head->owner.name)
+        cal_pack_string(cal_record_key(&record, "owner"), head->owner.name);
+    if (head->owner.guests.size)
+        cal_pack_text(cal_record_key(&record, "guests"), head->owner.guests);
+    if (head->owner.open_until)
+        cal_pack_int(cal_record_key(&record, "open_until"), head->owner.open_until);
     pack_model(cal_record_key(&record, "model"), &head->model);
     cal_pack_ints(cal_record_key(&record, "dropped"), head->dropped, head->n_dropped);
     cal_pack_array(cal_record_key(&record, "attempts"), head->n_attempts);
@@ -231,18 +251,28 @@ void cal_head_pack(struct cal_buffer *out, const struct cal_head *head)
 int cal_read_head(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_head *head = out;
-    if (cal_map_find(value, "pieces"))
-        return cal_schema_1_read_head(value, head, err);
+    if (cal_map_find(value, "pieces")) {
+        int rc = cal_schema_1_read_head(value, head, err);
+        head->counted = cal_head_bytes(head);
+        return rc;
+    }
     const struct cal_field fields[] = {
         {"stamp", cal_read_int, &head->stamp, CAL_REQUIRED},
         {"catalog_stamp", cal_read_int, &head->catalog_stamp, CAL_REQUIRED},
         {"updated", cal_read_time, &head->updated, CAL_REQUIRED},
         {"names", cal_read_natural, &head->n_names, CAL_REQUIRED},
         {"next_index", cal_read_natural, &head->next_index, CAL_REQUIRED},
+        {"kept_bytes", cal_read_natural, &head->kept_bytes, CAL_OPTIONAL},
+        {"counted", cal_read_natural, &head->counted, CAL_OPTIONAL},
+        {"owner", cal_read_owner, &head->owner, CAL_OPTIONAL},
+        {"guests", cal_read_text, &head->owner.guests, CAL_OPTIONAL},
+        {"open_until", cal_read_time, &head->owner.open_until, CAL_OPTIONAL},
         {"model", read_model, &head->model, CAL_REQUIRED},
         {"dropped", read_dropped, head, CAL_REQUIRED},
         {"attempts", read_attempts, head, CAL_REQUIRED},
     };
     int rc = cal_read_fields(value, fields, CAL_COUNT(fields), err);
+    if (!rc)
+        rc = cal_head_hold(head, &head->owner.guests, err);
     return rc ? rc : cal_head_hold(head, &head->model.target, err);
 }

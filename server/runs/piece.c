@@ -18,6 +18,22 @@ int cal_catalog_load_for(struct cal_stored_run *run, const struct cal_names *wan
                   : cal_catalog_load(&run->catalog, run->store, run->name, n, err);
 }
 
+int cal_stored_run_keep(struct cal_stored_run *run, enum cal_record_kind kind, int64_t index,
+                        const struct cal_buffer *value, struct cal_error *err)
+{
+    struct cal_key key = {kind, run->name, index};
+    struct cal_buffer before = {0};
+    int rc = cal_store_get(run->store, key, &before, err);
+    /* Those of schema 1 were never counted. */
+    run->head.kept_bytes = CAL_MAX(run->head.kept_bytes - (int64_t)before.size, 0) +
+                           (value ? (int64_t)value->size : 0);
+    cal_buffer_fini(&before);
+    if (rc && rc != CAL_ENOTFOUND && rc != CAL_EIO)
+        return rc;
+    return value ? cal_store_put(run->store, key, value, err)
+                 : cal_store_remove(run->store, key, index, err);
+}
+
 static int store_record(struct cal_stored_run *run, const struct cal_rows *rows,
                         struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
 {
@@ -31,22 +47,23 @@ static int store_record(struct cal_stored_run *run, const struct cal_rows *rows,
     return cal_store_put(run->store, key, value, err);
 }
 
-static bool fits_one_record(const struct cal_rows *rows)
+bool cal_rows_fit(const struct cal_rows *rows, size_t most_bytes)
 {
     size_t bytes = rows->columns.n * CAL_COLUMN_ENTRY_BYTES;
-    for (size_t i = 0; i < rows->n && bytes <= RECORD_BYTES; i++)
+    for (size_t i = 0; i < rows->n && bytes <= most_bytes; i++)
         bytes += cal_row_bytes(&rows->items[i]);
-    return bytes <= RECORD_BYTES;
+    return bytes <= most_bytes;
 }
 
-/* Where each id stands among rows that hold it at most once as a column and once as an item. */
-static struct cal_place *places_of(const struct cal_rows *rows, size_t n_tensors)
+/* Where each of `ids` stands among rows that hold it at most once as a column and once as an item.
+ */
+static struct cal_place *places_of(const struct cal_rows *rows, struct cal_span ids)
 {
-    struct cal_place *places = calloc(n_tensors, sizeof *places);
+    struct cal_place *places = calloc((size_t)(ids.last - ids.first + 1), sizeof *places);
     for (size_t i = 0; i < rows->columns.n && places; i++)
-        places[rows->columns.ids[i]].column = (uint32_t)i + 1;
+        places[rows->columns.ids[i] - ids.first].column = (uint32_t)i + 1;
     for (size_t i = 0; i < rows->n && places; i++)
-        places[rows->items[i].id].item = (uint32_t)i + 1;
+        places[rows->items[i].id - ids.first].item = (uint32_t)i + 1;
     return places;
 }
 
@@ -70,8 +87,8 @@ static size_t borrow(const struct cal_rows *rows, struct cal_place place, struct
 static int store_in_order(struct cal_stored_run *run, const struct cal_rows *rows,
                           struct cal_piece *piece, struct cal_buffer *value, struct cal_error *err)
 {
-    size_t n_tensors = run->catalog.names.n;
-    struct cal_place *places = places_of(rows, n_tensors);
+    size_t n_tensors = (size_t)(piece->ids.last - piece->ids.first + 1);
+    struct cal_place *places = places_of(rows, piece->ids);
     if (!places)
         return CAL_FAIL_NOMEM(err);
     struct cal_rows record = {0};
@@ -88,14 +105,13 @@ static int store_in_order(struct cal_stored_run *run, const struct cal_rows *row
     return rc;
 }
 
-int cal_piece_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
+int cal_piece_store(struct cal_stored_run *run, const struct cal_rows *rows,
                     struct cal_piece *piece, struct cal_error *err)
 {
-    *piece = (struct cal_piece){
-        .steps = sheet->steps, .index = run->head.next_index, .ids = cal_rows_ids(&sheet->rows)};
+    piece->index = run->head.next_index;
     struct cal_buffer value = {0};
-    int rc = fits_one_record(&sheet->rows) ? store_record(run, &sheet->rows, piece, &value, err)
-                                           : store_in_order(run, &sheet->rows, piece, &value, err);
+    int rc = (cal_rows_fit(rows, RECORD_BYTES) ? store_record : store_in_order)(run, rows, piece,
+                                                                                &value, err);
     cal_buffer_fini(&value);
     return rc;
 }
@@ -199,8 +215,11 @@ int cal_piece_read(const struct cal_stored_run *run, const struct cal_piece *pie
     struct loading loading = {.run = run, .piece = piece, .taker = taker, .sought = -1};
     bool wants_all = !catalog->is_excerpt && taker->n_wanted == catalog->names.n;
     size_t n_sought = 0;
-    for (uint32_t id = 0; id < catalog->names.n && !wants_all; id++)
-        n_sought += sought_of(&loading, id) >= 0;
+    /* Only a whole catalog has the stored ids. */
+    struct cal_span ids = catalog->is_excerpt ? (struct cal_span){0, INT64_MAX} : piece->ids;
+    ids.last = CAL_MIN(ids.last, (int64_t)catalog->names.n - 1);
+    for (int64_t id = ids.first; id <= ids.last && !wants_all; id++)
+        n_sought += sought_of(&loading, (uint32_t)id) >= 0;
     int rc = 0;
     if (wants_all || !is_worth_searching(piece, n_sought)) {
         for (int64_t record = 0; record < piece->n_records && !rc; record++)
@@ -208,8 +227,8 @@ int cal_piece_read(const struct cal_stored_run *run, const struct cal_piece *pie
         return rc;
     }
     struct search rest = {{0, piece->n_records - 1}, piece->ids};
-    for (uint32_t id = 0; id < catalog->names.n && n_sought > 0 && !rc; id++)
-        if ((loading.sought = sought_of(&loading, id)) >= 0)
+    for (int64_t id = ids.first; id <= ids.last && n_sought > 0 && !rc; id++)
+        if ((loading.sought = sought_of(&loading, (uint32_t)id)) >= 0)
             rc = find_record(&loading, &rest, err);
     return rc;
 }

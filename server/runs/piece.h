@@ -21,9 +21,17 @@ struct cal_stored_run {
 int cal_catalog_load_for(struct cal_stored_run *run, const struct cal_names *wanted,
                          struct cal_error *err);
 
-/* Stores a sheet of the catalog's tensors at the run's next indices, and describes it in `piece`.
+/* Puts a graph or a solution, or removes it if `value` is NULL, and keeps the head's count of them.
  */
-int cal_piece_store(struct cal_stored_run *run, const struct cal_sheet *sheet,
+int cal_stored_run_keep(struct cal_stored_run *run, enum cal_record_kind kind, int64_t index,
+                        const struct cal_buffer *value, struct cal_error *err);
+
+/* Whether they take at most so many bytes of memory. */
+bool cal_rows_fit(const struct cal_rows *rows, size_t most_bytes);
+
+/* Stores rows of a sheet at the run's next indices, and describes them in `piece`, which has only
+ * its steps and ids so far. */
+int cal_piece_store(struct cal_stored_run *run, const struct cal_rows *rows,
                     struct cal_piece *piece, struct cal_error *err);
 
 /* Takes the rows of some of the catalog's tensors, a record at a time. */

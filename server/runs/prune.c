@@ -41,8 +41,7 @@ int cal_prune_graph(struct cal_stored_run *run, int64_t graph, struct cal_error 
 {
     if (graph == CAL_NO_GRAPH || cal_head_uses_graph(&run->head, graph))
         return 0;
-    return cal_store_remove(run->store, (struct cal_key){CAL_KIND_GRAPH, run->name, graph}, graph,
-                            err);
+    return cal_stored_run_keep(run, CAL_KIND_GRAPH, graph, NULL, err);
 }
 
 static int remove_attempt(struct cal_stored_run *run, struct cal_attempt *attempt,

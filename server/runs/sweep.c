@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "server/base/log.h"
+#include "server/runs/leftovers.h"
 #include "server/store/record.h"
 
 enum { RUNS_A_STEP = 64, WRITERS_A_STEP = 2048, LONGEST_REST_SECONDS = 600 };
@@ -122,6 +123,31 @@ int cal_sweep_step(struct cal_sweep *sweep, struct cal_transaction *tx, int64_t 
     const struct cal_keeping *keeping = &tx->keeping;
     int rc = step(&sweep->runs, CAL_KIND_HEAD, keeping->runs_s, tx, now, err);
     return rc ? rc : step(&sweep->writers, CAL_KIND_WRITER, keeping->writers_s, tx, now, err);
+}
+
+static int remove_part(struct cal_transaction *tx, struct cal_text run, struct cal_error *err)
+{
+    struct cal_mark mark;
+    int rc = cal_transaction_claim(tx, CAL_KIND_HEAD, run, err);
+    if (!rc && !(rc = cal_transaction_lock(tx, err)) &&
+        !(rc = cal_mark_load(tx->store, run, &mark, err)) && cal_mark_is_stale(mark, tx->now))
+        rc = cal_leftovers_clear(tx->store, run, CAL_PART_BYTES, err);
+    return rc == CAL_ENOTFOUND ? 0 : CAL_MIN(rc, 0);
+}
+
+int cal_sweep_leftovers(struct cal_transaction *tx, int64_t now, struct cal_error *err)
+{
+    struct cal_buffer run = {0};
+    int rc = cal_transaction_begin(tx, now, err);
+    if (!rc && !(rc = cal_leftovers_find(tx->store, now, &run, err)) && run.size)
+        rc = remove_part(tx, cal_buffer_text(&run), err);
+    if (!rc && !(rc = cal_accounts_load(&tx->accounts, tx->store, now, err)))
+        rc = cal_transaction_commit(tx, err);
+    if (rc)
+        cal_transaction_rollback(tx);
+    tx->has_leftovers = !rc && run.size;
+    cal_buffer_fini(&run);
+    return rc;
 }
 
 void cal_sweep_fini(struct cal_sweep *sweep)

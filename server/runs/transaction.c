@@ -1,14 +1,14 @@
 #include "server/runs/transaction.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <uv.h>
 
+#include "server/runs/leftovers.h"
 #include "server/runs/resume.h"
 #include "server/store/record.h"
 
-enum { IDLE_SECONDS = 60 };
-#define N_RUNS_KEY ((struct cal_key){CAL_KIND_TOTAL, cal_text_of("runs"), 0})
+enum { IDLE_SECONDS = 60, UNCOUNTED_PART = 8 };
+enum { MOST_KEPT_NAMES = 1 << 18 }; /* in the catalogs of runs that are not in use: about 64 MiB */
 
 static void forget_catalog(struct cal_transaction *tx, struct cal_open_run *run)
 {
@@ -31,6 +31,14 @@ static void forget_runs_used_before(struct cal_transaction *tx, int64_t time)
     }
 }
 
+static size_t count_kept_names(const struct cal_transaction *tx)
+{
+    size_t n = 0;
+    for (const struct cal_open_run *run = tx->runs; run; run = run->hh.next)
+        n += run->stored.catalog.names.n;
+    return n;
+}
+
 static void end_transaction(struct cal_transaction *tx, bool committed)
 {
     bool keeps = committed && !cal_store_is_shared(tx->store);
@@ -46,9 +54,12 @@ static void end_transaction(struct cal_transaction *tx, bool committed)
     cal_names_fini(&tx->claimed_writers);
     if (!keeps)
         cal_writers_fini(&tx->writers);
+    if (!committed)
+        cal_accounts_fini(&tx->accounts);
     cal_batch_fini(&tx->batch);
-    if (llabs(tx->now - tx->last_sweep) >= IDLE_SECONDS) {
-        forget_runs_used_before(tx, tx->now - IDLE_SECONDS);
+    if (tx->now != tx->last_sweep) {
+        bool are_many = count_kept_names(tx) > MOST_KEPT_NAMES;
+        forget_runs_used_before(tx, tx->now - (are_many ? 1 : IDLE_SECONDS));
         tx->last_sweep = tx->now;
     }
 }
@@ -57,6 +68,7 @@ void cal_transaction_fini(struct cal_transaction *tx)
 {
     forget_runs_used_before(tx, INT64_MAX);
     cal_writers_fini(&tx->writers);
+    cal_accounts_fini(&tx->accounts);
 }
 
 int cal_transaction_begin(struct cal_transaction *tx, int64_t now, struct cal_error *err)
@@ -65,7 +77,6 @@ int cal_transaction_begin(struct cal_transaction *tx, int64_t now, struct cal_er
     if (now != tx->now)
         cal_writers_fini(&tx->writers);
     tx->now = now;
-    tx->n_runs = -1;
     return cal_store_begin(tx->store, err);
 }
 
@@ -136,8 +147,9 @@ static void use(struct cal_transaction *tx, struct cal_open_run *run)
 {
     if (run->in_use)
         return;
-    run->changed = run->has_lost_writers = false;
-    run->counted = run->exists;
+    run->changed = run->head_changed = false;
+    run->is_counted = run->exists;
+    memcpy(run->counted_for, run->stored.head.owner.name, sizeof run->counted_for);
     run->in_use = true;
     run->next_in_use = tx->in_use;
     tx->in_use = run;
@@ -154,55 +166,6 @@ int cal_transaction_run(struct cal_transaction *tx, struct cal_text name, struct
     if (!rc)
         use(tx, run);
     return rc;
-}
-
-/* How many runs the transaction has made, less those that it has deleted. */
-static int64_t count_gained(const struct cal_transaction *tx)
-{
-    int64_t n = 0;
-    for (const struct cal_open_run *run = tx->in_use; run; run = run->next_in_use)
-        n += run->exists - run->counted;
-    return n;
-}
-
-static int count(void *n, struct cal_key key, struct cal_text value, struct cal_error *err)
-{
-    (void)key, (void)value, (void)err;
-    ++*(int64_t *)n;
-    return 0;
-}
-
-/* Call it before a head is put or removed, since it may have to count them. */
-static int load_n_runs(struct cal_transaction *tx, struct cal_error *err)
-{
-    if (tx->n_runs >= 0)
-        return 0;
-    int64_t n = 0;
-    int rc = cal_store_lock(tx->store, &N_RUNS_KEY, 1, err);
-    if (!rc)
-        rc = cal_stored_find(tx->store, N_RUNS_KEY, cal_read_natural, &n, err);
-    if (rc == CAL_ENOTFOUND || rc == CAL_EIO) {
-        n = 0;
-        rc = cal_store_scan(tx->store, (struct cal_key_range){.kind = CAL_KIND_HEAD}, count, &n,
-                            err);
-    }
-    tx->n_runs = rc ? -1 : n;
-    return rc;
-}
-
-int cal_transaction_run_or_new(struct cal_transaction *tx, struct cal_text name,
-                               struct cal_open_run **out, struct cal_error *err)
-{
-    int64_t most = tx->keeping.max_runs;
-    int rc = cal_transaction_run(tx, name, out, err);
-    if (rc || (*out)->exists || (rc = load_n_runs(tx, err)))
-        return rc;
-    if (most && tx->n_runs + count_gained(tx) >= most)
-        return CAL_FAIL(err, CAL_ELIMIT,
-                        "run \"%.*s\" is past the limit of %" PRId64
-                        " runs; delete some, or raise --max-runs",
-                        CAL_TEXT_ARG(name), most);
-    return 0;
 }
 
 int cal_random(int64_t *number, struct cal_error *err)
@@ -242,18 +205,53 @@ int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struc
     return (*out)->seq == 0 && ticket.sent ? cal_transaction_check_age(tx, ticket, err) : 0;
 }
 
+/* Takes the run out of the accounts, as far as it is in them. */
+static int discount(struct cal_transaction *tx, struct cal_open_run *run, struct cal_error *err)
+{
+    const struct cal_account less = {-1, -run->stored.head.counted};
+    int rc = cal_accounts_lock(&tx->accounts, tx->store, tx->now, err);
+    if (!rc && run->is_counted)
+        rc = cal_accounts_add(&tx->accounts, run->counted_for, less, err);
+    run->is_counted = false;
+    return rc;
+}
+
 int cal_transaction_delete(struct cal_transaction *tx, struct cal_open_run *run,
                            struct cal_error *err)
 {
-    use(tx, run); /* one that is too damaged to load is not in use yet */
-    int rc = load_n_runs(tx, err);
-    for (enum cal_record_kind kind = CAL_KIND_HEAD; kind < CAL_KIND_END && !rc; kind++)
-        rc = cal_store_remove(tx->store, (struct cal_key){kind, run->stored.name, 0}, INT64_MAX,
-                              err);
+    struct cal_text name = run->stored.name;
+    bool is_damaged = !run->in_use; /* it could not be loaded */
+    bool is_large = cal_head_bytes(&run->stored.head) > CAL_PART_BYTES;
+    use(tx, run);
+    int rc = discount(tx, run, err);
+    for (enum cal_record_kind kind = CAL_KIND_HEAD;
+         kind < (is_large ? CAL_KIND_HEAD + 1 : CAL_KIND_END) && !rc; kind++)
+        rc = cal_store_remove(tx->store, (struct cal_key){kind, name, 0}, INT64_MAX, err);
+    if (!rc && is_large)
+        rc = cal_mark_save(tx->store, name, &(struct cal_mark){0}, err);
+    if (!rc && is_damaged)
+        rc = cal_accounts_recount(&tx->accounts, tx->store, err);
+    tx->has_leftovers |= is_large;
     forget_catalog(tx, run);
     cal_head_fini(&run->stored.head);
-    run->exists = run->changed = run->has_lost_writers = false;
+    run->exists = run->changed = run->head_changed = false;
     return rc;
+}
+
+/* All daemons of a store take turns at the accounts, so a small change of size does not go there.
+ */
+static int count(struct cal_transaction *tx, struct cal_open_run *run, struct cal_error *err)
+{
+    struct cal_head *head = &run->stored.head;
+    int64_t bytes = cal_head_bytes(head);
+    if (run->is_counted && strcmp(run->counted_for, head->owner.name) == 0 &&
+        llabs(bytes - head->counted) <= head->counted / UNCOUNTED_PART)
+        return 0;
+    int rc = discount(tx, run, err);
+    head->counted = bytes;
+    return rc ? rc
+              : cal_accounts_add(&tx->accounts, head->owner.name, (struct cal_account){1, bytes},
+                                 err);
 }
 
 /* The current attempt's later steps change nothing of what it sees, so most commits count none. */
@@ -290,6 +288,8 @@ static int save_run(struct cal_transaction *tx, struct cal_open_run *run, struct
         rc = cal_catalog_save(&stored->catalog, stored->store, stored->name, err);
     run->catalog_stamp = head->catalog_stamp;
     head->schema_1_attempt = -1;
+    if (!rc)
+        rc = count(tx, run, err);
     struct cal_buffer value = {0};
     cal_head_pack(&value, head);
     if (!rc)
@@ -302,14 +302,12 @@ static int save_run(struct cal_transaction *tx, struct cal_open_run *run, struct
 int cal_transaction_commit(struct cal_transaction *tx, struct cal_error *err)
 {
     uint64_t start_ns = uv_hrtime();
-    int64_t gained = count_gained(tx);
-    int rc = gained ? load_n_runs(tx, err) : 0;
-    if (!rc && gained)
-        rc = cal_stored_put_int(tx->store, N_RUNS_KEY, tx->n_runs + gained, err);
+    int rc = 0;
     for (struct cal_open_run *run = tx->in_use; run && !rc; run = run->next_in_use)
-        if (run->changed || run->has_lost_writers)
+        if (run->changed || run->head_changed)
             rc = save_run(tx, run, err);
     if (rc || (rc = cal_writers_save(&tx->writers, tx->store, err)) ||
+        (rc = cal_accounts_save(&tx->accounts, tx->store, err)) ||
         (rc = cal_store_commit(tx->store, err)))
         return rc;
     tx->commit_ns = uv_hrtime() - start_ns;

@@ -8,16 +8,18 @@
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
+#include "server/runs/accounts.h"
 #include "server/runs/buckets.h"
 #include "server/runs/writer.h"
 
 struct cal_open_run {
     struct cal_stored_run stored;
-    uint64_t numbering;    /* differs whenever the catalog's ids may */
-    bool exists, changed;  /* set `changed` to have it saved */
-    bool has_lost_writers; /* its head is to be saved, though no answer changes */
+    uint64_t numbering;   /* differs whenever the catalog's ids may */
+    bool exists, changed; /* set `changed` to have it saved */
+    bool head_changed;    /* its head is to be saved, though no answer changes */
 
-    bool in_use, counted; /* in the stored number of runs */
+    bool in_use, is_counted;                        /* in the accounts, */
+    char counted_for[CAL_MAX_TOKEN_NAME_BYTES + 1]; /* and under this name */
     bool head_is_kept;
     struct cal_open_run *next_in_use;
     int64_t catalog_stamp, last_used;
@@ -27,7 +29,7 @@ struct cal_open_run {
 
 /* How much is kept. Each is 0 for no limit. */
 struct cal_keeping {
-    int64_t max_runs;
+    int64_t max_runs, max_bytes;
     int64_t runs_s, writers_s; /* since the last write */
 };
 
@@ -42,7 +44,9 @@ struct cal_transaction {
     int64_t last_sweep, last_damage;
     uint64_t commit_ns; /* what the last one took */
     struct cal_names claimed_runs, claimed_writers;
-    int64_t n_runs; /* as it is stored; -1 until the transaction needs it */
+    struct cal_accounts accounts;
+    bool is_full;       /* the disk has room only for deleting */
+    bool has_leftovers; /* a sweep should look for some at once */
     struct cal_writers writers;
 };
 
@@ -68,10 +72,6 @@ int cal_random(int64_t *number, struct cal_error *err);
 int cal_transaction_run(struct cal_transaction *tx, struct cal_text name, struct cal_open_run **out,
                         struct cal_error *err);
 
-/* The same for a write that would create it. Fails with CAL_ELIMIT if that makes too many. */
-int cal_transaction_run_or_new(struct cal_transaction *tx, struct cal_text name,
-                               struct cal_open_run **out, struct cal_error *err);
-
 /* Makes a new run exist, whose head has been filled in and whose other records have been put. */
 int cal_transaction_adopt(struct cal_transaction *tx, struct cal_open_run *run,
                           struct cal_error *err);
@@ -85,6 +85,7 @@ int cal_transaction_check_age(struct cal_transaction *tx, struct cal_ticket tick
 int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struct cal_ticket ticket,
                            struct cal_writer **out, struct cal_error *err);
 
+/* A large run only loses its head, and the rest is left over: see leftovers.h. */
 int cal_transaction_delete(struct cal_transaction *tx, struct cal_open_run *run,
                            struct cal_error *err);
 

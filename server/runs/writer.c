@@ -47,6 +47,7 @@ int cal_read_writer(const msgpack_object *value, void *out, struct cal_error *er
         {"sent", cal_read_natural, &writer->sent, CAL_REQUIRED},
         {"saves", cal_read_natural, &writer->saves, CAL_REQUIRED},
         {"unsure", cal_read_natural, &writer->unsure, CAL_REQUIRED},
+        {"pass", cal_read_int, &writer->pass, CAL_OPTIONAL},
         {"ties", read_ties, writer, CAL_OPTIONAL},
         {"refused", read_refused, writer, CAL_REQUIRED},
     };
@@ -75,6 +76,8 @@ static int save(struct cal_writer *writer, struct cal_store *store, struct cal_t
     cal_pack_int(cal_record_key(&record, "sent"), writer->sent);
     cal_pack_int(cal_record_key(&record, "saves"), ++writer->saves);
     cal_pack_int(cal_record_key(&record, "unsure"), writer->unsure);
+    if (writer->pass)
+        cal_pack_int(cal_record_key(&record, "pass"), writer->pass);
     cal_pack_array(cal_record_key(&record, "refused"), writer->n_refused);
     for (size_t i = 0; i < writer->n_refused; i++)
         cal_pack_span(&value, writer->refused[i]);

@@ -40,6 +40,7 @@ struct cal_writer {
     int64_t unsure;
     struct cal_tie ties[CAL_MAX_TIES]; /* for the runs that it has last written to */
     size_t n_ties;
+    int64_t pass; /* lets it go on with its last run under a token of another name; or 0 */
     bool is_used; /* since the last save */
 };
 

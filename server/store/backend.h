@@ -35,6 +35,9 @@ struct cal_backend {
     int (*remove)(struct cal_store *store, struct cal_key key, int64_t last, struct cal_error *err);
     int (*scan)(struct cal_store *store, struct cal_key_range which, cal_blob_taker *take,
                 void *context, struct cal_error *err);
+    /* Of the pages that are in use, and of the disk's room as `cal_files_room` gives it. NULL if
+     * the database is no file. */
+    void (*measure)(struct cal_store *store, int64_t *live_bytes, int64_t *disk_room);
     /* Into an empty file. */
     int (*backup)(struct cal_store *store, const char *path, struct cal_error *err);
 };

@@ -9,12 +9,17 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "solver/base/array.h"
 
 #define SCRATCH_MARK "-scratch-"
+
+/* What is held back of a disk has to take the log, and a commit or two. The least part of that is
+ * kept from other programs too, and has to take a deletion. */
+enum { HELD_BACK_BYTES = 256 << 20, SET_ASIDE_BYTES = 4 << 20 };
 
 static bool find(const char *path, const char *suffix, char name[PATH_MAX], struct stat *status)
 {
@@ -121,14 +126,48 @@ int cal_files_adopt(const char *path, struct cal_error *err)
     return 0;
 }
 
-int cal_files_make_scratch(const char *path, struct cal_buffer *name, int *fd,
+static int64_t room_of(int status, const struct statvfs *disk)
+{
+    if (status != 0 || disk->f_blocks == 0)
+        return INT64_MAX / 2;
+    int64_t size = (int64_t)(disk->f_blocks * disk->f_frsize);
+    return (int64_t)(disk->f_bavail * disk->f_frsize) - CAL_MIN(size / 4, HELD_BACK_BYTES);
+}
+
+int64_t cal_files_room(int fd)
+{
+    struct statvfs disk;
+    return room_of(fstatvfs(fd, &disk), &disk);
+}
+
+/* SQLite locks the other files and not this one, so closing it drops no lock. */
+void cal_files_hold_back(const char *path)
+{
+    char name[PATH_MAX];
+    struct stat status;
+    int fd = find(path, "-wal", name, &status) ? open(name, O_WRONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return;
+    (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, status.st_size, SET_ASIDE_BYTES);
+    close(fd);
+}
+
+static bool is_better_elsewhere(const char *path, const char *folder, int64_t size)
+{
+    struct statvfs own, other;
+    int64_t room = room_of(statvfs(path, &own), &own);
+    return room / 2 <= size && statvfs(folder, &other) == 0 && room_of(0, &other) > room;
+}
+
+int cal_files_make_scratch(const char *path, int64_t size, struct cal_buffer *name, int *fd,
                            struct cal_error *err)
 {
     const char *folder = getenv("TMPDIR");
-    if (path)
+    folder = folder && *folder ? folder : "/tmp";
+    if (path && !is_better_elsewhere(path, folder, size))
         cal_buffer_puts(name, path);
     else
-        cal_buffer_printf(name, "%s/calibrant", folder && *folder ? folder : "/tmp");
+        cal_buffer_printf(name, "%s/calibrant", folder);
     cal_buffer_puts(name, SCRATCH_MARK "XXXXXX");
     if (!cal_buffer_string(name))
         return CAL_FAIL_NOMEM(err);

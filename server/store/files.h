@@ -23,8 +23,16 @@ struct cal_files_identity cal_files_identify(const char *path);
 /* Of the file whose name is `path` and then `suffix`; 0 if there is none. */
 int64_t cal_files_size(const char *path, const char *suffix);
 
-/* Makes an empty private file beside the database, or in TMPDIR if `path` is NULL. */
-int cal_files_make_scratch(const char *path, struct cal_buffer *name, int *fd,
+/* What can be written to the file's disk before only the room that is held back is left. It may be
+ * below 0, and is INT64_MAX / 2 if the disk does not tell. */
+int64_t cal_files_room(int fd);
+
+/* Has the disk set some room aside for the database's log to grow into. */
+void cal_files_hold_back(const char *path);
+
+/* Makes an empty private file for about `size` bytes: beside the database; or in TMPDIR if `path`
+ * is NULL, or if room is short and there is more there. */
+int cal_files_make_scratch(const char *path, int64_t size, struct cal_buffer *name, int *fd,
                            struct cal_error *err);
 
 /* Each moves all the bytes, or fails with CAL_EUNAVAILABLE. A read past the end is CAL_EINVALID. */

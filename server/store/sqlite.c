@@ -287,6 +287,17 @@ static int scan(struct cal_store *store, struct cal_key_range which, cal_blob_ta
                    take, context, err);
 }
 
+static void measure(struct cal_store *store, int64_t *live_bytes, int64_t *disk_room)
+{
+    char answer[ANSWER_BYTES];
+    int rc = ask(self(store)->db,
+                 "SELECT (page_count - freelist_count) * page_size"
+                 " FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+                 answer, NULL);
+    *live_bytes = rc ? cal_files_size(store->path.bytes, "") : strtoll(answer, NULL, 10);
+    *disk_room = cal_files_room(self(store)->lock_fd);
+}
+
 static int backup(struct cal_store *store, const char *path, struct cal_error *err)
 {
     char *sql = sqlite3_mprintf("VACUUM INTO %Q", path);
@@ -306,5 +317,6 @@ const struct cal_backend cal_sqlite_backend = {
     .put = put,
     .remove = remove_keys,
     .scan = scan,
+    .measure = measure,
     .backup = backup,
 };

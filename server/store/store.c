@@ -249,13 +249,14 @@ int cal_store_scan(struct cal_store *store, struct cal_key_range which, cal_visi
     return rc ? rc : visiting.rc;
 }
 
-static int make_scratch(struct cal_store *store, bool with_backup, int *fd, struct cal_error *err)
+static int make_scratch(struct cal_store *store, int64_t size, bool with_backup, int *fd,
+                        struct cal_error *err)
 {
     struct cal_buffer name = {0};
     struct cal_error error;
     /* The database's folder may be gone, and a backup the only way to save the runs. */
     const char *beside = cal_store_check_files(store, NULL) ? NULL : store->path.bytes;
-    int rc = cal_files_make_scratch(beside, &name, fd, &error);
+    int rc = cal_files_make_scratch(beside, size, &name, fd, &error);
     if (!rc) {
         if (with_backup && (rc = store->backend->backup(store, name.bytes, &error)))
             close(*fd);
@@ -265,14 +266,28 @@ static int make_scratch(struct cal_store *store, bool with_backup, int *fd, stru
     return rc ? CAL_FAIL(err, rc, "%s", error.message) : 0;
 }
 
-int cal_store_scratch(struct cal_store *store, int *fd, struct cal_error *err)
+int cal_store_scratch(struct cal_store *store, int64_t size, int *fd, struct cal_error *err)
 {
-    return make_scratch(store, false, fd, err);
+    return make_scratch(store, size, false, fd, err);
 }
 
 int cal_store_backup(struct cal_store *store, int *fd, struct cal_error *err)
 {
-    return make_scratch(store, true, fd, err);
+    int64_t live_bytes = 0, disk_room = 0;
+    if (store->backend->measure)
+        store->backend->measure(store, &live_bytes, &disk_room);
+    return make_scratch(store, live_bytes, true, fd, err);
+}
+
+int64_t cal_store_room(struct cal_store *store)
+{
+    int64_t live_bytes = 0, disk_room = INT64_MAX / 2, db_bytes = 0, log_bytes = 0;
+    if (store->backend->measure) {
+        cal_files_hold_back(store->path.bytes);
+        store->backend->measure(store, &live_bytes, &disk_room);
+    }
+    cal_store_sizes(store, &db_bytes, &log_bytes);
+    return disk_room + db_bytes + log_bytes - live_bytes;
 }
 
 void cal_store_sizes(const struct cal_store *store, int64_t *db_bytes, int64_t *log_bytes)

@@ -9,7 +9,7 @@
 
 /* These numbers are stored. */
 enum cal_record_kind {
-    CAL_KIND_TOTAL = 0,   /* by what it counts: a number about the whole store */
+    CAL_KIND_TOTAL = 0,   /* by what it tells of the whole store */
     CAL_KIND_WRITER = 1,  /* by writer id: how far it has come */
     CAL_KIND_HEAD = 2,    /* by run, as are all that follow: its attempts and their pieces */
     CAL_KIND_CATALOG = 3, /* a page of its tensors */
@@ -88,10 +88,14 @@ typedef int cal_visitor(void *context, struct cal_key key, struct cal_text value
 int cal_store_scan(struct cal_store *store, struct cal_key_range which, cal_visitor *visit,
                    void *context, struct cal_error *err);
 
-/* Each gives a private file without a name, for the caller to close: an empty one, and one that
- * holds a snapshot of the whole database. Call them outside a transaction. */
-int cal_store_scratch(struct cal_store *store, int *fd, struct cal_error *err);
+/* Each gives a private file without a name, for the caller to close: an empty one for about `size`
+ * bytes, and one that holds a snapshot of the whole database. Call them outside a transaction. */
+int cal_store_scratch(struct cal_store *store, int64_t size, int *fd, struct cal_error *err);
 int cal_store_backup(struct cal_store *store, int *fd, struct cal_error *err);
+
+/* For the handle that writes, outside a transaction: how much more the database may hold, if the
+ * disk is to keep room for deleting. It renews that room too. INT64_MAX / 2 without files. */
+int64_t cal_store_room(struct cal_store *store);
 
 /* The sizes of the database file and of its log; 0 without files. Any thread may call it. */
 void cal_store_sizes(const struct cal_store *store, int64_t *db_bytes, int64_t *log_bytes);

@@ -71,9 +71,13 @@ static void call(const char *method, const char *params)
 static void import_and_use(int fd)
 {
     struct cal_open_run *run = NULL;
-    REQUIRE(!cal_transaction_begin(&tx, 1, NULL) &&
-            !cal_transaction_run_or_new(&tx, cal_text_of("r"), &run, NULL) &&
-            !cal_archive_restore(&tx, run, fd, NULL) && !cal_transaction_commit(&tx, NULL));
+    struct cal_restoring state = {0};
+    for (int more = 1; more;) {
+        REQUIRE(!cal_transaction_begin(&tx, 1, NULL) &&
+                !cal_transaction_run(&tx, cal_text_of("r"), &run, NULL));
+        more = cal_archive_restore(&tx, run, fd, &state, NULL);
+        REQUIRE(more >= 0 && !cal_transaction_commit(&tx, NULL));
+    }
     call("stats", "{\"run\": \"r\", \"detail\": true}");
     call("stats", "{\"run\": \"r\", \"to_solve\": true}");
     call("observe", "{\"run\": \"r\", \"step\": 999, \"ranges\": {\"x\": [0, 1]}}");

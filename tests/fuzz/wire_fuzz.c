@@ -33,11 +33,11 @@ static void set_up(void)
     static struct cal_settings given;
     REQUIRE(mkdtemp(folder) && uv_loop_init(&loop) == 0 && atexit(clean_up) == 0);
     snprintf(database, sizeof database, "%s/fuzz.db", folder);
-    char *flags[] = {"calibrantd", "--db", database, "--solve-threads", "1", NULL};
+    char *flags[] = {
+        "calibrantd", "--db", database, "--solve-threads", "1", "--memory-budget=16MiB", NULL};
     REQUIRE(cal_settings_read(&given, CAL_COUNT(flags) - 1, flags, NULL) == 0);
     service.settings = &given;
     service.tokens = CAL_TOKENS_INIT;
-    service.budget.limit = 16 << 20;
 }
 
 static void check_replies(struct cal_text rest)
@@ -91,7 +91,7 @@ static void converse(const uint8_t *data, size_t size, size_t piece)
     cal_gateway_fini(&gateway);
     while (cal_workers_are_busy(service.workers))
         uv_run(&loop, UV_RUN_ONCE);
-    REQUIRE(service.budget.used == 0);
+    REQUIRE(cal_everyone.of[CAL_USE_MEMORY].used == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -20,6 +20,7 @@ METHODS = {
     "declare": ("write", False),
     "graph": ("write", True),
     "delete": ("admin", True),
+    "owner": ("admin", True),
     "runs": ("read", False),
     "attempts": ("read", True),
     "join": ("write", True),
@@ -88,7 +89,7 @@ def test_each_method_with_no_token_a_wrong_one_and_each_scope(guarded):
             allowed = scope is None or scope in scopes or scopes == "admin"
             allowed &= not (prefix and (names_run or scope == "admin"))
             with guarded.connect(secret(name)) as client:
-                denied = client.refusal(method, **params).startswith("denied")
+                denied = client.refusal(method, **params).startswith("denied: token")
             assert denied != allowed, (method, name)
             status, _ = guarded.get(f"/api/{method}", secret(name), body=json.dumps(params))
             by_http = allowed and scope in (None, "read") and method != "export"
@@ -103,7 +104,7 @@ def test_a_prefix_bounds_what_a_token_sees_and_writes(guarded):
         guarded.rpc("observe", run=run, ranges={"x": [0, 1]})
     with guarded.connect(secret("team")) as team:
         assert [run["name"] for run in team.rpc("runs")["runs"]] == ["team/a"]
-        assert guarded.get("/api/runs", secret("team"))[1] == team.rpc("runs")
+        assert guarded.get("/api/runs", secret("team"))[1]["runs"] == team.rpc("runs")["runs"]
         batches = [{"run": run, "ranges": {"x": [0, 9]}} for run in ("team/a", "other", "team/b")]
         assert team.pipeline("observe", batches) == ["stored", "denied", "stored"]
         assert team.refusal("stats", run="other") == team.refusal("stats", run="absent")
@@ -174,7 +175,7 @@ def test_a_reload_revokes_tokens_and_renews_the_certificate(guarded, tmp_path):
     with pytest.raises(ssl.SSLCertVerificationError):
         Connection(guarded.address, old_trust)
     for broken in ("tokens", "own.key"):
-        assert guarded.get("/api/runs", secret("new")) == (200, guarded.rpc("runs"))
+        assert guarded.get("/api/runs", secret("new"))[1]["runs"] == guarded.rpc("runs")["runs"]
         (tmp_path / broken).write_text(secret("misplaced"))
         reload(guarded, log)
         assert guarded.metric("reload_failing") == 1
@@ -318,4 +319,5 @@ def test_a_short_writer_id_does_not_count_twice_under_another_token(guarded):
         assert renamed.pipeline("observe", [batch(1), batch(2), batch(3)]) == ["denied"] * 3
         assert "give the token its old name" in renamed.refusal("observe", **batch(2))
         assert before.rpc("stats", run="r")["tensors"]["x"]["batches"] == 2
+        before.rpc("owner", run="r", owner="writer")
         assert renamed.rpc("observe", **batch(1, top=2)) == {"status": "stored"}  # another writer

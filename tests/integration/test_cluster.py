@@ -85,7 +85,7 @@ def test_groups_that_share_runs_in_any_order_neither_deadlock_nor_pass_the_limit
     nodes = new_nodes(postgres.new_url(), 3, "--max-runs", "20")
     with ThreadPoolExecutor(9) as pool:
         statuses = [status for each in pool.map(send, nodes * 3, range(9)) for status in each]
-    assert (statuses.count("stored"), statuses.count("limit")) == (20 * 45, 10 * 45)
+    assert (statuses.count("stored"), statuses.count("denied")) == (20 * 45, 10 * 45)
     assert [(run["tensors"], run["batches"]) for run in nodes[0].rpc("runs")["runs"]] == [
         (9, 45)
     ] * 20

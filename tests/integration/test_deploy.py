@@ -43,6 +43,13 @@ CASES = {
     "LogGrowing": {"database_log_bytes": "7e7x30 2e9x30"},
     "NearConnectionLimit": {"connections": "80x30 95x30", "max_connections": "100x60"},
     "TurningClientsAway": {'refusals_total{reason="memory"}': "0x30 0+5x30"},
+    "QuotaNearlyUsed": {
+        'quota_used{token="a",resource="bytes"}': "70x30 90x30",
+        'quota_limit{token="a",resource="bytes"}': "100x60",
+        'quota_used{resource="bytes"}': "90x60",
+        'quota_limit{resource="bytes"}': "0x60",
+    },
+    "JobsOverQuota": {'refusals_total{reason="quota"}': "0x30 0+5x30"},
     "WritesSlow": {BUCKET % 2.5: "0+9x30 270x30"} | {BUCKET % le: "0+9x60" for le in (10, "+Inf")},
     "ReloadFailing": {"reload_failing": "0x30 1x30"},
     "CertificateExpiring": {"certificate_expiry_timestamp_seconds": "0x30 86400x30"},

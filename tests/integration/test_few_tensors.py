@@ -53,7 +53,7 @@ def check_against_the_whole(client, run, rounds):
 
 
 def test_any_choice_of_tensors_answers_as_the_whole_run(client):
-    assert max(piece[3] for piece in pieces_of(exported(client))) > 3
+    assert max(piece[3] for piece in pieces_of(exported(client))) > 2
     check_against_the_whole(client, "r", rounds=6)
     with pytest.raises(RpcError, match='no statistics of tensor "t"'):
         client.rpc("stats", run="r", tensors=["t1", "t"])

@@ -179,8 +179,7 @@ def test_transfers(daemon):
         clients = [stack.enter_context(daemon.connect()) for _ in range(33)]
         refusals = [client.refusal("import", run="r", data=b"x", more=True) for client in clients]
         assert refusals[:32] == [""] * 32 and "limit of 32 backups" in refusals[32]
-        clients[0].socket.close()
-        wait_until(lambda: clients[32].refusal("backup") == "")
+        assert clients[32].refusal("backup") == ""
 
 
 def test_clients_cannot_use_up_the_descriptors(new_daemon):
@@ -229,7 +228,7 @@ def test_queued_solves_are_bounded_and_hold_up_nothing_else(new_daemon):
         assert daemon.rpc("observe", run="s", ranges={"x": [0, 1]}) and daemon.rpc("stats", run="s")
         assert daemon.metric("queued_solves") > 0
         refusals = sorted(client.next_refusal() for client in clients)
-    assert refusals[:8] == [""] * 8 and "limit of 7 queued solves" in refusals[8]
+    assert refusals[:8] == [""] * 8 and "limit of 8 solves" in refusals[8]
 
 
 def test_sigterm_finishes_the_running_solve_and_refuses_the_queued(new_daemon):

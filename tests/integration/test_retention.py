@@ -19,7 +19,7 @@ def test_the_limit_on_runs_holds_at_its_edge_and_over_a_restart(new_daemon):
     daemon = new_daemon("--max-runs", "3").start()
     with daemon.connect() as client:
         batches = [{"run": run, "ranges": {"x": [0, 1]}} for run in "abacda"]
-        assert client.pipeline("observe", batches) == ["stored"] * 4 + ["limit", "stored"]
+        assert client.pipeline("observe", batches) == ["stored"] * 4 + ["denied", "stored"]
     exported = daemon.rpc("export", run="a")["data"]
     daemon.kill()
     daemon.start()

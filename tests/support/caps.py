@@ -13,10 +13,15 @@ def memory_of(daemon, field):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) << 10
 
 
+def is_sanitized(daemon):
+    """A sanitizer has mapped terabytes by now, and keeps freed memory."""
+    return memory_of(daemon, "VmData") >= 1 << 34
+
+
 def cap_memory(daemon, more):
     """Allocations fail once the daemon has grown by `more` bytes."""
-    # A sanitizer has mapped terabytes by now, and keeps freed memory.
-    if (now := memory_of(daemon, "VmData")) < 1 << 34:
+    if not is_sanitized(daemon):
+        now = memory_of(daemon, "VmData")
         resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (now + more, now + more))
     return daemon
 

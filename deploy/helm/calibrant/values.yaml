@@ -42,6 +42,7 @@ tls:
 # Options of calibrantd, without the dashes. For example, retention: 90d.
 settings:
   memory-budget: 2GiB
+  max-scratch: 5GiB  # leaves the rest of scratchSize to admins
 
 resources:
   requests: {cpu: "1", memory: 1Gi}

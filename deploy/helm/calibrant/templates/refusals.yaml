@@ -39,8 +39,8 @@
 
 {{- $budget := get .settings "memory-budget" | default "2GiB" }}
 {{- with dig "limits" "memory" "" .resources }}
-  {{- if le (include "calibrant.bytes" . | int64) (include "calibrant.bytes" $budget | int64) }}
-    {{- fail (printf "resources.limits.memory is %v, so a busy daemon would be killed before it reached settings.memory-budget, %s; make the limit about twice the budget" . $budget) }}
+  {{- if lt (include "calibrant.bytes" . | int64) (include "calibrant.bytes" $budget | int64 | add 402653184) }}
+    {{- fail (printf "resources.limits.memory is %v, so a busy daemon would be killed before it reached settings.memory-budget, %s; make the limit about twice the budget, and at least 384Mi above it" . $budget) }}
   {{- end }}
 {{- end }}
 
