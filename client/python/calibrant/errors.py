@@ -84,3 +84,8 @@ _CLASSES: dict[int, type[Error]] = {
 
 def from_c(code: int, message: bytes, faults: Sequence[dict[str, Any]]) -> Error:
     return _CLASSES.get(code, Error)(message.decode(errors="replace"), faults)
+
+
+def shown(text: str) -> str:
+    """A user's text, without what a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 import calibrant
+from calibrant._arguments import ADDRESS_HELP, read_json, read_target
 from calibrant._native import names
+from calibrant.errors import shown
 from calibrant.onnx import calibrate, compare, quantize, read_graph
-from calibrant.onnx.report import describe_result, shown
+from calibrant.onnx.report import describe_result
 from calibrant.onnx.statistics import DEFAULT_TARGET
 
 
@@ -44,23 +46,6 @@ class Files:
             yield batch
 
 
-def _read_number(text: str) -> float:
-    """Some programs write every number with a point, axes too."""
-    number = float(text)
-    return int(number) if number.is_integer() and abs(number) <= 2**32 else number
-
-
-def _read_json(path: str) -> Any:
-    try:
-        return json.loads(Path(path).read_bytes(), parse_float=_read_number)
-    except ValueError as error:
-        raise ValueError(f"{path} is not JSON: {error}") from error
-
-
-def _read_target(text: str | None) -> Any:
-    return _read_json(text) if text and Path(text).suffix else text
-
-
 def _read_steps(text: str) -> tuple[int | None, int | None]:
     first, colon, last = text.partition(":")
     if not colon or not all(end.isdecimal() for end in (first, last) if end):
@@ -75,12 +60,12 @@ def _quantize(args: argparse.Namespace) -> None:
         args.data and Files(args.data),
         run=args.run,
         address=args.addr,
-        solution=args.solution and _read_json(args.solution),
-        target=_read_target(args.target),
+        solution=args.solution and read_json(args.solution),
+        target=read_target(args.target),
         method=args.method,
         steps=args.steps,
         attempt=args.attempt,
-        overrides=args.overrides and _read_json(args.overrides),
+        overrides=args.overrides and read_json(args.overrides),
         goal_db=args.goal_db,
         floor_db=args.floor_db,
         rewrites=args.rewrites,
@@ -102,7 +87,7 @@ def _calibrate(args: argparse.Namespace) -> None:
         Files(args.data),
         run=args.run,
         address=args.addr,
-        target=_read_target(args.target),
+        target=read_target(args.target),
     )
     print(f"Stored {len(summaries)} activations in run {args.run}.")
 
@@ -142,7 +127,6 @@ def _parser() -> argparse.ArgumentParser:
         "metavar": "PATH",
         "help": "files of a batch each (.npz by input name, or .npy), or folders of them",
     }
-    address = "the daemon's HOST:PORT (default: CALIBRANT_ADDR, or a local daemon)"
     targets = f"{', '.join(names['targets'])}, or a JSON file"
 
     sub = command(_quantize, "write a QDQ model, calibrated from data or from a run")
@@ -151,7 +135,7 @@ def _parser() -> argparse.ArgumentParser:
     source = sub.add_mutually_exclusive_group()
     source.add_argument("--run", help="take the activations from this run")
     source.add_argument("--solution", metavar="FILE", help="a solution of this model, as JSON")
-    sub.add_argument("--addr", help=address)
+    sub.add_argument("--addr", help=ADDRESS_HELP)
     sub.add_argument("--attempt", metavar="ID", help="default: the latest that fits the weights")
     sub.add_argument("--steps", type=_read_steps, metavar="A:B", help="default: the last tenth")
     sub.add_argument("--target", help=f"{targets} (default: the run's, or {DEFAULT_TARGET})")
@@ -188,7 +172,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--data", required=True, **data)
     sub.add_argument("--run", required=True)
     sub.add_argument("--target", default=DEFAULT_TARGET, help=f"{targets} (default: %(default)s)")
-    sub.add_argument("--addr", help=address)
+    sub.add_argument("--addr", help=ADDRESS_HELP)
 
     sub = command(_compare, "measure each tensor's error against the float model")
     sub.add_argument("quantized", type=Path)

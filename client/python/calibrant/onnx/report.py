@@ -4,13 +4,10 @@ import re
 from collections import Counter
 
 from calibrant import Solution
+from calibrant.errors import shown
 from calibrant.onnx.model import PRODUCTS, RECURRENT
 
 _LISTED, _LISTED_KINDS = 5, 8
-
-
-def shown(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _noise(solution: Solution) -> str:

@@ -2,43 +2,17 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from calibrant import Error, Run, Summary, UnsolvableError, connect, needs
+from calibrant import Error, Run, Summary, UnsolvableError, needs
+from calibrant._stored import opened
 from calibrant.onnx import fingerprints
 from calibrant.onnx.fingerprints import Fit
 from calibrant.onnx.graph import Graph
 from calibrant.onnx.matching import Match, match_tensors
 from calibrant.onnx.model import Array, Model
-
-
-@contextmanager
-def _opened(run: Run | str, address: str | None, ranks: int = 0) -> Iterator[Run]:
-    if isinstance(run, Run):
-        yield run
-    else:
-        with connect(address) as client:
-            yield client.run(run, ranks=ranks)
-
-
-def write_run(
-    run: Run | str,
-    address: str | None,
-    graph: Graph,
-    target: Any,
-    summaries: Mapping[str, Summary],
-    weights: Mapping[str, Summary],
-) -> None:
-    """A run that is given by name gets a new attempt, which hides what it held."""
-    with _opened(run, address, ranks=1) as stored:
-        stored.set_graph(graph, target)
-        for name, summary in summaries.items():
-            stored.add(name, summary)
-        for name, summary in weights.items():
-            stored.add(name, summary, weight=True)
-        stored.flush()
 
 
 class Recorded(NamedTuple):
@@ -134,7 +108,7 @@ def read_run(
     run: Run | str, address: str | None, model: Model, graph: Graph, steps: Any, attempt: str | None
 ) -> Recorded:
     """By default of the steps that fit the model's weights. The graph gains the run's overrides."""
-    with _opened(run, address) as stored:
+    with opened(run, address) as stored:
         found = (
             _find_attempt(stored, attempt, model, graph)
             if steps is None

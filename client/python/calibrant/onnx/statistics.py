@@ -9,6 +9,7 @@ import numpy as np
 
 from calibrant import Run, Summary, needs, solve
 from calibrant._masks import mask_for, unpadded
+from calibrant._stored import write_run
 from calibrant.onnx.batches import Batches
 from calibrant.onnx.choices import Choices
 from calibrant.onnx.comparison import TensorError
@@ -17,7 +18,6 @@ from calibrant.onnx.gradients import GradientError, Gradients, Output
 from calibrant.onnx.graph import OTHER, Graph, describe, dtype_of, find_linear_layers
 from calibrant.onnx.model import Array, Model, Source
 from calibrant.onnx.padding import Summaries, spare_padding
-from calibrant.onnx.runs import write_run
 from calibrant.onnx.session import Data, Providers, Session, each_batch
 from calibrant.solver import Needs
 
