@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Source this file from the repository's root, then call `need_python [torch]` or `need_kubernetes`
-# to put those tools first on PATH.
+# to put those tools first on PATH, or `need_llama` to name llama.cpp's programs in LLAMA_BIN.
 #
 # Each environment is made once, in the user's cache. To use a Python environment of your own as it
 # is, name its folder in CALIBRANT_TEST_ENV.
@@ -56,6 +56,11 @@ need_python() {
         make_once from_pypi python && follow_requirements "$env" tests/requirements.txt || return
     fi
     export PATH=$env/bin:$PATH
+}
+
+# Its folder is not put on PATH, where the rest of it would hide the system's programs.
+need_llama() {
+    make_once from_conda_forge llama 'llama.cpp[build=cpu*]' && export LLAMA_BIN=$cache/llama/bin
 }
 
 need_kubernetes() {

@@ -109,6 +109,7 @@ stage_release() {
 
 stage_python() {
     check build compile release || return
+    check llama.cpp need_llama || return
     pytests package -n "$jobs" --dist loadfile tests/python
 }
 

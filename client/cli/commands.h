@@ -13,5 +13,6 @@ cal_command cal_command_solve, cal_command_explain, cal_command_solution;   /* s
 cal_command cal_command_type, cal_command_quantize, cal_command_dequantize; /* types.c */
 cal_command cal_command_backup, cal_command_export, cal_command_import;     /* transfer.c */
 cal_command cal_command_sync, cal_command_page;                             /* sync.c */
+cal_command cal_command_imatrix;                                            /* imatrix.c */
 
 #endif

@@ -13,8 +13,9 @@
      CAL_TAKES(TLS_CA))
 #define SOLVING                                                                              \
     (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |  \
-     CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(GOAL_DB) | CAL_TAKES(BITS_PER_WEIGHT) | CAL_TAKES(KV_CACHE) | \
-     CAL_TAKES(NO_REWRITES) | CAL_TAKES(FLOOR_DB) | CAL_TAKES(NO_REQUANTIZE) | CAL_TAKES(ATTEMPT))
+     CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(GOAL_DB) | \
+     CAL_TAKES(BITS_PER_WEIGHT) | CAL_TAKES(KV_CACHE) | CAL_TAKES(NO_REWRITES) |             \
+     CAL_TAKES(FLOOR_DB) | CAL_TAKES(NO_REQUANTIZE) | CAL_TAKES(ATTEMPT))
 
 static const struct command {
     const char *name, *operands, *summary;
@@ -47,6 +48,8 @@ static const struct command {
      cal_command_owner},
     {"export", "RUN FILE", "Write a run to a file", 2, 2, DAEMON | CAL_TAKES(ATTEMPT),
      cal_command_export},
+    {"imatrix", "RUN OUT.gguf", "Write llama.cpp's importance matrix", 2, 2,
+     (DAEMON & ~CAL_TAKES(TIMEOUT_MS)) | CAL_TAKES(ATTEMPT), cal_command_imatrix},
     {"import", "RUN FILE", "Make a new run from an exported one", 2, 2, DAEMON, cal_command_import},
     {"backup", "FILE", "Copy the whole database while it is in use", 1, 1, DAEMON,
      cal_command_backup},

@@ -35,6 +35,13 @@ class Goal(Enum):
     FROM_RUN = "Less int8 output noise from a run", "calibrant with data", 10**-0.3
     PREDICTED = "Models whose noise is predicted within 3 dB", "all models", 0.9
     UNCORRECTED = "The same before measuring", "all models", 0.9
+    KL_GPTQ = "Less KL of a 4-bit language model", "llm-compressor's GPTQ", 1 / 0.4
+    KL_TUNED = "Less KL of a 4-bit language model", "the best tuned peer", 1
+    KL_GGUF = "Less KL of a GGUF", "`llama-quantize` with an importance matrix", 2
+    KL_FLOATS = "Less KL in FP8 and NVFP4", "llm-compressor's best", 1
+    KL_MIXED = "Less KL by a budget", "one format of that size", 1
+    LLM_TIME_GPTQ = "Make the 4-bit model", "llm-compressor's GPTQ", 1
+    LLM_TIME_TUNED = "Make the 4-bit model", "auto-round", 10
 
     def __init__(self, work: str, peer: str, least: float) -> None:
         self.work, self.peer, self.least = work, peer, least

@@ -20,6 +20,7 @@ done
 
 need_packages build test demo bench postgres web
 need_python torch
+need_llama
 python -m pip install -q --disable-pip-version-check -r tests/bench/requirements.txt
 # A build of its own, so that no sanitizer or debug setting of another is measured.
 export CALIBRANT_BUILD=$PWD/build/bench

@@ -68,7 +68,7 @@ def desk(daemon, client, tmp_path, monkeypatch):
 
 def runnable_here(example):
     code = NOT_HERE.sub("", example.code.replace("\\\n", ""))
-    is_apart = example.page in ("accuracy", "architecture", "performance", "security")
+    is_apart = example.page in ("accuracy", "architecture", "llm", "performance", "security")
     return "" if is_apart or any(word in code for word in OTHER_MACHINES) else code
 
 
@@ -137,8 +137,10 @@ def names_for(page):
     return arrays | {"feeds": [{"x": X}], "other_feeds": [{"x": X / 2}]}
 
 
-# test_protocol_doc.py runs the protocol's example.
-@pytest.mark.parametrize("page", sorted({one.page for one in examples_in("python")} - {"protocol"}))
+# test_protocol_doc.py runs the protocol's example, and test_llm_jobs.py those of language models.
+@pytest.mark.parametrize(
+    "page", sorted({one.page for one in examples_in("python")} - {"llm", "protocol"})
+)
 def test_python_prints_what_its_last_comment_says(page, capsys):
     names = names_for(page)
     for example in examples_in("python", "pycon"):

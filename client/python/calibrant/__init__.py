@@ -1,6 +1,6 @@
 """Calibration for quantized models: summarize tensors, stream them, and solve their types.
 
-`calibrant.torch` and `calibrant.onnx` load when they are first used, with their frameworks.
+`calibrant.torch`, `calibrant.onnx` and `calibrant.llm` load when they are first used.
 """
 
 import importlib
@@ -65,6 +65,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("onnx", "torch"):
+    if name in ("llm", "onnx", "torch"):
         return importlib.import_module(f"calibrant.{name}")
     raise AttributeError(f"module 'calibrant' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Runs a quantizer of ONNX models, calibrant or a peer, in a fresh process on one thread.
+"""Runs a quantizer, calibrant or a peer, in a fresh process on one thread.
 
 Each is a module `by_TOOL` with `quantize(model, output, feeds, **options)`, which may return
 what the tool says of its model.
@@ -21,6 +21,7 @@ from measure import BUILD
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "calibrant"
 VERSIONS = {"nncf": "3.4.0", "aimet": "2.42.0"}
+LLM_VERSIONS = {"llmcompressor": "0.15.0", "auto_round": "0.16.1"}
 
 
 class Cost(NamedTuple):
@@ -35,23 +36,35 @@ class QuantizerError(Exception):
     pass
 
 
-@functools.cache
-def peers_python() -> Path:
-    """NNCF wants an older NumPy, so the peers get an environment laid over this one."""
-    folder = CACHE / "python-peers"
+def _laid_over(name: str, *installs: list[Any]) -> Path:
+    """The Python of an environment that is laid over this one, with these pip installs."""
+    folder = CACHE / name
     venv.create(folder, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
     (packages / "beneath.pth").write_text(sysconfig.get_path("purelib"))
     python = folder / "bin" / "python"
-    install = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check"]
-    wanted = [f"nncf=={VERSIONS['nncf']}", "-r", HERE / "requirements.txt"]
-    subprocess.run([*install, "--no-warn-conflicts", *wanted], check=True)
-    subprocess.run([*install, "--no-deps", f"aimet-onnx=={VERSIONS['aimet']}"], check=True)
+    pip = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check"]
+    for wanted in installs:
+        subprocess.run([*pip, "--no-warn-conflicts", *wanted], check=True)
     return python
+
+
+@functools.cache
+def peers_python() -> Path:
+    """NNCF wants an older NumPy."""
+    nncf = [f"nncf=={VERSIONS['nncf']}", "-r", HERE / "requirements.txt"]
+    return _laid_over("python-peers", nncf, ["--no-deps", f"aimet-onnx=={VERSIONS['aimet']}"])
+
+
+@functools.cache
+def llm_peers_python() -> Path:
+    """llm-compressor wants an older Transformers."""
+    return _laid_over("python-llm-peers", [f"{tool}=={v}" for tool, v in LLM_VERSIONS.items()])
 
 
 def quantize(tool: str, model: Path, output: Path, feeds: list[Any], **options: Any) -> Cost:
     python = peers_python() if tool in VERSIONS else sys.executable
+    python = llm_peers_python() if tool in LLM_VERSIONS else python
     report = output.with_suffix(".cost")
     settings = {
         "NNCF_CI": "1",  # no telemetry

@@ -142,10 +142,15 @@ class Export:
 
     def _read_graphs(self, proto: Any, folded: Model) -> None:
         self.graph = describe(folded)
-        live = set(self._state)
+        sources = {name: {name} for name in self._state}
         for recipe in folded.recipes:
-            if not live.isdisjoint(recipe.inputs):
-                live.update(recipe.outputs)
+            if found := {source for name in recipe.inputs for source in sources.get(name, ())}:
+                sources |= dict.fromkeys(recipe.outputs, found)
+        live = set(sources)
+        # A weight that is transposed loses its name, which is what llama.cpp knows a layer by.
+        for op in self.graph["ops"]:
+            if op["op"] == "MatMul" and len(found := sources.get(op["inputs"][1], set())) == 1:
+                op["attrs"] = {"parameter": min(found)}
         tensors = self.graph["tensors"]
         for name in live & tensors.keys():
             # Its values in the graph would outlast the training.

@@ -53,7 +53,7 @@ class Gain:
 
 
 @contextmanager
-def _recording() -> Iterator[None]:
+def recording() -> Iterator[None]:
     # The job's own hooks, as of checkpointing, must not be given our tensors to save.
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, _same):
         yield
@@ -155,7 +155,7 @@ class Gains:
 
         self._keep = keep
         try:
-            with self._export.isolated(inputs) as (sources, device), _recording():
+            with self._export.isolated(inputs) as (sources, device), recording():
                 self._program.run(sources, device, visit)
                 ends = {name: x for name, x in ends.items() if x.requires_grad}
                 for left in reversed(range(passes if ends else 0)):

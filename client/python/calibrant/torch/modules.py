@@ -76,7 +76,8 @@ def channel_axis_of(module: nn.Module) -> int | None:
     """Of the input of a module that multiplies it by a weight."""
     if isinstance(module, nn.modules.conv._ConvNd):
         return -1 - len(module.kernel_size)
-    return -1 if isinstance(module, nn.Linear) else None
+    # Transformers' Conv1D is a linear layer whose weight is transposed.
+    return -1 if isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D" else None
 
 
 def has_compiled_parts(model: nn.Module) -> bool:

@@ -180,6 +180,9 @@ class GraphSampler:
             self._has_news = False
             self._measure_gains(recorder, step, self._kept, -(-ENOUGH // len(self._kept)))
 
+    def kept_calls(self) -> list[tuple[Call, Tensor | None]]:
+        return [(self.export.call_of(inputs), keep) for inputs, keep in self._kept]
+
     def feeds(self) -> list[dict[str, Any]]:
         """The kept inputs, as the ONNX model takes them."""
         return [self.export.feed_of(inputs) for inputs, _ in self._kept]
@@ -193,7 +196,7 @@ class ModuleSampler:
     def __init__(self, model: nn.Module, shards: modules.Shards, failures: Failures) -> None:
         self._model, self._shards, self._guard = model, shards, failures.guard
         self._weights_step = -1
-        self._kept = KeptInputs()
+        self._kept, self._sampled_ids = KeptInputs(), KeptInputs()
         self._finish: Callable[[], None] | None = None
 
     def _observe_weights(self, recorder: Recorder, step: int, name: str, module: nn.Module) -> None:
@@ -263,6 +266,10 @@ class ModuleSampler:
     def sample(
         self, recorder: Recorder, step: int, call: Call, keep: Tensor | None, compiled: bool
     ) -> None:
+        # A language model is rounded on its token ids, and a short job has only sampled ones.
+        leaves = tree_leaves(call)
+        if {type(leaf) for leaf in leaves} <= _PLAIN and not any(map(modules.is_float, leaves)):
+            self._sampled_ids.put(*_on_host((call, keep)))
         if (
             compiled
             or modules.has_compiled_parts(self._model)
@@ -308,6 +315,9 @@ class ModuleSampler:
                 model(*args, **kwargs)
             finally:
                 self._unhook()
+
+    def kept_calls(self) -> list[tuple[Call, Tensor | None]]:
+        return [*self._sampled_ids, *self._kept]
 
     @cached_property
     def is_sharded(self) -> bool:

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from calibrant import _masks
+from calibrant import _masks, llm
 from calibrant.client import Client, Run, Target, connect
 from calibrant.errors import InvalidError
+from calibrant.llm import targets
 from calibrant.solver import Solution
 from calibrant.torch import calls, entries, fake, hook, isolate, modules
 from calibrant.torch.calls import Call
@@ -184,8 +185,11 @@ class Watcher(Recorder):
     def quantize(self, path: str | os.PathLike[str], **options: Any) -> Solution:
         """Writes the model as it is now in QDQ form, and checks it on the kept inputs.
 
-        The options and the result are those of `calibrant.onnx.quantize`.
+        The options and the result are those of `calibrant.onnx.quantize`. For a language model's
+        target, a folder or a GGUF, it is `calibrant.llm.quantize` on the kept inputs instead.
         """
+        if targets.is_meant(path, options.get("target")):
+            return self._quantize_language_model(path, options)
         from calibrant.onnx import quantize
 
         sampler = self._follow()
@@ -193,6 +197,14 @@ class Watcher(Recorder):
         with tempfile.TemporaryDirectory(prefix=".calibrant-", dir=Path(path).parent) as folder:
             sampler.export.save(exported := Path(folder, "float.onnx"))
             return quantize(exported, path, sampler.feeds() or None, run=self.run, **options)
+
+    def _quantize_language_model(self, path: str | os.PathLike[str], options: Any) -> Solution:
+        kept = [
+            {"input_ids": calls.named(self.model, call).get("input_ids"), "attention_mask": keep}
+            for call, keep in self._sampler.kept_calls()
+        ]
+        with self.paused():
+            return llm.quantize(self.model, path, **({"data": kept} | options))
 
     def fake_quantize(self, solution: Solution | None = None) -> nn.Module:
         """The model with a solution applied, by default that of `solve()`."""

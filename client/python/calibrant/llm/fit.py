@@ -1,0 +1,217 @@
+"""Rounds a model's blocks in turn.
+
+The text goes through the float model and through the one that is rounded so far. `apply` is given
+the sums with which it fits each layer to give, from the rounded model's input, the float model's
+result. So a layer makes up for the errors before it. One whose result is added to the residual
+stream also makes up for that stream's error.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from calibrant import apply
+from calibrant.apply import Applied
+from calibrant.llm.layers import Layer
+from calibrant.llm.model import EnoughError, Model, Route, Stream, Tap
+from calibrant.llm.survey import Survey
+from calibrant.solver import Solution
+from calibrant.torch.calls import Call
+
+DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+_PANEL = 256
+
+# Gives an activation as the runtime rounds it, by its name.
+Rounder = Callable[[str, Tensor], Tensor]
+
+
+def round_layer(layer: Layer, solution: Solution, **given: Any) -> Applied:
+    entry = solution["tensors"][layer.name]
+    return apply.round_weight(
+        layer.name,
+        layer.weight.float().cpu().contiguous().numpy(),
+        entry["format"],
+        expressed=DTYPES[layer.weight.dtype],
+        global_scale=entry.get("global_scale"),
+        **given,
+    )
+
+
+class _Sums:
+    """Over the tokens of one input: its Gram matrix, and its product with its own error."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._gram, self._cross = like.new_zeros(2, *[like.shape[1]] * 2, dtype=torch.float32)
+        self._residual: Tensor | int = 0
+        self.n_tokens = 0
+
+    def add(self, x: Tensor, exact: Tensor, weights: Tensor, error: Tensor | None) -> None:
+        """`error` is that of the residual stream, if the layer's result is added to it."""
+        wide = x.float()
+        weighted = wide * weights[:, None]
+        for start in range(0, x.shape[1], _PANEL):  # The lower half is enough.
+            end = start + _PANEL
+            self._gram[start:end, :end].addmm_(weighted[:, start:end].T, wide[:, :end])
+        # bfloat16 is faster, and precise enough for a correction.
+        narrow = weighted.to(x.dtype) if x.dtype == torch.bfloat16 else weighted
+        self._cross += (exact.to(narrow.dtype) - x).T @ narrow
+        if error is not None:
+            self._residual += (error.to(narrow.dtype).T @ narrow).float()
+        self.n_tokens += len(x)
+
+    def factor(self) -> apply.Factor:
+        lower = self._gram.tril_()
+        for start in range(0, len(lower), _PANEL):
+            end = start + _PANEL
+            lower[:end, start:end] += lower[start:end, :end].tril(start - 1).T
+        return apply.Factor(lower.cpu().numpy(), self.n_tokens)
+
+    def drift(self, layer: Layer) -> Any:
+        return (layer.weight.float() @ self._cross + self._residual).cpu().numpy()
+
+
+class _Routed(Tap):
+    """Tokens that are fitted to go to the experts that they had in the survey, in both models."""
+
+    def __init__(self, routes: Mapping[nn.Module, Route]) -> None:
+        self._routes = routes
+
+    def route(self, experts: nn.Module, route: Route) -> Route:
+        return self._routes.get(experts, route)
+
+    def block(self, forward: Callable[..., Any], hidden: Tensor, call: Call) -> Any:
+        self.residual = hidden.flatten(0, -2).clone()
+        return super().block(forward, hidden, call)
+
+    def _note(self, layer: Layer, y: Tensor) -> Tensor:
+        if layer.is_added:
+            self.residual = self.residual.to(y.device) + y.flatten(0, -2)
+        return y
+
+
+class _Exact(_Routed):
+    def __init__(self, routes: Mapping[nn.Module, Route]) -> None:
+        super().__init__(routes)
+        self.inputs: dict[str, Tensor] = {}
+
+    def product(self, layer: Layer, x: Tensor) -> Tensor:
+        if layer.input not in self.inputs:
+            self.inputs[layer.input] = x.flatten(0, -2).to("cpu", copy=True)
+        if layer.is_added:
+            self.inputs[layer.output] = self.residual.cpu()
+        return self._note(layer, super().product(layer, x))
+
+
+class _Rounded(_Routed):
+    """Layers without an entry in `weights` stay in float."""
+
+    def __init__(
+        self, routes: Mapping[nn.Module, Route], weights: Mapping[Layer, Tensor], rounder: Rounder
+    ) -> None:
+        super().__init__(routes)
+        self._weights, self._rounder = weights, rounder
+        self._last: tuple[str, Tensor] | None = None
+        self.awaited: set[Layer] = set()
+
+    def wait_for(self, layers: list[Layer], visit: Callable[[Layer, Tensor], None]) -> None:
+        """The pass gives `visit` the inputs of these layers, and then ends."""
+        self.awaited, self._visit = set(layers), visit
+
+    def product(self, layer: Layer, x: Tensor) -> Tensor:
+        if layer not in self._weights and layer not in self.awaited:
+            return self._note(layer, super().product(layer, x))
+        if not self._last or self._last[0] != layer.input:
+            self._last = layer.input, self._rounder(layer.input, x)
+        if layer in self.awaited:
+            self._visit(layer, self._last[1].flatten(0, -2))
+            self.awaited.remove(layer)
+            if not self.awaited:
+                raise EnoughError
+        weight = self._weights.get(layer, layer.weight)
+        return self._note(layer, linear(self._last[1], weight, layer.bias))
+
+    def cached(self, name: str, x: Tensor) -> Tensor:
+        return self._rounder(name, x)
+
+
+class Fit:
+    """The streams hold the survey's batches first, and then those that are only measured."""
+
+    def __init__(
+        self,
+        model: Model,
+        survey: Survey,
+        solution: Solution,
+        rounder: Rounder,
+        exact: list[Stream],
+        rounded: list[Stream],
+    ) -> None:
+        self._model, self._solution, self._rounder = model, solution, rounder
+        self._squares, self.exact, self.rounded = survey.squares, exact, rounded
+        self._routes = survey.routes + [{}] * (len(exact) - len(survey.routes))
+
+    def block(self, i: int) -> Iterator[tuple[Layer, Applied]]:
+        """Gives the block's layers as they are rounded, and takes both streams past it."""
+        model, inputs = self._model, list[dict[str, Tensor]]()
+        for n, routes in enumerate(self._routes):
+            self.exact[n] = model.advance(i, self.exact[n], tap := _Exact(routes))
+            inputs += [tap.inputs] if n < len(self._squares) else []
+        weights: dict[Layer, Tensor] = {}
+        for stage in model.blocks[i].stages:
+            readers: dict[str, list[Layer]] = {}
+            for layer in stage:
+                if self._solution["tensors"][layer.name]["scheme"]:
+                    readers.setdefault(layer.input, []).append(layer)
+            sums = self._sum(i, [layers[0] for layers in readers.values()], inputs, weights)
+            for name, layers in readers.items():
+                for layer, applied in self._round(layers, sums.pop(name)):
+                    weights[layer] = torch.from_numpy(applied.pop("weight")).to(layer.weight)
+                    yield layer, applied
+        for n, routes in enumerate(self._routes):
+            rounded = _Rounded(routes, weights, self._rounder)
+            self.rounded[n] = model.advance(i, self.rounded[n], rounded)
+
+    def _round(self, layers: list[Layer], sums: _Sums) -> Iterator[tuple[Layer, Applied]]:
+        factor = sums.factor() if sums.n_tokens else None
+        for layer in layers:
+            drift = sums.drift(layer) if factor else None
+            yield layer, round_layer(layer, self._solution, factor=factor, drift=drift)
+
+    def _token_weights(self, name: str) -> dict[int, Tensor]:
+        """By batch."""
+        squares = {n: batch[name] for n, batch in enumerate(self._squares) if name in batch}
+        if not squares:
+            return {}
+        weights = apply.token_weights(torch.cat(list(squares.values())).numpy())
+        pieces = torch.split(torch.from_numpy(weights).float(), [len(s) for s in squares.values()])
+        return dict(zip(squares, pieces, strict=True))
+
+    def _sum(
+        self,
+        i: int,
+        layers: list[Layer],
+        inputs: list[dict[str, Tensor]],
+        weights: Mapping[Layer, Tensor],
+    ) -> dict[str, _Sums]:
+        sums = {layer.input: _Sums(layer.weight) for layer in layers}
+        token_weights = {layer: self._token_weights(layer.input) for layer in layers}
+
+        def visit(n: int, tap: _Rounded, layer: Layer, x: Tensor) -> None:
+            exact, error = inputs[n].pop(layer.input).to(x.device), None
+            if layer.is_added:
+                error = inputs[n].pop(layer.output).to(x.device) - tap.residual.to(x.device)
+            sums[layer.input].add(x, exact, token_weights[layer][n].to(x.device), error)
+
+        for n in range(len(inputs)):
+            tap = _Rounded(self._routes[n], weights, self._rounder)
+            reached = [layer for layer in layers if n in token_weights[layer]]
+            tap.wait_for(reached, partial(visit, n, tap))
+            if reached:
+                with suppress(EnoughError):
+                    self._model.advance(i, self.rounded[n], tap)
+        return sums

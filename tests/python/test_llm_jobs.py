@@ -1,0 +1,216 @@
+"""Quantizing a language model: its text, its sources, its failures and its command."""
+
+import json
+import re
+import shlex
+
+import calibrant
+import llama
+import peft
+import pytest
+import torch
+import transformers
+from calibrant.llm import fit, survey, text
+from calibrant.llm.__main__ import main
+from language_models import FITTED, TEXT, divergence, load, log_odds, quantize, tiny, tokenizer
+from manual import EXAMPLES
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain") / "out"
+    return quantize(tiny(), folder), contents(folder)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    for part in tiny(), tokenizer():
+        part.save_pretrained(tmp_path / "model")
+    (tmp_path / "text.txt").write_text(TEXT)
+    return tmp_path / "model"
+
+
+def test_a_model_in_training_is_left_as_it_was(plain, tmp_path):
+    model = tiny().train()
+    model.gradient_checkpointing_enable()
+    before, config, state = log_odds(model), model.config.to_dict(), torch.get_rng_state()
+    quantize(model, tmp_path / "out")
+    assert contents(tmp_path / "out") == plain[1]
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.equal(before, log_odds(model))
+    assert config == model.config.to_dict()
+    assert all(p.requires_grad and p.grad is None for p in model.parameters())
+    assert all(m.training and "forward" not in m.__dict__ for m in model.modules())
+
+
+def test_padding_repeats_and_the_form_of_the_data_change_nothing(plain, tmp_path):
+    padded = torch.nn.functional.pad(FITTED, (3, 5), value=7)
+    mask = torch.nn.functional.pad(torch.ones_like(FITTED), (3, 5))
+    forms = [
+        {"input_ids": padded[:4], "attention_mask": mask[:4]},
+        {"input_ids": padded[4:8].tolist(), "attention_mask": mask[4:8].tolist()},
+        FITTED[8:12].numpy().astype("uint16"),
+        *FITTED.tolist(),
+    ]
+    quantize(tiny(), tmp_path / "out", iter(forms))
+    assert contents(tmp_path / "out") == plain[1]
+
+
+def test_computing_blocks_again_in_the_backward_pass_changes_nothing(tmp_path, monkeypatch):
+    quantize(tiny("mixtral"), tmp_path / "held", bits_per_weight=5)
+    monkeypatch.setattr(survey, "_MOST_HELD_BYTES", 0)
+    quantize(tiny("mixtral"), tmp_path / "again", bits_per_weight=5)
+    assert contents(tmp_path / "held") == contents(tmp_path / "again")
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["the same model", "another model"])
+def test_an_interrupted_job_goes_on_where_it_was(seed, plain, tmp_path, monkeypatch):
+    rounded, round_layer = [], fit.round_layer
+
+    def interrupted(layer, *args, **kwargs):
+        rounded.append(layer.name)
+        if len(rounded) == 10:
+            with pytest.raises(calibrant.InvalidError, match="another job is writing"):
+                quantize(tiny(), tmp_path / "out")
+            raise KeyboardInterrupt
+        return round_layer(layer, *args, **kwargs)
+
+    monkeypatch.setattr(fit, "round_layer", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        quantize(tiny(seed=seed), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    solution = quantize(tiny(), tmp_path / "out")
+    assert len(rounded) - 10 == (14 if seed else 7)
+    assert (solution["measured"], contents(tmp_path / "out")) == (plain[0]["measured"], plain[1])
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def with_adapters():
+    return peft.get_peft_model(tiny(), peft.LoraConfig(target_modules=["q_proj"]))
+
+
+def with_nan():
+    model = tiny()
+    model.model.layers[1].mlp.up_proj.weight.data[3, 3] = torch.nan
+    return model
+
+
+def with_a_shared_block():
+    model = tiny()
+    model.model.layers.append(model.model.layers[0])
+    model.config.num_hidden_layers = 3
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (tiny, {"data": FITTED[:2].repeat(9, 1)}, "128 tokens, not counting rows that repeat"),
+        (tiny, {"data": FITTED + 300}, "use the model's own tokenizer"),
+        (tiny, {"data": [TEXT]}, "holds a str; give arrays of token ids"),
+        (tiny, {"data": None}, "either data or a run"),
+        (tiny, {"target": "int8"}, "no target for language models"),
+        (tiny, {"target": "q4_0"}, "needs the model's float GGUF"),
+        (tiny, {"bits_per_weight": 3}, "bits"),
+        (tiny, {"tokenizer": None}, "give tokenizer="),
+        (with_adapters, {}, "merge_and_unload"),
+        (with_nan, {}, 'weight "model.layers.1.mlp.up_proj.weight" is not finite'),
+        (with_a_shared_block, {}, "share weights"),
+        (lambda: tiny().model, {}, "AutoModelForCausalLM"),
+        (lambda: tiny().to("meta"), {}, "offloaded"),
+        (lambda: torch.nn.Linear(2, 2), {}, "no Transformers model"),
+        (lambda: tiny("gpt_oss", num_local_experts=4), {}, "has no form for its weight"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_and_leaves_nothing(make, options, message, tmp_path):
+    with pytest.raises(calibrant.Error, match=message):
+        quantize(make(), tmp_path / "out", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_with_files_is_never_written_over(saved):
+    before = contents(saved)
+    with pytest.raises(calibrant.InvalidError, match="is there already"):
+        quantize(tiny(), saved)
+    assert contents(saved) == before
+
+
+def test_a_watcher_quantizes_from_its_kept_inputs(client, saved, tmp_path, capsys):
+    model = load(saved).train()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with calibrant.torch.watch(model, run="r") as watcher:
+        for ids in FITTED.split(2):
+            model(input_ids=ids, attention_mask=torch.ones_like(ids), labels=ids).loss.backward()
+            optimizer.step()
+        measured = watcher.quantize(tmp_path / "out", target="fp8")["measured"]
+    held_out = FITTED[7::8]
+    found = divergence(log_odds(model.eval(), held_out), log_odds(load(tmp_path / "out"), held_out))
+    assert found == pytest.approx(measured["kl"], rel=0.03)
+    assert re.search(r"(?s)Rounding: 100%.*On 128 tokens held out: KL", capsys.readouterr().err)
+    assert (tmp_path / "out" / "tokenizer.json").exists()
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "mixtral"])
+def test_one_run_answers_any_target_and_budget_without_text(kind, client, tmp_path):
+    model, found = tiny(kind), []
+    calibrant.llm.calibrate(model, FITTED, run="r", progress=False)
+    for i, options in enumerate([{}, {"bits_per_weight": 8.5}, {"target": "fp8"}]):
+        assert "measured" not in quantize(model, tmp_path / str(i), None, run="r", **options)
+        found.append(divergence(log_odds(model), log_odds(load(tmp_path / str(i)))))
+    assert max(found[1:]) < found[0] / 2 < 0.02
+    with pytest.raises(calibrant.UnsolvableError, match='run "r" is not of this model'):
+        quantize(tiny(kind, seed=1), tmp_path / "other", None, run="r")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_text_reads_the_same_however_it_was_saved(encoding, tmp_path):
+    for name, content in ("a.txt", "A café\r\n\r\nB\r"), ("a.jsonl", '{"text": "A café"}\r\n\n"B"'):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        assert text.read(tmp_path / name, None) == "A café\n\nB"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "café au lait".encode("cp1252"), "not UTF-8 or UTF-16 text, at byte 3"),
+        ("a.parquet", b"PAR1\x15\x00", "not plain text"),
+        ("a.jsonl", b'"a"\n{"prompt": "b"}', 'line 2: it has neither "text" nor "messages"'),
+        ("a.txt", b"", "has 0 tokens"),
+    ],
+)
+def test_the_command_names_what_is_wrong_with_a_text(name, content, message, saved, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(SystemExit, match=message):
+        main(["quantize", str(saved), str(tmp_path / "out"), "--text", str(tmp_path / name)])
+
+
+def test_rows_come_from_all_over_a_long_text():
+    rows = text.rows_of("a " * 5000 + "b " * 5000, tokenizer(), 64, 16)
+    assert [(len(row), tokenizer().decode(row).split()[0]) for row in rows] == [
+        (16, c) for c in "aabb"
+    ]
+
+
+def test_the_manuals_examples_run(client, saved, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    llama.write_float(tiny(), tokenizer(), "float.gguf")
+    for example in (example for example in EXAMPLES if example.page == "llm"):
+        code = example.code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "model")
+        if example.language == "python":
+            exec(code, {"texts": re.findall(".{200}", TEXT), "transformers": transformers})
+        for program, *words in (
+            shlex.split(line, comments=True)
+            for line in code.splitlines()
+            if example.language == "sh"
+        ):
+            if program.startswith("calibrant"):
+                main(words)
+            elif program == "llama-quantize":
+                llama.run("quantize", *words)
+    assert "tokens held out: KL divergence" in capsys.readouterr().out
+    main(["quantize", "model", "again", "--text", "text.txt", "--format", "json"])
+    assert json.loads(capsys.readouterr().out)["measured"]["kl"] < 0.03
