@@ -140,7 +140,8 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
     if (!rc && options[CAL_OPT_GOAL_DB])
         rc = cal_args_pack_real(args, CAL_OPT_GOAL_DB, cal_record_key(&record, "goal_db"), err);
     if (!rc && options[CAL_OPT_BITS_PER_WEIGHT])
-        rc = cal_args_pack_real(args, CAL_OPT_BITS_PER_WEIGHT, cal_record_key(&record, "bits_per_weight"), err);
+        rc = cal_args_pack_real(args, CAL_OPT_BITS_PER_WEIGHT,
+                                cal_record_key(&record, "bits_per_weight"), err);
     if (!rc && options[CAL_OPT_FLOOR_DB])
         rc = cal_args_pack_real(args, CAL_OPT_FLOOR_DB, cal_record_key(&record, "floor_db"), err);
     if (!rc && options[CAL_OPT_TARGET])

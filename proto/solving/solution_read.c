@@ -84,7 +84,8 @@ static int read_entry(const msgpack_object *map, struct cal_solution *solution,
         rc = CAL_FAIL(err, CAL_EINVALID,
                       "its type differs from its storage, axis, scales or zero points; to change a "
                       "type, solve with an override");
-    else if ((out->rewritten || !cal_type_is_uniform(type)) && !solution->n_rewrites && !cal_map_find(map, "format"))
+    else if ((out->rewritten || !cal_type_is_uniform(type)) && !solution->n_rewrites &&
+             !cal_map_find(map, "format"))
         rc = CAL_FAIL(err, CAL_EINVALID, "its type needs a rewrite, and there are none");
     out->type = cal_type_keep(&solution->arena, type);
     out->scheme = (enum cal_scheme)scheme.index;

@@ -29,7 +29,7 @@ struct cal_solve_request {
     double floor_db;                          /* NaN for the target's */
     double goal_db, correction_db;            /* the first is NaN for the target's */
     const msgpack_object *avx2_safe, *embeddings,
-        *rewrites; /* booleans, or NULL for the target's */
+        *rewrites;          /* booleans, or NULL for the target's */
     double bits_per_weight; /* or 0 */
     enum cal_weight_rounding rounding;
     bool kv_cache, requantize, rescales, any_target;

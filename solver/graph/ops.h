@@ -38,7 +38,7 @@ struct cal_traits {
     bool last_axis;       /* of a norm: its scale and bias lie along that */
     bool view;            /* its result holds its operand's values, so exporters add it freely */
     bool joins;           /* its result holds the values of all its operands */
-    bool attends; /* its operands 1 and 2 are keys and values */
+    bool attends;         /* its operands 1 and 2 are keys and values */
     bool looks_up;        /* it picks parts of its first operand along the attribute `axis` */
     bool recurrent;       /* operands 1 and 2 weigh its input and its state */
     bool reads_shape;     /* and no values */

@@ -42,8 +42,8 @@ static struct cal_entry entry_of(const struct cal_solver *s, const struct cal_ch
     if (!choice)
         return (struct cal_entry){0};
     bool open = choice->type.kind == CAL_TYPE_ANY;
-    bool rewritten = (open && !choice->format) ||
-                     cal_rewrite_of(&s->facts[cal_anchor_tensor(s, anchor)]);
+    bool rewritten =
+        (open && !choice->format) || cal_rewrite_of(&s->facts[cal_anchor_tensor(s, anchor)]);
     return (struct cal_entry){cal_type_keep(&out->arena, &choice->type),
                               choice->scheme,
                               choice->salience,
@@ -51,7 +51,9 @@ static struct cal_entry entry_of(const struct cal_solver *s, const struct cal_ch
                               cal_noise_share(s, anchor),
                               choice->rounding,
                               choice->pair_axes,
-                              rewritten, open ? choice->format : NULL, choice->global_scale};
+                              rewritten,
+                              open ? choice->format : NULL,
+                              choice->global_scale};
 }
 
 /* What `cal_solution_fits` compares a constant with, if an override has replaced its range. */
@@ -189,7 +191,8 @@ static struct cal_prediction predict(const struct cal_solver *s)
                                    s->problem->correction_db,
                                    all > 0 ? integer / all : 0,
                                    time > 0 ? cal_model_time(s, true) / time : 1,
-                                   s->measured, s->bits_per_weight};
+                                   s->measured,
+                                   s->bits_per_weight};
 }
 
 void cal_conclude(struct cal_solver *s, struct cal_solution *out)

@@ -7,7 +7,7 @@
 struct cal_need {
     bool activation;            /* it is to be observed with a histogram */
     bool weight;                /* it is a constant, to be observed once */
-    bool histogram; /* of a weight */
+    bool histogram;             /* of a weight */
     struct cal_slicing slicing; /* of a weight, without its sizes */
     struct cal_axes pair_axes;
     bool moments;

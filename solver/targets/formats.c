@@ -56,8 +56,7 @@ double cal_format_bits(const struct cal_format *format, double width)
 {
     /* Servers keep a tensor's own scales in halves. */
     double scale_bits = format->scale && format->scale != CAL_FLOAT_F16 ? 8 : 16;
-    return cal_storage_bits(format->storage) +
-           scale_bits / (format->block ? format->block : width);
+    return cal_storage_bits(format->storage) + scale_bits / (format->block ? format->block : width);
 }
 
 double cal_format_global_scale(const struct cal_format *format, double peak)

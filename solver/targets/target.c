@@ -2,8 +2,8 @@
 
 const char *cal_scheme_name(enum cal_scheme scheme)
 {
-    static const char *const names[] = {"per-layer", "per-axis", "sub-channel", "explicit-scale", "dynamic",
-                                        NULL};
+    static const char *const names[] = {"per-layer",      "per-axis", "sub-channel",
+                                        "explicit-scale", "dynamic",  NULL};
     return names[scheme];
 }
 

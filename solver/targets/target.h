@@ -8,7 +8,13 @@
 #include "solver/methods/grid.h"
 #include "solver/targets/formats.h"
 
-enum cal_scheme { CAL_PER_LAYER, CAL_PER_AXIS, CAL_SUB_CHANNEL, CAL_EXPLICIT_SCALE, CAL_DYNAMIC_SCALE };
+enum cal_scheme {
+    CAL_PER_LAYER,
+    CAL_PER_AXIS,
+    CAL_SUB_CHANNEL,
+    CAL_EXPLICIT_SCALE,
+    CAL_DYNAMIC_SCALE
+};
 
 /* NULL past the last. */
 const char *cal_scheme_name(enum cal_scheme scheme);

@@ -25,6 +25,7 @@ class Goal(Enum):
     SOLVE = "Solve a graph", "PT2E prepare + convert", 100
     CALIBRATE_PERCENTILE = "Calibrate an ONNX model", "`quantize_static`, Percentile", 3
     CALIBRATE_MINMAX = "Calibrate an ONNX model", "`quantize_static`, MinMax", 0.8
+    ROUND = "Round a layer, Gram matrix in hand", "llm-compressor's GPTQ loop", 5
     WATCH = "Train with `watch`", "the job unwatched", 1 / 1.01
     NOISE = "Less int8 output noise", "the best peer", 1
     NOISE_MEAN = "Less int8 output noise, geometric mean", "the best peer", 4

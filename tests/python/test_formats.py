@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from test_blocks import FORMATS, normal, power
-
 from calibrant import InvalidError, Summary, UnsolvableError, solver
 from calibrant.apply import round_weight
 from calibrant.types import QuantizedType
+from test_blocks import FORMATS, normal, power
 
 # Each layer's input, and its weight's shape.
 LAYERS = {
@@ -85,7 +84,9 @@ def test_fused_layers_share_the_global_scale():
     assert tensors["x"]["global_scale"] == pytest.approx(1344 / np.abs(normal(200, 192)).max())
     explained = solver.explain("q.w", graph, summaries, weights, target="nvfp4")
     assert explained["tied"] == ["k.w", "v.w"]
-    assert explained["explanation"][0] == '"q.w" is nvfp4, with a scale for each 16 values of a row.'
+    assert (
+        explained["explanation"][0] == '"q.w" is nvfp4, with a scale for each 16 values of a row.'
+    )
     with pytest.raises(UnsolvableError, match='tensor "a": never observed'):
         solver.solve(graph, {}, weights, target="nvfp4")
 
@@ -140,7 +141,10 @@ def test_experts_share_a_format_even_if_no_token_reached_one():
 def test_overrides_leave_a_weight_in_float_or_choose_its_storage():
     overrides = [{"match": "up.w", "type": "float"}, {"match": "v.w", "type": "!quant.any<i8>"}]
     solution = solver.solve(graph_of(), target="w4a16", overrides=overrides)
-    assert formats_of(solution) == dict.fromkeys("qkv", "int8-64") | {"up": None, "down": "int4-128"}
+    assert formats_of(solution) == dict.fromkeys("qkv", "int8-64") | {
+        "up": None,
+        "down": "int4-128",
+    }
     for type_, message in ("any<i3>", "no format"), ("uniform<i8:bf16, 0.5>", "formats decide"):
         with pytest.raises(UnsolvableError, match=message):
             overrides = [{"match": "v.w", "type": f"!quant.{type_}"}]

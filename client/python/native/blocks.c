@@ -53,8 +53,8 @@ static PyObject *factor_new(PyObject *Py_UNUSED(module), PyObject *args)
     struct cal_error err;
     if (blas) {
         PyThreadState *thread = PyEval_SaveThread();
-        int rc =
-            cal_gram_factor_new(blas, gram.buf, (size_t)width, tokens, format->block, &factor, &err);
+        int rc = cal_gram_factor_new(blas, gram.buf, (size_t)width, tokens, format->block, &factor,
+                                     &err);
         PyEval_RestoreThread(thread);
         if (rc)
             cal_py_raise(&err, NULL);

@@ -92,19 +92,20 @@ static int verify(const float *gram, size_t width, double tokens, int block, str
 }
 
 int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
-                   int block, struct cal_gram_factor **out, struct cal_error *err)
+                        int block, struct cal_gram_factor **out, struct cal_error *err)
 {
     int rc = verify(gram, width, tokens, block, err);
     if (rc)
         return rc;
     /* The lower triangle is never touched, so most of its pages take no memory. */
-    struct cal_gram_factor *factor = calloc(1, sizeof *factor + (width + 2) * width * sizeof(float));
+    struct cal_gram_factor *factor =
+        calloc(1, sizeof *factor + (width + 2) * width * sizeof(float));
     struct ranked *ranked = calloc(width, sizeof *ranked);
     bool sound = false;
     if (factor && ranked) {
         float *floats = (float *)(factor + 1);
         *factor = (struct cal_gram_factor){width, block, (uint32_t *)floats, floats + 2 * width,
-                                      .costs = floats + width};
+                                           .costs = floats + width};
         rank_columns(gram, ranked, factor);
         double damping = LEAST_DAMPING + DAMPING_BY_SCARCITY * (double)width / fmax(tokens, 1);
         for (int i = 0; !sound && i < TRIES; i++)

@@ -25,7 +25,7 @@ struct cal_gram_factor {
  * `block` is that of the format, and divides `width`. Fails with CAL_EINVALID for a matrix that is
  * not finite, or no sum of squares. */
 int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
-                   int block, struct cal_gram_factor **out, struct cal_error *err);
+                        int block, struct cal_gram_factor **out, struct cal_error *err);
 void cal_gram_factor_free(struct cal_gram_factor *factor);
 
 /* Turns each token's squared gradient at a layer's result into its weight in H. Their mean is 1.

@@ -241,7 +241,8 @@ static void follow(struct cal_solver *s, uint32_t t, uint32_t leader)
     bool weights = s->target->formats && a->constant && b->constant;
     if (weights && (cal_is_left_in_float(a) || cal_is_left_in_float(b)))
         return;
-    if ((!weights && (a->constant || b->constant)) || cal_is_left_in_float(a) || cal_is_left_in_float(b)) {
+    if ((!weights && (a->constant || b->constant)) || cal_is_left_in_float(a) ||
+        cal_is_left_in_float(b)) {
         cal_refuse(s, t,
                    CAL_SAY(s, "it cannot share a type with \"%s\": one is a constant or in float",
                            cal_graph_name(s->graph, leader)));

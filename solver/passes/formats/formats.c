@@ -8,8 +8,9 @@
 #include "solver/passes/parts/wording.h"
 #include "solver/stats/slices.h"
 
-/* Past this many channels in all, layers' inputs are summarized as wholes. */
-#define MOST_CHANNELS 8e6
+/* These keep a run of thousands of experts small. Past so many channels in all, layers' inputs are
+ * summarized as wholes. Past so many layers, a weight's power is guessed from its range. */
+enum { MOST_CHANNELS = 8000000, MOST_LAYERS = 10000 };
 
 static uint32_t input_of(const struct cal_solver *s, uint32_t op)
 {
@@ -25,20 +26,23 @@ static uint32_t cached(const struct cal_solver *s, uint32_t op, uint32_t i)
 
 void cal_ask_for_formats(const struct cal_solver *s, struct cal_need *needs)
 {
-    double channels = 0;
+    int64_t channels = 0, layers = 0;
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
         for (uint32_t i = 1; i <= 2; i++)
             if (cached(s, op, i) != CAL_NO_ID)
                 needs[cached(s, op, i)].activation = true;
         if (!cal_takes_format(s, op))
             continue;
-        channels += needs[input_of(s, op)].activation ? 0 : (double)s->plans[op].geometry.n_in;
+        channels += needs[input_of(s, op)].activation ? 0 : s->plans[op].geometry.n_in;
         needs[input_of(s, op)].activation = true;
         needs[s->graph->ops[op].outputs[0]].gain = true;
-        needs[cal_stored_weight(s, op)].histogram = true;
+        layers++;
     }
-    for (uint32_t op = 0; channels <= MOST_CHANNELS && op < s->graph->n_ops; op++) {
-        if (cal_takes_format(s, op) && s->plans[op].geometry.n_in <= CAL_MAX_SUMMED_SLICES) {
+    for (uint32_t op = 0; op < s->graph->n_ops; op++) {
+        if (!cal_takes_format(s, op))
+            continue;
+        needs[cal_stored_weight(s, op)].histogram = layers <= MOST_LAYERS;
+        if (channels <= MOST_CHANNELS && s->plans[op].geometry.n_in <= CAL_MAX_SUMMED_SLICES) {
             needs[input_of(s, op)].moments = true;
             needs[input_of(s, op)].moments_axis = -1;
         }
@@ -80,7 +84,8 @@ static double require_peak(struct cal_solver *s, const struct cal_groups *groups
                            const struct cal_group *group, bool of_weights)
 {
     double peak = NAN;
-    CAL_EACH_LAYER (groups, group, op) {
+    CAL_EACH_LAYER(groups, group, op)
+    {
         uint32_t t = of_weights ? cal_stored_weight(s, op) : input_of(s, op);
         if ((of_weights || s->facts[t].origin) && cal_require_data(s, t))
             peak = fmax(peak, cal_range_peak(s->facts[t].range));
@@ -131,8 +136,8 @@ static void give_weight(struct cal_solver *s, uint32_t op, const struct cal_grou
     int axis = s->plans[op].geometry.out_axis;
     choice->type.axis = read == t ? axis : s->facts[read].axes[axis];
     choice->rounding = CAL_WEIGHTS_COMPENSATED;
-    choice->salience = s->facts[t].forced && s->facts[t].forced->type ? CAL_SALIENCE_FORCED
-                                                                      : CAL_SALIENCE_DEFAULT;
+    choice->salience =
+        s->facts[t].forced && s->facts[t].forced->type ? CAL_SALIENCE_FORCED : CAL_SALIENCE_DEFAULT;
     choice->global_scale = format->global_scale ? cal_format_global_scale(format, peak) : 0;
     choice->notes = reason_for(s, group);
     add_noise(s, t, layer_gain(s, op, met_power(s, op)) * cal_format_noise(format));
@@ -153,7 +158,8 @@ static void give_input(struct cal_solver *s, uint32_t op, const struct cal_forma
 
 /* `peaks` has, for each input, the greatest weight of the layers that read it. */
 static void give_group(struct cal_solver *s, const struct cal_groups *groups,
-                       const struct cal_group *group, const struct cal_format *inputs, double *peaks)
+                       const struct cal_group *group, const struct cal_format *inputs,
+                       double *peaks)
 {
     const struct cal_format *format = group->options[group->chosen];
     double weights_peak = format->global_scale ? require_peak(s, groups, group, true) : 0;
@@ -161,10 +167,11 @@ static void give_group(struct cal_solver *s, const struct cal_groups *groups,
     if (isnan(weights_peak) || isnan(inputs_peak))
         return;
     uint32_t first = cal_stored_weight(s, group->first);
-    CAL_EACH_LAYER (groups, group, op)
-        peaks[input_of(s, op)] = fmax(peaks[input_of(s, op)],
-                                      cal_range_peak(s->facts[cal_stored_weight(s, op)].range));
-    CAL_EACH_LAYER (groups, group, op) {
+    CAL_EACH_LAYER(groups, group, op)
+    peaks[input_of(s, op)] =
+        fmax(peaks[input_of(s, op)], cal_range_peak(s->facts[cal_stored_weight(s, op)].range));
+    CAL_EACH_LAYER(groups, group, op)
+    {
         const struct cal_facts *input = &s->facts[input_of(s, op)];
         s->plans[op].state = CAL_OP_QUANTIZED;
         give_weight(s, op, group, peaks[input_of(s, op)]);
@@ -189,8 +196,8 @@ static void give_cached(struct cal_solver *s, uint32_t t, const struct cal_forma
         return;
     double peak = cal_range_peak(s->facts[t].range);
     *scale = ldexp(2, ilogb(fmax(2 * peak / cal_storage_greatest(format->storage), 0x1p-15)));
-    choice->type = (struct cal_type){CAL_TYPE_PER_LAYER, CAL_FLOAT_F32,       format->storage, 1,
-                                     scale,              .zero_points = &zero};
+    choice->type = (struct cal_type){CAL_TYPE_PER_LAYER,  CAL_FLOAT_F32, format->storage, 1, scale,
+                                     .zero_points = &zero};
     choice->notes = "The server keeps it so in its KV cache";
 }
 
@@ -252,8 +259,8 @@ int cal_select_formats(struct cal_solver *s, struct cal_error *err)
     for (struct cal_group *group = groups.items; target->bits_per_weight && group != end; group++) {
         require_peak(s, &groups, group, true);
         require_peak(s, &groups, group, false);
-        CAL_EACH_LAYER (&groups, group, op)
-            group->gain += layer_gain(s, op, met_power(s, op));
+        CAL_EACH_LAYER(&groups, group, op)
+        group->gain += layer_gain(s, op, met_power(s, op));
     }
     if (!rc && target->bits_per_weight)
         rc = cal_spend_budget(s, &groups, err);

@@ -56,8 +56,8 @@ static void list_options(const struct cal_solver *s, const struct cal_groups *gr
     for (struct cal_text name = cal_next_word(&names); name.size; name = cal_next_word(&names)) {
         const struct cal_format *format = NULL;
         bool fits = !cal_format_find(name, &format, NULL);
-        CAL_EACH_LAYER (groups, group, op)
-            fits = fits && suits(s, op, format);
+        CAL_EACH_LAYER(groups, group, op)
+        fits = fits && suits(s, op, format);
         if (fits)
             group->options[group->n_options++] = format;
         group->fell_back |= !group->n_options;
@@ -70,7 +70,8 @@ static bool find_options(struct cal_solver *s, const struct cal_groups *groups,
 {
     const struct cal_target *target = s->target;
     bool forced = false;
-    CAL_EACH_LAYER (groups, group, op) {
+    CAL_EACH_LAYER(groups, group, op)
+    {
         const struct cal_geometry *g = &s->plans[op].geometry;
         group->rows += (double)g->n_out;
         group->size += (double)g->n_out * (double)g->n_in;
@@ -85,8 +86,8 @@ static bool find_options(struct cal_solver *s, const struct cal_groups *groups,
     const char *why = CAL_SAY(s, "no format of the target %sfits rows of %" PRId64 " values",
                               forced ? "has the storage of its override and " : "",
                               s->plans[group->first].geometry.n_in);
-    CAL_EACH_LAYER (groups, group, op)
-        (forced ? cal_refuse : cal_bar_tensor)(s, cal_stored_weight(s, op), why);
+    CAL_EACH_LAYER(groups, group, op)
+    (forced ? cal_refuse : cal_bar_tensor)(s, cal_stored_weight(s, op), why);
     return false;
 }
 

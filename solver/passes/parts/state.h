@@ -20,8 +20,8 @@ struct cal_choice {
     struct cal_range range; /* that it was made to hold */
     int accumulator_bits;
     enum cal_weight_rounding rounding;
-    struct cal_axes pair_axes; /* of a weight whose scales leave room for its pairs */
-    const char *notes;         /* sentences on why earlier candidates lost, or NULL */
+    struct cal_axes pair_axes;       /* of a weight whose scales leave room for its pairs */
+    const char *notes;               /* sentences on why earlier candidates lost, or NULL */
     const struct cal_format *format; /* under a target that has them; or NULL */
     double global_scale;
 };
@@ -149,11 +149,11 @@ struct cal_solver {
     struct cal_walk walk;
     const int64_t *zeros; /* the zero points of all types that have no others */
     size_t n_zeros;
-    double noise;   /* the sum over the anchors */
+    double noise;           /* the sum over the anchors */
     double bits_per_weight; /* in the formats that were selected, or 0 */
-    bool measured;  /* some gains are */
-    bool refines;   /* it buys accuracy past the goal, where that is nearly free */
-    bool unsettled; /* this round changed what an earlier step relied on */
+    bool measured;          /* some gains are */
+    bool refines;           /* it buys accuracy past the goal, where that is nearly free */
+    bool unsettled;         /* this round changed what an earlier step relied on */
 };
 
 static inline struct cal_anchor *cal_use_anchor(const struct cal_solver *solver, uint32_t use)

@@ -103,7 +103,8 @@ static inline struct cal_sample sample_of(const struct cal_summary *summary)
 static inline struct cal_grid grid_of(int bits, bool symmetric, bool power_of_two)
 {
     int64_t half = INT64_C(1) << (bits - 1);
-    return (struct cal_grid){{bits, true, .min = -half, .max = half - 1}, CAL_FLOAT_F32, symmetric, power_of_two};
+    return (struct cal_grid){
+        {bits, true, .min = -half, .max = half - 1}, CAL_FLOAT_F32, symmetric, power_of_two};
 }
 
 static inline struct cal_range range_by(enum cal_method_kind kind, struct cal_grid grid,
