@@ -14,7 +14,8 @@
 
 enum {
     KEEPALIVE_SECONDS = 60,
-    TURN_BYTES = 1 << 20, /* the most that is sent before other connections get their turn */
+    TURN_BYTES = 1 << 20,      /* the most that is sent before other connections get their turn */
+    TEAM_TURN_BYTES = 1 << 20, /* likewise what is read of one team, over all its connections */
 };
 
 /* The stages of a connection. Without TLS it starts open. */
@@ -72,6 +73,21 @@ static void note_progress(struct cal_connection *connection, size_t size)
     connection->progress_ms = uv_now(connection->all->loop);
 }
 
+/* The sockets that are passed over stay ready, and in their order. So a burst of large messages
+ * also comes in one after another, and does not fill the budget with halves. */
+static bool has_had_its_turn(struct cal_connection *connection)
+{
+    struct cal_team *team = connection->gateway.team;
+    uint64_t now_ms = uv_now(connection->all->loop);
+    if (team->read_ms != now_ms)
+        team->read_bytes = 0;
+    team->read_ms = now_ms;
+    if (team->read_bytes < TEAM_TURN_BYTES)
+        return false;
+    connection->progress_ms = now_ms; /* the wait is not its fault */
+    return true;
+}
+
 static void receive(struct cal_connection *connection)
 {
     struct cal_gateway *gateway = &connection->gateway;
@@ -81,6 +97,7 @@ static void receive(struct cal_connection *connection)
         &connection->channel, room,
         sparingly && !gateway->deaf ? CAL_RECORD_BYTES : sizeof connection->all->scratch, NULL);
     gateway->input_ended = connection->channel.ended;
+    gateway->team->read_bytes += (uint64_t)CAL_MAX(size, 0);
     if (size < 0) {
         stop(connection);
     } else if (gateway->deaf) {
@@ -214,7 +231,8 @@ static void on_ready(uv_poll_t *poll, int status, int events)
         hear_first_byte(connection);
     if (connection->stage == SHAKING_HANDS)
         shake_hands(connection);
-    else if (connection->stage > UNHEARD && connection->stage < STOPPED && (events & UV_READABLE))
+    else if (connection->stage > UNHEARD && connection->stage < STOPPED && (events & UV_READABLE) &&
+             !has_had_its_turn(connection))
         receive(connection);
     advance(connection);
 }
@@ -243,7 +261,8 @@ void cal_connections_add(struct cal_connections *all, int fd, const char *peer)
     connection->gateway = (struct cal_gateway){.service = all->service,
                                                .loop = all->loop,
                                                .peer = connection->peer.text,
-                                               .changed = on_changed};
+                                               .changed = on_changed,
+                                               .team = &cal_everyone};
     connection->poll.data = connection;
     connection->all = all;
     connection->channel.fd = fd;

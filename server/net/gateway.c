@@ -16,7 +16,7 @@ enum {
 
 struct cal_budget *cal_gateway_budget(const struct cal_gateway *gateway)
 {
-    return &(gateway->team ? gateway->team : &cal_everyone)->of[CAL_USE_MEMORY];
+    return &gateway->team->of[CAL_USE_MEMORY];
 }
 
 static size_t unsent(const struct cal_gateway *gateway)
@@ -245,11 +245,9 @@ static void join_team(struct cal_gateway *gateway, struct cal_team *team)
 {
     struct cal_session *session = &gateway->session;
     size_t declared_bytes = session->held;
-    if (gateway->team) {
-        cal_budget_hold(&gateway->team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 0);
-        cal_budget_hold(session->budget, &session->held, 0);
-        cal_budget_hold(session->budget, &gateway->held, 0);
-    }
+    cal_budget_hold(&gateway->team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 0);
+    cal_budget_hold(cal_gateway_budget(gateway), &session->held, 0);
+    cal_budget_hold(cal_gateway_budget(gateway), &gateway->held, 0);
     gateway->team = team;
     session->budget = cal_gateway_budget(gateway);
     cal_budget_hold(&team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 1);
@@ -416,7 +414,6 @@ void cal_gateway_fini(struct cal_gateway *gateway)
             cal_workers_submit(gateway->service->workers, task);
         }
     }
-    if (gateway->team)
-        cal_budget_hold(&gateway->team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 0);
+    cal_budget_hold(&gateway->team->of[CAL_USE_CONNECTIONS], &gateway->connections_held, 0);
     cal_session_fini(&gateway->session);
 }

@@ -13,6 +13,7 @@ struct cal_gateway {
     uv_loop_t *loop;
     const char *peer;                             /* for the log */
     void (*changed)(struct cal_gateway *gateway); /* a task has finished: advance it, or free it */
+    struct cal_team *team; /* that it counts for: `cal_everyone` until it shows a token */
 
     struct cal_buffer input; /* append to it, then advance */
     bool input_ended;
@@ -24,7 +25,6 @@ struct cal_gateway {
     struct cal_grant grant;
     unsigned edition; /* of the tokens that the grant is from, plus 1 */
     struct cal_session session;
-    struct cal_team *team; /* that it counts for; NULL until it has advanced */
     size_t connections_held;
 
     struct cal_frame frame;

@@ -6,6 +6,7 @@ Usage: teams_bench.py [sqlite|postgres [SECONDS [LOAD...]]]
 import contextlib
 import itertools
 import multiprocessing
+import os
 import selectors
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from caps import cap_memory, memory_of
 from keys import secret
 from postgres import Postgres
 from teams import begin_import, export, fill, histograms, with_teams
-from wire import Connection, Daemon, RpcError
+from wire import Connection, Daemon, RpcError, wait_until
 
 MIB = 1 << 20
 BUDGET_MIB, BEYOND_MIB = 1024, 384
@@ -89,6 +90,7 @@ def readers(nodes: list[Daemon], _: bytes, stop: Event) -> None:
 
 
 def insist(load: Callable[..., None], nodes: list[Daemon], file: bytes, stop: Event) -> None:
+    os.nice(10)  # these clients stand for other machines
     while not stop.is_set():
         with contextlib.suppress(RpcError, OSError):
             load(nodes, file, stop)
@@ -167,6 +169,7 @@ def measure(store: str, seconds: float, names: list[str]) -> None:
                 for process in team:
                     process.join(1)
                     process.kill()
+            wait_until(lambda: not any(node.metric("memory_used_bytes") for node in nodes))
             idle = idle or times
             n = len(times[0])
             gap = max(p99(own) - p99(quiet) for own, quiet in zip(times[:2], idle, strict=False))

@@ -77,7 +77,7 @@ static void work_off(struct cal_gateway *gateway, struct cal_buffer *replies)
 static void converse(const uint8_t *data, size_t size, size_t piece)
 {
     struct cal_gateway gateway = {
-        .service = &service, .loop = &loop, .changed = cal_gateway_advance};
+        .service = &service, .loop = &loop, .changed = cal_gateway_advance, .team = &cal_everyone};
     struct cal_buffer replies = {0};
     for (size_t at = 0; at < size && !gateway.deaf; at += piece) {
         REQUIRE(cal_gateway_wants_input(&gateway));
