@@ -103,7 +103,7 @@ def test_the_noise_is_that_under_the_damped_matrix_however_it_is_split(monkeypat
 
 
 def test_a_drift_takes_back_the_errors_of_earlier_layers():
-    w, exact = normal(20, 128), normal(20000, 128, seed=1)
+    w, exact = normal(20, 128), normal(50000, 128, seed=1)
     x = exact @ (np.eye(128, dtype=np.float32) + normal(128, 128, seed=2) / 60)
     y = exact @ w.T
     plain, fitted = (

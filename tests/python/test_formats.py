@@ -3,9 +3,12 @@
 import itertools
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 from calibrant import InvalidError, Summary, UnsolvableError, solver
 from calibrant.apply import round_weight
+from calibrant.onnx import quantize
 from calibrant.types import QuantizedType
 from test_blocks import FORMATS, normal, power
 
@@ -193,3 +196,13 @@ def test_what_a_target_cannot_do_is_refused(options, message):
     graph = graph_of()
     with pytest.raises(InvalidError, match=message):
         solver.solve(graph, *observe(graph), **options)
+
+
+def test_an_onnx_model_is_not_written_for_a_server(tmp_path):
+    text = "<ir_version: 9, opset_import: ['' : 19]> g (float[N, 64] x) => (float[N, 8] y) "
+    model = onnx.parser.parse_model(text.replace("'", '"') + "{ y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(64, 8), "w"))
+    onnx.save(model, tmp_path / "in.onnx")
+    with pytest.raises(InvalidError, match=r"w4a16 is written by calibrant\.llm"):
+        quantize(tmp_path / "in.onnx", tmp_path / "out.onnx", data=[normal(9, 64)], target="w4a16")
+    assert not (tmp_path / "out.onnx").exists()

@@ -86,11 +86,15 @@ def types_in(path):
     return found
 
 
+# Those from w4a16 on are for language models, which calibrant.llm writes.
+TARGETS = names["targets"][: names["targets"].index("w4a16")]
+
+
 @pytest.mark.filterwarnings("ignore:nothing was quantized", "ignore:the model misses its goal")
 @pytest.mark.parametrize(
     ("kind", "target"),
     # The others have ops that an integer-only target refuses.
-    [(k, t) for k in MODELS for t in names["targets"] if k == "cnn" or t != "fixed-point"],
+    [(k, t) for k in MODELS for t in TARGETS if k == "cnn" or t != "fixed-point"],
 )
 def test_the_daemon_a_local_solve_and_the_file_agree(tmp_path, client, kind, target):
     build, data = MODELS[kind]

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-static int allocations_left = -1; /* before one fails; negative for none to fail */
+static _Thread_local int allocations_left = -1; /* before one fails; negative for none to fail */
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 void *__real_malloc(size_t size);

@@ -49,8 +49,8 @@ static void rank_columns(const float *gram, struct ranked *ranked, struct cal_gr
         factor->order[i] = ranked[i].column;
 }
 
-static bool try_factoring(const struct cal_blas *blas, const float *gram, double damping,
-                          double slack, struct cal_gram_factor *factor)
+static bool try_factoring(const struct cal_blas *blas, const float *gram, double slack,
+                          struct cal_gram_factor *factor)
 {
     size_t n = factor->width;
     double inverse = 1 / factor->unit;
@@ -59,7 +59,7 @@ static bool try_factoring(const struct cal_blas *blas, const float *gram, double
         float *row = factor->v + i * n;
         for (size_t j = i; j < n; j++)
             row[j] = (float)(from[factor->order[j]] * inverse);
-        row[i] = (float)(row[i] * (1 + slack) + damping);
+        row[i] = (float)(row[i] * (1 + slack) + factor->damping);
     }
     bool sound = blas->cholesky((int)n, factor->v);
     for (size_t i = 0; sound && i < n; i++) {
@@ -107,9 +107,9 @@ int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, size_t w
         *factor = (struct cal_gram_factor){width, block, (uint32_t *)floats, floats + 2 * width,
                                            .costs = floats + width};
         rank_columns(gram, ranked, factor);
-        double damping = LEAST_DAMPING + DAMPING_BY_SCARCITY * (double)width / fmax(tokens, 1);
+        factor->damping = LEAST_DAMPING + DAMPING_BY_SCARCITY * (double)width / fmax(tokens, 1);
         for (int i = 0; !sound && i < TRIES; i++)
-            sound = try_factoring(blas, gram, damping, SLACK * pow(10, i), factor);
+            sound = try_factoring(blas, gram, SLACK * pow(10, i), factor);
     }
     if (!sound)
         rc = factor && ranked ? CAL_FAIL(err, CAL_EINVALID, "the Gram matrix is no sum of squares")

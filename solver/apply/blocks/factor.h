@@ -18,7 +18,7 @@ struct cal_gram_factor {
     uint32_t *order;
     float *v; /* upper triangular, with a diagonal of ones */
     float *costs;
-    double unit;
+    double unit, damping; /* the second is in units of the first */
 };
 
 /* `gram` is dense and symmetric, and the sum over `tokens` rows. It may be singular, or zero.

@@ -20,6 +20,8 @@
 /* Columns whose compensation by all later ones is one product, and the most rows of a tile. */
 enum { PANEL = 2 * CAL_MAX_BLOCK, TILE = 4 * CAL_STRIP };
 
+enum { DRIFT_DAMPING = 4 }; /* times the factor's own */
+
 struct job {
     const struct cal_blas *blas;
     const struct cal_block_layer *layer;
@@ -66,16 +68,20 @@ static void load(const struct tile *tile, const float *matrix, float *to)
                 to[k * tile->n + r] = matrix[(tile->first + r) * layer->width + column];
 }
 
-/* The regression moves the weights by inverse(H) drift. The targets need V times that. */
+/* The regression moves the weights by inverse(H) drift, and the targets need V times that. Much of
+ * a drift is chance, above all in the weak directions of H, so it is damped further. */
 static void aim(const struct tile *tile)
 {
     const struct cal_block_layer *layer = tile->job->layer;
+    const struct cal_gram_factor *factor = layer->factor;
     if (layer->drift) {
         load(tile, layer->drift, tile->targets);
-        tile->job->blas->solve((int)layer->width, (int)tile->n, layer->factor->v, tile->targets);
+        tile->job->blas->solve((int)layer->width, (int)tile->n, factor->v, tile->targets);
     }
     for (size_t k = 0; k < layer->width; k++) {
-        double share = layer->drift ? 1 / (layer->factor->costs[k] * layer->factor->unit) : 0;
+        double share =
+            layer->drift ? 1 / ((factor->costs[k] + DRIFT_DAMPING * factor->damping) * factor->unit)
+                         : 0;
         for (size_t i = k * tile->n; i < (k + 1) * tile->n; i++)
             tile->targets[i] = (float)(tile->errors[i] + share * tile->targets[i]);
     }

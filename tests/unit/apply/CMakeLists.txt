@@ -1,2 +1,4 @@
-target_link_libraries(compensate_test PRIVATE cal_blas)
-target_link_options(compensate_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc)
+foreach(test compensate_test blocks_test)
+  target_link_libraries(${test} PRIVATE cal_blas)
+  target_link_options(${test} PRIVATE LINKER:--wrap=malloc,--wrap=calloc)
+endforeach()
