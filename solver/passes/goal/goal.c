@@ -20,8 +20,10 @@ enum { CAREFUL_ROUNDS = 48, MOST_ROUNDS = 64 };
 /* Past the goal, 1% more time must remove this many percent of the noise. */
 #define PRICE 2
 
-/* Nor is any time spent on noise that is under this: 45 dB. */
+/* Once the noise is under this, 45 dB, the price is higher. Were nothing bought from there on, a
+ * hair's difference in the statistics would decide on remedies that are all but free. */
 #define AMPLE 3e-5
+#define AMPLE_PRICE 20
 
 /* No remedy is taken for less than this share of the noise over the number of layers. */
 #define LEAST_SHARE 0.05
@@ -87,12 +89,12 @@ static bool take_best(struct cal_solver *s, struct search *search, struct cal_re
         removable += remedies->items[i].noise;
     /* Where overrides make nearly all the noise, nothing is gained by giving up the rest. */
     bool needed = gap > 0 && (removable > gap || removable > 0.1 * s->noise);
+    double price = s->noise > AMPLE ? PRICE * s->noise : AMPLE_PRICE * AMPLE;
     for (struct cal_remedy *r = remedies->items; r < remedies->items + remedies->n; r++) {
         r->worth = r->time < 0 ? INFINITY
                                : (needed ? fmin(r->noise, gap) : r->noise) /
                                      fmax(r->time, CAL_LEAST_TIME / 10);
-        bool pays = s->refines && r->kind != CAL_WIDEN_WEIGHT && s->noise > AMPLE &&
-                    r->worth >= PRICE * s->noise / time &&
+        bool pays = s->refines && r->kind != CAL_WIDEN_WEIGHT && r->worth >= price / time &&
                     r->noise >= LEAST_SHARE * s->noise / search->n_layers &&
                     (r->time == 0 || time + r->time <= most_time);
         r->worth = needed || pays || r->time < 0 ? r->worth : 0;
