@@ -21,6 +21,8 @@ SAME, _CLOSE = 4e-4, 5e-3
 # than this share of the way that it has come, or that those samples span.
 # Another job's is off by about all of it.
 _DETOUR = 0.6
+# Each rank folds its own running statistics of a BatchNorm into the weights.
+_REPLICA = 0.1
 _PROBES, _ENOUGH = 8, 8
 
 
@@ -61,6 +63,13 @@ def are_akin(ours: Array, theirs: Array) -> bool:
     return bool(np.linalg.norm(ours - theirs) <= 0.7 * np.linalg.norm(theirs))
 
 
+def _lies_within(ours: Array, theirs: Array) -> bool:
+    """Whether ours can be one of the replicas whose ranges were merged into theirs."""
+    ends, merged = (f[:-2].reshape(2, -1) + f[-2:, None] for f in (ours, theirs))
+    outside = max((merged[0] - ends[0]).max(), (ends[1] - merged[1]).max())
+    return bool(outside <= 1e-5 * np.abs(merged).max()) and distance(ours, theirs) <= _REPLICA
+
+
 class Fit(NamedTuple):
     """`steps` is None for the latest ones. `weight` is the one that is furthest from the run's."""
 
@@ -98,7 +107,9 @@ def find_steps(
     latest = {name: of_entry(stats["tensors"][name]) for name in ours}
     by_distance = sorted(ours, key=lambda name: -distance(ours[name], latest[name]))
     odd = by_distance[0]
-    if distance(ours[odd], latest[odd]) < 1e-6:
+    if distance(ours[odd], latest[odd]) < 1e-6 or (
+        stats["tensors"][odd]["batches"] > 1 and all(_lies_within(ours[n], latest[n]) for n in ours)
+    ):
         return Fit(0, True, None, odd)
 
     def buckets_of(name: str) -> list[Entry]:
