@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -109,7 +110,9 @@ def cnn(_: Path):
 
 def logits_of(path: Path, feeds: list[dict]) -> Iterator[torch.Tensor]:
     """A language model's are centred, and without those of the padding."""
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
     for feed in feeds:
         logits = session.run(None, {v.name: feed[v.name] for v in session.get_inputs()})[0]
         if logits.ndim == 3:
@@ -117,33 +120,37 @@ def logits_of(path: Path, feeds: list[dict]) -> Iterator[torch.Tensor]:
         yield torch.from_numpy(logits)
 
 
-def snr_db(exact: Path, quantized: Path, feeds: list[dict]) -> float:
-    pairs = zip(logits_of(exact, feeds), logits_of(quantized, feeds), strict=True)
+def snr_db(exact: list[torch.Tensor], found: Iterator[torch.Tensor]) -> float:
+    pairs = zip(exact, found, strict=True)
     sums = sum(torch.stack((a.square().sum(), (a - b).square().sum())) for a, b in pairs)
     return 10 * (sums[0] / sums[1]).log10().item()
 
 
-def measure(folder: Path, job) -> list[str]:
+def measure(folder: Path, job) -> Iterator[str]:
     torch.manual_seed(0)
     watcher, feeds = job(folder)
-    exact, small = folder / "float.onnx", folder / "int8.onnx"
+    data, tests = feeds[:CALIBRATION], feeds[CALIBRATION:]
+    model, small = folder / "float.onnx", folder / "int8.onnx"
+    quantize = partial(calibrant.onnx.quantize, model, small, report=False)
     with watcher:
-        watcher.export(exact)
-        cells = []
+        watcher.export(model)
+        exact = list(logits_of(model, tests))
         for make in (
-            lambda: calibrant.onnx.quantize(exact, small, run=watcher.name),
-            lambda: watcher.quantize(small),
-            lambda: calibrant.onnx.quantize(exact, small, feeds[:CALIBRATION]),
+            lambda: watcher.quantize(small, report=False),
+            lambda: quantize(data),
+            lambda: quantize(run=watcher.name),
+            # A run holds no inputs to round the weights with.
+            lambda: quantize(data, rounding="balanced"),
         ):
             share = make()["predicted"]["integer_share"]
-            cells.append(f"{snr_db(exact, small, feeds[CALIBRATION:]):.1f} dB, {share:.0%}")
-    return cells
+            yield f"{snr_db(exact, logits_of(small, tests)):.1f} dB, {share:.0%}"
 
 
 def main() -> None:
     jobs = {job.__name__: job for job in (distilbert, lora, cnn)}
     print("\nOutput signal-to-noise ratio, and the share of multiplications in integers\n")
-    print("| Job | From the run | watcher.quantize | Calibrated afterwards |\n|---|---|---|---|")
+    print("| Job | watcher.quantize | Afterwards | The run alone | Afterwards, balanced |")
+    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         daemon = Daemon(BUILD / "bin" / "calibrantd", Path(folder) / "db")
         os.environ["CALIBRANT_ADDR"] = daemon.start(stderr=subprocess.DEVNULL).address

@@ -212,7 +212,7 @@ def test_a_solve_sees_the_end_of_the_job(daemon, plain):
             model(torch.tensor([255.0 if step < 800 else 2.55]), None if plain else object())
         assert (scale(watcher, "output"), model.calls) == (0.01, 1000)
         assert not watcher.solve().get("widened")
-        assert (stats(watcher)["output"]["count"] <= 24) == plain
+        assert (stats(watcher)["output"]["count"] <= 16 + 32) == plain
 
 
 def test_a_transformer_keeps_its_fast_path(daemon):

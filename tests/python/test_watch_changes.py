@@ -194,3 +194,46 @@ def test_an_expert_that_no_token_reached_stays_in_float_and_is_listed(by_graph):
     if by_graph:
         x = Net.batch()[0] + 200 * torch.eye(32, 64)[:, :1] * torch.eye(64)[0]
         assert snr_db(model(x).detach().numpy(), run_onnx("int8.onnx", x=x)) > 30
+
+
+@pytest.mark.parametrize(("rows", "n_batches"), [(4, 32), (16, 16), (64, 8)])
+def test_more_of_the_kept_inputs_are_run_if_batches_are_small(rows, n_batches):
+    with watch(model := Net(), Net.batch(), every=1000) as watcher:
+        train(model, lambda: Net.batch(rows), 40)
+        assert watcher.run.stats((40, 40))["tensors"]["x"]["batches"] == n_batches
+        assert watcher.quantize("int8.onnx")["measured"]["batches"] == n_batches // 4
+
+
+def test_the_prediction_is_for_the_last_outputs_not_for_the_weak_first_ones():
+    with watch(model := nn.Linear(16, 4, bias=False), torch.randn(64, 16), run="r") as watcher:
+        for scale in [0.01] * 8 + [1] * 12:
+            model(scale * torch.randn(64, 16))
+        watcher.export("float.onnx")
+    data = [torch.randn(64, 16) for _ in range(8)]
+    ours = quantize("float.onnx", "int8.onnx", run="r")["predicted"]
+    theirs = quantize("float.onnx", "int8.onnx", data, rounding="balanced")["predicted"]
+    assert ours["snr_db"] == pytest.approx(theirs["snr_db"], abs=1.5)
+
+
+def test_an_early_checkpoint_has_gains():
+    with watch(model := Net(), Net.batch(), run="r"):
+        train(model, Net.batch, 12)
+        early = Net()
+        early.load_state_dict(model.state_dict())
+        train(model, Net.batch, 40)
+    solution = quantize(export(early, "early.onnx"), "int8.onnx", run="r")
+    assert solution["steps"][1] < 20 and solution["predicted"]["gains"] == "measured"
+
+
+@pytest.mark.filterwarnings("error:.*no sample of these very weights")
+def test_replicas_whose_batch_norms_differ_each_fit_the_run(monkeypatch):
+    first = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 8))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, model in enumerate((copy.deepcopy(first), first)):
+        monkeypatch.setenv("RANK", str(rank))
+        with watch(model, Net.batch(), run="r", attempt="shared") as watcher:
+            for _ in range(8):
+                model(*Net.batch(256))
+            watcher.export("float.onnx")
+    monkeypatch.delenv("RANK")
+    assert quantize("float.onnx", "int8.onnx", run="r")["steps"][1] == 8

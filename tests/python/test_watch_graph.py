@@ -55,7 +55,7 @@ def test_a_solve_sees_the_last_inputs_and_the_last_weights(client):
     assert solution["tensors"]["input"]["scales"] == pytest.approx([0.01])
     assert solution["tensors"]["weight"]["range"] == [2, 2]
     assert not solution.get("widened")
-    assert count <= 24
+    assert count <= 16 + 32  # the samples, and the kept inputs of so small batches
 
 
 def test_compiling_and_exporting_a_watched_model(daemon):
@@ -85,7 +85,7 @@ def test_a_name_whose_values_differ_is_left_out(daemon, monkeypatch):
     monkeypatch.setitem(ops.OPS, "Softmax", lambda x, axis: x.softmax(0))
     model, x = Model(), torch.randn(2, 2, 3, 4)
     with pytest.warns(WatchWarning, match="1 tensors could not be matched"):
-        watcher = watch(model, x)
+        watcher = watch(model, x, target="int8")
     with watcher:
         expected = model(x)
         tensors = watcher.run.stats()["tensors"]

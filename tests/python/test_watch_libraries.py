@@ -4,6 +4,7 @@ import accelerate
 import calibrant
 import lightning
 import numpy as np
+import onnx
 import peft
 import pytest
 import torch
@@ -256,3 +257,128 @@ def test_a_run_by_module_serves_an_export_afterwards():
     torch.onnx.export(model, (), "float.onnx", kwargs={**tokens(32, 17)}, verbose=False)
     summaries = calibrant.onnx.calibrate("float.onnx", [{**tokens(32, 17)}])
     assert np.abs(summaries["embedding"].max) < 1
+
+
+def train_with_callback(module, batches):
+    lightning.Trainer(
+        max_epochs=1,
+        callbacks=[callback := LightningCallback()],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    ).fit(module, torch.utils.data.DataLoader(batches, None))
+    return callback.watcher
+
+
+class Headed(Module):
+    """Nearly all its weights are in the body."""
+
+    def __init__(self, between=lambda x: x):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(64, 32), nn.GroupNorm(4, 32), nn.ReLU())
+        self.head, self.between = nn.Linear(32, 2), between
+
+    def training_step(self, batch):
+        return self.head(self.between(self.net(batch))).square().mean()
+
+
+class HeadedWithForward(Headed):
+    def forward(self, x):
+        return self.head(self.between(self.net(x)))
+
+
+@pytest.mark.parametrize("case", ["chained", "a frozen body", "joined by forward()"])
+def test_a_head_that_the_step_calls_apart_is_in_the_model(case):
+    module = HeadedWithForward(torch.sqrt) if "forward" in case else Headed()
+    module.net.requires_grad_("frozen" not in case)
+    with train_with_callback(module, torch.randn(10, 32, 64)) as watcher:
+        watcher.quantize("int8.onnx")
+        assert watcher.step == 10
+    exact = module.head(module.between(module.net(x := torch.randn(64, 64))))
+    assert snr_db(exact.detach().numpy(), run_onnx("int8.onnx", x=x, input=x)) > 20
+
+
+def test_a_head_that_nothing_joins_to_its_body_is_told_of():
+    with pytest.warns(calibrant.torch.WatchWarning, match="only net is watched .* not head"):
+        train_with_callback(Headed(torch.tanh), torch.randn(2, 32, 64)).close()
+
+
+class Labelled(Module):
+    def __init__(self):
+        super().__init__()
+        self.net, self.table = nn.Linear(8, 4), nn.Embedding(4, 4)
+
+    def training_step(self, batch):
+        return self(batch, batch[:, :4].argmax(1))[0].mean()
+
+
+class Optional(Labelled):
+    def forward(self, x, targets=None):
+        logits = self.net(x)
+        return logits if targets is None else (nn.functional.cross_entropy(logits, targets), logits)
+
+
+class Required(Labelled):
+    def forward(self, x, labels):
+        return nn.functional.cross_entropy(logits := self.net(x), labels), logits
+
+
+class Conditioned(Labelled):
+    def forward(self, x, class_labels=None):
+        return self.net(x) + (0 if class_labels is None else self.table(class_labels))
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs"),
+    [(Optional, ["x"]), (Required, ["x", "labels"]), (Conditioned, ["x", "class_labels"])],
+)
+def test_labels_are_an_input_only_if_a_prediction_needs_them(kind, inputs):
+    with train_with_callback(kind(), torch.randn(3, 16, 8)) as watcher:
+        watcher.export("float.onnx")
+    assert [value.name for value in onnx.load("float.onnx").graph.input] == inputs
+
+
+def test_an_encoder_decoder_that_is_given_only_labels_takes_decoder_inputs():
+    sizes = {"d_model": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "num_mel_bins": 8}
+    config = transformers.WhisperConfig(
+        **sizes,
+        **dict.fromkeys(("encoder_layers", "decoder_layers", "decoder_start_token_id"), 1),
+        **dict.fromkeys(("encoder_attention_heads", "decoder_attention_heads"), 2),
+        **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 0),
+        vocab_size=64,
+        max_source_positions=10,
+    )
+
+    def collate(rows):
+        ids = tokens(len(rows))["input_ids"]
+        return {"input_features": torch.randn(len(rows), 8, 20), "labels": ids.where(ids > 0, -100)}
+
+    model, callback = transformers.WhisperForConditionalGeneration(config), TrainerCallback()
+    arguments = transformers.TrainingArguments(
+        "out", max_steps=10, save_strategy="no", use_cpu=True, report_to=[], disable_tqdm=True
+    )
+    transformers.Trainer(model, arguments, collate, [{}] * 80, callbacks=[callback]).train()
+    with callback.watcher as watcher:
+        assert "logits" in watcher.quantize("int8.onnx")["measured"]["outputs"]
+    inputs = {"input_features": torch.randn(3, 8, 20), "decoder_input_ids": tokens(3).input_ids}
+    exact = model.eval()(**inputs).logits.detach().numpy()
+    assert snr_db(exact, run_onnx("int8.onnx", **inputs)) > 25
+
+
+def test_a_mixture_of_experts_of_which_one_gets_no_token():
+    config = transformers.MixtralConfig(
+        **SMALL, num_attention_heads=2, num_key_value_heads=2, num_local_experts=3
+    )
+    model = transformers.MixtralForCausalLM(config)
+    # Every token has a large first channel, which the last expert's router counts against it.
+    model.model.embed_tokens.weight.data[:, 0] = 0.3
+    model.model.layers[0].mlp.gate.weight.data[2, 0] = -3
+    with watch(model, tokens()) as watcher:
+        fit(model, 8)
+        watcher.export("float.onnx")
+        solution = watcher.quantize("int8.onnx")
+    assert quality(model, "float.onnx") > 100
+    assert quality(model, "int8.onnx") > 25
+    assert any("no value reached" in t.get("reason", "") for t in solution["tensors"].values())
+    assert solution["predicted"]["integer_share"] > 0.5

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from calibrant.errors import InvalidError
-from calibrant.torch import calls, isolate
+from calibrant.torch import isolate
 from calibrant.torch.entries import Scout
 from calibrant.torch.watcher import Watcher, watch
 from calibrant.watching.failures import WatchWarning
@@ -60,10 +60,8 @@ class Callback:
             message = "nothing is watched, as the first batch called no module of the model"
             warnings.warn(message, WatchWarning, stacklevel=1)
             return
-        module, call = entry[0], calls.Example(*calls.without_targets(entry[1]))
-        self._watch(module if scout.is_whole(module) else self._model, call)
-        if scout.is_whole(module):
-            self.watcher._put_aside(call)
+        self._watch(entry.model, entry.example)
+        self.watcher._take_over(entry)
 
     def _checkpoint(self) -> None:
         if self._watcher:

@@ -96,6 +96,25 @@ def _spell_out_keywords(model: nn.Module, call: Call) -> None:
     model.forward = spelled_out
 
 
+def _name_outputs(program: torch.onnx.ONNXProgram) -> None:
+    """By their keys, such as "logits", if the model returns a mapping of tensors."""
+    assert program.exported_program is not None
+    graph, structure = program.model.graph, program.exported_program.call_spec.out_spec
+    if structure.num_leaves != len(graph.outputs):
+        return
+    taken = {*graph.initializers, *(value.name for value in graph.inputs)}
+    taken.update(value.name for node in graph for value in node.outputs)
+    returned = structure.unflatten(graph.outputs)
+    for key, value in returned.items() if isinstance(returned, Mapping) else ():
+        if (
+            isinstance(key, str)
+            and key not in taken
+            and value in graph.outputs
+            and value.producer()
+        ):
+            value.name = key
+
+
 def convert(
     model: nn.Module, call: Call, options: Mapping[str, Any]
 ) -> tuple[torch.onnx.ONNXProgram, Call]:
@@ -114,5 +133,7 @@ def convert(
             failure = error
         else:
             assert program is not None
+            if "output_names" not in options:
+                _name_outputs(program)
             return program, variant
     raise failure

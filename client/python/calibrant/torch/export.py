@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -220,17 +221,17 @@ class Export:
         if len(good) < len(wanted) and len(other := confirmed(False)) > len(good):
             self.trust_ops, good = False, other
         self.unconfirmed = [name for name in wanted if name not in good]
-        self.activations, self.weights = (
-            self.program(filter(good.__contains__, names))
-            for names in (graphs.activations, weights)
-        )
+        self.activations = self.program(filter(good.__contains__, graphs.activations))
+        # Weights are observed without a batch.
+        alone = replace(graphs, sources=set(self._state))
+        self.weights = Program(alone, filter(good.__contains__, weights), trust_ops=self.trust_ops)
 
     def program(self, wanted: Iterable[str], **options: Any) -> Program:
         return Program(self.graphs, wanted, trust_ops=self.trust_ops, **options)
 
     def inputs_of(self, call: Call) -> dict[str, Tensor]:
         """ONNX's inputs in a call of the model. Arguments that the example lacked are left out."""
-        arguments, inputs = calls.named(self.model, call), dict(self.example_inputs)
+        arguments, inputs = calls.completed(self.model, call), dict(self.example_inputs)
         for argument, example in self._example.items():
             is_unused = isinstance(example, _Input) and example.name not in self.used_inputs
             if is_unused and arguments.get(argument) is None:

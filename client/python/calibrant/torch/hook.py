@@ -117,25 +117,32 @@ class _Hook:
             _tell(listener, (args, kwargs), training, compiled=False)
 
 
-class _StateHook:
-    def __init__(self, notify: Callable[[], None] | None = None) -> None:
+class _EagerHook:
+    def __init__(self, notify: Callable[..., None] | None = None) -> None:
         self._notify = notify
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _StateHook, ()
+        return _EagerHook, ()
 
-    def __call__(self, *_: object) -> None:
+    def __call__(self, *args: object) -> None:
         if self._notify and not (
             torch.compiler.is_compiling() or torch._C._is_tracing() or _ours.depth
         ):
-            self._notify()
+            self._notify(*args)
+
+
+def attach_to_result(
+    model: nn.Module, notify: Callable[[nn.Module, Any], None]
+) -> Callable[[], None]:
+    """Tells what each eager call returns, until the result is called."""
+    return model.register_forward_hook(_EagerHook(lambda m, _, result: notify(m, result))).remove
 
 
 def attach_to_state(model: nn.Module, notify: Callable[[str], None]) -> Callable[[], None]:
     """Tells before the model's state is saved or loaded, and which, until the result is called."""
     handles = (
-        model.register_state_dict_pre_hook(_StateHook(lambda: notify("save"))),  # type: ignore[no-untyped-call]
-        model._register_load_state_dict_pre_hook(_StateHook(lambda: notify("load"))),  # type: ignore[no-untyped-call]
+        model.register_state_dict_pre_hook(_EagerHook(lambda *_: notify("save"))),  # type: ignore[no-untyped-call]
+        model._register_load_state_dict_pre_hook(_EagerHook(lambda *_: notify("load"))),  # type: ignore[no-untyped-call]
     )
 
     def detach() -> None:

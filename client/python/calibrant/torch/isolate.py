@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from calibrant.torch import calls, hook
+from calibrant.torch import calls, experts, hook
 from calibrant.watching.ranks import Group
 
 
@@ -116,6 +117,8 @@ def as_deployed(model: nn.Module) -> Iterator[None]:
         for module in model.modules():
             if "_original_forward" in module.__dict__:
                 module.forward = calls.forward_of(module)
+            if experts.are_stacked_in(module):
+                module.forward = partial(experts.forward, module)
             config = module.__dict__.get("config")
             if getattr(config, "use_cache", None) is True:
                 stack.callback(setattr, config, "use_cache", True)

@@ -4,6 +4,7 @@ Those are the insides of attention, and the results of folded BatchNorms. Shapes
 stay on the host, so that reading one never waits for a device.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -59,6 +60,10 @@ def _max_pool(x: Tensor, kernel_shape: list[int], **attributes: Any) -> Tensor:
     x = x.contiguous(memory_format=torch.channels_last) if n == 2 and x.is_cpu else x
     settings = get("strides", 1), get("pads", [0] * n)[:n], get("dilations", 1)
     return pool(x, kernel_shape, *settings, ceil_mode=bool(get("ceil_mode"))).contiguous()
+
+
+def _instance_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) -> Tensor:
+    return functional.group_norm(x, x.shape[1], scale, bias, epsilon)
 
 
 def _gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **attributes: Any) -> Tensor:
@@ -118,8 +123,10 @@ _JOINT: dict[str, Callable[..., Tensor]] = {
     "GatherND": lambda x, indices, **_: x[indices.unbind(-1)],
     "Gemm": _gemm,
     "Greater": torch.gt,
+    "InstanceNormalization": _instance_norm,
     "Less": torch.lt,
     "MatMul": lambda a, b, bias=None: a @ b if bias is None else a @ b + bias,
+    "Max": lambda *xs: functools.reduce(torch.maximum, xs),
     "Mul": torch.mul,
     "Or": torch.logical_or,
     "Pow": lambda a, b: a.pow(b).to(a.dtype),
@@ -143,6 +150,7 @@ OPS: dict[str, Callable[..., Tensor]] = {
     "MaxPool": _max_pool,
     "Neg": torch.neg,
     "Not": torch.logical_not,
+    "Range": lambda start, end, step: torch.arange(start, end, step, dtype=start.dtype),
     "Reciprocal": torch.reciprocal,
     "ReduceMean": _mean,
     "Relu": torch.relu,

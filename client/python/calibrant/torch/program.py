@@ -145,6 +145,9 @@ class Program:
         node = self._graphs.folded.get(name) or self._graphs.unfolded.get(name)
         if node is None or kind_of(node) not in OPS or name != node.output[0]:
             raise _UnavailableError
+        if node.op_type == "CastLike" and name not in self._graphs.folded:
+            # A constant, which must not wait for the activation that lends it a type.
+            return self._add(name, _same, self._operand(node.input[0], name))
         operands = [self._operand(operand, name) for operand in node.input]
         return self._add(name, partial(OPS[node.op_type], **attributes_of(node)), *operands)
 

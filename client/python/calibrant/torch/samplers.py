@@ -29,8 +29,8 @@ _PLAIN = {Tensor, bool, int, float, str, type(None)}
 _FIRST_GAINS_STEP = 64
 
 
-def _on_host(value: Any) -> tuple[Callable[[], Any], int]:
-    """Copies a value's tensors to the host. Gives a call that restores it, and its bytes."""
+def _on_host(value: Any) -> tuple[Callable[[], Any], int, int]:
+    """Copies a value's tensors to the host. Gives a call that restores it, its bytes and rows."""
     leaves, structure = tree_flatten(value)
     devices = {i: leaf.device for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
     with isolate.unseen():
@@ -43,7 +43,8 @@ def _on_host(value: Any) -> tuple[Callable[[], Any], int]:
             leaves[i] = leaves[i].to(device)
         return structure.unflatten(leaves)
 
-    return restore, sum(leaves[i].nbytes for i in devices)
+    rows = next((len(leaves[i]) for i in devices if leaves[i].ndim and not leaves[i].is_nested), 1)
+    return restore, sum(leaves[i].nbytes for i in devices), rows
 
 
 def _masked(tensor: Tensor, keep: Tensor | None, options: Options) -> Options:
@@ -63,7 +64,7 @@ class GraphSampler:
     is_sharded = False
 
     def __init__(self, export: "Export", target: Any) -> None:
-        self._target, self._kept = target, KeptInputs()
+        self._target, self.kept = target, KeptInputs()
         self._take(export)
         self._gains_step, self._export_step = _FIRST_GAINS_STEP // 4, 0
 
@@ -76,8 +77,8 @@ class GraphSampler:
         self._renew()
 
     def _renew(self) -> None:
-        self._kept.renew()
-        self._weights_step, self._has_news = -1, True
+        self.kept.renew()
+        self._weights_step, self._has_news, self._has_gains = -1, True, False
         self._last_seen: tuple[Any, list[float]] | None = None
 
     def follow(self, recorder: Recorder, step: int, must: bool = True) -> bool:
@@ -92,7 +93,8 @@ class GraphSampler:
         if modules.structure_of(export.model) == self._structure:
             if not (must or has_hint):
                 return True
-            if export.is_current(self._kept.latest()[0] if self._kept else export.example_inputs):
+            inputs = self.kept.latest(1)[0][0] if self.kept else export.example_inputs
+            if export.is_current(inputs):
                 self._settings = settings
                 return True
             if not must and step < self._export_step:
@@ -125,7 +127,7 @@ class GraphSampler:
 
         if not (gains := self._gains):
             return
-        self._gains_step = max(self._gains_step, step)
+        self._gains_step, self._has_gains = max(self._gains_step, step), True
         try:
             for inputs, keep in batches:
                 gains.measure(inputs, keep, passes, put)
@@ -154,14 +156,14 @@ class GraphSampler:
         inputs = self.export.inputs_of(call)
         self._observe(recorder, step, inputs, keep)
         self._observe_weights(recorder, step)
-        self._kept.put(*_on_host((inputs, keep)), is_observed=True)
+        self.kept.put(*_on_host((inputs, keep)), is_observed=True)
         self._has_news = True
         # A job that is killed has these. They are rare, since each costs several steps.
         if step >= 4 * self._gains_step:
             self._measure_gains(recorder, step, [(inputs, keep)], ENOUGH // 2)
 
     def put_aside(self, call: Call, keep: Tensor | None) -> bool:
-        self._kept.put(*_on_host((self.export.inputs_of(call), keep)))
+        self.kept.put(*_on_host((self.export.inputs_of(call), keep)))
         self._has_news = True
         return True
 
@@ -173,19 +175,23 @@ class GraphSampler:
             self._renew()
             recorder.redescribe(is_another=True)
         self._last_seen = moment, checksum
-        for inputs, keep in self._kept.take():
+        if self._gains:  # The outputs may have been much weaker at earlier steps.
+            self._gains.forget_signals()
+        for inputs, keep in self.kept.take(is_thorough):
             self._observe(recorder, step, inputs, keep)
         self._observe_weights(recorder, step)
-        if self._has_news and self._kept and (is_thorough or step >= 2 * self._gains_step):
+        is_due = is_thorough or not self._has_gains or step >= 2 * self._gains_step
+        if self._has_news and self.kept and is_due:
             self._has_news = False
-            self._measure_gains(recorder, step, self._kept, -(-ENOUGH // len(self._kept)))
+            batches = self.kept.latest(ENOUGH)
+            self._measure_gains(recorder, step, batches, -(-ENOUGH // len(batches)))
 
     def kept_calls(self) -> list[tuple[Call, Tensor | None]]:
-        return [(self.export.call_of(inputs), keep) for inputs, keep in self._kept]
+        return [(self.export.call_of(inputs), keep) for inputs, keep in self.kept]
 
     def feeds(self) -> list[dict[str, Any]]:
         """The kept inputs, as the ONNX model takes them."""
-        return [self.export.feed_of(inputs) for inputs, _ in self._kept]
+        return [self.export.feed_of(inputs) for inputs, _ in self.kept]
 
 
 class ModuleSampler:
@@ -196,7 +202,7 @@ class ModuleSampler:
     def __init__(self, model: nn.Module, shards: modules.Shards, failures: Failures) -> None:
         self._model, self._shards, self._guard = model, shards, failures.guard
         self._weights_step = -1
-        self._kept, self._sampled_ids = KeptInputs(), KeptInputs()
+        self.kept, self._sampled_ids = KeptInputs(), KeptInputs()
         self._finish: Callable[[], None] | None = None
 
     def _observe_weights(self, recorder: Recorder, step: int, name: str, module: nn.Module) -> None:
@@ -317,7 +323,7 @@ class ModuleSampler:
                 self._unhook()
 
     def kept_calls(self) -> list[tuple[Call, Tensor | None]]:
-        return [*self._sampled_ids, *self._kept]
+        return [*self._sampled_ids, *self.kept]
 
     @cached_property
     def is_sharded(self) -> bool:
@@ -328,7 +334,7 @@ class ModuleSampler:
         # A copy of the tensors must be a copy of all of it.
         if not {type(leaf) for leaf in tree_leaves(call)} <= _PLAIN:
             return False
-        self._kept.put(*_on_host((call, keep)))
+        self.kept.put(*_on_host((call, keep)))
         return True
 
     def catch_up(self, recorder: Recorder, step: int, is_thorough: bool) -> None:
@@ -339,14 +345,16 @@ class ModuleSampler:
             for name, module in modules.named_modules(self._model).items():
                 self._observe_weights(recorder, step, name, module)
         with isolate.in_eval_mode(self._model):
-            for call, keep in self._kept.take():
+            for call, keep in self.kept.take(is_thorough):
                 self._sample_apart(recorder, step, call, keep, alone=True)
 
 
 Sampler = GraphSampler | ModuleSampler
 
 
-def try_export(model: nn.Module, example: Any, options: Mapping[str, Any]) -> "Export | None":
+def try_export(
+    model: nn.Module, example: Any, options: Mapping[str, Any], target: Any
+) -> "Export | None":
     """None if the model must be observed by module. Warnings point at the caller of `watch`."""
     if example is None:
         return None
@@ -361,7 +369,10 @@ def try_export(model: nn.Module, example: Any, options: Mapping[str, Any]) -> "E
         message = f"{error}\n  Meanwhile it is observed by module."
         warnings.warn(message, WatchWarning, stacklevel=3)
         return None
-    if names := export.unconfirmed:
+    wanted = needs(export.graph, target=target)
+    if names := [
+        n for n in export.unconfirmed if n in wanted["activations"] or n in wanted["weights"]
+    ]:
         message = f"{len(names)} tensors could not be matched to the ONNX model, and are left out"
         warnings.warn(f"{message}: {', '.join(names[:10])}", WatchWarning, stacklevel=3)
     return export

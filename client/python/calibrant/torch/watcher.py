@@ -108,18 +108,27 @@ class Watcher(Recorder):
             mask = _mask_of(self.model, self._options.keep, call)
             if is_due or not self._sampler.put_aside(call, mask):
                 self._sampler.sample(self, self.step, call, mask, compiled)
+            self._schedule.n_kept = self._sampler.kept.size
 
         if not self._was_called:
             self._schedule.on_host = all(d.type == "cpu" for d in isolate.devices_of(self.model))
             self._schedule.shards = isolate.n_ranks() if self._sampler.is_sharded else 0
         self._record(training, sample)
 
-    def _put_aside(self, call: Call) -> None:
-        """Keeps the inputs of a call that was made before the hook was there."""
-        if not self._sampler.is_sharded:
-            with self._failures.guard():
-                mask = _mask_of(self.model, self._options.keep, call)
-                if self._sampler.put_aside(call, mask):
+    def _listen_at_part(self) -> bool:
+        """At the one that the model hands its inputs to, if there is such a part."""
+        if not isinstance(self._sampler, GraphSampler):
+            return False
+        if proxy := entries.find_proxy(self._follow().export):
+            self._listen(*proxy)
+        return bool(proxy)
+
+    def _take_over(self, entry: entries.Entry) -> None:
+        """Listens where a scout saw the job enter, and keeps the inputs that it saw."""
+        with self._failures.guard():
+            if not self._sampler.is_sharded and (entry.is_called or self._listen_at_part()):
+                mask = _mask_of(self.model, self._options.keep, entry.example)
+                if self._sampler.put_aside(entry.example, mask):
                     _ = self.run
                     self._was_called = self._has_sampled = True
 
@@ -142,26 +151,24 @@ class Watcher(Recorder):
 
     def _find_entry(self) -> None:
         """The model is trained and not called. Its job calls a part of it, or its forward()."""
-        if isinstance(self._sampler, GraphSampler):
-            self._follow()
-            if proxy := entries.find_proxy(self._sampler.export):
-                return self._listen(*proxy)
+        if self._listen_at_part():
+            return
         if not (scout := self._scout):
             self._scout = entries.Scout(self.model)
-            return None
+            return
         self._scout, entry = None, scout.stop()
-        if entry and entry[0] is self.model:
-            return None
-        if not entry or not scout.is_whole(entry[0]):
+        if entry and entry.model is self.model and entry.is_called:
+            return
+        wants_graph = self._options.wants_graph
+        if not entry or entry.model is self.model or not (entry.is_called or wants_graph):
             raise InvalidError(
                 "the model is trained but never called, so nothing is observed; call the model "
                 "itself and not its forward() or its parts, or watch the part that is called"
             )
-        part, call = entry[0], calls.Example(*calls.without_targets(entry[1]))
-        example = call if self._options.wants_graph else None
-        self._attach(part, try_export(part, example, self._options.export))
+        example, options = entry.example if wants_graph else None, self._options
+        self._attach(entry.model, try_export(entry.model, example, options.export, options.target))
         self.redescribe(is_another=True)
-        return self._put_aside(call)
+        self._take_over(entry)
 
     def _sample_kept(self, is_thorough: bool) -> None:
         self._sampler.catch_up(self, self.step, is_thorough)
@@ -245,7 +252,7 @@ def watch(
             raise InvalidError(f'keep is "{keep}", which is no argument of the model\'s forward()')
     check_daemon(daemon, run, attempt)
     options = _Options(keep, target, export_options or {}, shards or {}, example_inputs is not None)
-    export = try_export(model, example_inputs, options.export)
+    export = try_export(model, example_inputs, options.export, target)
     schedule = Schedule(first_step or (step() if step else 0), every, step)
 
     def open_run() -> Run:

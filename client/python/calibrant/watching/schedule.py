@@ -10,7 +10,9 @@ ENOUGH = 8
 # A sample costs about half a step on a CPU. On an accelerator, which waits for each of its many
 # small kernels to be launched, it costs several.
 _HOST_GAP, _ACCELERATOR_GAP = 512, 2048
-_MAX_KEPT_BYTES = 256 << 20
+_MAX_KEPT, _MAX_KEPT_BYTES = 32, 256 << 20
+# Eight small batches miss ranges that later inputs reach, which cost DistilBERT 2 dB.
+_ENOUGH_EXAMPLES = 256
 
 
 def _one_in(gap: int, step: int) -> bool:
@@ -51,7 +53,7 @@ class Schedule:
         self, first_step: int, every: int | None, clock: Callable[[], int] | None = None
     ) -> None:
         self.step = self.first_step = first_step
-        self.on_host, self.shards = False, 0
+        self.on_host, self.shards, self.n_kept = False, 0, ENOUGH
         self.n_calls = self.n_updates = 0
         self._every, self._clock = every, clock
         self._n_other_calls = self._quiet_until = 0
@@ -96,12 +98,12 @@ class Schedule:
 
     def wants_inputs(self) -> bool:
         """Whether this step's inputs are kept, to be run when the statistics are wanted."""
-        return not self.shards and is_dense(self.step - self.first_step)
+        return not self.shards and self._keeps(self.step - self.first_step)
 
     def look_ahead(self, may_rest: bool) -> None:
         """Finds the next step with something to do, so that those before it cost a comparison."""
         n = self.step - self.first_step
-        while may_rest and not (self._wants_step(n) or is_dense(n)):
+        while may_rest and not (self._wants_step(n) or self._keeps(n)):
             n += 1
         self._quiet_until = n + self.first_step
 
@@ -118,6 +120,10 @@ class Schedule:
         """The next call is not passed over."""
         self._quiet_until = 0
 
+    def _keeps(self, n: int) -> bool:
+        """So often that `n_kept` inputs lie in the last tenth, since the data may change too."""
+        return _one_in(_dense_gap(n * ENOUGH // self.n_kept), n)
+
     def _is_sampled(self, n: int) -> bool:
         return n % self._every == 0 if self._every else is_sparse(n, self.on_host)
 
@@ -131,6 +137,7 @@ class Schedule:
 class Kept:
     restore: Callable[[], Any]
     n_bytes: int
+    n_examples: int
     is_observed: bool
 
 
@@ -139,11 +146,12 @@ class KeptInputs:
 
     Ranges drift, so the samples that matter are the last ones, and no one knows which those will
     be. Sampling often enough would be dear. So samples are rare, and these inputs are run with the
-    weights of the moment when the statistics are wanted.
+    weights of the moment when the statistics are wanted. Small batches make `size` greater.
     """
 
     def __init__(self) -> None:
-        self._kept: deque[Kept] = deque(maxlen=ENOUGH)
+        self._kept: deque[Kept] = deque()
+        self.size = ENOUGH
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -151,22 +159,28 @@ class KeptInputs:
     def __iter__(self) -> Iterator[Any]:
         return (kept.restore() for kept in tuple(self._kept))
 
-    def put(self, restore: Callable[[], Any], n_bytes: int, is_observed: bool = False) -> None:
-        while self._kept and n_bytes + sum(k.n_bytes for k in self._kept) > _MAX_KEPT_BYTES:
+    def put(
+        self, restore: Callable[[], Any], n_bytes: int, n_examples: int, is_observed: bool = False
+    ) -> None:
+        most = max(1, n_examples, *(kept.n_examples for kept in self._kept))
+        self.size = min(max(_ENOUGH_EXAMPLES // most, ENOUGH), _MAX_KEPT)
+        while len(self._kept) >= self.size or (
+            self._kept and n_bytes + sum(k.n_bytes for k in self._kept) > _MAX_KEPT_BYTES
+        ):
             self._kept.popleft()
-        self._kept.append(Kept(restore, n_bytes, is_observed))
+        self._kept.append(Kept(restore, n_bytes, n_examples, is_observed))
 
-    def latest(self) -> Any:
-        return self._kept[-1].restore()
+    def latest(self, n: int) -> list[Any]:
+        return [kept.restore() for kept in tuple(self._kept)[-n:]]
 
     def renew(self) -> None:
         """The model is another, so none has been observed."""
         for kept in self._kept:
             kept.is_observed = False
 
-    def take(self) -> Iterator[Any]:
-        """Those that have not been observed, each once."""
-        for kept in tuple(self._kept):
+    def take(self, is_thorough: bool) -> Iterator[Any]:
+        """Those that have not been observed, each once. Of the latest few only, unless thorough."""
+        for kept in tuple(self._kept)[0 if is_thorough else -ENOUGH :]:
             if not kept.is_observed:
                 kept.is_observed = True
                 yield kept.restore()
