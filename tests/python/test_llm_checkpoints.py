@@ -72,6 +72,12 @@ def test_a_budget_mixes_formats_and_gains_by_it(kind, tmp_path):
     assert {group["weights"]["num_bits"] for group in groups} == {4, 8}
 
 
+def test_gpt2_takes_scales_for_its_cache(tmp_path):
+    model = tiny("gpt2")
+    solution = quantize(model, tmp_path / "out", target="fp8", kv_cache=True)
+    assert_as_measured(model, tmp_path / "out", solution)
+
+
 def test_experts_have_the_names_that_servers_read_and_routers_stay_in_float(tmp_path):
     model = tiny("mixtral")
     assert_as_measured(model, tmp_path / "out", quantize(model, tmp_path / "out"))
@@ -85,7 +91,9 @@ def test_experts_have_the_names_that_servers_read_and_routers_stay_in_float(tmp_
 def test_experts_that_no_token_reaches_are_written_too(options, tmp_path):
     model = tiny("mixtral", num_hidden_layers=1)
     model.model.layers[0].mlp.gate.weight.data.zero_()
-    assert quantize(model, tmp_path / "out", **options)["measured"]["kl"] < 0.06
+    solution = quantize(model, tmp_path / "out", **options)
+    assert solution["measured"]["kl"] < 0.06
+    assert ("Transformers misreads" in solution.get("caution", "")) == ("target" in options)
     assert sum("w2.weight_packed" in name for name in tensors_in(tmp_path / "out")) == 4
 
 

@@ -113,6 +113,15 @@ class Checkpoint:
     def take(self, solution: Solution) -> None:
         self._entries: Mapping[str, Entry] = solution["tensors"]
         self._rounded = [layer for layer in self._places if self._entries[layer.name]["scheme"]]
+        layouts = {
+            _format(self._entries[layer.name], self._entries[layer.input])
+            for layer in self._rounded
+            if layer.expert is not None
+        }
+        if layouts - {"pack-quantized", "float-quantized"}:
+            solution["caution"] = (
+                "Serve it with vLLM. Transformers misreads experts in this format."
+            )
 
     def round_activation(self, name: str, x: Tensor) -> Tensor:
         """As the format's own library does at run time."""
@@ -201,6 +210,8 @@ class Checkpoint:
             quantization_status="compressed",
             ignore=list(self._ignored()),
         ).model_dump(mode="json") | {"version": compressed_tensors.__version__}
+        if caches and not hasattr(text := config.get_text_config(), "num_key_value_heads"):
+            text.num_key_value_heads = text.num_attention_heads  # The format's library reads it.
         config.architectures, config.dtype = [type(self._model.module).__name__], self._model.dtype
         return config
 

@@ -157,6 +157,8 @@ def choose_target(output: Path, target: Target | None, source: Path | None) -> T
             f"{name} needs the model's float GGUF as gguf= or --gguf; llama.cpp's "
             "convert_hf_to_gguf.py makes one"
         )
+    elif not source.is_file():
+        raise InvalidError(f"there is no file {source}")
     elif path.is_dir() or (path.exists() and path.samefile(source)):
         raise InvalidError(f"{path} is a folder or the float GGUF; name a new file")
     return target

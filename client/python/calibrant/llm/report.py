@@ -47,6 +47,7 @@ def describe_result(solution: Solution, output: str) -> str:
             lines.append("That is a poor likeness. Give it more bits, or more text.")
     else:
         lines.append("Without text it is not measured. With text it is also rounded much better.")
+    lines += [solution["caution"]] if "caution" in solution else []
     reasons = [(n, e["reason"]) for n, e in entries.items() if e.get("reason") and not e["scheme"]]
     reasons = [(name, reason) for name, reason in reasons if name.endswith(".weight")]
     lines += [f'"{name}" stays in float: {reason}' for name, reason in reasons[:_LISTED]]
