@@ -17,23 +17,23 @@ static const double iq4_levels[] = {-127, -104, -83, -65, -49, -35, -22, -10, 1,
 #define IQ4 {4, false, 0, 15, CAL_FLOAT_F16, iq4_levels}
 
 const struct cal_format cal_formats[] = {
-    {"int4-128", I4, 128, CAL_FLOAT_NONE, {-7, -11, 16}, .snr_db = 20.3},
-    {"int4-64", I4, 64, CAL_FLOAT_NONE, {-7, -10.5F, 16}, .snr_db = 20.9},
-    {"int4-32", I4, 32, CAL_FLOAT_NONE, {-6.5F, -10, 24}, .snr_db = 21.8},
+    {"int4-128", I4, 128, CAL_FLOAT_NONE, {-7.5F, -11, 8}, .snr_db = 20.3},
+    {"int4-64", I4, 64, CAL_FLOAT_NONE, {-7.5F, -10, 8}, .snr_db = 20.9},
+    {"int4-32", I4, 32, CAL_FLOAT_NONE, {-7, -9.5F, 16}, .snr_db = 21.8},
     {"int8", I8, 0, CAL_FLOAT_NONE, {123, 127, 8}, .snr_db = 41.6},
-    {"int8-128", I8, 128, CAL_FLOAT_NONE, {123, 127, 8}, .snr_db = 44.1},
-    {"int8-64", I8, 64, CAL_FLOAT_NONE, {123, 127, 8}, .snr_db = 45.1},
-    {"int8-32", I8, 32, CAL_FLOAT_NONE, {123, 127, 8}, .snr_db = 46.2},
+    {"int8-128", I8, 128, CAL_FLOAT_NONE, {118, 127, 16}, .snr_db = 44.2},
+    {"int8-64", I8, 64, CAL_FLOAT_NONE, {118, 127, 16}, .snr_db = 45.1},
+    {"int8-32", I8, 32, CAL_FLOAT_NONE, {118, 127, 16}, .snr_db = 46.4},
     /* A float's precision is the same in each octave, so one octave has all the choices. */
     {"fp8", E4M3, 0, CAL_FLOAT_NONE, {232, 448, 32}, .snr_db = 31.6},
     {"fp8-e5m2", E5M2, 0, CAL_FLOAT_NONE, {29696, 57344, 32}, .snr_db = 25.6},
     {"nvfp4", E2M1, 16, CAL_FLOAT_F8E4M3FN, {3.5F, 7.4F, 14}, 21.8, true},
     {"mxfp4", E2M1, 32, CAL_FLOAT_F8E8M0FNU, {4, 8, 2}, .snr_db = 19.1},
     {"mxfp8", E4M3, 32, CAL_FLOAT_F8E8M0FNU, {288, 288, 1}, .snr_db = 31.5},
-    {"q4_0", I4, 32, CAL_FLOAT_F16, {-6.5F, -10, 24}, .snr_db = 21.8},
-    {"iq4_nl", IQ4, 32, CAL_FLOAT_F16, {-96, -152, 24}, .snr_db = 22.6},
-    {"q5_0", I5, 32, CAL_FLOAT_F16, {-14, -18, 24}, .snr_db = 27.9},
-    {"q8_0", I8, 32, CAL_FLOAT_F16, {123, 127, 8}, .snr_db = 46.2},
+    {"q4_0", I4, 32, CAL_FLOAT_F16, {-7, -9.5F, 16}, .snr_db = 21.8},
+    {"iq4_nl", IQ4, 32, CAL_FLOAT_F16, {-103, -147, 48}, .snr_db = 22.7},
+    {"q5_0", I5, 32, CAL_FLOAT_F16, {-14.5F, -17.5F, 16}, .snr_db = 27.9},
+    {"q8_0", I8, 32, CAL_FLOAT_F16, {118, 127, 16}, .snr_db = 46.4},
     {NULL},
 };
 /* clang-format on */

@@ -10,7 +10,8 @@
 enum { CAL_MAX_BLOCK = 128 };
 
 /* The scales that rounding tries for a block: those that take its greatest value to `n` levels,
- * evenly spaced from `first` to `last`. If these are negative, so may a scale be. */
+ * evenly spaced from `first` to `last`. If these are negative, so may a scale be. A table's two
+ * sides differ, so every other try takes it as far out on the positive one. */
 struct cal_reaches {
     float first, last;
     int n;

@@ -157,8 +157,10 @@ CAL_WIDE static void search(struct tile *tile, struct part *part)
     for (int i = 0; i < reaches.n; i++) {
         double reach =
             reaches.first + (reaches.last - reaches.first) * (double)i / CAL_MAX(reaches.n - 1, 1);
+        if (job->levels.n && i % 2)
+            reach *= job->levels.greatest / job->levels.least;
         for (size_t r = 0; r < CAL_STRIP; r++)
-            scales[r] = stored_scale(job, (reach < 0 ? peaks[r] : fabsf(peaks[r])) / reach);
+            scales[r] = stored_scale(job, (reaches.first < 0 ? peaks[r] : fabsf(peaks[r])) / reach);
         try_scales(tile, part, scales, costs);
         CAL_EACH_LANE(r)
         {
