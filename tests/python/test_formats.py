@@ -72,7 +72,11 @@ def test_the_group_size_falls_back_where_a_width_demands_it():
 
 @pytest.mark.parametrize(("target", "storage"), [("w8a8", "i8"), ("fp8", "f8E4M3FN")])
 def test_inputs_have_dynamic_scales_and_need_no_statistics(target, storage):
-    tensors = solver.solve(graph_of(), target=target)["tensors"]
+    solution = solver.solve(graph_of(), target=target)
+    tensors = solution["tensors"]
+    # With nothing known, each of the five results counts as an output.
+    expected = tensors["x"]["snr_db"] - 10 * np.log10(2 * 5)
+    assert solution["predicted"]["snr_db"] == pytest.approx(expected, abs=0.1)
     assert (tensors["x"]["scheme"], tensors["x"]["storage"]) == ("dynamic", storage)
     assert (tensors["q.w"]["scheme"], tensors["q.w"]["axis"]) == ("per-axis", 0)
 
@@ -139,6 +143,16 @@ def test_experts_share_a_format_even_if_no_token_reached_one():
     assert formats_of(solution) == {"e0": "q8_0", "e1": "q8_0", "e2": "q8_0", "up": "iq4_nl"}
     tensors = solver.solve(graph, summaries, weights, target="nvfp4")["tensors"]
     assert tensors["x2"]["global_scale"] == tensors["x0"]["global_scale"]
+
+
+def test_a_lone_layer_that_no_token_reached_has_no_global_scale():
+    graph = graph_of()
+    summaries, weights = observe(graph)
+    summaries["h"] = Summary()
+    summaries["h"].add(np.empty((0, 192)))
+    solution = solver.solve(graph, summaries, weights, target="nvfp4")
+    assert formats_of(solution) == dict.fromkeys(LAYERS, "nvfp4") | {"up": None}
+    assert "needs data" in solution["tensors"]["up.w"]["reason"]
 
 
 def test_overrides_leave_a_weight_in_float_or_choose_its_storage():

@@ -34,7 +34,10 @@ static double unmasked_power(const struct cal_facts *facts)
 static double observed_power(struct cal_solver *s, uint32_t t)
 {
     const struct cal_facts *facts = &s->facts[t];
-    if (facts->constant && !(s->target->formats && facts->summary && facts->summary->histogram))
+    /* Under a target with formats, a weight has a histogram for this, or may have no data. */
+    bool as_activation =
+        s->target->formats && (!facts->origin || (facts->summary && facts->summary->histogram));
+    if (facts->constant && !as_activation)
         return cal_weight_power(s, t);
     if (cal_range_is_empty(facts->range))
         return NAN;

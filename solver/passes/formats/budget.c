@@ -24,13 +24,14 @@ static double total_of(const struct cal_groups *groups, bool of_bits)
 {
     double sum = 0;
     for (const struct cal_group *g = groups->items; g < groups->items + groups->n; g++)
-        sum += of_bits ? bits_of(g, g->chosen) : g->size;
+        sum += of_bits && g->size > 0 ? bits_of(g, g->chosen) : g->size;
     return sum;
 }
 
 double cal_mean_bits(const struct cal_groups *groups)
 {
-    return groups->n ? total_of(groups, true) / total_of(groups, false) : 0;
+    double size = total_of(groups, false);
+    return size > 0 ? total_of(groups, true) / size : 0;
 }
 
 static size_t smallest_option(const struct cal_group *group)

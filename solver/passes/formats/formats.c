@@ -158,14 +158,17 @@ static void give_input(struct cal_solver *s, uint32_t op, const struct cal_forma
 
 /* `peaks` has, for each input, the greatest weight of the layers that read it. */
 static void give_group(struct cal_solver *s, const struct cal_groups *groups,
-                       const struct cal_group *group, const struct cal_format *inputs,
-                       double *peaks)
+                       struct cal_group *group, const struct cal_format *inputs, double *peaks)
 {
     const struct cal_format *format = group->options[group->chosen];
     double weights_peak = format->global_scale ? require_peak(s, groups, group, true) : 0;
     double inputs_peak = inputs && inputs->global_scale ? require_peak(s, groups, group, false) : 0;
-    if (isnan(weights_peak) || isnan(inputs_peak))
+    if (isnan(weights_peak) || isnan(inputs_peak)) {
+        CAL_EACH_LAYER(groups, group, op)
+        cal_bar_tensor(s, cal_stored_weight(s, op), "a global scale needs data that it lacks");
+        group->size = 0;
         return;
+    }
     uint32_t first = cal_stored_weight(s, group->first);
     CAL_EACH_LAYER(groups, group, op)
     peaks[input_of(s, op)] =

@@ -10,7 +10,7 @@ struct cal_group {
     /* The formats that fit all its layers, in order of preference. There is at least one. */
     const struct cal_format *options[CAL_MAX_CANDIDATES];
     size_t n_options, chosen;
-    double size, rows; /* of its weights together */
+    double size, rows; /* of its weights together; the size is 0 once it stays in float */
     double gain;       /* the outputs' noise, were its weights' noise as strong as they are */
     bool fell_back;    /* an earlier format does not fit */
 };
