@@ -122,9 +122,10 @@ no_sanitizer_reports() {
 
 sanitized_integration_tests() {
     # The first three run programs of their own, without sanitizers, and the comparisons
-    # spend their time in MLIR and ONNX Runtime. The long run only measures a size.
+    # spend their time in MLIR and ONNX Runtime. The last two only measure sizes.
     integration_tests --ignore=tests/integration/test_{demo,deploy,install,mlir,onnx_values}.py \
-        --deselect tests/integration/test_storage.py::test_the_file_levels_off_in_a_long_run
+        --deselect tests/integration/test_storage.py::test_the_file_levels_off_in_a_long_run \
+        --deselect tests/integration/test_heavy_users.py::test_what_is_written_and_rewritten_is_linear
 }
 
 stage_asan() {

@@ -2,11 +2,14 @@
 
 #include <time.h>
 #include <utlist.h>
+#include <uv.h>
 
 enum { SECOND_NS = 1000 * 1000 * 1000 };
 
-/* Of a commit: as much as takes a few tens of milliseconds. */
-enum { GROUP_BYTES = 4 << 20 };
+/* Of a commit: as much as takes a few tens of milliseconds. A team that is alone gets more, since
+ * its ranks' batches then merge before they are stored. Those may take eight times their size. */
+enum { GROUP_BYTES = 4 << 20, LONE_GROUP_BYTES = 24 << 20, LONE_MEMORY_BYTES = 8 * LONE_GROUP_BYTES };
+enum { MIXED_SECONDS = 300 };
 
 void cal_queue_add(struct cal_queue *queue, struct cal_task *task)
 {
@@ -32,6 +35,9 @@ size_t cal_queue_add_all(struct cal_queue *queue, struct cal_task *tasks)
 void cal_queue_add_in_turn(struct cal_queue *queue, struct cal_task *task)
 {
     pthread_mutex_lock(&queue->lock);
+    if (queue->last_team && queue->last_team != task->team)
+        queue->mixed_until_ns = uv_hrtime() + (uint64_t)MIXED_SECONDS * SECOND_NS;
+    queue->last_team = task->team;
     uint64_t *next_turn = &task->team->next_turn[queue->id];
     task->turn = CAL_MAX(*next_turn, queue->turn);
     *next_turn = task->turn + cal_task_weight(task);
@@ -94,7 +100,7 @@ void cal_queue_done(struct cal_queue *queue, struct cal_task *task)
 static bool has_room(const struct cal_group *group, const struct cal_task *task)
 {
     size_t weight = cal_task_weight(task);
-    return group->weight == 0 || (group->weight + weight <= GROUP_BYTES &&
+    return group->weight == 0 || (group->weight + weight <= group->most &&
                                   (task->team == group->team || weight <= CAL_LARGE_BYTES));
 }
 
@@ -102,12 +108,15 @@ struct cal_task *cal_queue_take_for(struct cal_queue *queue, struct cal_group *g
 {
     struct cal_task *tasks = NULL;
     pthread_mutex_lock(&queue->lock);
+    bool is_lone = uv_hrtime() >= queue->mixed_until_ns &&
+                   !cal_budget_check(&cal_everyone.of[CAL_USE_MEMORY], 0, LONE_MEMORY_BYTES, NULL);
+    group->most = is_lone ? LONE_GROUP_BYTES : GROUP_BYTES;
     for (struct cal_task *task; (task = queue->tasks) && has_room(group, task);) {
         group->team = group->weight ? group->team : task->team;
         group->weight += cal_task_weight(task);
         move(queue, task, &tasks);
     }
-    group->is_full = queue->tasks || group->weight >= GROUP_BYTES;
+    group->is_full = queue->tasks || group->weight >= group->most;
     pthread_mutex_unlock(&queue->lock);
     return tasks;
 }

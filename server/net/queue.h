@@ -20,6 +20,8 @@ struct cal_queue {
     size_t id;        /* below CAL_FAIR_QUEUES, and its own, if teams take turns in it */
     size_t n_threads; /* that call `cal_queue_take` */
     uint64_t turn;
+    const struct cal_team *last_team; /* to add a task */
+    uint64_t mixed_until_ns;          /* so long it counts as in use by several teams */
 };
 
 #define CAL_QUEUE_EMPTY \
@@ -42,7 +44,7 @@ struct cal_task *cal_queue_take_all(struct cal_queue *queue);
 
 /* The tasks of one commit, which others have to wait for. Zero it to start. */
 struct cal_group {
-    size_t weight;
+    size_t weight, most;
     const struct cal_team *team; /* of its first task */
     bool is_full;
 };

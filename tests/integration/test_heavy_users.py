@@ -197,6 +197,7 @@ def test_tokens_take_turns_at_solving_and_share_the_queue(start, connect):
 
 def test_a_burst_goes_in_many_commits_and_counts_whole(start, connect):
     daemon = start()
+    connect(daemon, "speech").rpc("observe", run="small", ranges=X)
     ranks = [connect(daemon, "vision") for _ in range(16)]
     batch = {"run": "r", "attempt": "a", "step": 1, "summaries": histograms(range(1600))}
     for rank, client in enumerate(ranks):
