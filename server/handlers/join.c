@@ -115,9 +115,9 @@ int cal_query_join(struct cal_store *store, struct cal_call *call, struct cal_er
     if ((rc = cal_head_load(&head, store, joiner.run, err)) == CAL_ENOTFOUND ||
         (rc == CAL_EIO && !joiner.launch.bytes))
         rc = 0;
+    const struct cal_author author = {call->grant, &writer, joiner.ended_ms > 0};
     if (!rc)
-        rc = cal_owner_check_job(&head, joiner.run, call->grant, &writer, call->arrived_ms / 1000,
-                                 err);
+        rc = cal_owner_check_job(&head, joiner.run, author, call->arrived_ms / 1000, err);
     if (!rc && joiner.launch.bytes)
         pack_attempt(cal_record_key(&record, "attempt"), &head, &joiner, &writer, call->arrived_ms);
     cal_head_fini(&head);

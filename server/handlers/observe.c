@@ -68,7 +68,8 @@ static int store_batch(struct cal_transaction *tx, struct cal_call *call, struct
         return CAL_FAIL_AT(err, rc, "tensor \"%s\"",
                            cal_names_text(&session->declared, batch->at_fault).bytes);
     struct cal_open_run *run = NULL;
-    if (rc || (rc = cal_owner_open(tx, batch->source.run, call->grant, writer, &run, err)) ||
+    const struct cal_author author = {call->grant, writer, batch->source.ended_ms > 0};
+    if (rc || (rc = cal_owner_open(tx, batch->source.run, author, &run, err)) ||
         (!session->connection && (rc = cal_random(&session->connection, err))))
         return rc;
     /* A writer without an id goes by its connection. */
@@ -79,7 +80,7 @@ static int store_batch(struct cal_transaction *tx, struct cal_call *call, struct
     struct cal_attempt *attempt = NULL;
     rc = add_batch(tx, session, run, &arrival, &attempt, err);
     if (!rc && attempt)
-        rc = cal_owner_note(run, call->grant, writer, tx->now, err);
+        rc = cal_owner_note(run, author, tx->now, err);
     return rc ? rc : acknowledge(call, attempt ? "stored" : "superseded", attempt, err);
 }
 

@@ -175,7 +175,8 @@ int cal_write_graph(struct cal_transaction *tx, struct cal_call *call, struct ca
     struct upload upload = {0};
     struct cal_open_run *run = NULL;
     int rc = read_upload(call, &upload, err);
-    if (rc || (rc = cal_owner_open(tx, upload.source.run, call->grant, NULL, &run, err)))
+    const struct cal_author author = {call->grant, NULL, upload.source.ended_ms > 0};
+    if (rc || (rc = cal_owner_open(tx, upload.source.run, author, &run, err)))
         return rc;
     struct cal_buffer graph = {0}, target = {0};
     if (upload.graph)
@@ -192,7 +193,7 @@ int cal_write_graph(struct cal_transaction *tx, struct cal_call *call, struct ca
                       "attempt \"%.*s\" has been dropped for later ones; start a new one",
                       CAL_TEXT_ARG(upload.source.attempt));
     if (!rc)
-        rc = cal_owner_note(run, call->grant, NULL, tx->now, err);
+        rc = cal_owner_note(run, author, tx->now, err);
     cal_buffer_fini(&target);
     cal_buffer_fini(&graph);
     return rc;

@@ -15,7 +15,7 @@
 enum {
     KEEPALIVE_SECONDS = 60,
     TURN_BYTES = 1 << 20,      /* the most that is sent before other connections get their turn */
-    TEAM_TURN_BYTES = 1 << 20, /* likewise what is read of one team, over all its connections */
+    TEAM_TURN_BYTES = 4 << 20, /* likewise what is read of one team, over all its connections */
 };
 
 /* The stages of a connection. Without TLS it starts open. */

@@ -8,7 +8,11 @@ enum { SECOND_NS = 1000 * 1000 * 1000 };
 
 /* Of a commit: as much as takes a few tens of milliseconds. A team that is alone gets more, since
  * its ranks' batches then merge before they are stored. Those may take eight times their size. */
-enum { GROUP_BYTES = 4 << 20, LONE_GROUP_BYTES = 24 << 20, LONE_MEMORY_BYTES = 8 * LONE_GROUP_BYTES };
+enum {
+    GROUP_BYTES = 4 << 20,
+    LONE_GROUP_BYTES = 24 << 20,
+    LONE_MEMORY_BYTES = 8 * LONE_GROUP_BYTES
+};
 enum { MIXED_SECONDS = 300 };
 
 void cal_queue_add(struct cal_queue *queue, struct cal_task *task)

@@ -45,13 +45,17 @@ int cal_owner_check(const struct cal_head *head, struct cal_text run, const stru
         CAL_TEXT_ARG(run), head->owner.name, grant->name);
 }
 
-int cal_owner_check_job(const struct cal_head *head, struct cal_text run,
-                        const struct cal_grant *grant, const struct cal_writer *writer, int64_t now,
-                        struct cal_error *err)
+int cal_owner_check_job(const struct cal_head *head, struct cal_text run, struct cal_author author,
+                        int64_t now, struct cal_error *err)
 {
-    if (now < head->owner.open_until || (writer && writer->pass == pass_for(head, run)))
+    if (now < head->owner.open_until ||
+        (author.writer && author.writer->pass == pass_for(head, run)))
         return 0;
-    return cal_owner_check(head, run, grant, err);
+    if (!author.is_replay || !author.grant)
+        return cal_owner_check(head, run, author.grant, err);
+    struct cal_grant plain = *author.grant;
+    plain.scopes &= ~(unsigned)CAL_MAY_ADMIN;
+    return cal_owner_check(head, run, &plain, err);
 }
 
 static int check_quota(const char *owner, enum cal_resource use, int64_t limit, int64_t total,
@@ -93,13 +97,12 @@ int cal_owner_check_room(struct cal_transaction *tx, const struct cal_open_run *
                             CAL_MAX(more_bytes, 1), err);
 }
 
-int cal_owner_open(struct cal_transaction *tx, struct cal_text name, const struct cal_grant *grant,
-                   const struct cal_writer *writer, struct cal_open_run **out,
-                   struct cal_error *err)
+int cal_owner_open(struct cal_transaction *tx, struct cal_text name, struct cal_author author,
+                   struct cal_open_run **out, struct cal_error *err)
 {
     int rc = cal_transaction_run(tx, name, out, err);
-    if (rc || (rc = cal_owner_check_job(&(*out)->stored.head, name, grant, writer, tx->now, err)) ||
-        (rc = cal_owner_check_room(tx, *out, grant, 0, err)) || (*out)->exists)
+    if (rc || (rc = cal_owner_check_job(&(*out)->stored.head, name, author, tx->now, err)) ||
+        (rc = cal_owner_check_room(tx, *out, author.grant, 0, err)) || (*out)->exists)
         return rc;
     return cal_leftovers_clear(tx->store, name, INT64_MAX, err);
 }
@@ -124,18 +127,20 @@ static int add_guest(struct cal_head *head, const char *name, struct cal_error *
     return rc;
 }
 
-int cal_owner_note(struct cal_open_run *run, const struct cal_grant *grant,
-                   struct cal_writer *writer, int64_t now, struct cal_error *err)
+int cal_owner_note(struct cal_open_run *run, struct cal_author author, int64_t now,
+                   struct cal_error *err)
 {
     struct cal_head *head = &run->stored.head;
+    const struct cal_grant *grant = author.grant;
     if (!*name_of(grant))
         return 0;
     /* An admin who mends an old run is not the one whose jobs write it. */
-    if (!*head->owner.name && !(run->is_counted && cal_grant_is_operator(grant))) {
+    if (!*head->owner.name &&
+        !((run->is_counted || author.is_replay) && cal_grant_is_operator(grant))) {
         cal_owner_set(head, cal_text_of(grant->name));
         head->owner.open_until = run->is_counted ? now + OPEN_SECONDS : 0;
     }
-    if (writer)
-        writer->pass = pass_for(head, run->stored.name);
+    if (author.writer)
+        author.writer->pass = pass_for(head, run->stored.name);
     return is_entitled(&head->owner, grant) ? 0 : add_guest(head, grant->name, err);
 }

@@ -78,6 +78,16 @@ def test_a_denied_batch_is_stored_once_the_run_is_handed_over(start, calibrant, 
     assert quotas.splitlines()[2].split()[:3] == ["speech", "1", "50000"]
 
 
+def test_an_admin_who_sends_a_denied_jobs_spool_overrules_nobody(start):
+    daemon = start()
+    refusal(daemon, "vision", run="r", ranges=X)
+    late = {"writer": "d" * 32, "seq": 1, "ranges": X, "age_ms": 9, "ended_ms": 5}
+    assert refusal(daemon, "root", run="r", **late).startswith("denied")
+    assert refusal(daemon, "root", run="new", **late) == ""
+    assert refusal(daemon, "speech", run="new", ranges=X) == ""
+    assert owners(daemon) == {"new": ["speech"], "r": ["vision"]}
+
+
 def test_a_job_goes_on_under_a_token_of_another_name(start):
     daemon = start()
     for seq, token in enumerate(["vision", "speech"], 1):
