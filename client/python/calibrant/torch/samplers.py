@@ -183,7 +183,12 @@ class GraphSampler:
         is_due = is_thorough or not self._has_gains or step >= 2 * self._gains_step
         if self._has_news and self.kept and is_due:
             self._has_news = False
-            batches = self.kept.latest(ENOUGH)
+            # A classifier's gains come mostly from the few examples that it is unsure of.
+            shapes = (
+                self.graph["tensors"][name].get("shape", ()) for name in self.graph["outputs"]
+            )
+            takes_all = is_thorough and all(len(shape) <= 2 for shape in shapes)
+            batches = self.kept.latest(len(self.kept) if takes_all else ENOUGH)
             self._measure_gains(recorder, step, batches, -(-ENOUGH // len(batches)))
 
     def kept_calls(self) -> list[tuple[Call, Tensor | None]]:
