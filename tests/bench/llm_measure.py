@@ -52,7 +52,7 @@ def of_checkpoint(model: Model, folder: Path) -> Likeness:
     """In Transformers, in float32."""
     loaded, rows = load(folder), model.rows()[1]
     # FP4 is unpacked to bfloat16, whatever the model's type.
-    loaded.register_forward_pre_hook(lambda module, _: module.float() and None)
+    loaded.register_forward_pre_hook(lambda module, _: torch.nn.Module.float(module) and None)
     return _likeness((_log_odds(_exact(model), row), _log_odds(loaded, row)) for row in rows)
 
 

@@ -90,7 +90,8 @@ def test_an_interrupted_job_goes_on_where_it_was(seed, plain, tmp_path, monkeypa
 
 
 def with_adapters():
-    return peft.get_peft_model(tiny(), peft.LoraConfig(target_modules=["q_proj"]))
+    config = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
+    return peft.get_peft_model(tiny(), config)
 
 
 def with_nan():
@@ -117,7 +118,8 @@ def with_a_shared_block():
         (tiny, {"target": "q4_0"}, "needs the model's float GGUF"),
         (tiny, {"bits_per_weight": 3}, "bits"),
         (tiny, {"tokenizer": None}, "give tokenizer="),
-        (with_adapters, {}, "merge_and_unload"),
+        (lambda: with_adapters().get_base_model(), {}, "it has adapters"),
+        (lambda: tiny(dtype=torch.float64), {}, "it is in torch.float64"),
         (with_nan, {}, 'weight "model.layers.1.mlp.up_proj.weight" is not finite'),
         (with_a_shared_block, {}, "share weights"),
         (lambda: tiny().model, {}, "AutoModelForCausalLM"),
@@ -132,6 +134,28 @@ def test_what_cannot_be_done_is_refused_and_leaves_nothing(make, options, messag
     assert not list(tmp_path.iterdir())
 
 
+def test_one_row_is_enough_and_odd_settings_for_generation_are_kept(tmp_path):
+    model = tiny(max_position_embeddings=1024)
+    model.generation_config.temperature = 0.5  # without sampling
+    solution = quantize(model, tmp_path / "out", FITTED.flatten(), held_out=None)
+    assert solution["measured"]["tokens"] == 1024 // 8
+    assert load(tmp_path / "out").generation_config.temperature == 0.5
+
+
+def test_a_model_that_also_sees_pictures_keeps_its_tower_and_processor(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1}
+    tower = sizes | {"num_hidden_layers": 1, "image_size": 32, "patch_size": 16}
+    config = transformers.Gemma3Config(
+        text_config=tiny("gemma3_text").config, vision_config=tower, mm_tokens_per_image=4
+    )
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "model")
+    (tmp_path / "model" / "preprocessor_config.json").write_text("{}")
+    measured = quantize(model := load(tmp_path / "model"), tmp_path / "out")["measured"]
+    found = divergence(log_odds(model), log_odds(load(tmp_path / "out")))
+    assert found == pytest.approx(measured["kl"], rel=0.01)
+    assert (tmp_path / "out" / "preprocessor_config.json").read_text() == "{}"
+
+
 def test_a_folder_with_files_is_never_written_over(saved):
     before = contents(saved)
     with pytest.raises(calibrant.InvalidError, match="is there already"):
@@ -139,8 +163,11 @@ def test_a_folder_with_files_is_never_written_over(saved):
     assert contents(saved) == before
 
 
-def test_a_watcher_quantizes_from_its_kept_inputs(client, saved, tmp_path, capsys):
-    model = load(saved).train()
+def test_a_watcher_quantizes_a_model_with_adapters_from_its_kept_inputs(
+    client, saved, tmp_path, capsys
+):
+    config = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(load(saved), config).train()
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     with calibrant.torch.watch(model, run="r") as watcher:
         for ids in FITTED.split(2):

@@ -69,9 +69,9 @@ def require_enough(rows: list[Tensor]) -> None:
 
 def hold_out(rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """The rows to fit to, and others from all over the text."""
-    if len(rows) == 1:
-        n = len(rows[0]) // _HELD_OUT_SHARE
-        return [rows[0][:-n]], [rows[0][-n:]]
+    if len(rows) < _HELD_OUT_SHARE:
+        cuts = [(row, len(row) - len(row) // _HELD_OUT_SHARE) for row in rows]
+        return [row[:i] for row, i in cuts], [row[i:] for row, i in cuts if i < len(row)]
     step = min(len(rows), max(_HELD_OUT_SHARE, count(rows) // _MOST_HELD_OUT_TOKENS))
     return [row for i, row in enumerate(rows, 1) if i % step], rows[step - 1 :: step]
 

@@ -18,6 +18,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 
 from calibrant.apply import Applied, Entry
 from calibrant.errors import InvalidError
@@ -71,6 +72,17 @@ def _tensors(codes: Tensor, scales: Tensor, weight: Entry, x: Entry) -> dict[str
     } | {f"{key}_global_scale": torch.tensor([e["global_scale"]]) for key, e in scaled.items()}
 
 
+def _processors_of(module: Any) -> Iterator[str]:
+    """The files that a model which also takes pictures or sound has beside its tokenizer."""
+    if module.name_or_path and module.config.get_text_config() is not module.config:
+        for kind in "processor", "preprocessor", "video_preprocessor":
+            name = f"{kind}_config.json"
+            if path := cached_file(
+                module.name_or_path, name, _raise_exceptions_for_missing_entries=False
+            ):
+                yield path
+
+
 def require_room(output: Path) -> None:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InvalidError(f"{output} is there already; remove it, or name another folder")
@@ -81,6 +93,7 @@ def require_room(output: Path) -> None:
 class Checkpoint:
     def __init__(self, model: Model, tokenizer: Any) -> None:
         self._model, self._tokenizer = model, tokenizer
+        self._processors = list(_processors_of(model.module))
         self.tables: dict[Tensor, Tensor] = {}
         # Transformers renames some weights as it loads them, and joins others. Of each layer, the
         # modules that hold its rows in a file.
@@ -234,6 +247,10 @@ class Checkpoint:
         (listing := folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
         for shard in shards:  # They are made private, and a server may be another user.
             shutil.copymode(listing, shard)
-        for part in self._config(), self._model.module.generation_config, self._tokenizer:
-            if part:
-                part.save_pretrained(folder)
+        self._config().save_pretrained(folder)
+        # `save_pretrained` would refuse the odd settings that many published models have.
+        self._model.module.generation_config.to_json_file(folder / GENERATION_CONFIG_NAME)
+        if self._tokenizer:
+            self._tokenizer.save_pretrained(folder)
+        for path in self._processors:
+            shutil.copyfile(path, folder / Path(path).name)

@@ -26,12 +26,12 @@ from calibrant.llm.draft import Draft, drafting
 from calibrant.llm.fit import Fit
 from calibrant.llm.gguf_file import GgufFile
 from calibrant.llm.gpt2 import as_opt
+from calibrant.llm.layers import as_served
 from calibrant.llm.model import Model, Stream
 from calibrant.llm.report import compare, describe_result
 from calibrant.llm.survey import Survey
 from calibrant.llm.text import load_tokenizer
 from calibrant.solver import Solution, needs, solve
-from calibrant.torch import isolate
 
 Writer = Checkpoint | GgufFile
 Item = TypeVar("Item")
@@ -199,7 +199,7 @@ def quantize(
         key: value for key, value in given.items() if value is not None and value is not False
     }
     options["target"] = target
-    described = Model(module := isolate.unwrap(model), kv_cache)
+    described = Model(module := as_served(model), kv_cache)
     if not source and tokenizer is None:
         tokenizer = load_tokenizer(described.module.name_or_path)
     if not source and isinstance(module, transformers.GPT2LMHeadModel):
@@ -246,7 +246,7 @@ def calibrate(
     model: Any, data: Any, *, run: Run | str, address: str | None = None, progress: bool = True
 ) -> None:
     """Stores the model's graph and statistics in a run, which then answers any target or budget."""
-    described = Model(module := isolate.unwrap(model), with_caches=True)
+    described = Model(module := as_served(model), with_caches=True)
     batches.require_enough(rows := batches.rows_of(data, module))
     stacked = batches.stacked(rows)
     with described.tapped(stacked[0]):

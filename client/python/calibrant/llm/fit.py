@@ -17,13 +17,12 @@ from torch.nn.functional import linear
 
 from calibrant import apply
 from calibrant.apply import Applied
-from calibrant.llm.layers import Layer
+from calibrant.llm.layers import DTYPES, Layer
 from calibrant.llm.model import EnoughError, Model, Route, Stream, Tap
 from calibrant.llm.survey import Survey
 from calibrant.solver import Solution
 from calibrant.torch.calls import Call
 
-DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 _PANEL = 256
 
 # Gives an activation as the runtime rounds it, by its name.

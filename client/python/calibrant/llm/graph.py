@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from calibrant._native import Summary
-from calibrant.llm.fit import DTYPES
-from calibrant.llm.layers import Layer
+from calibrant.llm.layers import DTYPES, Layer
 from calibrant.llm.model import Model
 from calibrant.solver import Graph, Needs
 from calibrant.torch import reduce

@@ -1,15 +1,20 @@
 """The blocks of a Transformers model, and the products with weights in them."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from compressed_tensors.quantization.lifecycle.initialize import is_cached_attention_module
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from calibrant.errors import InvalidError
-from calibrant.torch import modules
+from calibrant.torch import isolate, modules
+
+DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
 
 @dataclass(eq=False)
@@ -89,16 +94,29 @@ def _size(module: nn.Module) -> int:
 
 
 def _faults(model: Any) -> Iterator[str]:
-    if any(hasattr(module, "base_layer") for module in model.modules()):
-        yield "it has adapters; give it the result of merge_and_unload()"
-    if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
+    if getattr(getattr(model, "config", None), "quantization_config", None):
+        yield "it is quantized already; start from the float model"
+    if not isinstance(model, PreTrainedModel) or model.get_output_embeddings() is None:
         yield "it is no Transformers model that predicts tokens; load it with AutoModelForCausalLM"
+    if any(hasattr(module, "base_layer") for module in model.modules()):
+        yield "it has adapters; load it with PEFT, which can merge them"
+    if model.dtype not in DTYPES:
+        yield f"it is in {model.dtype}; load it in bfloat16, float16 or float32"
     if model.config.is_encoder_decoder or not model.can_generate():
         yield "it is not a decoder alone; calibrant.onnx takes other models"
-    if getattr(model.config, "quantization_config", None):
-        yield "it is quantized already; start from the float model"
     if modules.is_sharded(model) or any(p.is_meta for p in model.parameters()):
         yield "its weights are sharded or offloaded; load them all in one process"
+
+
+def as_served(wrapped: nn.Module) -> Any:
+    """With PEFT's adapters merged, in a copy that shares the weights which they leave alone."""
+    model: Any = isolate.unwrap(wrapped)
+    if not hasattr(model, "merge_and_unload") or getattr(model.config, "quantization_config", None):
+        return model
+    # Merging writes into the weights under an adapter, so those are copied.
+    adapted = {p for m in model.modules() if hasattr(m, "base_layer") for p in m.parameters()}
+    shared: Any = {id(p): nn.Parameter(p.data) for p in model.parameters() if p not in adapted}
+    return copy.deepcopy(model, shared).merge_and_unload()
 
 
 def find_blocks(model: Any) -> list[Block]:

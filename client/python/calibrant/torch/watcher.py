@@ -195,6 +195,8 @@ class Watcher(Recorder):
         The options and the result are those of `calibrant.onnx.quantize`. For a language model's
         target, a folder or a GGUF, it is `calibrant.llm.quantize` on the kept inputs instead.
         """
+        if targets.is_meant("", self._options.target):
+            options = {"target": self._options.target} | options
         if targets.is_meant(path, options.get("target")):
             return self._quantize_language_model(path, options)
         from calibrant.onnx import quantize
