@@ -15,11 +15,11 @@ int main(int argc, char **argv)
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
     (void)signal(SIGHUP, SIG_IGN); /* until the loop takes it */
-    /* Each commit frees what the next one needs. Handing that back cost a fifth of the time. */
-    mallopt(M_TRIM_THRESHOLD, 32 << 20);
+    /* Each commit frees what the next one needs. Handing that back cost a fifth of the time. But
+     * each thread keeps so much outside the memory budget. To have them share it instead would make
+     * small requests wait while a large solve frees its memory. */
+    mallopt(M_TRIM_THRESHOLD, 8 << 20);
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
-    /* Each arena keeps that much for itself, outside the memory budget. */
-    mallopt(M_ARENA_MAX, 3);
     umask(S_IRWXG | S_IRWXO);
     struct cal_settings settings;
     struct cal_error err;
