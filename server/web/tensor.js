@@ -39,6 +39,11 @@ function shownType(explained) {
   return explained?.uses.toSorted((a, b) => a.snr_db - b.snr_db)[0];
 }
 
+/** A rewrite changes the values before they are rounded, and a format's scales come later. */
+function describesValues(entry) {
+  return entry && !entry.rewritten && !entry.format;
+}
+
 function clipping(entry, summary) {
   const clipped = clippedBy(entry, summary);
   const label = entry.fused ? "Cut or clipped" : "Clipped";
@@ -63,7 +68,7 @@ function headline(explained, entry, summary) {
       entry.snr_db < 100 && `noise is ${percent(10 ** (-entry.snr_db / 20))} of the signal`,
     ],
     values && ["Range", range(values), summary?.steps && steps(summary.steps)],
-    entry && !entry.rewritten && finite && clipping(entry, summary),
+    describesValues(entry) && finite && clipping(entry, summary),
     summary && [
       "Finite values",
       summary.count || !finite ? roughCount(summary.count) : "not counted",
@@ -91,8 +96,7 @@ export async function tensorView(route, signal) {
   const [summary] = Object.values(stats?.tensors ?? {});
   const around = neighbours(route.tensor, stats?.graph);
   const entry = shownType(explained);
-  // A rewrite changes the values before they are rounded, so its type says nothing of these.
-  const drawn = entry?.rewritten ? undefined : entry;
+  const drawn = describesValues(entry) ? entry : undefined;
   const role = summary
     ? summary.weight
       ? "Weight"

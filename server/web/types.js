@@ -29,7 +29,10 @@ export function typeRange(entry) {
   return entry?.type ? hull(entry.scales.map((_, i) => heldBy(entry, i))) : null;
 }
 
-export function scalesOf({ scales, zero_points, n_scales = scales.length }, inWords) {
+export function scalesOf(entry, inWords) {
+  const { scheme, format, scales, zero_points, n_scales = scales.length } = entry;
+  if (format && !inWords) return format;
+  if (scheme === "dynamic") return "its scales are found for each token";
   if (n_scales === 0) return inWords ? "its scales are found when the model is written" : "open";
   if (n_scales > 1) return `${count(n_scales)} scales`;
   const [scale, zero] = [real(scales[0]), real(zero_points[0], 10)];

@@ -14,3 +14,11 @@ def test_a_rewritten_type_is_marked_and_not_held_against_the_observed_values(pag
     page.open("?run=r&tensor=w").find(".figures", "scales are found when the model is written")
     page.open("?run=r&tensor=h").find(".figures", "after a rewrite")
     assert "Clipped" not in page.texts(".figures dt")
+
+
+def test_neither_is_a_format_whose_scales_come_later(page, daemon):
+    uneven.fill(daemon, "r")
+    page.open("?run=r&target=fp8&sort=name").find(".tensors tr", "dynamic")
+    assert page.texts(".tensors .scales") == ["fp8"] * 2
+    page.open("?run=r&target=fp8&tensor=h").find(".figures", "found for each token")
+    assert "Clipped" not in page.texts(".figures dt")
