@@ -96,7 +96,7 @@ def _size(module: nn.Module) -> int:
 def _faults(model: Any) -> Iterator[str]:
     if getattr(getattr(model, "config", None), "quantization_config", None):
         yield "it is quantized already; start from the float model"
-    if not isinstance(model, PreTrainedModel) or model.get_output_embeddings() is None:
+    if not issubclass(type(model), PreTrainedModel) or model.get_output_embeddings() is None:
         yield "it is no Transformers model that predicts tokens; load it with AutoModelForCausalLM"
     if any(hasattr(module, "base_layer") for module in model.modules()):
         yield "it has adapters; load it with PEFT, which can merge them"
