@@ -82,7 +82,9 @@ static bool has_had_its_turn(struct cal_connection *connection)
     if (team->read_ms != now_ms)
         team->read_bytes = 0;
     team->read_ms = now_ms;
-    if (team->read_bytes < TEAM_TURN_BYTES)
+    /* While its memory is tight, its commits are behind, and more haste would gain it nothing. */
+    bool is_tight = cal_budget_is_tight(cal_gateway_budget(&connection->gateway));
+    if (team->read_bytes < (is_tight ? CAL_LARGE_BYTES : TEAM_TURN_BYTES))
         return false;
     connection->progress_ms = now_ms; /* the wait is not its fault */
     return true;
