@@ -53,6 +53,25 @@ def test_the_check_and_compare_judge_the_real_positions(tmp_path):
     assert abs(calibrant.onnx.compare(LAYERS, quantized.path, [feed])["y"].snr_db - found) < 0.5
 
 
+def test_a_batch_may_name_another_mask_or_none():
+    feed = batch(0, 900)
+    assert calibrant.onnx.calibrate(LAYERS, [feed | {"keep_mask": None}])["x"].max == 900
+    first = calibrant.onnx.calibrate(LAYERS, [feed | {"keep_mask": np.eye(8, 48)}])["x"]
+    assert first.count == 8 * N
+
+
+def test_a_watchers_own_mask_holds_for_the_rounding_and_the_check(daemon, tmp_path):
+    class Model(nn.Linear):
+        def forward(self, x, real):
+            return super().forward(x)
+
+    calls = [tuple(map(torch.from_numpy, batch(i, 900).values())) for i in range(8)]
+    with watch(model := Model(N, N), calls[0], keep="real", target="int8") as watcher:
+        for call in calls:
+            model(*call)
+        assert watcher.quantize(tmp_path / "out.onnx")["measured"]["snr_db"] > 30
+
+
 def test_channels_that_are_as_many_as_the_positions_are_not_masked():
     model = make(
         f"(float[b, {N}, {N}] x, int64[b, {N}] attention_mask) => (float[b, 4, {N}] y)",

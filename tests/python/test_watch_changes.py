@@ -114,6 +114,19 @@ def test_the_best_checkpoint_may_be_loaded_at_the_end():
     assert model.snr_db("int8.onnx") > 30
 
 
+def test_an_average_that_is_swapped_in_to_be_saved_starts_no_attempt(client):
+    average = Net().state_dict()
+    with watch(model := Net(), Net.batch(), run="r") as watcher:
+        for _ in range(3):
+            train(model, Net.batch, 40)
+            trained = {name: p.detach().clone() for name, p in model.named_parameters()}
+            model.load_state_dict(average)
+            model.state_dict()
+            model.load_state_dict(trained, strict=False)
+        watcher.flush()
+    assert len(client.run("r").attempts()) == 1
+
+
 def test_a_state_that_is_read_at_every_step_is_no_checkpoint():
     with watch(model := Net(), Net.batch()) as watcher:
         drift(model, 200, lambda _: model.state_dict())

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 ATTENTION_MASK = "attention_mask"
+# A key of a batch that takes the attention mask's place. It need be no input of the model.
+KEEP = "keep_mask"
 
 # A mask that is added to scores is -10,000 or less.
 LOW = -9e3
@@ -52,8 +54,9 @@ def spread(mask: Sequence[int], tensor: Sequence[int], axis: int | None) -> tupl
 
 def mask_for(array: Any, feed: Mapping[str, Any], axis: int | None = None) -> Any:
     """The attention mask of a model's inputs over an array's leading axes, or None."""
-    mask: Any = feed.get(ATTENTION_MASK)
-    if not is_padding_mask(mask) or (shape := spread(mask.shape, array.shape, axis)) is None:
+    attention = feed.get(ATTENTION_MASK)
+    mask: Any = feed.get(KEEP, attention if is_padding_mask(attention) else None)
+    if mask is None or (shape := spread(mask.shape, array.shape, axis)) is None:
         return None
     return np.broadcast_to(mask.reshape(shape) != 0, array.shape[: len(shape)])
 

@@ -75,8 +75,8 @@ static const char *reason_for(struct cal_solver *s, const struct search *search,
             s, "rounding here would alone leave the outputs %.1f dB, and the goal for all is %g",
             db, cal_goal_db(s->target));
     return CAL_SAY(s,
-                   "rounding here would cause %.0f%% of the outputs' noise, and saves little time",
-                   100 * remedy->noise / s->noise);
+                   "rounding here would cause %.2g%% of the outputs' noise, and saves little time",
+                   fmin(100 * remedy->noise / s->noise, 99));
 }
 
 /* Gives false if it takes none. */

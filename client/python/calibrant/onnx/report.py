@@ -18,6 +18,8 @@ def _noise(solution: Solution) -> str:
     if measured:
         batches = f"{measured['batches']} batch{'es' * (measured['batches'] > 1)}"
         kind = "held out" if measured["held_out"] else "that it was fitted to"
+        if measured["held_out"] and solution["steps"]:
+            kind += " of the rounding"  # The run may have seen them, as a watcher's has.
         line += f", {measured['snr_db']:.1f} dB measured on {batches} {kind}"
     goal = predicted["goal_db"]
     return line + (f". The goal is {goal:g} dB." if goal is not None else ".")

@@ -12,6 +12,7 @@ import onnxruntime
 from onnx import helper
 from tqdm.auto import tqdm
 
+from calibrant._masks import KEEP
 from calibrant.errors import InvalidError
 from calibrant.onnx.model import Array, Model
 
@@ -88,13 +89,16 @@ class Session:
         if missing := [name for name in needed if name not in batch]:
             raise ValueError(f"the inputs {missing} are missing; it has {list(batch)}")
         given = [name for name in self._inputs if name in needed or batch.get(name) is not None]
-        return {name: self._read_input(name, batch[name]) for name in given}
+        feed = {name: self._read_input(name, batch[name]) for name in given}
+        if KEEP in batch:
+            feed.setdefault(KEEP, None if batch[KEEP] is None else np.asarray(batch[KEEP]))
+        return feed
 
     def run(self, batch: Any) -> dict[str, Array]:
         """Takes a dict of inputs, where other keys may stand too, or the only input's array."""
         self._batches += 1
         try:
-            values = self.read_feed(batch)
+            values = {n: x for n, x in self.read_feed(batch).items() if n in self._inputs}
             results = self._session.run(self._results or None, values)
         except Exception as error:
             raise InvalidError(f"batch {self._batches} of the data: {error}") from error

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
+from calibrant._masks import KEEP
 from calibrant._native import Summary
 from calibrant.errors import InvalidError
 from calibrant.solver import Graph, needs
@@ -172,6 +173,8 @@ class GraphSampler:
         moment, checksum = (step, recorder.n_updates), self.export.checksum()
         # Weights that were not trained to, as the best checkpoint's, do not fit the last steps.
         if self._last_seen and self._last_seen[0] == moment and self._last_seen[1] != checksum:
+            if not is_thorough:  # A job may swap in an average of its weights only to save it.
+                return
             self._renew()
             recorder.redescribe(is_another=True)
         self._last_seen = moment, checksum
@@ -195,8 +198,11 @@ class GraphSampler:
         return [(self.export.call_of(inputs), keep) for inputs, keep in self.kept]
 
     def feeds(self) -> list[dict[str, Any]]:
-        """The kept inputs, as the ONNX model takes them."""
-        return [self.export.feed_of(inputs) for inputs, _ in self.kept]
+        """The kept inputs, as the ONNX model takes them, with their masks."""
+        return [
+            self.export.feed_of(inputs) | {KEEP: None if keep is None else keep.bool().cpu()}
+            for inputs, keep in self.kept
+        ]
 
 
 class ModuleSampler:
