@@ -100,6 +100,8 @@ class Load:
 def kill_under_load(daemon, reference, n_kills):
     rng = random.Random(2)
     with Load([daemon]) as load:
+        # They name no attempt, so one whose first batch came after a kill would pass for a rerun.
+        load.await_progress()
         for _ in range(n_kills):
             if rng.random() < 0.8:
                 load.await_progress()
