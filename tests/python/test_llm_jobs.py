@@ -120,6 +120,9 @@ def with_a_shared_block():
         (tiny, {"tokenizer": None}, "give tokenizer="),
         (lambda: with_adapters().get_base_model(), {}, "it has adapters"),
         (lambda: tiny(dtype=torch.float64), {}, "it is in torch.float64"),
+        (tiny, {"tokenizer": 3}, "give one of Transformers"),
+        (tiny, {"held_out": FITTED[:2]}, "no tokens but those of data"),
+        (lambda: "gpt2", {}, "the model is a str"),
         (with_nan, {}, 'weight "model.layers.1.mlp.up_proj.weight" is not finite'),
         (with_a_shared_block, {}, "share weights"),
         (lambda: tiny().model, {}, "AutoModelForCausalLM"),
@@ -206,6 +209,7 @@ def test_text_reads_the_same_however_it_was_saved(encoding, tmp_path):
         ("a.txt", "café au lait".encode("cp1252"), "not UTF-8 or UTF-16 text, at byte 3"),
         ("a.parquet", b"PAR1\x15\x00", "not plain text"),
         ("a.jsonl", b'"a"\n{"prompt": "b"}', 'line 2: it has neither "text" nor "messages"'),
+        ("a.json", b'["a", {"prompt": "b"}]', "record 2: it has neither"),
         ("a.txt", b"", "has 0 tokens"),
     ],
 )
@@ -213,6 +217,18 @@ def test_the_command_names_what_is_wrong_with_a_text(name, content, message, sav
     (tmp_path / name).write_bytes(content)
     with pytest.raises(SystemExit, match=message):
         main(["quantize", str(saved), str(tmp_path / "out"), "--text", str(tmp_path / name)])
+
+
+def test_a_json_file_is_read_as_records(tmp_path):
+    for content in '[{"text": "A"},\n {"text": "B"}]', '{"text": "A"}\n{"text": "B"}':
+        (tmp_path / "a.json").write_text(content)
+        assert text.read(tmp_path / "a.json", None) == "A\n\nB"
+
+
+def test_the_command_names_a_folder_that_is_no_model(tmp_path):
+    for folder, message in (tmp_path, "no config.json"), (tmp_path / "typo", "there is no folder"):
+        with pytest.raises(SystemExit, match=message):
+            main(["quantize", str(folder), str(tmp_path / "out"), "--text", "text.txt"])
 
 
 def test_rows_come_from_all_over_a_long_text():

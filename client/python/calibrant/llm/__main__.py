@@ -21,10 +21,15 @@ def _load(args: argparse.Namespace) -> tuple[Any, Any]:
     import torch
     import transformers
 
-    rows = None
+    folder, rows = Path(args.model), None
+    if not (folder / "config.json").is_file():
+        if folder.exists():
+            raise InvalidError(f"{folder} is no folder of a model, as it has no config.json")
+        if args.model.startswith(("/", ".")) or args.model.count("/") > 1:
+            raise InvalidError(f"there is no folder {folder}")
     if args.text:
         tokenizer = text.load_tokenizer(args.model)
-        whole = "\n\n".join(text.read(path, tokenizer) for path in args.text)
+        whole = "\n\n".join(filter(None, (text.read(path, tokenizer) for path in args.text)))
         rows = text.rows_of(whole, tokenizer, args.tokens, args.length)
     try:
         device = args.device or str(torch.accelerator.current_accelerator(True) or "cpu")
@@ -112,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
         "action": "append",
         "type": Path,
         "metavar": "FILE",
-        "help": 'plain text, or .jsonl with "text" or "messages"; may be repeated',
+        "help": 'plain text, or .json or .jsonl with "text" or "messages"; may be repeated',
     }
 
     sub = command(_quantize, "write a compressed-tensors checkpoint or a GGUF")

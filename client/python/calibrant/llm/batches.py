@@ -76,6 +76,11 @@ def hold_out(rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     return [row for i, row in enumerate(rows, 1) if i % step], rows[step - 1 :: step]
 
 
+def without(rows: list[Tensor], others: list[Tensor]) -> list[Tensor]:
+    known = {row.numpy().tobytes() for row in others}
+    return [row for row in rows if row.numpy().tobytes() not in known]
+
+
 def stacked(rows: list[Tensor]) -> list[Tensor]:
     by_length = defaultdict(list)
     for row in rows:

@@ -200,8 +200,12 @@ def quantize(
     }
     options["target"] = target
     described = Model(module := as_served(model), kv_cache)
-    if not source and tokenizer is None:
-        tokenizer = load_tokenizer(described.module.name_or_path)
+    if not source and (tokenizer is None or isinstance(tokenizer, str | os.PathLike)):
+        tokenizer = load_tokenizer(str(tokenizer or module.name_or_path))
+    if tokenizer and not source and not hasattr(tokenizer, "save_pretrained"):
+        raise InvalidError(f"tokenizer is a {type(tokenizer).__name__}; give one of Transformers")
+    if kv_cache and source:
+        raise InvalidError("a GGUF has no scales for the cache; llama.cpp finds them as it runs")
     if not source and isinstance(module, transformers.GPT2LMHeadModel):
         described = as_opt(described)
     if kv_cache and not any(block.attentions for block in described.blocks):
@@ -215,8 +219,8 @@ def quantize(
             if held_out is None
             else (rows, batches.rows_of(held_out, module))
         )
-        if not others:
-            raise InvalidError("held_out has no tokens")
+        if not (others := batches.without(others, rows)):
+            raise InvalidError("held_out has no tokens but those of data")
     else:
         stored = runs.read(run, address)
     stamp = source and (str(source.resolve()), source.stat().st_mtime_ns)

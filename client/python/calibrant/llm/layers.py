@@ -110,6 +110,9 @@ def _faults(model: Any) -> Iterator[str]:
 
 def as_served(wrapped: nn.Module) -> Any:
     """With PEFT's adapters merged, in a copy that shares the weights which they leave alone."""
+    if not isinstance(wrapped, nn.Module):
+        kind = type(wrapped).__name__
+        raise InvalidError(f"the model is a {kind}; load it with AutoModelForCausalLM")
     model: Any = isolate.unwrap(wrapped)
     if not hasattr(model, "merge_and_unload") or getattr(model.config, "quantization_config", None):
         return model

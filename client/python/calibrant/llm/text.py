@@ -51,15 +51,19 @@ def _document(record: Any, tokenizer: Any) -> str:
 
 
 def read(path: Path, tokenizer: Any) -> str:
-    text = _decoded(path)
-    if path.suffix.lower() not in (".jsonl", ".ndjson"):
+    text, suffix = _decoded(path), path.suffix.lower()
+    if suffix not in (".json", ".jsonl", ".ndjson"):
         return text.strip()
-    documents = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            documents += [_document(json.loads(line), tokenizer)] if line.strip() else []
-        except (ValueError, TypeError) as error:
-            raise InvalidError(f"{path}, line {number}: {error}") from None
+    documents, place = [], ""
+    try:
+        # A .json file holds a list of records, or like the others one on each line.
+        is_list = suffix == ".json" and text.lstrip().startswith("[")
+        for number, item in enumerate(json.loads(text) if is_list else text.split("\n"), 1):
+            place = f", {'record' if is_list else 'line'} {number}"
+            if is_list or item.strip():
+                documents.append(_document(item if is_list else json.loads(item), tokenizer))
+    except (ValueError, TypeError) as error:
+        raise InvalidError(f"{path}{place}: {error}") from None
     return "\n\n".join(documents)
 
 
@@ -69,6 +73,7 @@ def rows_of(text: str, tokenizer: Any, n_tokens: int, length: int) -> list[list[
     def encode(piece: str) -> list[int]:
         return list(tokenizer(piece, add_special_tokens=False, verbose=False)["input_ids"])
 
+    length = min(length, n_tokens)
     start = [i for i in tokenizer("a")["input_ids"][:1] if i == tokenizer.bos_token_id]
     n_rows, length = -(-n_tokens // length), length - len(start)
     if (stride := len(text) // n_rows) > (span := length * _CHARACTERS):
