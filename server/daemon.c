@@ -143,7 +143,12 @@ static int load_tokens(struct daemon *daemon, struct cal_error *err)
     if (!rc)
         rc = cal_tokens_load(&daemon->service.tokens, cal_buffer_text(&file), err);
     cal_buffer_fini(&file);
-    return rc ? CAL_FAIL_AT(err, rc, "--tokens %s", path) : 0;
+    if (rc)
+        return CAL_FAIL_AT(err, rc, "--tokens %s", path);
+    /* One team, as on a user's own daemon, has nobody to leave room for. */
+    bool is_alone = cal_tokens_have_one_name(&daemon->service.tokens);
+    cal_share_set(is_alone ? 100 : (unsigned)daemon->service.settings->token_share_percent);
+    return 0;
 }
 
 static int load_certificate(struct daemon *daemon, struct cal_error *err)

@@ -189,6 +189,14 @@ int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_
     return 0;
 }
 
+bool cal_tokens_have_one_name(const struct cal_tokens *tokens)
+{
+    size_t n = 0;
+    while (n < tokens->n && tokens->items[n].grant.team == tokens->items[0].grant.team)
+        n++;
+    return n == tokens->n;
+}
+
 void cal_tokens_find(struct cal_tokens *tokens, struct cal_digest digest, struct cal_grant *out)
 {
     pthread_mutex_lock(&tokens->lock);

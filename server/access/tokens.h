@@ -29,6 +29,9 @@ void cal_tokens_fini(struct cal_tokens *tokens);
  * Only one thread may call it. */
 int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_error *err);
 
+/* For the thread that loads them. */
+bool cal_tokens_have_one_name(const struct cal_tokens *tokens);
+
 /* Whether a token could have this name. */
 bool cal_token_name_is_sound(struct cal_text name);
 

@@ -2,7 +2,7 @@
 
 #include "solver/base/array.h"
 
-static unsigned share_percent = 100;
+static _Atomic unsigned share_percent = 100;
 
 void cal_share_set(unsigned percent)
 {
@@ -11,9 +11,8 @@ void cal_share_set(unsigned percent)
 
 size_t cal_share_of(size_t limit, size_t others, size_t fixed)
 {
-    size_t left = limit - CAL_MIN(others, limit);
-    return fixed ? CAL_MIN(fixed, left)
-                 : left / 100 * share_percent + (left % 100 * share_percent + 99) / 100;
+    size_t left = limit - CAL_MIN(others, limit), percent = share_percent;
+    return fixed ? CAL_MIN(fixed, left) : left / 100 * percent + (left % 100 * percent + 99) / 100;
 }
 
 size_t cal_budget_limit(const struct cal_budget *budget)

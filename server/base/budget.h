@@ -14,7 +14,7 @@ struct cal_budget {
     struct cal_budget *whole; /* NULL for the whole itself */
 };
 
-/* Set it before any thread starts. It is 100 until then. */
+/* It is 100 until it is set. */
 void cal_share_set(unsigned percent);
 
 /* The limit of a part, where the others use so much of the whole's limit. `fixed` stands in for

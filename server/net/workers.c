@@ -253,7 +253,6 @@ int cal_workers_open(uv_loop_t *loop, const struct cal_settings *settings, struc
     workers->long_queries.n_threads = N_LONG_READERS;
     workers->large.n_threads = 1;
     workers->solves.n_threads = (size_t)settings->solve_threads;
-    cal_share_set((unsigned)settings->token_share_percent);
     cal_everyone.of[CAL_USE_RUNS].limit = (size_t)settings->max_runs;
     cal_everyone.of[CAL_USE_MEMORY].limit = (size_t)settings->memory_budget_bytes;
     cal_everyone.of[CAL_USE_SCRATCH].limit = (size_t)settings->max_scratch_bytes;

@@ -135,6 +135,16 @@ def test_each_token_leaves_the_next_some_runs(start):
     assert daemon.metric('refusals_total{reason="quota"}') == 1
 
 
+def test_a_lone_token_has_all_until_there_is_another(new_daemon, tmp_path):
+    daemon = with_teams(new_daemon("--max-runs", "4"), tmp_path)
+    (tmp_path / "tokens").write_text(token_lines({"root": TEAMS["root"]}))
+    daemon.start()
+    assert [refusal(daemon, "root", run=run, ranges=X) for run in "abc"] == [""] * 3
+    (tmp_path / "tokens").write_text(token_lines(TEAMS))
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: daemon.metric('quota_limit{token="root",resource="runs"}') == 2)
+
+
 def test_bytes_have_a_quota_and_deleting_frees_it(start):
     daemon = start("--max-bytes", "4MiB")
     with daemon.connect(secret("vision")) as vision:
