@@ -181,7 +181,10 @@ static int64_t likeness_of(const struct cal_task *task)
 
 static void submit_solve(struct cal_workers *workers, struct cal_task *task)
 {
-    if (cal_team_hold(task->team, CAL_USE_SOLVES, &task->solves_held, 1, &task->error)) {
+    /* An admin's backup or export gets in however many solves wait. */
+    if (task->handler->traits & CAL_RPC_ONLY && cal_grant_is_operator(task->call.grant)) {
+        cal_budget_hold(&task->team->of[CAL_USE_SOLVES], &task->solves_held, 1);
+    } else if (cal_team_hold(task->team, CAL_USE_SOLVES, &task->solves_held, 1, &task->error)) {
         hand_back(workers, task);
         return;
     }

@@ -63,6 +63,16 @@ def test_an_admin_gets_in_when_all_transfers_are_taken(start, connect):
     assert daemon.rpc("export", run="r")["data"]
 
 
+def test_an_admin_gets_in_when_no_more_solves_may_wait(start, connect):
+    daemon = start("--solve-threads", "1", "--max-queued-solves", "0")
+    vision, root = connect(daemon, "vision"), connect(daemon, "root")
+    fill(vision, "large", 800)
+    with frozen(daemon):
+        send_solves([vision])
+        root.send("export", run="large")
+    assert root.next_refusal() == ""
+
+
 def test_a_token_takes_only_its_share_of_the_connections(start, connect):
     daemon = start("--max-connections", "8")
     clients = [connect(daemon, "vision") for _ in range(4)]
