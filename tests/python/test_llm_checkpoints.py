@@ -30,6 +30,7 @@ def test_each_architecture_runs_as_measured(kind, tmp_path):
     solution = quantize(model, tmp_path / "out")
     assert_as_measured(model, tmp_path / "out", solution)
     assert 0 < solution["measured"]["kl"] < 0.03
+    assert "caution" not in solution
     assert solution["predicted"]["bits_per_weight"] <= 5
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     saved = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
@@ -70,6 +71,23 @@ def test_a_budget_mixes_formats_and_gains_by_it(kind, tmp_path):
     assert mixed["measured"]["kl"] < 0.8 * plain["measured"]["kl"]
     groups = config_of(tmp_path / "mixed")["config_groups"].values()
     assert {group["weights"]["num_bits"] for group in groups} == {4, 8}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_nvfp4_runs_whatever_type_the_model_had(dtype, tmp_path):
+    solution = quantize(model := tiny(dtype=dtype), tmp_path / "out", target="nvfp4a16")
+    assert_as_measured(model, tmp_path / "out", solution, rel=0.05)
+    assert "loads in bfloat16" in solution["caution"]
+
+
+def test_it_says_when_transformers_cannot_load_the_result(tmp_path):
+    model = tiny("gpt_bigcode", num_key_value_heads=None, head_dim=None)
+    assert "cannot load" in quantize(model, tmp_path / "int4")["caution"]
+    with pytest.raises(AttributeError, match="weight"):
+        load(tmp_path / "int4")
+    solution = quantize(model, tmp_path / "fp8", target="fp8")
+    assert "caution" not in solution
+    assert_as_measured(model, tmp_path / "fp8", solution)
 
 
 def test_gpt2_takes_scales_for_its_cache(tmp_path):

@@ -93,9 +93,41 @@ def test_a_file_that_is_not_the_models_float_gguf_is_refused(tmp_path):
     ]:
         with pytest.raises(calibrant.InvalidError, match=message):
             quantize(given, output, gguf=tmp_path / name)
-    with pytest.raises(calibrant.InvalidError, match="name a new file"):
-        quantize(model, source, gguf=source)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("llama", "model.norm.weight"),
+        ("gpt2", "transformer.h.1.attn.c_attn.bias"),
+        ("gpt2", "transformer.wpe.weight"),
+        ("mixtral", "model.layers.0.mlp.gate.weight"),
+    ],
+)
+def test_what_is_only_copied_must_be_the_models_too(kind, name, tmp_path):
+    source = float_gguf(model := tiny(kind), tmp_path)
+    model.get_parameter(name).data += 0.05
+    with pytest.raises(calibrant.InvalidError, match=f'does not hold the weight "{name}"'):
+        quantize(model, tmp_path / "out.gguf", gguf=source)
+
+
+def test_norms_may_have_the_one_that_the_converter_adds_for_gemma(tmp_path):
+    source = float_gguf(model := tiny(), tmp_path)
+    model.model.layers[0].input_layernorm.weight.data -= 1
+    quantize(model, tmp_path / "out.gguf", gguf=source)
+    assert (tensors_in(tmp_path / "out.gguf")["blk.0.attn_norm.weight"].data == 1).all()
+
+
+def test_no_file_is_written_over(tmp_path):
+    source, other = float_gguf(model := tiny(), tmp_path), tmp_path / "other.gguf"
+    other.write_bytes(before := source.read_bytes())
+    for path in source, other:
+        with pytest.raises(calibrant.InvalidError, match="name a new file"):
+            quantize(model, path, gguf=source)
+        with pytest.raises(calibrant.InvalidError, match="name a new file"):
+            calibrant.llm.imatrix("r", path)
+        assert path.read_bytes() == before
 
 
 def importances(path):

@@ -86,7 +86,7 @@ def _processors_of(module: Any) -> Iterator[str]:
 
 def require_room(output: Path) -> None:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise InvalidError(f"{output} is there already; remove it, or name another folder")
+        raise InvalidError(f"{output} is there already; name a new or empty folder")
     if output.is_mount() or output == Path.cwd():
         raise InvalidError(f"{output} cannot be replaced in one step; name a folder inside it")
 
@@ -132,10 +132,38 @@ class Checkpoint:
             for layer in self._rounded
             if layer.expert is not None
         }
+        # The format's library unpacks NVFP4 to bfloat16, whatever the rest of the model is in.
+        is_fp4 = any("global_scale" in self._entries[layer.name] for layer in self._rounded)
+        self._dtype = torch.bfloat16 if is_fp4 else self._model.dtype
         if layouts - {"pack-quantized", "float-quantized"}:
             solution["caution"] = (
                 "Serve it with vLLM. Transformers misreads experts in this format."
             )
+        elif not self._is_loadable():
+            solution["caution"] = (
+                "Transformers cannot load this architecture with packed weights. It can in "
+                "w8a8 or fp8."
+            )
+        elif self._dtype != self._model.dtype:
+            solution["caution"] = (
+                f"NVFP4 loads in bfloat16. These figures are for the model in {self._model.dtype}; "
+                "quantize it in bfloat16 for those of what is served."
+            )
+
+    def _is_loadable(self) -> bool:
+        """On loading, some architectures initialize a `weight` that a packed layer lacks."""
+        module = self._model.module
+        with torch.device("meta"):
+            hollow = type(module)(copy.deepcopy(module.config))
+            for layer in self._rounded:
+                layout = _format(self._entries[layer.name], self._entries[layer.input])
+                if layer.expert is None and "pack" in layout:
+                    del hollow.get_submodule(layer.path).weight
+            try:
+                hollow.initialize_weights()
+            except AttributeError:
+                return False
+        return True
 
     def round_activation(self, name: str, x: Tensor) -> Tensor:
         """As the format's own library does at run time."""
@@ -226,7 +254,7 @@ class Checkpoint:
         ).model_dump(mode="json") | {"version": compressed_tensors.__version__}
         if caches and not hasattr(text := config.get_text_config(), "num_key_value_heads"):
             text.num_key_value_heads = text.num_attention_heads  # The format's library reads it.
-        config.architectures, config.dtype = [type(self._model.module).__name__], self._model.dtype
+        config.architectures, config.dtype = [type(self._model.module).__name__], self._dtype
         return config
 
     def write(self, folder: Path, blocks: list[Path]) -> None:

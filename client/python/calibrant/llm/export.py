@@ -159,8 +159,8 @@ def choose_target(output: Path, target: Target | None, source: Path | None) -> T
         )
     elif not source.is_file():
         raise InvalidError(f"there is no file {source}")
-    elif path.is_dir() or (path.exists() and path.samefile(source)):
-        raise InvalidError(f"{path} is a folder or the float GGUF; name a new file")
+    else:
+        targets.require_new_file(path)
     return target
 
 

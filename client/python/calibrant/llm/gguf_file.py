@@ -5,6 +5,7 @@ depend on the architecture. So each row is found by its values, which also prove
 of this model.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,6 +28,7 @@ Type = gguf.GGMLQuantizationType
 _FLOATS = Type.F32, Type.F16, Type.BF16
 _BLOCK, _TABLE_ROWS = 32, 4096
 _TABLE_FORMAT = "q8_0"
+_COPIED = re.compile(r"(\.bias|(norm|gate_inp|position_embd)\.weight)$")
 
 
 def pack(format_name: str, codes: Array, scales: Array) -> Array:
@@ -79,6 +81,7 @@ class GgufFile:
             self._place(f"blk.{i}.", block)
         if any(name.startswith(f"blk.{len(model.blocks)}.") for name in self._tensors):
             raise InvalidError(f"{source} has more blocks than the model's {len(model.blocks)}")
+        self._compare_the_rest(model)
         self.ties = [layers for layers in self._layers.values() if len(layers) > 1]
         self._packed_tables: dict[str, Array] = {}
         # What the model's embeddings and output layer become, for the measurement.
@@ -112,6 +115,22 @@ class GgufFile:
                 self._layers[name].append(layer)
         if left := [n for places in free.values() for n, _ in places if n in self._layers]:
             raise InvalidError(f'{self._source} has rows in "{left[0]}" that the model lacks')
+
+    def _compare_the_rest(self, model: Model) -> None:
+        """Norms, biases, routers and positions are copied, so they too must be the model's."""
+        architecture = self._reader.fields[gguf.Keys.General.ARCHITECTURE].contents()
+        if not (kinds := [k for k, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture]):
+            return
+        names = gguf.get_tensor_name_map(kinds[0], len(model.blocks))
+        for name, parameter in model.module.named_parameters():
+            known = names.get_name(name.replace("language_model.", ""), (".weight", ".bias")) or ""
+            if not _COPIED.search(known) or not (tensor := self._tensors.get(known)):
+                continue
+            # The converter may reorder the values, and adds 1 to norms that add it as they run.
+            own = np.sort(parameter.detach().float().cpu().numpy(), None)
+            found = np.sort(_rows(tensor), None)
+            if own.size == found.size and not any(_are_alike(own + n, found) for n in (0, 1)):
+                raise self._misfit(name)
 
     def _round_table(self, name: str, parameter: Tensor) -> None:
         if not (tensor := self._tensors.get(name)) or tensor.shape[0] % _BLOCK:

@@ -13,7 +13,7 @@ import numpy as np
 from calibrant._native import Summary
 from calibrant.client import Run
 from calibrant.errors import NotFoundError
-from calibrant.llm import runs
+from calibrant.llm import runs, targets
 
 Kind = gguf.MODEL_TENSOR
 _PATH = re.compile(r"(.*?\.)([0-9]+)(\..*?)(?:(?<=\.experts)\.([0-9]+)(\..*))?")
@@ -49,12 +49,14 @@ def imatrix(
     attempt: str | None = None,
 ) -> list[str]:
     """Writes what `llama-quantize --imatrix` takes, and gives the names of its weights."""
-    recorded, path = runs.read(run, address, attempt), Path(output)
+    targets.require_new_file(path := Path(output))
+    recorded = runs.read(run, address, attempt)
     if not (moments := _moments(recorded)):
         raise NotFoundError(
             f'llama.cpp knows no layer of run "{recorded.name}", such as '
             f'"{next(iter(recorded.layers))}"; it must be of a whole language model'
         )
+    path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".calibrant-") as folder:
         writer, n_tokens = gguf.GGUFWriter(draft := Path(folder, path.name), "imatrix"), 0
         for name, experts in sorted(moments.items()):
