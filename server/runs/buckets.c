@@ -166,7 +166,7 @@ static int fold_bucket(struct cal_stored_run *run, struct cal_attempt *attempt, 
 {
     const struct cal_pieces *pieces = &attempt->pieces;
     int rc = 0;
-    for (size_t next = first; first<end && * allowance> 0 && !rc; first = next) {
+    for (size_t next = first; *allowance > 0 && first < end && !rc; first = next) {
         size_t fold_end = first;
         int64_t total = 0, stripe = stripe_of(&pieces->items[first]);
         for (; next < end && stripe_of(&pieces->items[next]) == stripe; next++) {
