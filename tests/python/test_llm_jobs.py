@@ -159,6 +159,14 @@ def test_a_model_that_also_sees_pictures_keeps_its_tower_and_processor(tmp_path)
     assert (tmp_path / "out" / "preprocessor_config.json").read_text() == "{}"
 
 
+def test_the_command_names_a_model_whose_download_was_cut_short(tmp_path):
+    tiny().save_pretrained(tmp_path / "model")
+    weights = tmp_path / "model" / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    with pytest.raises(SystemExit, match=r"cannot load .*model: .*incomplete"):
+        main(["quantize", str(tmp_path / "model"), str(tmp_path / "out"), "--run", "r"])
+
+
 def test_a_folder_with_files_is_never_written_over(saved):
     before = contents(saved)
     with pytest.raises(calibrant.InvalidError, match="is there already"):

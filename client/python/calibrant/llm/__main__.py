@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 import calibrant
 from calibrant import llm
 from calibrant._arguments import ADDRESS_HELP, read_json, read_target
@@ -40,7 +42,7 @@ def _load(args: argparse.Namespace) -> tuple[Any, Any]:
             trust_remote_code=False,
             output_loading_info=True,
         )
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, SafetensorError) as error:
         raise InvalidError(f"cannot load {args.model}: {error}") from None
     model, found = loaded
     if missing := sorted(found["missing_keys"]):
@@ -150,7 +152,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = _parser().parse_args(arguments)
     try:
         args.action(args)
-    except (calibrant.Error, OSError, ValueError) as error:
+    except (calibrant.Error, OSError, ValueError, SafetensorError) as error:
         sys.exit("\n".join(map(shown, f"calibrant-llm: {error}".splitlines())))
     except KeyboardInterrupt:
         sys.exit("calibrant-llm: interrupted; the same command keeps the blocks that are done")
