@@ -66,6 +66,10 @@ def quantize(model, output, data=FITTED, **options):
     return calibrant.llm.quantize(model, output, data, **given | options)
 
 
+def in_float(match, **options):
+    return {"overrides": [{"match": match, "type": "float"}]} | options
+
+
 def load(folder, **options):
     model, found = transformers.AutoModelForCausalLM.from_pretrained(
         folder, output_loading_info=True, **options

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 import transformers
-from language_models import FITTED, KINDS, TEXT, divergence, load, log_odds, quantize, tiny
+from language_models import FITTED, KINDS, TEXT, divergence, in_float, load, log_odds, quantize, tiny
 from safetensors.torch import load_file
 
 
@@ -115,11 +115,17 @@ def test_experts_that_no_token_reaches_are_written_too(options, tmp_path):
     assert sum("w2.weight_packed" in name for name in tensors_in(tmp_path / "out")) == 4
 
 
+def test_all_experts_may_stay_in_float(tmp_path):
+    model = tiny("mixtral", num_hidden_layers=1)
+    solution = quantize(model, tmp_path / "out", **in_float("*.experts.*.weight"))
+    assert "Transformers misreads" in solution["caution"]
+    found = tensors_in(tmp_path / "out")["model.layers.0.block_sparse_moe.experts.3.w2.weight"]
+    assert torch.equal(found, model.model.layers[0].mlp.experts.down_proj[3])
+
+
 def test_layers_stay_in_float_by_override_or_for_their_width(tmp_path):
     model, kept = tiny(intermediate_size=100), "model.layers.0.self_attn.o_proj"
-    solution = quantize(
-        model, tmp_path / "out", overrides=[{"match": f"{kept}.weight", "type": "float"}]
-    )
+    solution = quantize(model, tmp_path / "out", **in_float(f"{kept}.weight"))
     assert_as_measured(model, tmp_path / "out", solution)
     odd = [f"model.layers.{i}.mlp.down_proj" for i in range(2)]
     assert config_of(tmp_path / "out")["ignore"] == [kept, *odd, "lm_head"]

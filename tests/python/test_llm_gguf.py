@@ -16,6 +16,7 @@ from language_models import (
     HELD_OUT,
     LENGTH,
     divergence,
+    in_float,
     log_odds,
     quantize,
     tiny,
@@ -128,6 +129,16 @@ def test_no_file_is_written_over(tmp_path):
         with pytest.raises(calibrant.InvalidError, match="name a new file"):
             calibrant.llm.imatrix("r", path)
         assert path.read_bytes() == before
+
+
+def test_a_tensor_of_experts_stays_in_float_whole_or_not_at_all(tmp_path):
+    model, output, experts = tiny("mixtral"), tmp_path / "out.gguf", "model.layers.1.mlp.experts"
+    source = float_gguf(model, tmp_path)
+    with pytest.raises(calibrant.InvalidError, match="all of them, or none"):
+        quantize(model, output, gguf=source, **in_float(f"{experts}.2.*.weight"))
+    quantize(model, output, gguf=source, **in_float(f"{experts}.*.weight"))
+    found = [tensors_in(output)[f"blk.{i}.ffn_up_exps.weight"].tensor_type.name for i in (0, 1)]
+    assert found == ["IQ4_NL", "F16"]
 
 
 def importances(path):

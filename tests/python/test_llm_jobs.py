@@ -12,7 +12,7 @@ import torch
 import transformers
 from calibrant.llm import fit, survey, text
 from calibrant.llm.__main__ import main
-from language_models import FITTED, TEXT, divergence, load, log_odds, quantize, tiny, tokenizer
+from language_models import FITTED, TEXT, divergence, in_float, load, log_odds, quantize, tiny, tokenizer
 from manual import EXAMPLES
 
 
@@ -117,6 +117,8 @@ def with_a_shared_block():
         (tiny, {"target": "int8"}, "no target for language models"),
         (tiny, {"target": "q4_0"}, "needs the model's float GGUF"),
         (tiny, {"bits_per_weight": 3}, "bits"),
+        (lambda: tiny("mixtral"), in_float("model.layers.0.*.weight"), "all of them, or none"),
+        (tiny, in_float("model.layers.0.self_attn.k", kv_cache=True), "all of them, or none"),
         (tiny, {"tokenizer": None}, "give tokenizer="),
         (lambda: with_adapters().get_base_model(), {}, "it has adapters"),
         (lambda: tiny(dtype=torch.float64), {}, "it is in torch.float64"),

@@ -128,9 +128,9 @@ class Checkpoint:
         self._entries: Mapping[str, Entry] = solution["tensors"]
         self._rounded = [layer for layer in self._places if self._entries[layer.name]["scheme"]]
         layouts = {
-            _format(self._entries[layer.name], self._entries[layer.input])
-            for layer in self._rounded
-            if layer.expert is not None
+            _format(weight, self._entries[layer.input]) if weight["scheme"] else "dense"
+            for layer in self._experts
+            for weight in [self._entries[layer.name]]
         }
         # The format's library unpacks NVFP4 to bfloat16, whatever the rest of the model is in.
         is_fp4 = any("global_scale" in self._entries[layer.name] for layer in self._rounded)
@@ -199,8 +199,7 @@ class Checkpoint:
         return block.module.state_dict(prefix=f"{block.path}.")
 
     def _caches(self, block: Block) -> list[str]:
-        names = [f"{name}.{part}" for name in block.attentions.values() for part in "kv"]
-        return [name for name in names if self._entries[name]["scheme"]]
+        return [name for name in block.caches if self._entries[name]["scheme"]]
 
     def _outside_blocks(self) -> dict[str, Tensor]:
         module, inside = self._model.module, tuple(f"{b.path}." for b in self._model.blocks)

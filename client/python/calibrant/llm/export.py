@@ -63,6 +63,17 @@ def _identity(model: Model, rows: list[Tensor], *settings: Any) -> str:
     return digest.hexdigest()
 
 
+def _require_all_or_none(names: list[str], solution: Solution) -> None:
+    """Of tensors that a file can only hold in one form."""
+    entries = solution["tensors"]
+    floats = [name for name in names if not entries[name]["scheme"]]
+    if floats and (other := next((name for name in names if entries[name]["scheme"]), None)):
+        raise InvalidError(
+            f'"{floats[0]}" would stay in float and "{other}" would not, but the file has one form '
+            f"for {len(names)} such tensors; let the overrides match all of them, or none"
+        )
+
+
 @contextmanager
 def _swapped(tables: Mapping[Tensor, Tensor]) -> Iterator[None]:
     originals = {parameter: parameter.data for parameter in tables}
@@ -93,6 +104,9 @@ class _Job:
         entries = [solution["tensors"][layer.name] for layer in self._model.layers]
         if not any(entry["scheme"] for entry in entries):
             raise UnsolvableError(f"no layer can be quantized: {entries[0].get('reason')}")
+        for tie in self._writer.ties:
+            _require_all_or_none([layer.name for layer in tie], solution)
+        _require_all_or_none([name for b in self._model.blocks for name in b.caches], solution)
         self._writer.take(solution)
         return solution
 

@@ -51,6 +51,11 @@ class Block:
         stacks = (stack for pair in self.experts.values() for stack in pair)
         return [*self.dense.values(), *(layer for stack in stacks for layer in stack)]
 
+    @property
+    def caches(self) -> list[str]:
+        """The names of its keys and values."""
+        return [f"{name}.{part}" for name in self.attentions.values() for part in "kv"]
+
 
 def _holds_experts(module: nn.Module) -> bool:
     """Transformers gives these attributes to every stack of experts with its common interface."""

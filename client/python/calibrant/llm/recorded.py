@@ -40,7 +40,7 @@ def _require_fit(model: Model, recorded: Recorded) -> None:
 def summaries_of(model: Model, recorded: Recorded) -> dict[str, Summary]:
     """By the names in the model's graph."""
     _require_fit(model, recorded)
-    caches = [f"{n}.{part}" for b in model.blocks for n in b.attentions.values() for part in "kv"]
+    caches = [name for block in model.blocks for name in block.caches]
     entries = {name: recorded.tensors[name] for name in caches if name in recorded.tensors}
     for layer in model.layers:
         if seen := recorded.layers.get(layer.origin):
