@@ -94,6 +94,8 @@ def test_a_file_that_is_not_the_models_float_gguf_is_refused(tmp_path):
     ]:
         with pytest.raises(calibrant.InvalidError, match=message):
             quantize(given, output, gguf=tmp_path / name)
+    with pytest.raises(calibrant.InvalidError, match="cannot write a GGUF with weights in fp8"):
+        quantize(model, output, gguf=source, target={"base": "q4_0", "formats": ["fp8"]})
     assert len(list(tmp_path.iterdir())) == 3
 
 

@@ -116,6 +116,8 @@ def with_a_shared_block():
         (tiny, {"data": None}, "either data or a run"),
         (tiny, {"target": "int8"}, "no target for language models"),
         (tiny, {"target": "q4_0"}, "needs the model's float GGUF"),
+        (tiny, {"target": {"base": "nvfp4", "formats": ["int4-64"]}}, "cannot write a checkpoint"),
+        (tiny, {"target": {"base": "w4a16", "formats": ["q4_0"]}}, "cannot write a checkpoint"),
         (tiny, {"bits_per_weight": 3}, "bits"),
         (lambda: tiny("mixtral"), in_float("model.layers.0.*.weight"), "all of them, or none"),
         (tiny, in_float("model.layers.0.self_attn.k", kv_cache=True), "all of them, or none"),

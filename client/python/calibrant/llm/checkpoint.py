@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -28,6 +29,16 @@ from calibrant.llm.model import Model
 from calibrant.solver import Solution
 
 _STORAGES = {"i4": ("int", 4), "i8": ("int", 8), "f8E4M3FN": ("float", 8), "f4E2M1FN": ("float", 4)}
+# By the weights' format without its group size, and the inputs' storage.
+_LAYOUTS = {
+    ("int4", None): "pack-quantized",
+    ("int8", None): "pack-quantized",
+    ("int4", "i8"): "int-quantized",
+    ("int8", "i8"): "int-quantized",
+    ("fp8", "f8E4M3FN"): "float-quantized",
+    ("nvfp4", None): "nvfp4-pack-quantized",
+    ("nvfp4", "f4E2M1FN"): "nvfp4-pack-quantized",
+}
 _FP8 = torch.float8_e4m3fn
 
 
@@ -51,9 +62,13 @@ def _arguments(entry: Entry) -> QuantizationArgs:
 
 
 def _format(weight: Entry, x: Entry) -> str:
-    if "global_scale" in weight:
-        return "nvfp4-pack-quantized"
-    return f"{_STORAGES[weight['storage']][0]}-quantized" if x["scheme"] else "pack-quantized"
+    name, storage = weight["format"], x["scheme"] and x["storage"]
+    if layout := _LAYOUTS.get((re.sub(r"-[0-9]+$", "", name), storage)):
+        return layout
+    raise InvalidError(
+        f"cannot write a checkpoint with weights in {name} and inputs in {storage or 'float'}; "
+        "give the target formats like those of its base"
+    )
 
 
 def _tensors(codes: Tensor, scales: Tensor, weight: Entry, x: Entry) -> dict[str, Tensor]:
@@ -128,14 +143,13 @@ class Checkpoint:
         self._entries: Mapping[str, Entry] = solution["tensors"]
         self._rounded = [layer for layer in self._places if self._entries[layer.name]["scheme"]]
         layouts = {
-            _format(weight, self._entries[layer.input]) if weight["scheme"] else "dense"
-            for layer in self._experts
-            for weight in [self._entries[layer.name]]
+            layer: _format(self._entries[layer.name], self._entries[layer.input])
+            for layer in self._rounded
         }
         # The format's library unpacks NVFP4 to bfloat16, whatever the rest of the model is in.
         is_fp4 = any("global_scale" in self._entries[layer.name] for layer in self._rounded)
         self._dtype = torch.bfloat16 if is_fp4 else self._model.dtype
-        if layouts - {"pack-quantized", "float-quantized"}:
+        if set(map(layouts.get, self._experts)) - {"pack-quantized", "float-quantized"}:
             solution["caution"] = (
                 "Serve it with vLLM. Transformers misreads experts in this format."
             )

@@ -20,6 +20,7 @@ from torch import Tensor
 from calibrant import apply
 from calibrant.apply import Applied, Array
 from calibrant.errors import InvalidError
+from calibrant.llm import targets
 from calibrant.llm.layers import Block, Layer
 from calibrant.llm.model import Model
 from calibrant.solver import Solution
@@ -151,6 +152,9 @@ class GgufFile:
         self._formats = {
             name: entry["format"] for name, entry in entries.items() if entry["scheme"]
         }
+        if others := set(self._formats.values()) - set(targets.GGUF):
+            known = ", ".join(targets.GGUF)
+            raise InvalidError(f"cannot write a GGUF with weights in {min(others)}; use {known}")
         self._formats |= dict.fromkeys(self._packed_tables, _TABLE_FORMAT)
 
     def round_activation(self, name: str, x: Tensor) -> Tensor:
