@@ -171,10 +171,13 @@ def test_the_command_names_a_model_whose_download_was_cut_short(tmp_path):
         main(["quantize", str(tmp_path / "model"), str(tmp_path / "out"), "--run", "r"])
 
 
-def test_a_folder_with_files_is_never_written_over(saved):
+def test_a_folder_with_files_is_never_written_over(saved, tmp_path):
     before = contents(saved)
     with pytest.raises(calibrant.InvalidError, match="is there already"):
         quantize(tiny(), saved)
+    (tmp_path / ".out.calibrant").symlink_to(saved)
+    with pytest.raises(calibrant.InvalidError, match="is a link"):
+        quantize(tiny(), tmp_path / "out")
     assert contents(saved) == before
 
 

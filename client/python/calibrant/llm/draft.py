@@ -69,8 +69,10 @@ class Draft:
 def drafting(output: Path, job: str) -> Iterator[Draft]:
     """Work of another `job` is dropped. At the end the draft's result becomes the output."""
     folder = output.with_name(f".{output.name}.calibrant")
+    if folder.is_symlink():  # What it leads to would be emptied.
+        raise InvalidError(f"{folder} is a link, and the job keeps its work there; remove it")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = os.open(folder, os.O_RDONLY)
+    lock = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
