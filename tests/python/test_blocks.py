@@ -162,6 +162,7 @@ ONES, EYE = np.ones((2, 32)), np.eye(32)
         (ONES, "q4_0", {"factor": Factor(EYE, 9), "drift": ONES * np.inf}, "drift has a value"),
         (ONES, "q4_0", {"factor": Factor(EYE + np.inf, 9)}, "row 0 of the Gram matrix"),
         (ONES, "q4_0", {"factor": Factor(EYE - 1e3 * (1 - EYE), 9)}, "no sum of squares"),
+        (ONES, "q4_0", {"factor": Factor(EYE * 1e-35, 9), "drift": ONES * 1e10}, "errors overflow"),
     ],
 )
 def test_what_cannot_be_rounded_is_refused_by_name(weight, name, settings, message):

@@ -30,7 +30,7 @@ struct job {
     enum cal_float scale_type;
     float global_scale;
     size_t tile_rows, block, n_blocks;
-    double *noises; /* by tile; NaN if it found no memory */
+    double *noises; /* by tile; NaN if it found no memory, and infinite if it overflowed */
 };
 
 /* Both matrices have a row of `n` lanes for each column, in the factor's order. */
@@ -235,7 +235,7 @@ static void run_tile(void *context, size_t index)
     float *room = (float *)(part + 1);
     struct tile tile = {job, index * job->tile_rows, job->tile_rows, room, .targets = room + size};
     cal_float_mode host = cal_float_mode_enter();
-    job->noises[index] = fmin(round_tile(&tile, part), DBL_MAX);
+    job->noises[index] = fmin(round_tile(&tile, part), INFINITY);
     cal_float_mode_leave(host);
     free(part);
 }
@@ -307,5 +307,8 @@ int cal_round_blocks(const struct cal_blas *blas, const struct cal_block_layer *
     for (size_t i = 0; i < n_tiles; i++)
         out->noise += job.noises[i] * (layer->factor ? layer->factor->unit : 1);
     free(job.noises);
+    if (isinf(out->noise))
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "its errors overflow; its Gram matrix or its drift is out of scale");
     return isnan(out->noise) ? CAL_FAIL_NOMEM(err) : 0;
 }

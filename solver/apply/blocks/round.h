@@ -28,8 +28,8 @@ struct cal_block_codes {
     double noise;   /* the sum of the squared errors, under the damped matrix if there is one */
 };
 
-/* Fails with CAL_EINVALID if the parts do not fit each other, a value is not finite, or no scale
- * can hold one. `out` is then undefined. */
+/* Fails with CAL_EINVALID if the parts do not fit each other, a value is not finite, no scale
+ * can hold one, or the errors overflow. `out` is then undefined. */
 int cal_round_blocks(const struct cal_blas *blas, const struct cal_block_layer *layer,
                      struct cal_block_codes *out, struct cal_error *err);
 
