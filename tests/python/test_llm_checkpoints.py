@@ -5,7 +5,17 @@ import json
 import pytest
 import torch
 import transformers
-from language_models import FITTED, KINDS, TEXT, divergence, in_float, load, log_odds, quantize, tiny
+from language_models import (
+    FITTED,
+    KINDS,
+    TEXT,
+    divergence,
+    in_float,
+    load,
+    log_odds,
+    quantize,
+    tiny,
+)
 from safetensors.torch import load_file
 
 

@@ -12,7 +12,17 @@ import torch
 import transformers
 from calibrant.llm import fit, survey, text
 from calibrant.llm.__main__ import main
-from language_models import FITTED, TEXT, divergence, in_float, load, log_odds, quantize, tiny, tokenizer
+from language_models import (
+    FITTED,
+    TEXT,
+    divergence,
+    in_float,
+    load,
+    log_odds,
+    quantize,
+    tiny,
+    tokenizer,
+)
 from manual import EXAMPLES
 
 
