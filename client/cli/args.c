@@ -34,6 +34,7 @@ static const struct {
     [CAL_OPT_SORT] = {"sort", "KEY", "name (default), or damage: the noisiest first"},
     [CAL_OPT_SAVE] = {"save", "NAME", "keep the solution in the run under this name"},
     [CAL_OPT_REPLACE] = {"replace", NULL, "let --save replace a solution of that name"},
+    [CAL_OPT_AS] = {"as", "NAME", "send the files of one RUN to the run of this name"},
     [CAL_OPT_METHOD] = {"method", "NAME", "how a range is taken; default the first of:"},
     [CAL_OPT_PERCENTILE] = {"percentile", "X",
                             "of the values that this method holds (default 99.99)"},

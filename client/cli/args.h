@@ -23,6 +23,7 @@ enum cal_option {
     CAL_OPT_SORT,
     CAL_OPT_SAVE,
     CAL_OPT_REPLACE,
+    CAL_OPT_AS,
     CAL_OPT_ATTEMPT,
     CAL_OPT_STEPS,
     CAL_OPT_DETAIL,

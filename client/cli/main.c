@@ -53,7 +53,7 @@ static const struct command {
     {"import", "RUN FILE", "Make a new run from an exported one", 2, 2, DAEMON, cal_command_import},
     {"backup", "FILE", "Copy the whole database while it is in use", 1, 1, DAEMON,
      cal_command_backup},
-    {"sync", "[RUN...]", "Send what this user's jobs could not", 0, INT_MAX, DAEMON,
+    {"sync", "[RUN...]", "Send what this user's jobs could not", 0, INT_MAX, DAEMON | CAL_TAKES(AS),
      cal_command_sync},
     {"page", "", "Print the link to the page of this user's local daemon", 0, 0, 0,
      cal_command_page},

@@ -58,13 +58,16 @@ static void report(void *context, const struct cal_spooled *file, const struct c
 
 int cal_command_sync(const struct cal_args *args, struct cal_error *err)
 {
+    const char *as = args->options[CAL_OPT_AS];
+    if (as && args->n_operands != 1)
+        return CAL_FAIL(err, CAL_EUSAGE, "--as needs one RUN");
     struct cal_client *client = NULL;
-    int rc = cal_daemon_open(args, &client, err);
-    if (rc)
+    int rc = as ? cal_name_check(cal_text_of(as), err) : 0;
+    if (rc || (rc = cal_daemon_open(args, &client, err)))
         return rc;
     struct sync sync = {.args = args};
     cal_table_init(&sync.table, "RUN OBSERVATIONS DAEMON RESULT");
-    rc = cal_spool_visit(&client->dial, &(struct cal_spool_visitor){wants, report, &sync}, err);
+    rc = cal_spool_visit(&client->dial, &(struct cal_spool_visitor){wants, report, &sync, as}, err);
     cal_client_close(client);
     int printed = cal_table_finish(&sync.table, rc ? NULL : err);
     if (!rc && sync.n_left)

@@ -210,6 +210,19 @@ static int send_file(const struct cal_dial *dial, const char *path, int fd, int6
     return queue->refusal.code ? CAL_FAIL(err, CAL_ECONFLICT, "%s", queue->refusal.message) : 0;
 }
 
+/* The end of a job alone would pass for a whole run. */
+static int redirect(struct cal_unsent *unsent, const char *run, struct cal_error *err)
+{
+    struct cal_identity *identity = &unsent->queue.identity;
+    if (unsent->writer.first_seq > 1)
+        return CAL_FAIL(err, CAL_EINVALID,
+                        "its job has stored earlier batches in run \"%s\", so it can go only there",
+                        identity->run);
+    (void)snprintf(identity->run, sizeof identity->run, "%s", run);
+    unsent->queue.is_graph_due |= unsent->queue.graph.size > 0;
+    return 0;
+}
+
 static void visit_file(const struct cal_dial *dial, struct cal_spooled file,
                        const struct cal_spool_visitor *visitor)
 {
@@ -226,9 +239,11 @@ static void visit_file(const struct cal_dial *dial, struct cal_spooled file,
         file.daemon = unsent.daemon;
         file.has_reached_daemon = unsent.has_reached_daemon;
         file.n_observations = unsent.n_observations;
-        rc = visitor->wants(visitor->context, &file)
-                 ? send_file(dial, file.path, fd, header.sent, &unsent, &err)
-                 : 1;
+        rc = !visitor->wants(visitor->context, &file);
+        if (!rc && visitor->as)
+            rc = redirect(&unsent, visitor->as, &err);
+        if (!rc)
+            rc = send_file(dial, file.path, fd, header.sent, &unsent, &err);
     }
     if (rc <= 0)
         visitor->report(visitor->context, &file, rc ? &err : NULL);
@@ -314,7 +329,7 @@ static void keep_failure(void *first_failure, const struct cal_spooled *file,
 int cal_spool_send(const struct cal_dial *dial, struct cal_text run, struct cal_error *err)
 {
     struct cal_error first = {0};
-    const struct cal_spool_visitor visitor = {is_to_send, keep_failure, &first};
+    const struct cal_spool_visitor visitor = {is_to_send, keep_failure, &first, NULL};
     int rc = visit_files(dial, run, run.bytes != NULL, &visitor, err);
     return rc || !first.code ? rc : CAL_FAIL(err, first.code, "%s", first.message);
 }

@@ -28,6 +28,7 @@ struct cal_spool_visitor {
     bool (*wants)(void *context, const struct cal_spooled *file);
     void (*report)(void *context, const struct cal_spooled *file, const struct cal_error *failure);
     void *context;
+    const char *as; /* the run that wanted files go to in place of their own; or NULL */
 };
 
 /* Sends each file that is wanted to this daemon, and reports it with NULL or with what went wrong.

@@ -60,10 +60,15 @@ int cal_fail_at_limit(const char *name, enum cal_resource use, size_t limit, str
     if (!*name)
         return CAL_FAIL(err, code, "the daemon is at its limit of %zu %s; %s%s%s", limit,
                         uses[use].things, remedy, flag ? ", or raise its " : "", flag ? flag : "");
-    return CAL_FAIL(err, code,
-                    "token \"%s\" is at its quota of %zu %s; %s, or have the operator raise %s%s%s",
-                    name, limit, uses[use].things, remedy, flag ? flag : "", flag ? " or " : "",
-                    is_stored ? "the token's quota" : "--token-share");
+    if (is_stored)
+        return CAL_FAIL(err, code,
+                        "token \"%s\" is at its quota of %zu %s; have an admin delete some of its "
+                        "runs, or the operator give it a higher %s= in the token file",
+                        name, limit, uses[use].things, uses[use].key);
+    return CAL_FAIL(
+        err, code,
+        "token \"%s\" is at its quota of %zu %s; %s, or have the operator raise %s%s--token-share",
+        name, limit, uses[use].things, remedy, flag ? flag : "", flag ? " or " : "");
 }
 
 int cal_team_hold(struct cal_team *team, enum cal_resource use, size_t *held, size_t size,

@@ -32,6 +32,7 @@ struct cal_team {
     struct cal_budget of[CAL_N_RESOURCES];
     uint64_t next_turn[CAL_FAIR_QUEUES]; /* each under the lock of its queue */
     uint64_t read_ms, read_bytes;        /* the loop's: what it has read in its turn at that time */
+    struct cal_tokens *_Atomic tokens;   /* those that made it */
     struct cal_team *_Atomic next;
 };
 

@@ -105,7 +105,9 @@ static const char *read_token(struct cal_text name, struct cal_text line, struct
     if (secret.size == 0 || n_prefixes > 1)
         return "expected NAME SCOPES SECRET, and perhaps a PREFIX, runs=N and bytes=SIZE";
     if (token->max_runs < 0 || token->max_bytes < 0)
-        return "a quota must be above 0, as in runs=1000 and bytes=50GiB";
+        return "a quota must be a whole number above 0, and a size ends in B, KiB, MiB, GiB or "
+               "TiB: "
+               "runs=1000 bytes=50GiB";
     if (!cal_token_name_is_sound(name))
         return "the name must be 1 to 64 letters, digits or ._-@";
     if (!token->grant.scopes)
@@ -134,11 +136,13 @@ static const struct cal_token *find(const struct cal_token *items, size_t n,
 }
 
 /* Of several lines with one name, the highest quota counts. */
-static bool form_teams(struct cal_token *items, size_t n)
+static bool form_teams(struct cal_tokens *tokens, struct cal_token *items, size_t n)
 {
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < n; i++) {
         if (!(items[i].grant.team = cal_team_add(items[i].grant.name)))
             return false;
+        items[i].grant.team->tokens = tokens;
+    }
     for (struct cal_team *team = cal_everyone.next; team; team = team->next) {
         int64_t max_runs = 0, max_bytes = 0;
         for (size_t i = 0; i < n; i++) {
@@ -176,7 +180,7 @@ int cal_tokens_load(struct cal_tokens *tokens, struct cal_text file, struct cal_
     /* A file that is being written is empty for a moment, and must not lock everyone out. */
     if (n == 0)
         return CAL_FAIL(err, CAL_EINVALID, "it holds no token; write NAME SCOPES SECRET on a line");
-    if (!form_teams(items, n)) {
+    if (!form_teams(tokens, items, n)) {
         free(items);
         return CAL_FAIL_NOMEM(err);
     }
@@ -203,6 +207,23 @@ void cal_tokens_find(struct cal_tokens *tokens, struct cal_digest digest, struct
     const struct cal_token *token = find(tokens->items, tokens->n, &digest);
     *out = token ? token->grant : (struct cal_grant){.scopes = tokens->edition ? 0 : CAL_MAY_ALL};
     pthread_mutex_unlock(&tokens->lock);
+}
+
+struct cal_write_access cal_tokens_access(const struct cal_team *team, struct cal_text run)
+{
+    struct cal_write_access access = {0};
+    struct cal_tokens *tokens = team ? team->tokens : NULL;
+    if (!tokens)
+        return access;
+    pthread_mutex_lock(&tokens->lock);
+    for (size_t i = 0; i < tokens->n; i++) {
+        const struct cal_grant *grant = &tokens->items[i].grant;
+        bool writes = grant->scopes & CAL_MAY_WRITE && cal_grant_covers(grant, run);
+        access.of_team |= writes && grant->team == team;
+        access.of_others |= writes && grant->team != team && !cal_grant_is_operator(grant);
+    }
+    pthread_mutex_unlock(&tokens->lock);
+    return access;
 }
 
 void cal_tokens_fini(struct cal_tokens *tokens)

@@ -38,6 +38,14 @@ bool cal_token_name_is_sound(struct cal_text name);
 /* Fills in the grant of the secret with this digest: one without scopes if there is none. */
 void cal_tokens_find(struct cal_tokens *tokens, struct cal_digest digest, struct cal_grant *out);
 
+/* Whether the scope and the prefix of any token let it write a run, whoever owns that. */
+struct cal_write_access {
+    bool of_team, of_others; /* the second leaves out admins without a prefix */
+};
+
+/* `team` may be NULL, and then neither is true. */
+struct cal_write_access cal_tokens_access(const struct cal_team *team, struct cal_text run);
+
 /* All zeros, which no token has, for an absent secret. */
 struct cal_digest cal_digest_of(struct cal_text secret);
 

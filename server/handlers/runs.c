@@ -1,5 +1,6 @@
 /* `ping`, `runs`, `attempts`, `graph`, `owner` and `delete`: the methods on a run as a whole. */
 #include "proto/solving/solve.h"
+#include "server/access/tokens.h"
 #include "server/handlers/handlers.h"
 #include "server/runs/attempt.h"
 #include "server/runs/audit.h"
@@ -213,8 +214,11 @@ int cal_write_owner(struct cal_transaction *tx, struct cal_call *call, struct ca
         return rc;
     if (!run->exists)
         return cal_fail_no_run(name, err);
-    if (!cal_team_find(owner.name))
-        return CAL_FAIL(err, CAL_ENOTFOUND, "the daemon has no token named \"%s\"", owner.name);
+    if (!cal_tokens_access(cal_team_find(owner.name), name).of_team)
+        return CAL_FAIL(err, CAL_ENOTFOUND,
+                        "the daemon has no token named \"%s\" whose scopes and prefix let it write "
+                        "run \"%.*s\"",
+                        owner.name, CAL_TEXT_ARG(name));
     run->stored.head.owner = owner;
     run->head_changed = true;
     return 0;

@@ -116,6 +116,8 @@ int cal_write_save(struct cal_transaction *tx, struct cal_call *call, struct cal
         return CAL_FAIL(err, CAL_ECONFLICT,
                         "run \"%.*s\" has a solution \"%.*s\"; take another name, or replace it",
                         CAL_TEXT_ARG(saving.run), CAL_TEXT_ARG(saving.name));
+    if (exists && (rc = cal_owner_check_replace(&run->stored.head, saving.run, call->grant, err)))
+        return rc;
     struct cal_buffer solution = call->result;
     call->result = (struct cal_buffer){0};
     if (!(rc = pack_label(&saving, cal_buffer_text(&solution), tx->now, &call->result, err)) &&

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "server/access/teams.h"
+#include "server/access/tokens.h"
 #include "server/runs/leftovers.h"
 
 /* Nothing tells which tokens wrote a run before it had an owner. They have so long to show up. */
@@ -43,6 +44,18 @@ int cal_owner_check(const struct cal_head *head, struct cal_text run, const stru
         "run \"%.*s\" belongs to token \"%s\", and not to \"%s\"; take another name, or "
         "have an admin hand it over with `calibrant owner`",
         CAL_TEXT_ARG(run), head->owner.name, grant->name);
+}
+
+int cal_owner_check_replace(const struct cal_head *head, struct cal_text run,
+                            const struct cal_grant *grant, struct cal_error *err)
+{
+    if (*head->owner.name || !*name_of(grant) || grant->scopes & CAL_MAY_ADMIN || *grant->prefix ||
+        !cal_tokens_access(grant->team, run).of_others)
+        return 0;
+    return CAL_FAIL(err, CAL_EDENIED,
+                    "run \"%.*s\" has no owner, so that solution may be another team's; take "
+                    "another name, or have an admin give you the run with `calibrant owner`",
+                    CAL_TEXT_ARG(run));
 }
 
 int cal_owner_check_job(const struct cal_head *head, struct cal_text run, struct cal_author author,

@@ -10,6 +10,11 @@
 int cal_owner_check(const struct cal_head *head, struct cal_text run, const struct cal_grant *grant,
                     struct cal_error *err);
 
+/* Whether it may then replace a saved solution too. A finished run from before there were owners
+ * never gets one by itself, and is not anyone's to overwrite. */
+int cal_owner_check_replace(const struct cal_head *head, struct cal_text run,
+                            const struct cal_grant *grant, struct cal_error *err);
+
 /* Who sends a batch or a graph. */
 struct cal_author {
     const struct cal_grant *grant;

@@ -258,8 +258,15 @@ static int make_scratch(struct cal_store *store, int64_t size, bool with_backup,
     const char *beside = cal_store_check_files(store, NULL) ? NULL : store->path.bytes;
     int rc = cal_files_make_scratch(beside, size, &name, fd, &error);
     if (!rc) {
+        bool is_short = size > cal_files_room(*fd);
         if (with_backup && (rc = store->backend->backup(store, name.bytes, &error)))
             close(*fd);
+        if (rc == CAL_EUNAVAILABLE && is_short)
+            cal_error_set(&error, rc,
+                          "a backup needs about %" PRId64 " bytes of scratch room, which neither "
+                          "the database's disk nor the daemon's TMPDIR has; make room, or start "
+                          "the daemon with TMPDIR on a larger disk",
+                          size);
         unlink(name.bytes);
     }
     cal_buffer_fini(&name);

@@ -1,6 +1,7 @@
 """What one team does at its worst costs the others neither room, memory nor their turn."""
 
 import contextlib
+import os
 import signal
 import socket
 import sqlite3
@@ -108,6 +109,18 @@ def test_a_full_disk_can_be_backed_up_and_deleted_from(on_small_disk, calibrant,
             client.rpc("delete", run=f"r{run}")
         wait_until(lambda: client.refusal("observe", run="new", **batch) == "")
     assert daemon.metric("commit_failures_total") == daemon.metric("writes_failing") == 0
+
+
+@pytest.mark.own_store
+def test_a_backup_that_fits_nowhere_says_what_it_needs(on_small_disk):
+    daemon, disk = on_small_disk
+    daemon.stop()
+    daemon.start(env=os.environ | {"TMPDIR": str(Path("/", *disk.parts[4:]))})
+    with daemon.connect() as client:
+        for run in range(14):
+            fill(client, f"r{run}", 1600)
+        assert "with TMPDIR on a larger disk" in client.refusal("backup")
+        assert client.refusal("observe", run="s", ranges=X) == ""
 
 
 @pytest.mark.own_store

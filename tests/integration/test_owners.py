@@ -1,11 +1,13 @@
 """Whose a run is, and how many runs and bytes a token may keep."""
 
+import json
 import signal
 import subprocess
 
 import pytest
 from job import Job
 from keys import secret, token_lines
+from ranks import ALONE, Rank
 from teams import TEAMS, export, fill, with_teams
 from wire import wait_until
 
@@ -21,6 +23,11 @@ def start(new_daemon, tmp_path):
 def refusal(daemon, token, method="observe", /, **params):
     with daemon.connect(secret(token)) as client:
         return client.refusal(method, **params)
+
+
+def reload(daemon, folder, tokens):
+    (folder / "tokens").write_text(token_lines(tokens))
+    daemon.process.send_signal(signal.SIGHUP)
 
 
 def owners(daemon):
@@ -78,6 +85,28 @@ def test_a_denied_batch_is_stored_once_the_run_is_handed_over(start, calibrant, 
     assert quotas.splitlines()[2].split()[:3] == ["speech", "1", "50000"]
 
 
+def test_a_denied_job_is_sent_under_another_name_if_none_of_it_is_stored(
+    start, calibrant, spool, monkeypatch
+):
+    daemon = start()
+    monkeypatch.setenv("CALIBRANT_TOKEN", secret("speech"))
+    refusal(daemon, "vision", run="r", ranges=X)
+    Rank(daemon.address, "r", ALONE).do("x 0 0 5", "x 1 0 7").end(1)
+    calibrant(daemon, "sync", "r", "--as", "mine")
+    assert list(spool.iterdir()) == []
+    assert owners(daemon) == {"r": ["vision"], "mine": ["speech"]}
+    xs = [daemon.rpc("stats", run=run)["tensors"]["x"] for run in ("r", "mine")]
+    assert [(x["max"], x["batches"]) for x in xs] == [(1, 1), (7, 2)]
+
+    job = Rank(daemon.address, "half", ALONE).do("x 0 0 1")
+    assert job.ask("flush") == "ok"
+    daemon.rpc("owner", run="half", owner="vision")
+    job.do("x 1 0 2").end(1)
+    with pytest.raises(subprocess.CalledProcessError) as ended:
+        calibrant(daemon, "sync", "half", "--as", "rest")
+    assert b"can go only there" in ended.value.stderr and len(list(spool.iterdir())) == 1
+
+
 def test_an_admin_who_sends_a_denied_jobs_spool_overrules_nobody(start):
     daemon = start()
     refusal(daemon, "vision", run="r", ranges=X)
@@ -109,6 +138,42 @@ def test_a_run_from_before_gets_an_owner_and_locks_out_no_job(daemon, tmp_path):
     assert refusal(daemon, "late", "save", run="r", name="vision", replace=True) != ""
     daemon.rpc("owner", run="r", owner="vision")
     assert refusal(daemon, "speech", run="r", ranges=X).startswith("denied")
+
+
+def test_a_finished_run_from_before_is_not_for_any_team_to_overwrite(daemon, tmp_path):
+    daemon.rpc("observe", run="r", ranges=X)
+    daemon.rpc("save", run="r", name="final")
+    daemon.stop()
+    with_teams(daemon, tmp_path, lab=("read,write", "r")).start()
+    final = {"run": "r", "name": "final", "replace": True}
+    assert "has no owner" in refusal(daemon, "speech", "save", **final)
+    assert refusal(daemon, "speech", "save", **final | {"name": "mine"}) == ""
+    assert [refusal(daemon, token, "save", **final) for token in ("root", "lab")] == ["", ""]
+    reload(daemon, tmp_path, TEAMS | {"vision": ("read", "")})
+    # Now no other team could have saved it.
+    wait_until(lambda: refusal(daemon, "speech", "save", **final) == "")
+
+
+def test_a_run_is_handed_only_to_a_token_that_can_write_it(start, tmp_path):
+    daemon = start(gone=("write", ""))
+    refusal(daemon, "vision", run="r", ranges=X)
+    more = {"reader": ("read", ""), "lab": ("read,write", "lab/"), "new": ("write", "")}
+    reload(daemon, tmp_path, TEAMS | more)
+    wait_until(lambda: refusal(daemon, "root", "owner", run="r", owner="new") == "")
+    for token in "reader", "lab", "gone":
+        assert "let it write" in refusal(daemon, "root", "owner", run="r", owner=token)
+    assert owners(daemon) == {"r": ["new"]}
+
+
+def test_the_log_names_the_token_whose_write_is_denied(new_daemon, tmp_path):
+    daemon = with_teams(new_daemon(), tmp_path, vision=("read,write", "runs=1"))
+    with open(tmp_path / "log", "w") as log:
+        daemon.start(stderr=log)
+    for token, run in ("vision", "r"), ("vision", "s"), ("speech", "r"):
+        refusal(daemon, token, run=run, ranges=X)
+    lines = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    denied = {line["token"]: line["error"] for line in lines if line["event"] == "denied"}
+    assert "higher runs=" in denied["vision"] and "belongs to" in denied["speech"]
 
 
 def test_an_import_is_the_importers_unless_an_admin_moves_it(start):
@@ -179,8 +244,7 @@ def test_a_job_over_its_quota_keeps_its_data_until_there_is_room(
     with Job(build_dir, daemon.address, 1) as job:
         job.advance(5)
         wait_until(lambda: daemon.metric('refusals_total{reason="quota"}') > 0)
-        (tmp_path / "tokens").write_text(token_lines(TEAMS | {"vision": ("read,write", "runs=2")}))
-        daemon.process.send_signal(signal.SIGHUP)
+        reload(daemon, tmp_path, TEAMS | {"vision": ("read,write", "runs=2")})
         wait_until(lambda: "job" in owners(daemon))
     assert daemon.rpc("stats", run="job")["tensors"]["activation"]["batches"] == 5
 
