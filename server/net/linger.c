@@ -7,7 +7,7 @@ enum { MOST_LINGER_NS = 5 * 1000 * 1000, MISSES_BORNE = 4, RETRY_COMMITS = 32 };
 void cal_linger_expect(struct cal_linger *linger, size_t n, uint64_t commit_ns)
 {
     bool tries = linger->misses < MISSES_BORNE || ++linger->misses % RETRY_COMMITS == 0;
-    linger->group = (struct cal_group){0};
+    linger->group = (struct cal_commit_group){0};
     linger->n_expected = tries ? n : 0;
     linger->deadline_ns = uv_hrtime() + CAL_MIN(2 * commit_ns, (uint64_t)MOST_LINGER_NS);
 }

@@ -10,7 +10,7 @@
 /* Set `queue`, and zero the rest. */
 struct cal_linger {
     struct cal_queue *queue;
-    struct cal_group group; /* of the next commit, so far */
+    struct cal_commit_group group; /* of the next commit, so far */
     size_t n_expected;
     uint64_t deadline_ns;
     unsigned misses; /* commits since it last paid */

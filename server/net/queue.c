@@ -101,14 +101,14 @@ void cal_queue_done(struct cal_queue *queue, struct cal_task *task)
 }
 
 /* A large task never joins another team's group, which would have to wait for it. */
-static bool has_room(const struct cal_group *group, const struct cal_task *task)
+static bool has_room(const struct cal_commit_group *group, const struct cal_task *task)
 {
     size_t weight = cal_task_weight(task);
     return group->weight == 0 || (group->weight + weight <= group->most &&
                                   (task->team == group->team || weight <= CAL_LARGE_BYTES));
 }
 
-struct cal_task *cal_queue_take_for(struct cal_queue *queue, struct cal_group *group)
+struct cal_task *cal_queue_take_for(struct cal_queue *queue, struct cal_commit_group *group)
 {
     struct cal_task *tasks = NULL;
     pthread_mutex_lock(&queue->lock);

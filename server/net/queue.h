@@ -43,14 +43,14 @@ void cal_queue_done(struct cal_queue *queue, struct cal_task *task);
 struct cal_task *cal_queue_take_all(struct cal_queue *queue);
 
 /* The tasks of one commit, which others have to wait for. Zero it to start. */
-struct cal_group {
+struct cal_commit_group {
     size_t weight, most;
     const struct cal_team *team; /* of its first task */
     bool is_full;
 };
 
 /* Takes the first tasks, as far as the group has room. An empty one has room for any one task. */
-struct cal_task *cal_queue_take_for(struct cal_queue *queue, struct cal_group *group);
+struct cal_task *cal_queue_take_for(struct cal_queue *queue, struct cal_commit_group *group);
 
 size_t cal_queue_length(struct cal_queue *queue);
 
