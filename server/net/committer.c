@@ -37,9 +37,6 @@ static int write_task(struct cal_transaction *tx, struct cal_task *task, struct 
     int rc = task->handler->write(tx, &task->call, &task->error);
     task->goes_on = rc == CAL_GOES_ON;
     task->error.code = CAL_MIN(rc, 0);
-    if (rc == CAL_EDENIED)
-        cal_log(CAL_WARN, "denied", "token", *task->team->name ? task->team->name : NULL, "error",
-                task->error.message, NULL);
     if (rc >= 0 || cal_is_refusal(rc))
         return 0;
     *err = task->error;

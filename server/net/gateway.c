@@ -96,6 +96,9 @@ static void on_task_finished(struct cal_task *task)
     /* The replies that one commit gives a connection go out in one write. */
     bool more_follow = task->next && task->next->owner == gateway;
     gateway->n_running--;
+    if (task->error.code == CAL_EDENIED)
+        cal_log(CAL_WARN, "denied", "peer", gateway->peer, "token",
+                *task->team->name ? task->team->name : NULL, "error", task->error.message, NULL);
     reply_to_first(gateway);
     if (!more_follow)
         gateway->changed(gateway);

@@ -169,8 +169,9 @@ def test_the_log_names_the_token_whose_write_is_denied(new_daemon, tmp_path):
     daemon = with_teams(new_daemon(), tmp_path, vision=("read,write", "runs=1"))
     with open(tmp_path / "log", "w") as log:
         daemon.start(stderr=log)
-    for token, run in ("vision", "r"), ("vision", "s"), ("speech", "r"):
-        refusal(daemon, token, run=run, ranges=X)
+    for run in "r", "s":
+        refusal(daemon, "vision", run=run, ranges=X)
+    refusal(daemon, "speech", "join", run="r")
     lines = map(json.loads, (tmp_path / "log").read_text().splitlines())
     denied = {line["token"]: line["error"] for line in lines if line["event"] == "denied"}
     assert "higher runs=" in denied["vision"] and "belongs to" in denied["speech"]
