@@ -37,7 +37,7 @@ static int read_inputs(const msgpack_object *value, void *out, struct cal_error 
     if (roles.size > CAL_RULE_OPERANDS)
         return CAL_FAIL(err, CAL_EINVALID, "give at most 3; the third stands for all further ones");
     for (uint32_t i = 0; i < CAL_RULE_OPERANDS; i++) {
-        struct cal_word role = {"other data weight bias divisor", CAL_OPERAND_OTHER};
+        struct cal_word role = {"other data weight bias divisor slope", CAL_OPERAND_OTHER};
         if (i < roles.size && cal_read_word(&roles.ptr[i], &role, err))
             return CAL_EINVALID;
         inputs[i] = (enum cal_operand)role.index;
@@ -65,6 +65,34 @@ static int read_fixed(msgpack_object_array types, struct cal_arena *arena, struc
         if (type.kind != CAL_TYPE_PER_LAYER)
             return CAL_FAIL(err, CAL_EINVALID, "a fixed result needs one scale and zero point");
         rule->fixed[i] = (struct cal_fixed){type.storage, {type.scales[0], type.zero_points[0]}};
+    }
+    return 0;
+}
+
+static int read_kernels(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    struct cal_kernel *kernels = out;
+    msgpack_object_array items;
+    if (cal_read_array(value, &items, err))
+        return CAL_EINVALID;
+    if (!items.size || items.size > CAL_RULE_KERNELS)
+        return CAL_FAIL(err, CAL_EINVALID, "give 1 to %d kernels", CAL_RULE_KERNELS);
+    for (uint32_t i = 0; i < items.size; i++) {
+        struct cal_kernel *kernel = &kernels[i];
+        int64_t bits = 0;
+        kernel->scale_limit = INFINITY;
+        const struct cal_field fields[] = {
+            {"bits", cal_read_natural, &bits, CAL_REQUIRED},
+            {"least_scale", cal_read_real, &kernel->least_scale, CAL_OPTIONAL},
+            {"scale_limit", cal_read_real, &kernel->scale_limit, CAL_OPTIONAL},
+        };
+        int rc = cal_read_fields(&items.ptr[i], fields, CAL_COUNT(fields), err);
+        if (rc)
+            return rc;
+        if (bits < 1 || bits > 32 || !(kernel->least_scale < kernel->scale_limit))
+            return CAL_FAIL(err, CAL_EINVALID,
+                            "a kernel has 1 to 32 bits, and a least_scale under its scale_limit");
+        kernel->bits = (int)bits;
     }
     return 0;
 }
@@ -108,6 +136,7 @@ static int read_rule(const msgpack_object *map, struct cal_arena *arena, struct 
         {"all_results", cal_read_bool, &rule->all_results, CAL_OPTIONAL},
         {"tied", cal_read_bool, &rule->tied, CAL_OPTIONAL},
         {"fixed", cal_read_array, &fixed, CAL_OPTIONAL},
+        {"kernels", read_kernels, rule->kernels, CAL_OPTIONAL},
         {"effect", cal_read_word, &effect, CAL_OPTIONAL},
         {"placement", cal_read_word, &placement, CAL_OPTIONAL},
         {"channels", cal_read_any, &channels, CAL_OPTIONAL},

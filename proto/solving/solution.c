@@ -29,12 +29,14 @@ static void pack_floats(struct cal_record *record, const char *key, const float 
         cal_floats_pack(cal_record_key(record, key), values, n, CAL_ARRAYS);
 }
 
-static void pack_storage(struct cal_record *record, struct cal_storage storage)
+static void pack_storage(struct cal_record *record, struct cal_storage storage, int container_bits)
 {
     int64_t bounds[] = {(int64_t)cal_storage_least(storage),
                         (int64_t)cal_storage_greatest(storage)};
     cal_pack_string(cal_record_key(record, "storage"), cal_storage_name(storage).text);
     pack_ints(cal_record_key(record, "bounds"), bounds, 2);
+    if (container_bits)
+        cal_pack_int(cal_record_key(record, "container_bits"), container_bits);
 }
 
 static void pack_strings(struct cal_buffer *out, struct cal_strings strings)
@@ -103,7 +105,7 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
             pack_ints(p->out, (int64_t[]){type->blocks[i].axis, type->blocks[i].size}, 2);
         pack_ints(cal_record_key(record, "scales_shape"), type->shape, (size_t)type->rank);
     }
-    pack_storage(record, type->storage);
+    pack_storage(record, type->storage, entry->container_bits);
     if (entry->format)
         pack_format(record, entry);
     cal_pack_double(cal_record_key(record, "snr_db"), entry->snr_db);
@@ -224,7 +226,7 @@ static void pack_layer(const struct cal_layer_entry *layer, struct cal_buffer *o
         cal_pack_int(cal_record_key(&record, "accumulator_bits"), layer->accumulator_bits);
     if (cal_storage_bits(layer->bias)) {
         struct cal_record bias = cal_record_open(cal_record_key(&record, "bias"));
-        pack_storage(&bias, layer->bias);
+        pack_storage(&bias, layer->bias, layer->container_bits);
     }
 }
 

@@ -115,6 +115,7 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
         {"floor_db", cal_read_floor, &out->floor_db, CAL_OPTIONAL},
         {"requantize", cal_read_bool, &out->requantizes, CAL_OPTIONAL},
         {"one_width", cal_read_bool, &out->one_width, CAL_OPTIONAL},
+        {"wide_biases", cal_read_bool, &out->wide_biases, CAL_OPTIONAL},
         {"integer_only", cal_read_bool, &out->integer_only, CAL_OPTIONAL},
         {"avx2_safe", cal_read_bool, &out->avx2_safe, CAL_OPTIONAL},
         {"goal_db", cal_read_floor, &out->goal_db, CAL_OPTIONAL},

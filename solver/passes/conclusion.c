@@ -36,6 +36,31 @@ struct cal_location cal_location_of(const struct cal_solver *s, uint32_t use,
     return place;
 }
 
+/* No type has more than 32 bits, yet LiteRT takes the width of its sums from that of the bias. */
+static int bias_container(const struct cal_solver *s, uint32_t op)
+{
+    const struct cal_choice *input = cal_use_anchor(s, s->graph->ops[op].first_use)->choice;
+    bool wide = s->target->wide_biases && input && cal_storage_bits(input->type.storage) > 8 &&
+                input->accumulator_bits > cal_storage_bits(s->target->bias);
+    return wide ? input->accumulator_bits : 0;
+}
+
+/* A constant's own entry stands for the uses that have none. */
+static int container_of(const struct cal_solver *s, uint32_t anchor)
+{
+    uint32_t t = cal_anchor_tensor(s, anchor), n = s->graph->n_tensors;
+    if (anchor != t)
+        return cal_use_role(s, anchor - n) == CAL_OPERAND_BIAS
+                   ? bias_container(s, s->graph->uses[anchor - n].op)
+                   : 0;
+    if (s->facts[t].constant)
+        CAL_EACH_READER (s, t, use)
+            if (cal_use_role(s, use) == CAL_OPERAND_BIAS && cal_use_anchor(s, use)->choice &&
+                !cal_use_choice(s, use))
+                return bias_container(s, s->graph->uses[use].op);
+    return 0;
+}
+
 static struct cal_entry entry_of(const struct cal_solver *s, const struct cal_choice *choice,
                                  uint32_t anchor, struct cal_solution *out)
 {
@@ -53,7 +78,8 @@ static struct cal_entry entry_of(const struct cal_solver *s, const struct cal_ch
                               choice->pair_axes,
                               rewritten,
                               open ? choice->format : NULL,
-                              choice->global_scale};
+                              choice->global_scale,
+                              container_of(s, anchor)};
 }
 
 /* What `cal_solution_fits` compares a constant with, if an override has replaced its range. */
@@ -136,7 +162,8 @@ static void conclude_layer(struct cal_solver *s, uint32_t op, struct cal_solutio
                                  n,
                                  means,
                                  integer_bias ? s->target->bias : (struct cal_storage){0},
-                                 input ? input->accumulator_bits : 0};
+                                 input ? input->accumulator_bits : 0,
+                                 bias_container(s, op)};
 }
 
 static void conclude_rewrite(struct cal_solver *s, const struct cal_site *site,

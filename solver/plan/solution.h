@@ -27,6 +27,7 @@ struct cal_entry {
     bool rewritten; /* the type is of the values that a rewrite makes, and not of those observed */
     const struct cal_format *format; /* whose blocks' scales are found later; or NULL */
     double global_scale;             /* of a format that has one */
+    int container_bits; /* in which a bias's codes must be stored, if more than the type's; or 0 */
 };
 
 /* The values of a tensor that its range leaves out. */
@@ -100,6 +101,7 @@ struct cal_layer_entry {
     const float *means;
     struct cal_storage bias; /* in which its kernel takes one; 0 bits for float */
     int accumulator_bits;
+    int container_bits; /* of the bias, as in an entry */
 };
 
 struct cal_prediction {

@@ -19,6 +19,7 @@
 #define SELECTS .inputs = {CAL_OPERAND_OTHER, CAL_OPERAND_DATA, CAL_OPERAND_DATA}
 #define PADS .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_OTHER, CAL_OPERAND_DATA}
 #define DIVIDES .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_DIVISOR}
+#define SLOPED .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_SLOPE}
 #define WEIGHTED .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_WEIGHT, CAL_OPERAND_BIAS}, PRODUCT
 #define FLOAT_BIAS .inputs = {CAL_OPERAND_DATA, CAL_OPERAND_WEIGHT}, FLOAT_RESULT
 #define WEIGHT_ONLY .inputs = {CAL_OPERAND_OTHER, CAL_OPERAND_WEIGHT}, FLOAT_RESULT
@@ -32,6 +33,8 @@
 #define EACH .rescale = CAL_RESCALE_EACH
 #define PRODUCT .rescale = CAL_RESCALE_PRODUCT
 #define LOGITS .reads_logits = true
+#define ANY_SCALE 0, INFINITY
+#define ONLY_8_BITS .kernels = {{8, ANY_SCALE}}
 
 #define CONV_CHANNELS .channels = {0, 0, NULL}
 #define CONV_TRANSPOSE_CHANNELS .channels = {1, 0, NULL}
@@ -49,7 +52,8 @@ static const struct cal_costs plain_costs = {0.018, 0.006, 0.03, 0.01, 0.018, 0,
 /* ONNX Runtime 1.32 on a Zen 4 core; docs/targets.md has the method. */
 static const struct cal_costs onnxruntime_costs = {0.018, 0.005, 0.028, 0.045, 0.06, 4.2, 0.25, true};
 
-#define RESHAPES_ALL "Reshape Flatten Squeeze Unsqueeze DepthToSpace SpaceToDepth"
+#define VIEWS "Reshape Flatten Squeeze Unsqueeze"
+#define SHUFFLES "DepthToSpace SpaceToDepth"
 #define COMPARISONS "Less LessOrEqual Greater GreaterOrEqual"
 
 /* These rows quantize nothing. They carry ranges and dtypes, and find masks and transposed weights. */
@@ -59,7 +63,7 @@ static const struct cal_rule float_rules[] = {
     {"Relu", UNARY, EFFECT(RECTIFIES), PLACE(NEVER)},
     {"Clip", UNARY, EFFECT(CLIPS), PLACE(NEVER)},
     {"Transpose", UNARY, EFFECT(TRANSPOSES), PLACE(NEVER)},
-    {RESHAPES_ALL " Gather GatherElements GatherND Expand", UNARY, EFFECT(RESHAPES), PLACE(NEVER)},
+    {VIEWS " " SHUFFLES " Gather GatherElements GatherND Expand", UNARY, EFFECT(RESHAPES), PLACE(NEVER)},
     {"Identity Dropout Slice Tile MaxPool", UNARY, EFFECT(MOVES), PLACE(NEVER)},
     {"Split", UNARY, EFFECT(MOVES), .all_results = true, PLACE(NEVER)},
     {"Concat", VARIADIC, EFFECT(JOINS), PLACE(NEVER)},
@@ -78,7 +82,11 @@ const struct cal_target cal_float_target = {
     .name = "float", USUAL, .rules = LIST(float_rules),
 };
 
-/* LiteRT's 8-bit specification, under ONNX's names and axes. */
+/* LiteRT compares values in steps of 1/256, which it reaches by a factor that must be less than 1.
+ * Only Less and its kin in int16 compare the codes themselves. */
+#define COMPARABLE 0x1p-8, 1
+
+/* LiteRT's kernels, under ONNX's names and axes. */
 static const struct cal_rule litert_rules[] = {
     {"Conv", WEIGHTED, CONV_CHANNELS},
     {"ConvTranspose", WEIGHTED, CONV_TRANSPOSE_CHANNELS},
@@ -87,7 +95,9 @@ static const struct cal_rule litert_rules[] = {
     {"Add Sub Sum", VARIADIC, EACH},
     {"Mul", VARIADIC, PRODUCT},
     {"Div", DIVIDES},
-    {"Gelu HardSwish LeakyRelu PRelu", VARIADIC},
+    {"Gelu LeakyRelu", VARIADIC},
+    {"HardSwish", UNARY, ONLY_8_BITS},
+    {"PRelu", SLOPED},
     {"GlobalAveragePool ReduceMean ReduceSum", UNARY, EACH},
     {"Relu", UNARY, EFFECT(RECTIFIES), EACH},
     {"Clip", UNARY, EFFECT(CLIPS), EACH},
@@ -97,10 +107,11 @@ static const struct cal_rule litert_rules[] = {
     {"Pad", PADS, TIED(MOVES)},
     {"MaxPool GlobalMaxPool AveragePool Resize Slice Tile Identity Dropout", UNARY, TIED(MOVES)},
     {"Split", UNARY, TIED(MOVES), .all_results = true},
-    {RESHAPES_ALL " Gather GatherND Expand ReduceMin ReduceMax", UNARY, TIED(RESHAPES)},
+    {VIEWS " Gather GatherND Expand ReduceMin ReduceMax", UNARY, TIED(RESHAPES)},
+    {SHUFFLES, UNARY, TIED(RESHAPES), ONLY_8_BITS},
     {"Transpose", UNARY, TIED(TRANSPOSES)},
-    {"Equal", VARIADIC, INTEGER, .tied = true}, /* so that equal values stay equal */
-    {COMPARISONS, VARIADIC, INTEGER},
+    {"Equal", VARIADIC, INTEGER, .tied = true, .kernels = {{8, COMPARABLE}, {16, COMPARABLE}}},
+    {COMPARISONS, VARIADIC, INTEGER, .tied = true, .kernels = {{8, COMPARABLE}, {16, ANY_SCALE}}},
     {"Softmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-8, -128}}, {I16, {0x1p-15, 0}}}},
     {"Sigmoid", UNARY, .fixed = {{I8, {0x1p-8, -128}}, {I16, {0x1p-15, 0}}}},
     {"Tanh", UNARY, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
@@ -108,8 +119,11 @@ static const struct cal_rule litert_rules[] = {
     {"LogSoftmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-4, 127}}}},
 };
 
-/* As LiteRT, but no result may have a zero point. */
+/* As LiteRT, but no result may have a zero point, and the limits of its kernels do not hold. */
 static const struct cal_rule fixed_point_rules[] = {
+    {"HardSwish PRelu", VARIADIC},
+    {SHUFFLES, UNARY, TIED(RESHAPES)},
+    {"Equal " COMPARISONS, VARIADIC, INTEGER, .tied = true},
     {"Softmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
     {"Sigmoid LpNormalization", UNARY, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
     {"LogSoftmax", UNARY, LOGITS},
@@ -136,7 +150,7 @@ static const struct cal_rule onnxruntime_rules[] = {
     {"MaxPool Resize Slice", UNARY, TIED(MOVES), PLACE(BETWEEN)},
     {"Split", UNARY, TIED(MOVES), .all_results = true, PLACE(BETWEEN)},
     {"Gather", UNARY, TIED(RESHAPES), PLACE(BETWEEN)},
-    {"Reshape Flatten Squeeze Unsqueeze", UNARY, TIED(RESHAPES), PLACE(EARLY)},
+    {VIEWS, UNARY, TIED(RESHAPES), PLACE(EARLY)},
     {"Identity", UNARY, TIED(MOVES), PLACE(EARLY)},
     {"Transpose", UNARY, TIED(TRANSPOSES), PLACE(EARLY)},
 };
@@ -193,8 +207,9 @@ static const struct cal_candidate int4_weights[] = {
 
 const struct cal_target cal_targets[] = {
     {"int8", {LIST(litert_activations)}, {LIST(int8_weights)}, USUAL,
-     .rules = LIST(litert_rules), .base = &cal_float_target, .one_width = true},
-    {"int16x8", {&litert_activations[1], 1}, {LIST(int8_weights)}, USUAL, .base = &cal_targets[0]},
+     .rules = LIST(litert_rules), .base = &cal_float_target, .one_width = true, .wide_biases = true},
+    {"int16x8", {&litert_activations[1], 1}, {LIST(int8_weights)}, USUAL, .base = &cal_targets[0],
+     .wide_biases = true},
     {"onnxruntime", {LIST(unsigned_activations)}, {LIST(int8_weights)}, COSTING(onnxruntime_costs),
      .rules = LIST(onnxruntime_rules), .base = &cal_float_target, .avx2_safe = true,
      .embeddings = true, .widens_halves = true},

@@ -40,6 +40,7 @@ enum cal_operand {
     CAL_OPERAND_WEIGHT,  /* the same, unless it is a constant */
     CAL_OPERAND_BIAS,    /* a constant, at the scale of operand 0 times that of operand 1 */
     CAL_OPERAND_DIVISOR, /* data, but the op stays in float unless it is one constant number */
+    CAL_OPERAND_SLOPE, /* a weight with one scale; the op stays in float unless it is a constant */
 };
 
 enum cal_result {
@@ -89,7 +90,14 @@ struct cal_channel_rule {
     const char *flipped_by; /* an attribute that swaps the two axes of a matrix, or NULL */
 };
 
-enum { CAL_RULE_OPERANDS = 3, CAL_RULE_FIXED = 2 };
+/* The runtime's kernel for activations of one width. */
+struct cal_kernel {
+    int bits;
+    /* It is right only if its operands' scales are at least the one, and less than the other. */
+    double least_scale, scale_limit;
+};
+
+enum { CAL_RULE_OPERANDS = 3, CAL_RULE_FIXED = 2, CAL_RULE_KERNELS = 2 };
 
 struct cal_rule {
     const char *ops;                            /* names, with a space between them */
@@ -104,6 +112,7 @@ struct cal_rule {
     bool tied;            /* its data operands and results share one type */
     bool all_results;     /* not only the first is data */
     struct cal_fixed fixed[CAL_RULE_FIXED];
+    struct cal_kernel kernels[CAL_RULE_KERNELS]; /* without any, it runs on every type */
     struct cal_channel_rule channels;
     const char *unit_attributes; /* the kernel exists only where these are 1 or absent */
 };
@@ -132,6 +141,7 @@ struct cal_target {
     const struct cal_target *base; /* has the rules for other ops; or NULL */
     bool requantizes;              /* an operand may take another type than its tensor has */
     bool one_width;                /* an op's activations all have the same number of bits */
+    bool wide_biases;              /* beside over 8 bits, a bias is stored as wide as its sums */
     bool integer_only;             /* a solve fails rather than fall back to float */
     bool avx2_safe;                /* two neighbouring weights add up to at most 128 codes */
     bool rewrites;                 /* a layer's channels may be scaled, shifted or kept in float */

@@ -106,6 +106,8 @@ class Checker:
             bias = np.abs(np.rint(self.values[op["inputs"][2]] / b["scales"]))
             sums = 255 * stored.sum(axis=1) if x["storage"] != "i16" else 0
             assert b["storage"] == "i32" and (bias + sums < 2**31).all()
+            wide = x["storage"] == "i16" and self.name in ("int8", "int16x8")
+            assert b.get("container_bits") == (64 if wide else None)
 
     def check_op(self, op):
         kind, result = op["op"], self.tensors[op["outputs"][0]]

@@ -130,11 +130,25 @@ static double lost_cancelling(const struct cal_solver *s, uint32_t t)
     return some_exact && gain > 4 * facts->gain && facts->gain > 0 ? gain / facts->gain : 1;
 }
 
+/* A slope's error is multiplied by the negative values, which are taken to have half the power. */
+static double slope_noise(const struct cal_solver *s, uint32_t use)
+{
+    uint32_t op = s->graph->uses[use].op, x = cal_graph_input(s->graph, op, 0);
+    double error =
+        s->facts[s->graph->uses[use].tensor].power * pow(10, -cal_use_anchor(s, use)->snr_db / 10);
+    return x == CAL_NO_ID
+               ? 0
+               : s->facts[s->graph->ops[op].outputs[0]].gain * s->facts[x].power / 2 * error;
+}
+
 /* The noise of an anchor that shares its cluster's type counts once, where values are rounded. */
 static double anchor_noise(struct cal_solver *s, uint32_t a)
 {
     const struct cal_anchor *anchor = &s->anchors[a];
     uint32_t t = cal_anchor_tensor(s, a);
+    if (anchor->choice && a != t &&
+        cal_stated_role(s, a - s->graph->n_tensors) == CAL_OPERAND_SLOPE)
+        return slope_noise(s, a - s->graph->n_tensors);
     if (!anchor->choice || anchor->cluster == CAL_NO_ID || cal_is_tied_result(s, a))
         return 0;
     const struct cal_facts *facts = &s->facts[t];

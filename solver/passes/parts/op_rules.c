@@ -66,6 +66,13 @@ void cal_find_rules(struct cal_solver *s)
     }
 }
 
+enum cal_operand cal_stated_role(const struct cal_solver *s, uint32_t use)
+{
+    uint32_t op = s->graph->uses[use].op, input = use - s->graph->ops[op].first_use;
+    const struct cal_rule *rule = s->plans[op].rule;
+    return rule ? rule->inputs[CAL_MIN(input, CAL_RULE_OPERANDS - 1)] : CAL_OPERAND_OTHER;
+}
+
 enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use)
 {
     struct cal_use operand = s->graph->uses[use];
@@ -73,11 +80,13 @@ enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use)
     if (!rule || operand.tensor == CAL_NO_ID || !s->facts[operand.tensor].expressed)
         return CAL_OPERAND_OTHER;
     uint32_t input = use - s->graph->ops[operand.op].first_use;
-    enum cal_operand role = rule->inputs[CAL_MIN(input, CAL_RULE_OPERANDS - 1)];
+    enum cal_operand role = cal_stated_role(s, use);
     if (role == CAL_OPERAND_WEIGHT && s->plans[operand.op].traits->recurrent)
         return input <= 2 && cal_has_recurrent_weights(s, operand.op) ? role : CAL_OPERAND_OTHER;
     if (role == CAL_OPERAND_WEIGHT && !s->facts[operand.tensor].constant)
         return rule->inputs[0] == CAL_OPERAND_OTHER ? CAL_OPERAND_OTHER : CAL_OPERAND_DATA;
+    if (role == CAL_OPERAND_SLOPE)
+        return s->facts[operand.tensor].constant ? CAL_OPERAND_WEIGHT : CAL_OPERAND_DATA;
     if (role == CAL_OPERAND_DIVISOR)
         return CAL_OPERAND_DATA;
     return role == CAL_OPERAND_BIAS && input != 2 ? CAL_OPERAND_OTHER : role;
@@ -144,7 +153,8 @@ int cal_channel_axis(const struct cal_solver *s, uint32_t use)
     uint32_t op = s->graph->uses[use].op;
     struct cal_channel_rule channels = s->plans[op].rule->channels;
     int rank = s->facts[s->graph->uses[use].tensor].rank;
-    if (channels.rank && rank != CAL_UNKNOWN && rank != channels.rank)
+    if ((channels.rank && rank != CAL_UNKNOWN && rank != channels.rank) ||
+        cal_stated_role(s, use) == CAL_OPERAND_SLOPE)
         return CAL_UNKNOWN;
     bool flipped =
         channels.flipped_by && cal_op_number(&s->graph->ops[op], channels.flipped_by, 0) != 0;

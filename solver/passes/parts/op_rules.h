@@ -12,6 +12,9 @@ int cal_check_spellings(const struct cal_solver *s, struct cal_error *err);
 /* What a use is to its op. A weight that is no constant is data, and so is a divisor. */
 enum cal_operand cal_use_role(const struct cal_solver *s, uint32_t use);
 
+/* The role as the op's rule gives it, whatever the operand is. */
+enum cal_operand cal_stated_role(const struct cal_solver *s, uint32_t use);
+
 /* The constant by which a product multiplies a float operand, or CAL_NO_ID. */
 uint32_t cal_op_weight(const struct cal_solver *s, uint32_t op);
 

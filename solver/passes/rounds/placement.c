@@ -50,7 +50,10 @@ static const char *obstacle(struct cal_solver *s, uint32_t op)
             return float_neighbour(s, "operand", t);
         if (role == CAL_OPERAND_BIAS && !s->facts[t].constant)
             return "its bias is not a constant";
-        if (s->plans[op].rule->inputs[CAL_MIN(i, CAL_RULE_OPERANDS - 1)] == CAL_OPERAND_DIVISOR &&
+        enum cal_operand stated = cal_stated_role(s, node->first_use + i);
+        if (stated == CAL_OPERAND_SLOPE && !s->facts[t].constant)
+            return "its slope is not a constant";
+        if (stated == CAL_OPERAND_DIVISOR &&
             (!s->facts[t].constant || s->facts[t].range.min < s->facts[t].range.max))
             return "its divisor could round to 0";
     }

@@ -112,11 +112,45 @@ static void match_op(struct cal_solver *s, uint32_t op)
     }
 }
 
+/* Why the op has no kernel for the type of this operand, or NULL. */
+static const char *why_no_kernel(struct cal_solver *s, uint32_t op, uint32_t anchor)
+{
+    const struct cal_type *type = &s->anchors[anchor].choice->type;
+    const struct cal_kernel *kernel = s->plans[op].rule->kernels, *end = kernel + CAL_RULE_KERNELS;
+    int bits = cal_storage_bits(type->storage);
+    while (kernel < end && kernel->bits != bits)
+        kernel++;
+    if (kernel == end)
+        return CAL_SAY(s, "the target has no kernel for it in %d bits", bits);
+    for (size_t i = 0; i < type->n; i++)
+        if (type->scales[i] < kernel->least_scale || type->scales[i] >= kernel->scale_limit)
+            return CAL_SAY(s,
+                           "its kernel is right only at scales from %g up to %g, and \"%s\" has %g",
+                           kernel->least_scale, kernel->scale_limit,
+                           cal_graph_name(s->graph, cal_anchor_tensor(s, anchor)), type->scales[i]);
+    return NULL;
+}
+
+static void require_kernel(struct cal_solver *s, uint32_t op)
+{
+    for (uint32_t i = 0; i < s->graph->ops[op].n_inputs; i++) {
+        uint32_t a = port(s, op, i);
+        const char *why = a != CAL_NO_ID && s->anchors[a].choice ? why_no_kernel(s, op, a) : NULL;
+        if (why)
+            cal_bar_op(s, op, why);
+    }
+}
+
 void cal_match_widths(struct cal_solver *s)
 {
     for (uint32_t op = 0; s->target->one_width && op < s->graph->n_ops; op++)
         if (s->plans[op].state == CAL_OP_QUANTIZED && !cal_op_ties(s, op))
             match_op(s, op);
+    if (s->unsettled)
+        return;
+    for (uint32_t op = 0; op < s->graph->n_ops; op++)
+        if (s->plans[op].state == CAL_OP_QUANTIZED && s->plans[op].rule->kernels->bits)
+            require_kernel(s, op);
 }
 
 uint32_t cal_width_setter(const struct cal_solver *s, uint32_t anchor)

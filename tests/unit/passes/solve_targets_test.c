@@ -64,6 +64,7 @@ TEST(int16x8_has_wide_activations)
     assert_qparams("x", 1.55 / 32767, 0);
     assert_null(cal_map_find(tensor("c"), "fused"));
     assert_string_equal(text_at(tensor("k"), "storage"), "i8");
+    assert_near(number_at(tensor("b"), "container_bits", 0), 64);
 }
 
 TEST(a_higher_floor_moves_to_a_wider_candidate_and_then_to_float)
