@@ -181,6 +181,19 @@ def test_the_importance_matrix_of_a_run_is_llama_cpps_own(kind, how, daemon, tmp
     assert divergence_in_llama(model, tmp_path / "out.gguf") < 0.05
 
 
+def test_an_expert_that_no_token_reached_has_a_count_of_0(client, tmp_path):
+    with client.run("r") as run:
+        for i in range(3):
+            path = f"model.layers.0.mlp.experts.{i}.up_proj"
+            run.observe(f"{path}.weight", np.ones((2, 2)), weight=True)
+            if i == 1:
+                run.observe(f"{path}.input", np.array([[1.0, 2], [3, 4]]), moments_axis=-1)
+    calibrant.llm.imatrix("r", tmp_path / "out.gguf")
+    tensors, name = tensors_in(tmp_path / "out.gguf"), "blk.0.ffn_up_exps.weight"
+    assert tensors[f"{name}.counts"].data.tolist() == [[0], [2], [0]]
+    assert tensors[f"{name}.in_sum2"].data.tolist() == [[0, 0], [10, 20], [0, 0]]
+
+
 def test_a_run_of_no_language_model_has_no_importance_matrix(client, tmp_path):
     model = torch.nn.Sequential(torch.nn.Linear(2, 2))
     with calibrant.torch.watch(model, run="r"):

@@ -70,9 +70,10 @@ def test_padding_repeats_and_the_form_of_the_data_change_nothing(plain, tmp_path
     assert contents(tmp_path / "out") == plain[1]
 
 
-def test_computing_blocks_again_in_the_backward_pass_changes_nothing(tmp_path, monkeypatch):
+def test_the_passes_that_save_memory_change_nothing(tmp_path, monkeypatch):
     quantize(tiny("mixtral"), tmp_path / "held", bits_per_weight=5)
     monkeypatch.setattr(survey, "_MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(fit, "_MOST_SUMS_BYTES", 0)
     quantize(tiny("mixtral"), tmp_path / "again", bits_per_weight=5)
     assert contents(tmp_path / "held") == contents(tmp_path / "again")
 
@@ -137,6 +138,7 @@ def with_a_shared_block():
         (tiny, {"tokenizer": 3}, "give one of Transformers"),
         (tiny, {"held_out": FITTED[:2]}, "no tokens but those of data"),
         (lambda: "gpt2", {}, "the model is a str"),
+        (tiny, {"data": [(FITTED, torch.ones_like(FITTED))]}, "ids and a mask side by side"),
         (with_nan, {}, 'weight "model.layers.1.mlp.up_proj.weight" is not finite'),
         (with_a_shared_block, {}, "share weights"),
         (lambda: tiny().model, {}, "AutoModelForCausalLM"),

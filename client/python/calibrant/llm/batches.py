@@ -16,10 +16,19 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS = 8, 8192
 _FORMS = 'arrays of token ids, or dicts with "input_ids"'
 
 
+def _is_mask(values: Any) -> bool:
+    return getattr(values, "ndim", 0) > 0 and bool(((values == 0) | (values == 1)).all())
+
+
 def _rows_in(batch: Any) -> Iterator[Tensor]:
     ids = batch.get("input_ids") if isinstance(batch, Mapping) else batch
     mask = batch.get(ATTENTION_MASK) if isinstance(batch, Mapping) else None
     if isinstance(ids, list | tuple) and ids and hasattr(ids[0], "__len__"):  # maybe ragged
+        if len(ids) > 1 and _is_mask(ids[1]):
+            raise InvalidError(
+                "the data holds ids and a mask side by side; give dicts with "
+                f'"input_ids" and "{ATTENTION_MASK}"'
+            )
         for i, row in enumerate(ids):
             yield from _rows_in({"input_ids": row, ATTENTION_MASK: mask and mask[i]})
         return

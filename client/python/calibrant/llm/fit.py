@@ -24,6 +24,7 @@ from calibrant.solver import Solution
 from calibrant.torch.calls import Call
 
 _PANEL = 256
+_MOST_SUMS_BYTES = 2 << 30
 
 # Gives an activation as the runtime rounds it, by its name.
 Rounder = Callable[[str, Tensor], Tensor]
@@ -72,6 +73,14 @@ class _Sums:
 
     def drift(self, layer: Layer) -> Any:
         return (layer.weight.float() @ self._cross + self._residual).cpu().numpy()
+
+
+def _in_parts(stage: list[Layer]) -> list[list[Layer]]:
+    """Each expert has sums of its own, so many experts take several passes."""
+    if stage[0].expert is None:
+        return [stage]
+    n = max(1, _MOST_SUMS_BYTES // (8 * stage[0].weight.shape[1] ** 2))
+    return [stage[start : start + n] for start in range(0, len(stage), n)]
 
 
 class _Routed(Tap):
@@ -161,7 +170,7 @@ class Fit:
             self.exact[n] = model.advance(i, self.exact[n], tap := _Exact(routes))
             inputs += [tap.inputs] if n < len(self._squares) else []
         weights: dict[Layer, Tensor] = {}
-        for stage in model.blocks[i].stages:
+        for stage in (part for whole in model.blocks[i].stages for part in _in_parts(whole)):
             readers: dict[str, list[Layer]] = {}
             for layer in stage:
                 if self._solution["tensors"][layer.name]["scheme"]:

@@ -31,14 +31,19 @@ def _names_of(pattern: str, block: str) -> set[str]:
 
 
 def _moments(recorded: runs.Recorded) -> dict[str, dict[int, Any]]:
-    """By the GGUF's weight, and then by expert."""
+    """By the GGUF's weight, and then by expert. None for one that saw nothing."""
     found: dict[str, dict[int, Any]] = defaultdict(dict)
-    for path, seen in recorded.layers.items():
+    # An expert that is a module of its own has only a weight if no token reached it.
+    weights = (
+        name.removesuffix(".weight") for name in recorded.tensors if name.endswith(".weight")
+    )
+    for path in {*recorded.layers, *(path for path in weights if ".experts." in path)}:
+        seen = recorded.layers.get(path)
         if parts := _PATH.fullmatch(path):
             before, block, after, expert, rest = parts.groups("")
             for name in _names_of(f"{before}{{bid}}{after}{rest}", block):
-                found[name][int(expert or 0)] = Summary.from_dict(seen.input).moments
-    return found
+                found[name][int(expert or 0)] = seen and Summary.from_dict(seen.input).moments
+    return {name: experts for name, experts in found.items() if any(experts.values())}
 
 
 def imatrix(
@@ -60,7 +65,8 @@ def imatrix(
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".calibrant-") as folder:
         writer, n_tokens = gguf.GGUFWriter(draft := Path(folder, path.name), "imatrix"), 0
         for name, experts in sorted(moments.items()):
-            rows = [experts[i] for i in range(len(experts))]
+            unseen = {k: 0 * x for k, x in next(filter(None, experts.values())).items()}
+            rows = [experts.get(i) or unseen for i in range(max(experts) + 1)]
             counts = np.array([[row["count"].max()] for row in rows], np.float32)
             sums = np.array([row["mean_square"] for row in rows], np.float32) * counts
             writer.add_tensor(f"{name}.in_sum2", sums)
