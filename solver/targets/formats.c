@@ -52,10 +52,12 @@ int cal_format_find(struct cal_text name, const struct cal_format **out, struct 
                     CAL_TEXT_ARG(name), names);
 }
 
-double cal_format_bits(const struct cal_format *format, double width)
+double cal_format_bits(const struct cal_format *format, double width, enum cal_float expressed)
 {
-    /* Servers keep a tensor's own scales in halves. */
-    double scale_bits = format->scale && format->scale != CAL_FLOAT_F16 ? 8 : 16;
+    enum cal_float scale = format->scale ? format->scale : expressed;
+    double scale_bits = scale == CAL_FLOAT_F16 || scale == CAL_FLOAT_BF16 ? 16
+                        : format->scale                                   ? 8
+                                                                          : 32;
     return cal_storage_bits(format->storage) + scale_bits / (format->block ? format->block : width);
 }
 

@@ -33,8 +33,8 @@ extern const struct cal_format cal_formats[];
 /* Fails with CAL_EINVALID, naming those that exist. */
 int cal_format_find(struct cal_text name, const struct cal_format **out, struct cal_error *err);
 
-/* For each value of rows of this width, scales included. */
-double cal_format_bits(const struct cal_format *format, double width);
+/* For each value of rows of this width, scales included, in a tensor of this type. */
+double cal_format_bits(const struct cal_format *format, double width, enum cal_float expressed);
 
 /* The power of its errors over that of the values. */
 static inline double cal_format_noise(const struct cal_format *format)

@@ -129,6 +129,16 @@ def test_a_singular_matrix_gets_a_right_result(case):
     assert power(fitted) < 4 * power(plain)
 
 
+def test_a_diagonal_alone_rounds_as_its_matrix_does():
+    w, squares = normal(9, 128), np.square(tokens(500, 128)).sum(0)
+    alone, whole = (
+        round_weight("w", w, "q4_0", factor=Factor(gram, 500), drift=w)
+        for gram in (squares, np.diag(squares))
+    )
+    assert np.array_equal(alone["codes"], whole["codes"])
+    assert alone["noise"] == pytest.approx(whole["noise"], rel=1e-3)
+
+
 def test_a_row_of_any_width_can_have_one_scale():
     for width in 1, 127, 300:
         w = normal(3, width)

@@ -168,6 +168,35 @@ def test_overrides_leave_a_weight_in_float_or_choose_its_storage():
             solver.solve(graph_of(), target="w4a16", overrides=overrides)
 
 
+def test_fused_layers_stay_in_float_together_unless_the_graph_says_otherwise():
+    overrides = [{"match": "q.w", "type": "float"}]
+    with pytest.raises(UnsolvableError, match=r'"q.w": the server fuses it with "k.w"'):
+        solver.solve(graph_of(), target="w4a16", overrides=overrides)
+    for solution in (
+        solver.solve(graph_of(overrides=overrides), target="w4a16"),
+        solver.solve(graph_of(), target="q4_0", overrides=overrides),
+        solver.solve(graph_of(), target="fp8", overrides=[{"match": "?.w", "type": "float"}]),
+    ):
+        assert formats_of(solution)["q"] is None
+
+
+def test_a_budget_counts_the_scales_of_a_float32_model_in_full():
+    graph = graph_of({"y": ("x", 8, 128)})
+    graph["tensors"]["y.w"]["dtype"] = "f32"
+    for target, bits in ("w4a16", 4.25), ("q4_0", 4.5):
+        assert solver.solve(graph, target=target)["predicted"]["bits_per_weight"] == bits
+
+
+@pytest.mark.parametrize(
+    ("n", "width", "moments", "histogram"),
+    [(10, 1 << 19, True, True), (16, 1 << 19, False, True), (10_001, 32, True, False)],
+)
+def test_the_needs_of_a_huge_model_stay_small(n, width, moments, histogram):
+    needs = solver.needs(graph_of({f"y{i}": (f"x{i}", 8, width) for i in range(n)}), target="fp8")
+    assert ("moments_axis" in needs["activations"]["x0"]) == moments
+    assert needs["weights"]["y0.w"] == {"histogram": histogram}
+
+
 def test_a_transposed_weight_has_its_format_and_a_tied_embedding_none():
     weights = {name: {"shape": [96, 64], "weight": True} for name in ("a.w", "table.w")}
     ops = [

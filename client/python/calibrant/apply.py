@@ -44,19 +44,19 @@ def _matrix(values: ArrayLike) -> NDArray[np.float32]:
 
 
 class Factor:
-    """The Gram matrix of so many tokens, for the layers that read them. It is not copied, and is
-    factored at its first use with each size of block."""
+    """The Gram matrix of so many tokens, or its diagonal, for the layers that read them. It is not
+    copied, and is factored at its first use with each size of block."""
 
     def __init__(self, gram: ArrayLike, tokens: float) -> None:
-        self._gram, self._tokens = _matrix(gram), tokens
+        self._gram, self._tokens = np.ascontiguousarray(gram, np.float32), tokens
         self._factors: dict[int, object] = {}
-        if len(self._gram) != self._gram.shape[1]:
+        if self._gram.shape[1:] not in ((), (len(self._gram),)):
             raise InvalidError(f"a Gram matrix is square, and this has the shape {np.shape(gram)}")
 
     def for_format(self, format_: str) -> object:
         if (block := _native.format_block(format_)) not in self._factors:
-            width = len(self._gram)
-            self._factors[block] = _native.factor_new(self._gram, width, self._tokens, format_)
+            gram = self._gram, self._gram.ndim == 1, len(self._gram), self._tokens
+            self._factors[block] = _native.factor_new(*gram, format_)
         return self._factors[block]
 
 

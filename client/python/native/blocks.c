@@ -45,16 +45,18 @@ static PyObject *factor_new(PyObject *Py_UNUSED(module), PyObject *args)
     Py_buffer gram;
     Py_ssize_t width;
     double tokens;
+    int diagonal;
     const struct cal_format *format = NULL;
-    if (!PyArg_ParseTuple(args, "y*ndO&", &gram, &width, &tokens, read_format, &format))
+    if (!PyArg_ParseTuple(args, "y*pndO&", &gram, &diagonal, &width, &tokens, read_format, &format))
         return NULL;
-    const struct cal_blas *blas = holds(&gram, width, width) ? cal_py_load_blas() : NULL;
+    const struct cal_blas *blas =
+        holds(&gram, diagonal ? 1 : width, width) ? cal_py_load_blas() : NULL;
     struct cal_gram_factor *factor = NULL;
     struct cal_error err;
     if (blas) {
         PyThreadState *thread = PyEval_SaveThread();
-        int rc = cal_gram_factor_new(blas, gram.buf, (size_t)width, tokens, format->block, &factor,
-                                     &err);
+        int rc = cal_gram_factor_new(blas, gram.buf, diagonal, (size_t)width, tokens, format->block,
+                                     &factor, &err);
         PyEval_RestoreThread(thread);
         if (rc)
             cal_py_raise(&err, NULL);

@@ -32,17 +32,17 @@ static int by_importance(const void *left, const void *right)
 /* Sets the order, and as the unit the median of the diagonal's items that are not 0. */
 static void rank_columns(const float *gram, struct ranked *ranked, struct cal_gram_factor *factor)
 {
-    size_t n = factor->width, dead = 0;
+    size_t n = factor->width, dead = 0, step = factor->v ? n + 1 : 1;
     for (size_t i = 0; i < n; i++) {
-        ranked[i] = (struct ranked){.own = gram[i * n + i], .column = (uint32_t)i};
-        dead += gram[i * n + i] == 0;
+        ranked[i] = (struct ranked){.own = gram[i * step], .column = (uint32_t)i};
+        dead += gram[i * step] == 0;
     }
     qsort(ranked, n, sizeof *ranked, by_importance);
     factor->unit = dead < n ? ranked[(dead + n) / 2].own : 1;
     for (size_t i = 0, block = (size_t)factor->block; block && i < n; i++) {
         ranked[i].block = (uint32_t)(ranked[i].column / block);
         for (size_t j = ranked[i].block * block; j < (ranked[i].block + 1) * block; j++)
-            ranked[i].of_block += gram[j * n + j];
+            ranked[i].of_block += gram[j * step];
     }
     qsort(ranked, n, sizeof *ranked, by_importance);
     for (size_t i = 0; i < n; i++)
@@ -54,6 +54,11 @@ static bool try_factoring(const struct cal_blas *blas, const float *gram, double
 {
     size_t n = factor->width;
     double inverse = 1 / factor->unit;
+    if (!factor->v) {
+        for (size_t i = 0; i < n; i++)
+            factor->costs[i] = (float)(gram[factor->order[i]] * inverse + factor->damping);
+        return true;
+    }
     for (size_t i = 0; i < n; i++) {
         const float *from = gram + factor->order[i] * n;
         float *row = factor->v + i * n;
@@ -72,17 +77,19 @@ static bool try_factoring(const struct cal_blas *blas, const float *gram, double
     return sound;
 }
 
-static int verify(const float *gram, size_t width, double tokens, int block, struct cal_error *err)
+static int verify(const float *gram, bool diagonal, size_t width, double tokens, int block,
+                  struct cal_error *err)
 {
     if (!width || width > INT32_MAX || (block && width % (size_t)block))
         return CAL_FAIL(err, CAL_EINVALID, "rows of %zu values do not split into blocks of %d",
                         width, block);
     if (!(tokens >= 0))
         return CAL_FAIL(err, CAL_EINVALID, "the number of tokens is %g", tokens);
-    for (size_t i = 0; i < width; i++) {
-        int finite = gram[i * width + i] >= 0;
-        for (size_t j = 0; j < width; j++)
-            finite &= fabsf(gram[i * width + j]) < INFINITY;
+    for (size_t i = 0, length = diagonal ? 1 : width; i < width; i++) {
+        const float *row = gram + i * length;
+        int finite = row[diagonal ? 0 : i] >= 0;
+        for (size_t j = 0; j < length; j++)
+            finite &= fabsf(row[j]) < INFINITY;
         if (!finite)
             return CAL_FAIL(err, CAL_EINVALID,
                             "row %zu of the Gram matrix is not finite, or has a negative square",
@@ -91,21 +98,23 @@ static int verify(const float *gram, size_t width, double tokens, int block, str
     return 0;
 }
 
-int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
-                        int block, struct cal_gram_factor **out, struct cal_error *err)
+int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, bool diagonal, size_t width,
+                        double tokens, int block, struct cal_gram_factor **out,
+                        struct cal_error *err)
 {
-    int rc = verify(gram, width, tokens, block, err);
+    int rc = verify(gram, diagonal, width, tokens, block, err);
     if (rc)
         return rc;
     /* The lower triangle is never touched, so most of its pages take no memory. */
     struct cal_gram_factor *factor =
-        calloc(1, sizeof *factor + (width + 2) * width * sizeof(float));
+        calloc(1, sizeof *factor + (diagonal ? 2 : width + 2) * width * sizeof(float));
     struct ranked *ranked = calloc(width, sizeof *ranked);
     bool sound = false;
     if (factor && ranked) {
         float *floats = (float *)(factor + 1);
-        *factor = (struct cal_gram_factor){width, block, (uint32_t *)floats, floats + 2 * width,
-                                           .costs = floats + width};
+        *factor =
+            (struct cal_gram_factor){width, block, (uint32_t *)floats,
+                                     diagonal ? NULL : floats + 2 * width, .costs = floats + width};
         rank_columns(gram, ranked, factor);
         factor->damping = LEAST_DAMPING + DAMPING_BY_SCARCITY * (double)width / fmax(tokens, 1);
         for (int i = 0; !sound && i < TRIES; i++)

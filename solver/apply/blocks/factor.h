@@ -16,16 +16,17 @@ struct cal_gram_factor {
     int block;
     /* Columns, the least important first. Those of one block stay together. */
     uint32_t *order;
-    float *v; /* upper triangular, with a diagonal of ones */
+    float *v; /* upper triangular, with a diagonal of ones; NULL if H is diagonal */
     float *costs;
     double unit, damping; /* the second is in units of the first */
 };
 
-/* `gram` is dense and symmetric, and the sum over `tokens` rows. It may be singular, or zero.
- * `block` is that of the format, and divides `width`. Fails with CAL_EINVALID for a matrix that is
- * not finite, or no sum of squares. */
-int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, size_t width, double tokens,
-                        int block, struct cal_gram_factor **out, struct cal_error *err);
+/* `gram` is dense and symmetric, or only its `diagonal`, and the sum over `tokens` rows. It may be
+ * singular, or zero. `block` is that of the format, and divides `width`. Fails with CAL_EINVALID
+ * for a matrix that is not finite, or no sum of squares. */
+int cal_gram_factor_new(const struct cal_blas *blas, const float *gram, bool diagonal, size_t width,
+                        double tokens, int block, struct cal_gram_factor **out,
+                        struct cal_error *err);
 void cal_gram_factor_free(struct cal_gram_factor *factor);
 
 /* Turns each token's squared gradient at a layer's result into its weight in H. Their mean is 1.

@@ -76,7 +76,8 @@ static void aim(const struct tile *tile)
     const struct cal_gram_factor *factor = layer->factor;
     if (layer->drift) {
         load(tile, layer->drift, tile->targets);
-        tile->job->blas->solve((int)layer->width, (int)tile->n, factor->v, tile->targets);
+        if (factor->v)
+            tile->job->blas->solve((int)layer->width, (int)tile->n, factor->v, tile->targets);
     }
     for (size_t k = 0; k < layer->width; k++) {
         double share =
@@ -91,7 +92,7 @@ static void aim(const struct tile *tile)
 static void compensate(const struct tile *tile, size_t begin, size_t end, size_t last)
 {
     const struct cal_gram_factor *factor = tile->job->layer->factor;
-    if (factor && end < last)
+    if (factor && factor->v && end < last)
         tile->job->blas->multiply_add((int)(end - begin), (int)tile->n, (int)(last - end),
                                       factor->v + begin * factor->width + end, (int)factor->width,
                                       tile->errors + end * tile->n,
@@ -115,7 +116,7 @@ CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, cons
         float targets[CAL_STRIP], exact[CAL_STRIP];
         CAL_EACH_LANE(r)
         targets[r] = tile->targets[at + r];
-        for (size_t j = n - 1; factor && j > i; j--) {
+        for (size_t j = n - 1; factor && factor->v && j > i; j--) {
             const float share = factor->v[k * factor->width + part->begin + j];
 #pragma GCC unroll 64
             for (size_t r = 0; r < CAL_STRIP; r++)

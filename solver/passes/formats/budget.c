@@ -12,7 +12,8 @@ struct step {
 
 static double bits_of(const struct cal_group *group, size_t option)
 {
-    return group->size * cal_format_bits(group->options[option], group->size / group->rows);
+    return group->size *
+           cal_format_bits(group->options[option], group->size / group->rows, group->expressed);
 }
 
 static double noise_of(const struct cal_group *group, size_t option)

@@ -29,6 +29,25 @@ static void bar_shared_weights(struct cal_solver *s)
     }
 }
 
+/* A server cannot load fused layers of which only some are in float. An override that is stored
+ * with the graph passes, as its author knows what merely shares an input, such as a router. */
+static void refuse_parted(struct cal_solver *s, uint32_t op)
+{
+    const struct cal_facts *weight = &s->facts[cal_stored_weight(s, op)];
+    if (!cal_is_left_in_float(weight) || !weight->forced->type->with_solve)
+        return;
+    CAL_EACH_READER (s, cal_graph_input(s->graph, op, 0), use) {
+        uint32_t other = s->graph->uses[use].op;
+        if (cal_takes_format(s, other)) {
+            cal_refuse(s, cal_stored_weight(s, op),
+                       CAL_SAY(s,
+                               "the server fuses it with \"%s\"; leave both in float, or neither",
+                               cal_graph_name(s->graph, cal_stored_weight(s, other))));
+            return;
+        }
+    }
+}
+
 static uint32_t root_of(uint32_t *parents, uint32_t t)
 {
     while (parents[t] != t)
@@ -70,6 +89,7 @@ static bool find_options(struct cal_solver *s, const struct cal_groups *groups,
 {
     const struct cal_target *target = s->target;
     bool forced = false;
+    group->expressed = s->facts[cal_stored_weight(s, group->first)].expressed;
     CAL_EACH_LAYER(groups, group, op)
     {
         const struct cal_geometry *g = &s->plans[op].geometry;
@@ -106,6 +126,8 @@ struct cal_groups cal_form_groups(struct cal_solver *s)
         firsts[t] = CAL_NO_ID;
     }
     for (uint32_t op = 0; op < graph->n_ops; op++) {
+        if (s->target->fuses && s->plans[op].geometry.n_in)
+            refuse_parted(s, op);
         if (!cal_takes_format(s, op))
             continue;
         uint32_t weight = cal_stored_weight(s, op);

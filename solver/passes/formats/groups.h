@@ -12,7 +12,8 @@ struct cal_group {
     size_t n_options, chosen;
     double size, rows; /* of its weights together; the size is 0 once it stays in float */
     double gain;       /* the outputs' noise, were its weights' noise as strong as they are */
-    bool fell_back;    /* an earlier format does not fit */
+    enum cal_float expressed; /* of its first weight */
+    bool fell_back;           /* an earlier format does not fit */
 };
 
 struct cal_groups {

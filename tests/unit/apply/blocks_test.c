@@ -22,7 +22,8 @@ static int round_to(const struct cal_format *format)
         for (int j = 0; j < WIDTH; j++)
             gram[i * WIDTH + j] = powf(0.5F, (float)abs(i - j));
     struct cal_gram_factor *factor = NULL;
-    int rc = cal_gram_factor_new(&cal_openblas, gram, WIDTH, 1e4, format->block, &factor, NULL);
+    int rc =
+        cal_gram_factor_new(&cal_openblas, gram, false, WIDTH, 1e4, format->block, &factor, NULL);
     struct cal_block_layer layer = {weight, ROWS, WIDTH, format, CAL_FLOAT_F16, 99, factor, drift};
     if (!rc)
         rc = cal_round_blocks(&cal_openblas, &layer,

@@ -3,8 +3,6 @@
 import statistics
 from collections.abc import Iterator
 
-import numpy as np
-
 from calibrant import apply
 from calibrant._native import Summary
 from calibrant.apply import Applied
@@ -61,6 +59,5 @@ def round_block(
         if solution["tensors"][layer.name]["scheme"]:
             factor = None
             if layer.input in summaries and (moments := summaries[layer.input].moments):
-                diagonal = np.diag(moments["mean_square"].astype(np.float32))
-                factor = apply.Factor(diagonal, int(moments["count"].max()))
+                factor = apply.Factor(moments["mean_square"], int(moments["count"].max()))
             yield layer, round_layer(layer, solution, factor=factor)
