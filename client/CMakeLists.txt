@@ -23,8 +23,8 @@ add_custom_command(
 add_custom_target(cal_header DEPENDS ${header})
 
 add_library(cal_shared SHARED ${objects})
-set_target_properties(cal_shared PROPERTIES EXPORT_NAME calibrant VERSION ${PROJECT_VERSION}
-                                            SOVERSION ${PROJECT_VERSION_MAJOR})
+# Raise the number when a public struct changes, so that no older program loads this library.
+set_target_properties(cal_shared PROPERTIES EXPORT_NAME calibrant SOVERSION 1)
 # Its threads and fork handlers run its code, so dlclose must not unmap it.
 target_link_options(cal_shared PRIVATE LINKER:-z,nodelete)
 add_library(cal_static STATIC ${objects})
