@@ -302,6 +302,8 @@ int cal_daemon_run(const struct cal_settings *settings, struct cal_error *err)
     daemon->connections.service = &daemon->service;
     daemon->connections.loop = &daemon->loop;
     daemon->rpc_listener.fd = daemon->http_listener.fd = -1;
+    uv_timer_init(&daemon->loop, &daemon->connections.next_turn);
+    daemon->connections.next_turn.data = &daemon->connections;
     uv_timer_init(&daemon->loop, &daemon->tick);
     uv_timer_init(&daemon->loop, &daemon->watch_timer);
     for (size_t i = 0; i < CAL_COUNT(signal_numbers); i++) {

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "proto/pack.h"
 #include "server/base/metrics.h"
@@ -48,6 +49,22 @@ struct cal_team *cal_team_add(const char *name)
         last = last->next;
     last->next = team;
     return team;
+}
+
+enum { MIXED_SECONDS = 300 };
+static _Atomic time_t mixed_until;
+
+void cal_team_note_request(const struct cal_team *team)
+{
+    static const struct cal_team *_Atomic last;
+    const struct cal_team *before = *team->name ? atomic_exchange(&last, team) : NULL;
+    if (before && before != team)
+        mixed_until = time(NULL) + MIXED_SECONDS;
+}
+
+bool cal_teams_are_mixed(void)
+{
+    return time(NULL) < mixed_until;
 }
 
 int cal_fail_at_limit(const char *name, enum cal_resource use, size_t limit, struct cal_error *err)

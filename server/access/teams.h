@@ -48,6 +48,11 @@ static inline struct cal_team *cal_team_of(const struct cal_grant *grant)
 struct cal_team *cal_team_find(const char *name);
 struct cal_team *cal_team_add(const char *name);
 
+/* Call the first for each request. The second says whether several tokens have made one lately.
+ * While they have not, work goes in larger portions, which cost less. */
+void cal_team_note_request(const struct cal_team *team);
+bool cal_teams_are_mixed(void);
+
 /* As `cal_budget_hold`, but fails with CAL_EUNAVAILABLE past the team's quota, and counts that. */
 int cal_team_hold(struct cal_team *team, enum cal_resource use, size_t *held, size_t size,
                   struct cal_error *err);

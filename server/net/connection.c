@@ -15,7 +15,8 @@
 enum {
     KEEPALIVE_SECONDS = 60,
     TURN_BYTES = 1 << 20,      /* the most that is sent before other connections get their turn */
-    TEAM_TURN_BYTES = 4 << 20, /* likewise what is read of one team, over all its connections */
+    TEAM_TURN_BYTES = 256 << 10, /* likewise what is read of one team, over all its connections */
+    LONE_TURN_BYTES = 4 << 20, /* and that while no other team calls */
 };
 
 /* The stages of a connection. Without TLS it starts open. */
@@ -25,6 +26,7 @@ struct cal_connection {
     struct cal_gateway gateway; /* first, so that its callback can find the rest */
     struct cal_connections *all;
     struct cal_connection *prev, *next;
+    struct cal_connection *prev_parked, *next_parked; /* the first is NULL unless it is parked */
     struct cal_channel channel;
     uv_poll_t poll;
     int events, handshake_events;
@@ -52,12 +54,22 @@ static void on_closed(uv_handle_t *poll)
     free_if_done(connection);
 }
 
+static void unpark(struct cal_connection *connection)
+{
+    if (!connection->prev_parked)
+        return;
+    DL_DELETE2(connection->all->parked, connection, prev_parked, next_parked);
+    connection->prev_parked = NULL;
+    connection->progress_ms = uv_now(connection->all->loop); /* the wait was not its fault */
+}
+
 /* Every end of a connection comes here, perhaps twice. */
 static void stop(struct cal_connection *connection)
 {
     if (connection->stage >= STOPPED)
         return;
     connection->stage = STOPPED;
+    unpark(connection);
     uv_close((uv_handle_t *)&connection->poll, on_closed);
     cal_channel_close(&connection->channel);
     cal_gateway_abandon(&connection->gateway);
@@ -73,21 +85,15 @@ static void note_progress(struct cal_connection *connection, size_t size)
     connection->progress_ms = uv_now(connection->all->loop);
 }
 
-/* The sockets that are passed over stay ready, and in their order. So a burst of large messages
- * also comes in one after another, and does not fill the budget with halves. */
-static bool has_had_its_turn(struct cal_connection *connection)
+/* A turn is a millisecond, or one round of the loop if that takes longer. */
+static bool has_had_its_turn(const struct cal_connection *connection)
 {
     struct cal_team *team = connection->gateway.team;
     uint64_t now_ms = uv_now(connection->all->loop);
     if (team->read_ms != now_ms)
         team->read_bytes = 0;
     team->read_ms = now_ms;
-    /* While its memory is tight, its commits are behind, and more haste would gain it nothing. */
-    bool is_tight = cal_budget_is_tight(cal_gateway_budget(&connection->gateway));
-    if (team->read_bytes < (is_tight ? CAL_LARGE_BYTES : TEAM_TURN_BYTES))
-        return false;
-    connection->progress_ms = now_ms; /* the wait is not its fault */
-    return true;
+    return team->read_bytes >= (cal_teams_are_mixed() ? TEAM_TURN_BYTES : LONE_TURN_BYTES);
 }
 
 static void receive(struct cal_connection *connection)
@@ -169,7 +175,7 @@ static void advance(struct cal_connection *connection)
             end_if_answered(connection);
         /* libuv reports a reset only while it watches for something, so urgent data stands in. */
         events = (connection->peer_is_done ? UV_PRIORITIZED : UV_DISCONNECT) |
-                 (cal_gateway_wants_input(gateway) ? UV_READABLE : 0) |
+                 (cal_gateway_wants_input(gateway) && !connection->prev_parked ? UV_READABLE : 0) |
                  (cal_gateway_output(gateway).size ? UV_WRITABLE : 0);
     }
     if (connection->stage >= STOPPED || events == connection->events)
@@ -177,6 +183,35 @@ static void advance(struct cal_connection *connection)
     connection->events = events;
     if (uv_poll_start(&connection->poll, events, on_ready) != 0)
         stop(connection);
+}
+
+static void on_next_turn(uv_timer_t *timer)
+{
+    struct cal_connections *all = timer->data;
+    for (struct cal_connection *connection = all->parked, *next; connection; connection = next) {
+        next = connection->next_parked;
+        if (has_had_its_turn(connection))
+            continue;
+        unpark(connection);
+        if (cal_gateway_wants_input(&connection->gateway))
+            receive(connection);
+        advance(connection);
+    }
+    if (!all->parked)
+        uv_timer_stop(timer);
+}
+
+/* One that is in the middle of a message goes first. So a burst of large messages comes in one
+ * after another, and does not fill the budget with halves. */
+static void park(struct cal_connection *connection)
+{
+    struct cal_connections *all = connection->all;
+    if (!all->parked)
+        uv_timer_start(&all->next_turn, on_next_turn, 1, 1);
+    if (connection->gateway.input.size)
+        DL_PREPEND2(all->parked, connection, prev_parked, next_parked);
+    else
+        DL_APPEND2(all->parked, connection, prev_parked, next_parked);
 }
 
 static void on_changed(struct cal_gateway *gateway)
@@ -233,9 +268,8 @@ static void on_ready(uv_poll_t *poll, int status, int events)
         hear_first_byte(connection);
     if (connection->stage == SHAKING_HANDS)
         shake_hands(connection);
-    else if (connection->stage > UNHEARD && connection->stage < STOPPED && (events & UV_READABLE) &&
-             !has_had_its_turn(connection))
-        receive(connection);
+    else if (connection->stage > UNHEARD && connection->stage < STOPPED && (events & UV_READABLE))
+        (has_had_its_turn(connection) ? park : receive)(connection);
     advance(connection);
 }
 
@@ -293,7 +327,7 @@ static int check_time(const struct cal_connection *connection, struct cal_error 
     const struct cal_settings *settings = gateway->service->settings;
     uint64_t now_ms = uv_now(connection->all->loop);
     int64_t still_ms = (int64_t)(now_ms - connection->progress_ms);
-    if (cal_gateway_is_working(gateway))
+    if (cal_gateway_is_working(gateway) || connection->prev_parked)
         return 0;
     if (!gateway->grant.scopes &&
         (int64_t)(now_ms - connection->opened_ms) > settings->auth_timeout_ms)

@@ -17,8 +17,10 @@ struct cal_connections {
     uv_loop_t *loop;
     SSL_CTX *tls; /* for new connections; NULL for plain TCP */
     size_t most;
+    uv_timer_t next_turn; /* initialize it, with this as its data */
 
     struct cal_connection *list;
+    struct cal_connection *parked; /* they have input, but their team has had its turn */
     size_t n, n_spare;
     char scratch[256 << 10]; /* for each read in turn */
 };

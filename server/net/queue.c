@@ -2,7 +2,6 @@
 
 #include <time.h>
 #include <utlist.h>
-#include <uv.h>
 
 enum { SECOND_NS = 1000 * 1000 * 1000 };
 
@@ -13,7 +12,6 @@ enum {
     LONE_GROUP_BYTES = 24 << 20,
     LONE_MEMORY_BYTES = 8 * LONE_GROUP_BYTES
 };
-enum { MIXED_SECONDS = 300 };
 
 void cal_queue_add(struct cal_queue *queue, struct cal_task *task)
 {
@@ -39,9 +37,6 @@ size_t cal_queue_add_all(struct cal_queue *queue, struct cal_task *tasks)
 void cal_queue_add_in_turn(struct cal_queue *queue, struct cal_task *task)
 {
     pthread_mutex_lock(&queue->lock);
-    if (queue->last_team && queue->last_team != task->team)
-        queue->mixed_until_ns = uv_hrtime() + (uint64_t)MIXED_SECONDS * SECOND_NS;
-    queue->last_team = task->team;
     uint64_t *next_turn = &task->team->next_turn[queue->id];
     task->turn = CAL_MAX(*next_turn, queue->turn);
     *next_turn = task->turn + cal_task_weight(task);
@@ -112,7 +107,7 @@ struct cal_task *cal_queue_take_for(struct cal_queue *queue, struct cal_commit_g
 {
     struct cal_task *tasks = NULL;
     pthread_mutex_lock(&queue->lock);
-    bool is_lone = uv_hrtime() >= queue->mixed_until_ns &&
+    bool is_lone = !cal_teams_are_mixed() &&
                    !cal_budget_check(&cal_everyone.of[CAL_USE_MEMORY], 0, LONE_MEMORY_BYTES, NULL);
     group->most = is_lone ? LONE_GROUP_BYTES : GROUP_BYTES;
     for (struct cal_task *task; (task = queue->tasks) && has_room(group, task);) {

@@ -20,8 +20,6 @@ struct cal_queue {
     size_t id;        /* below CAL_FAIR_QUEUES, and its own, if teams take turns in it */
     size_t n_threads; /* that call `cal_queue_take` */
     uint64_t turn;
-    const struct cal_team *last_team; /* to add a task */
-    uint64_t mixed_until_ns;          /* so long it counts as in use by several teams */
 };
 
 #define CAL_QUEUE_EMPTY \

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "proto/pack.h"
@@ -12,6 +13,7 @@
 #include "server/net/queue.h"
 
 enum { N_READERS = 4, N_LONG_READERS = 2, OWNERS_A_TURN = 32 };
+enum { SLOW_NICENESS = 7 };
 enum { TEND_NS = 1000 * 1000 * 1000 };
 enum { TRIM_AFTER_BYTES = 16 << 20 };
 
@@ -150,6 +152,10 @@ static void *run_reader(void *argument)
 {
     struct worker *self = argument;
     struct cal_workers *workers = self->all;
+    /* Every team waits for the committer and the loop, so those go first where cores are few. On
+     * Linux this lowers only the calling thread. */
+    if (workers->settings->tokens && self->queue != &workers->queries)
+        (void)!nice(SLOW_NICENESS);
     for (struct cal_task *task; (task = cal_queue_take(self->queue));) {
         if (task->solves_held && !task->n_large_tries && workers->shedding)
             task->abandoned = true;
@@ -199,6 +205,7 @@ void cal_workers_submit(struct cal_workers *workers, struct cal_task *task)
     workers->n_tasks++;
     if (task->call.grant)
         task->team = cal_team_of(task->call.grant);
+    cal_team_note_request(task->team);
     task->call.asked_ns = uv_hrtime();
     if (task->handler->traits & CAL_SLOW)
         submit_solve(workers, task);
