@@ -192,6 +192,7 @@ static int take_numbered(struct cal_transaction *tx, struct cal_call *call,
         rc = acknowledge_repeat(tx, call, writer, err);
     else if (!rc)
         rc = store_batch(tx, call, ticket, writer, err);
+    writer->is_denied |= rc == CAL_EDENIED;
     if (rc && rc != CAL_EINVALID && rc != CAL_ELIMIT && rc != CAL_EIO)
         return rc;
     int advanced = cal_writer_advance(writer, ticket, rc != 0, err);

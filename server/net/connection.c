@@ -14,9 +14,9 @@
 
 enum {
     KEEPALIVE_SECONDS = 60,
-    TURN_BYTES = 1 << 20,      /* the most that is sent before other connections get their turn */
+    TURN_BYTES = 1 << 20,        /* the most that is sent before other connections get their turn */
     TEAM_TURN_BYTES = 256 << 10, /* likewise what is read of one team, over all its connections */
-    LONE_TURN_BYTES = 4 << 20, /* and that while no other team calls */
+    LONE_TURN_BYTES = 4 << 20,   /* and that while no other team calls */
 };
 
 /* The stages of a connection. Without TLS it starts open. */

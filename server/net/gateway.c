@@ -83,7 +83,10 @@ static void reply_to_first(struct cal_gateway *gateway)
 
 void cal_gateway_probe(struct cal_gateway *gateway)
 {
-    if (gateway->n_running == 0 || gateway->tasks->handler->write || gateway->reply_is_begun)
+    if (gateway->n_running == 0 || gateway->reply_is_begun)
+        return;
+    const struct cal_handler *handler = gateway->tasks->handler;
+    if (handler->write && !(handler->traits & CAL_SLOW))
         return;
     cal_pack_array(&gateway->output, 4); /* as every reply starts */
     gateway->reply_is_begun = true;

@@ -56,8 +56,9 @@ void cal_gateway_sent(struct cal_gateway *gateway, size_t size);
 /* The memory budget that it draws on. */
 struct cal_budget *cal_gateway_budget(const struct cal_gateway *gateway);
 
-/* The client will send no more, and may or may not be there to read. So if a query is running, the
- * first byte of its reply goes ahead: a client that is gone answers that with a reset. */
+/* The client will send no more, and may or may not be there to read. So if a query or a solve is
+ * running, the first byte of its reply goes ahead: a client that is gone answers that with a reset.
+ */
 void cal_gateway_probe(struct cal_gateway *gateway);
 
 /* Ends the conversation with an error, after the replies that are due. Logs and counts it. */

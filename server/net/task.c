@@ -100,7 +100,7 @@ static void refuse_result(struct cal_task *task, const struct cal_error *error)
 void cal_task_query(struct cal_task *task, struct cal_store *store)
 {
     const struct cal_buffer *result = &task->call.result;
-    int rc = task->abandoned ? CAL_FAIL(&task->error, CAL_EUNAVAILABLE, "the daemon is stopping")
+    int rc = task->abandoned ? CAL_FAIL(&task->error, CAL_EUNAVAILABLE, "the client has hung up")
                              : task->handler->query(store, &task->call, &task->error);
     task->error.code = rc ? rc : cal_buffer_check(result, &task->error);
     const size_t most_bytes = (size_t)CAL_MAX_MESSAGE_BYTES * CAL_ANSWER_FACTOR;

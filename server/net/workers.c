@@ -157,11 +157,11 @@ static void *run_reader(void *argument)
     if (workers->settings->tokens && self->queue != &workers->queries)
         (void)!nice(SLOW_NICENESS);
     for (struct cal_task *task; (task = cal_queue_take(self->queue));) {
-        if (task->solves_held && !task->n_large_tries && workers->shedding)
-            task->abandoned = true;
         task->call.in_haste = self->queue == &workers->queries;
         task->error.code = 0;
-        bool starts_over = query(self, task);
+        if (task->solves_held && !task->n_large_tries && workers->shedding)
+            cal_error_set(&task->error, CAL_EUNAVAILABLE, "the daemon is stopping");
+        bool starts_over = !task->error.code && query(self, task);
         cal_queue_done(self->queue, task);
         if (!starts_over)
             end_solve(task);

@@ -20,6 +20,12 @@ static int64_t middle_of(struct cal_span ids)
     return ids.last >> n_low_bits << n_low_bits;
 }
 
+/* Only schema 1 made such pieces. They may be of any size, so they stay as they are. */
+static bool is_unstriped(const struct cal_piece *piece)
+{
+    return piece->bytes > LARGEST_PIECE_BYTES && piece->ids.first != piece->ids.last;
+}
+
 static int64_t stripe_of(const struct cal_piece *piece)
 {
     if (piece->bytes < SMALL_PIECE_BYTES || cal_span_is_empty(piece->ids))
@@ -171,7 +177,8 @@ static int fold_bucket(struct cal_stored_run *run, struct cal_attempt *attempt, 
         int64_t total = 0, stripe = stripe_of(&pieces->items[first]);
         for (; next < end && stripe_of(&pieces->items[next]) == stripe; next++) {
             total += pieces->items[next].bytes;
-            if (is_worth_folding(total, pieces->items[next].bytes, bucket))
+            if (is_worth_folding(total, pieces->items[next].bytes, bucket) &&
+                !is_unstriped(&pieces->items[next]))
                 fold_end = next + 1;
         }
         *allowance -= bytes_of(pieces, first, fold_end);

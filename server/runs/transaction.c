@@ -202,7 +202,8 @@ int cal_transaction_writer(struct cal_transaction *tx, struct cal_text id, struc
     if (rc)
         return rc;
     (*out)->updated = tx->now;
-    return (*out)->seq == 0 && ticket.sent ? cal_transaction_check_age(tx, ticket, err) : 0;
+    bool is_unknown = (*out)->seq == 0 && !(*out)->is_denied;
+    return is_unknown && ticket.sent ? cal_transaction_check_age(tx, ticket, err) : 0;
 }
 
 /* Takes the run out of the accounts, as far as it is in them. */

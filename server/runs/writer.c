@@ -47,6 +47,7 @@ int cal_read_writer(const msgpack_object *value, void *out, struct cal_error *er
         {"sent", cal_read_natural, &writer->sent, CAL_REQUIRED},
         {"saves", cal_read_natural, &writer->saves, CAL_REQUIRED},
         {"unsure", cal_read_natural, &writer->unsure, CAL_REQUIRED},
+        {"denied", cal_read_bool, &writer->is_denied, CAL_OPTIONAL},
         {"pass", cal_read_int, &writer->pass, CAL_OPTIONAL},
         {"ties", read_ties, writer, CAL_OPTIONAL},
         {"refused", read_refused, writer, CAL_REQUIRED},
@@ -76,6 +77,8 @@ static int save(struct cal_writer *writer, struct cal_store *store, struct cal_t
     cal_pack_int(cal_record_key(&record, "sent"), writer->sent);
     cal_pack_int(cal_record_key(&record, "saves"), ++writer->saves);
     cal_pack_int(cal_record_key(&record, "unsure"), writer->unsure);
+    if (writer->is_denied)
+        cal_pack_bool(cal_record_key(&record, "denied"), true);
     if (writer->pass)
         cal_pack_int(cal_record_key(&record, "pass"), writer->pass);
     cal_pack_array(cal_record_key(&record, "refused"), writer->n_refused);
@@ -192,6 +195,7 @@ int cal_writer_advance(struct cal_writer *writer, struct cal_ticket ticket, bool
         return CAL_FAIL_NOMEM(err);
     writer->sent = CAL_MAX(writer->sent, ticket.sent ? ticket.sent : INT64_MAX);
     writer->seq++;
+    writer->is_denied = false;
     if (!refused)
         return 0;
     struct cal_span *stretches = writer->refused;
@@ -249,7 +253,7 @@ int cal_writers_save(struct cal_writers *writers, struct cal_store *store, struc
     int rc = 0;
     for (uint32_t id = 0; id < writers->names.n && !rc; id++) {
         struct cal_writer *writer = &writers->items[id];
-        if (writer->is_used && writer->seq > 0)
+        if (writer->is_used && (writer->seq > 0 || writer->is_denied))
             rc = save(writer, store, cal_names_text(&writers->names, id), err);
         writer->is_used = false;
     }

@@ -40,8 +40,10 @@ struct cal_writer {
     int64_t unsure;
     struct cal_tie ties[CAL_MAX_TIES]; /* for the runs that it has last written to */
     size_t n_ties;
-    int64_t pass; /* lets it go on with its last run under a token of another name; or 0 */
-    bool is_used; /* since the last save */
+    bool
+        is_denied; /* its next batch surely is not stored, and may wait long: it is not forgotten */
+    int64_t pass;  /* lets it go on with its last run under a token of another name; or 0 */
+    bool is_used;  /* since the last save */
 };
 
 void cal_writer_fini(struct cal_writer *writer);
@@ -51,7 +53,8 @@ cal_reader cal_read_writer;
 
 static inline bool cal_writer_is_old(const struct cal_writer *writer, int64_t cutoff)
 {
-    return writer->seq > 0 && writer->updated < cutoff && writer->sent < cutoff;
+    return writer->seq > 0 && !writer->is_denied && writer->updated < cutoff &&
+           writer->sent < cutoff;
 }
 
 /* An unknown one is zeroed. After a failure, it needs no `cal_writer_fini`. */
@@ -96,7 +99,8 @@ void cal_writers_fini(struct cal_writers *writers);
 int cal_writers_use(struct cal_writers *writers, struct cal_store *store, struct cal_text name,
                     struct cal_writer **out, struct cal_error *err);
 
-/* Saves those that have been used since the last save, and have had a batch. */
+/* Saves those that have been used since the last save, and have had a batch, if only a denied one.
+ */
 int cal_writers_save(struct cal_writers *writers, struct cal_store *store, struct cal_error *err);
 
 #endif

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from archives import pieces_of, read_records
 from caps import is_sanitized, memory_of
 from keys import secret
 from teams import begin_import, export, fill, histograms, with_teams
-from wire import wait_until
+from wire import RpcError, wait_until
 
 MIB = 1 << 20
 X = {"x": [0, 1]}
@@ -177,7 +178,7 @@ def test_a_commit_that_the_budget_cannot_hold_stores_nothing(new_daemon):
         fill(client, "r", 800)
 
 
-@pytest.mark.parametrize("way", ["connections", "pipeline", "http"])
+@pytest.mark.parametrize("way", ["connections", "pipeline", "saves", "http"])
 def test_solves_that_nobody_waits_for_are_dropped(start, connect, way):
     daemon = start("--solve-threads", "1")
     fill(connect(daemon, "vision"), "large", 1600)
@@ -186,6 +187,12 @@ def test_solves_that_nobody_waits_for_are_dropped(start, connect, way):
         bearer = {"Authorization": f"Bearer {secret('vision')}"}
         for i, link in enumerate(clients):
             link.request("GET", f"/api/solve?run=large&method=entropy&floor_db={i}", None, bearer)
+    elif way == "saves":
+        clients = [connect(daemon, "vision") for _ in range(24)]
+        for i, client in enumerate(clients):
+            client.send(
+                "save", run="large", name=str(i), options={"method": "entropy", "floor_db": i}
+            )
     else:
         clients = [connect(daemon, "vision") for _ in range(24 if way == "connections" else 1)]
         send_solves(clients * (24 // len(clients)))
@@ -284,6 +291,23 @@ def test_an_import_that_a_crash_cuts_short_is_whole_or_absent(daemon, client, la
             again.result()
         assert again.rpc("stats", run="copy") == whole
         assert len(export(again, "copy")) == pytest.approx(len(large_file), abs=64)
+
+
+def test_of_two_imports_under_one_name_one_is_stored_whole(new_daemon, daemon, client, large_file):
+    is_shared = isinstance(daemon.database, str)
+    other = new_daemon(database=daemon.database).start() if is_shared else daemon
+
+    def send(node):
+        with node.connect() as link:
+            try:
+                begin_import(link, "copy", large_file)
+            except RpcError as error:
+                return error.code
+            return link.next_refusal().split(":")[0]
+
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(send, [daemon, other])) in (["", "conflict"], ["", "invalid"])
+    assert client.rpc("stats", run="copy") == client.rpc("stats", run="large")
 
 
 def test_what_is_written_and_rewritten_is_linear_in_the_tensors(client):

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 
 import pytest
 from job import Job
@@ -115,6 +116,17 @@ def test_an_admin_who_sends_a_denied_jobs_spool_overrules_nobody(start):
     assert refusal(daemon, "root", run="new", **late) == ""
     assert refusal(daemon, "speech", run="new", ranges=X) == ""
     assert owners(daemon) == {"new": ["speech"], "r": ["vision"]}
+
+
+def test_a_denied_batch_can_wait_for_longer_than_writers_are_kept(start):
+    daemon = start("--writer-expiry", "1s", vision=("read,write", "runs=1"))
+    batch = {"seq": 1, "sent": int(time.time()), "ranges": X}
+    assert refusal(daemon, "vision", run="old", writer="a" * 32, **batch) == ""
+    assert "quota" in refusal(daemon, "vision", run="new", writer="b" * 32, **batch)
+    ids = (f"{i:032}" for i in range(10**6))
+    wait_until(lambda: refusal(daemon, "speech", run="s", writer=next(ids), **batch) != "")
+    daemon.rpc("delete", run="old")
+    assert refusal(daemon, "vision", run="new", writer="b" * 32, **batch) == ""
 
 
 def test_a_job_goes_on_under_a_token_of_another_name(start):
