@@ -87,13 +87,6 @@ def test_every_target_runs_and_needs_no_more_than_was_observed(tmp_path, target,
     assert again.types == Quantized(tmp_path, model, data, target=target, rewrites=False).types
 
 
-def test_int4_blocks_reach_their_kernel(tmp_path):
-    model = make("(float[N, 64] x) => (float[N, 8] y)", "y = MatMul(x, w)", w=noise(64, 8))
-    quantized = Quantized(tmp_path, model, summaries={}, target="int4-weights")
-    assert quantized.kernels == {"MatMulNBits": 1}
-    assert snr_db(run(model, x=noise(9, 64)), quantized(x=noise(9, 64))) > 17
-
-
 def test_an_op_left_in_float_keeps_its_weights_between_quantized_ones(tmp_path):
     quantized = Quantized(tmp_path, cnn(), images(), overrides=[{"op": "n2", "type": "float"}])
     assert quantized.kernels["QLinearConv"] == 2

@@ -104,7 +104,7 @@ static const char product[] = "{'inputs': ['x'], 'tensors': {'w': {'shape': [64,
 
 static void observe_blocks(int64_t block_size)
 {
-    float w[64][2] = {[0] = {7, 14}, [40] = {21, 28}};
+    float w[64][2] = {[0] = {15, 30}, [1] = {0, -15}, [40] = {45, 60}};
     struct cal_tensor values = {w, CAL_F32, 2, (int64_t[]){64, 2}, NULL};
     struct cal_observe_options options = {.per_axis = true, .axis = 1, .block_size = block_size};
     assert_int_equal(cal_summary_add(&observed("w")->summary, &values, &options, NULL), 0);
@@ -114,8 +114,8 @@ TEST(int4_weights_have_a_scale_for_each_block)
 {
     observe_blocks(32);
     solve_with(product, FOR("'int4-weights'"));
-    assert_type("w", "!quant.uniform<i4:f32:{0:32, 1:1}, {{1.000000e+00, 2.000000e+00}, "
-                     "{3.000000e+00, 4.000000e+00}}>");
+    assert_type("w", "!quant.uniform<i4:f32:{0:32, 1:1}, {{1.000000e+00:-8, 3.000000e+00:-3}, "
+                     "{3.000000e+00:-8, 4.000000e+00:-8}}>");
     assert_type("x", "float");
     assert_type("y", "float");
 }
@@ -127,7 +127,7 @@ TEST(fine_blocks_serve_coarser_blocks_and_channels)
     assert_near(scale("w", 2), 3);
     OBSERVE("x", 1);
     solve_with(product, FOR("'onnxruntime'"));
-    assert_near(scale("w", 1), 28.0 / 127);
+    assert_near(scale("w", 1), 60.0 / 127);
 }
 
 TEST(a_target_says_how_to_observe_each_weight)

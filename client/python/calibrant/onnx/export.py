@@ -23,6 +23,7 @@ from calibrant.solver import SummaryLike, require_fit
 # A model that misses its goal is solved again with its error allowed for, and this much more.
 _MARGINS_DB = (1, 3, 8, 20, 60)
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "MatMulNBits")
+_ONE_SOURCE = "give one of data, run, summaries and solution"
 
 Made = tuple[Solution, Model]
 
@@ -97,13 +98,15 @@ def quantize(
     there was data, what was `measured`.
 
     Give one of `data`, an iterable of {input: array}; a `run`; `summaries`; or a `solution` that
-    was made for this model. With a run or a solution, data serves to round and to check. Weights
+    was made for this model. A target that quantizes only weights needs none of them.
+    With a run or a solution, data serves to round and to check. Weights
     are always the model's. `options` are the solver's, such as `goal_db` and `overrides`. `report`
     prints a few lines to standard error.
     """
     n_sources = sum(source is not None for source in (run, summaries, solution))
-    if n_sources + (data is not None and run is None and solution is None) != 1:
-        raise InvalidError("give one of data, run, summaries and solution")
+    n_sources += data is not None and run is None and solution is None
+    if n_sources > 1:
+        raise InvalidError(_ONE_SOURCE)
     if run is None and (steps is not None or attempt is not None):
         raise InvalidError(f"{'attempt' if steps is None else 'steps'} needs a run")
     options = {
@@ -140,6 +143,8 @@ def quantize(
         try:
             solved = solve(graph, summaries, weights, **corrected)
         except UnsolvableError as error:
+            if not n_sources and {f["tensor"] for f in error.faults} & set(activations_of(graph)):
+                raise InvalidError(f"{_ONE_SOURCE}: the target quantizes activations") from None
             lacking = [f["tensor"] for f in error.faults if f["tensor"] not in (summaries or ())]
             if run is not None and set(lacking) & set(activations_of(graph)):
                 hint = "Is this the model that filled the run? `watch` needs its example inputs."

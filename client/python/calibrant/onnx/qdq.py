@@ -40,6 +40,7 @@ class Writer:
         # What plain rounding made of each constant: the names of its codes and their parameters.
         self.plain: list[tuple[str, list[str], dict[str, int]]] = []
         self.read_in_float: set[str] = set()  # the dequantized weights of float ops
+        self.weight_only: set[str] = set()  # and those of quantized ops that read floats
         self._inputs = graph["inputs"]
         self._is_wide = solution.get("widens_halves", False)
         self._copies: dict[tuple[str, str], str] = {}
@@ -181,11 +182,20 @@ class Writer:
         unrounded = {name: name for name in self._inputs if typed.get(name, {}).get("fused")}
         for node in self.pending:
             own = self.uses[next(filter(None, node.output))]
+            # A Gemm that transposes its input is no layer, so its weight is stored only here.
+            is_weight_only = (
+                node.op_type == "Gemm"
+                and node.input[1] in model.constants
+                and (node.input[1] in typed or 1 in own)
+                and not (node.input[0] in typed or 0 in own)
+            )
             for i, name in enumerate(node.input):
                 source = name
                 if name in given and not (name in model.constants and i in own):
                     source = self._copy(name, typed[name], name)
                 node.input[i] = self._copy(name, own[i], source) if i in own else source
+            if is_weight_only:
+                self.weight_only.add(node.input[1])
             sources = {}
             if node.input and node.input[0] in unrounded:
                 sources[node.output[0]] = unrounded[node.input[0]]

@@ -2,7 +2,7 @@
 
 from calibrant import Solution
 from calibrant.apply import layers_of
-from calibrant.onnx import halves, sharing, shields
+from calibrant.onnx import halves, sharing, shields, weight_only
 from calibrant.onnx.embeddings import look_up_codes
 from calibrant.onnx.graph import Graph
 from calibrant.onnx.layers import put_layers
@@ -40,6 +40,7 @@ def write(original: Model, graph: Graph, solution: Solution, rounder: Rounder) -
     look_up_codes(model)
     if solution["target"] != "tensorrt":
         use_integer_lstms(model, solution)
+        weight_only.reach_kernel(model, writer.weight_only)
         shields.keep_integer(model)
         shields.part_from_clips(model)
         shields.keep_float(model, shields.convert_at_load(model, writer.read_in_float))
