@@ -56,7 +56,8 @@ void cal_bias_find_least_scales(struct cal_tile *tile)
     add_up(tile, tile->values, zeros, totals);
     for (size_t r = 0; r < tile->n; r++) {
         /* The nearest code at most doubles a weight. Any rounding seldom adds a whole step. */
-        double bias = fabs(tile->bias[r]) / input, products = limits.span * totals[r];
+        double bias = m->layer->float_bias ? 0 : fabs(tile->bias[r]) / input;
+        double products = limits.span * totals[r];
         double least = (bias + 2 * products) / room, steps = limits.span * (double)m->n_columns;
         if (steps < room / 2)
             least = (bias + products) / (room - steps);
@@ -82,6 +83,8 @@ void cal_bias_find_room(struct cal_tile *tile, double *room)
         double steps = fmin(limits.sum - limits.span * room[r], limits.bias);
         /* A float32 bias and its division are each a little off. */
         room[r] = steps * (1 - 0x1p-22) * (input_scale(m->layer) * tile->scales[r]);
+        if (m->layer->float_bias && steps >= 0)
+            room[r] = INFINITY;
     }
 }
 

@@ -36,6 +36,7 @@ struct cal_layer {
     /* If the input has a type and each sum has one scale, the bias and the sums must fit these. */
     int accumulator_bits;            /* 0 for 64 */
     struct cal_storage bias_storage; /* of 0 bits if the bias needs no codes */
+    bool float_bias;                 /* it is added after the sums, and takes none of their room */
 
     /* Either corrects the bias for the mean error of the codes, and `inputs` also for that of the
      * quantized input. Compensating factors them, so only one call at a time may use them. */

@@ -54,7 +54,7 @@ enum cal_placement {
     CAL_PLACE_ALWAYS,
     CAL_PLACE_BETWEEN, /* if its operands come quantized and a reader wants its result so */
     CAL_PLACE_EARLY,   /* then, and also if every reader wants its result so: that loses nothing */
-    CAL_PLACE_BESIDE,  /* never, but it takes an operand that is quantized for another op */
+    CAL_PLACE_BESIDE,  /* never, but it takes operands that are quantized for others, and a skip */
     CAL_PLACE_NEVER,
 };
 

@@ -193,3 +193,13 @@ def test_a_local_function_is_quantized_inside(tmp_path):
     )
     model.graph.initializer.append(onnx.numpy_helper.from_array(noise(8, 4), "w"))
     assert Quantized(tmp_path, model, [noise(3, 8)]).kernels["MatMulIntegerToFloat"] == 1
+
+
+@pytest.mark.parametrize("rewrites", [True, False])
+def test_a_float_bias_takes_no_room_from_a_nearly_dead_channel(tmp_path, rewrites):
+    weight = noise(4, 3, 3, 3) * np.float32([1, 1e-9, 1e-20, 1]).reshape(4, 1, 1, 1)
+    signature = "(float[N, 3, 8, 8] x) => (float[N, 4, 6, 6] y)"
+    model = make(signature, "y = Conv(x, w, b)", w=weight, b=[1, 2, 3, 4])
+    quantized = Quantized(tmp_path, model, images(), target="tensorrt", rewrites=rewrites)
+    assert not quantized.solution["float_ops"]
+    assert snr_db(run(model, **images()[0]), quantized(**images()[0])) > 35

@@ -193,6 +193,7 @@ def apply(
     expressed: str = "f32",
     least_scale: float = 0,
     accumulator_bits: int = 32,
+    float_bias: bool = False,
     bias_type: Mapping[str, Any] | None = None,
     means: ArrayLike | None = None,
     inputs: Inputs | None = None,

@@ -176,6 +176,7 @@ class Layer:
                 "bias_type": self.bias_entry,
                 "means": self._solved.get("means"),
                 "accumulator_bits": self._solved.get("accumulator_bits", 0),
+                "float_bias": "bias" not in self._solved,
                 "out_scales": self.result_rewrite.get("scales"),
                 "out_shifts": self.result_rewrite.get("shifts"),
             }

@@ -297,6 +297,9 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args, PyObject *ke
     }
     cal_py_keywords_read(&k, "least_scale", "f", &layer.least_scale);
     cal_py_keywords_read(&k, "accumulator_bits", "i", &layer.accumulator_bits);
+    int float_bias = 0;
+    cal_py_keywords_read(&k, "float_bias", "p", &float_bias);
+    layer.float_bias = float_bias;
     if (cal_py_keywords_open(&k, "bias_type", &bias_entry))
         layer.bias_storage = read_storage(&bias_entry);
     layer.means = read_floats(&k, "means");

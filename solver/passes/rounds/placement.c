@@ -179,6 +179,43 @@ static bool comes_quantized(const struct cal_solver *s, uint32_t t)
            (rule->all_results || s->graph->ops[op].outputs[0] == t);
 }
 
+/* The ops between a tensor and the nearest one before it that has other readers, or no producer. */
+static uint32_t branch_length(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_graph_tensor *tensors = s->graph->tensors;
+    uint32_t n = 0;
+    for (; t != CAL_NO_ID && tensors[t].n_readers == 1 && tensors[t].producer != CAL_NO_ID; n++)
+        t = cal_graph_input(s->graph, tensors[t].producer, 0);
+    return n;
+}
+
+static bool ends_branch(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_graph_tensor *tensor = t == CAL_NO_ID ? NULL : &s->graph->tensors[t];
+    return tensor && tensor->n_readers == 1 && !tensor->output && tensor->producer != CAL_NO_ID &&
+           s->plans[tensor->producer].state == CAL_OP_QUANTIZED &&
+           s->plans[tensor->producer].traits->product == CAL_PRODUCT_CONVOLUTION;
+}
+
+/* Of two convolutions that an op beside them joins, that of the shorter branch is the skip. With
+ * its result quantized, the other's kernel can take the op in and give integers. */
+static bool is_projected_skip(const struct cal_solver *s, uint32_t t)
+{
+    if (!ends_branch(s, t))
+        return false;
+    uint32_t op = s->graph->uses[s->graph->readers[s->graph->tensors[t].first_reader]].op;
+    const struct cal_plan *plan = &s->plans[op];
+    if (!plan->rule || plan->rule->placement != CAL_PLACE_BESIDE || plan->overridden ||
+        s->graph->ops[op].n_inputs != 2)
+        return false;
+    uint32_t first = cal_graph_input(s->graph, op, 0), second = cal_graph_input(s->graph, op, 1);
+    /* A job that observed the layer's input and not its result still gets its solution. */
+    uint32_t input = cal_graph_input(s->graph, s->graph->tensors[t].producer, 0);
+    bool blind = !s->facts[t].origin && input != CAL_NO_ID && s->facts[input].origin;
+    return !blind && ends_branch(s, first) && ends_branch(s, second) &&
+           t == (branch_length(s, first) < branch_length(s, second) ? first : second);
+}
+
 /* A tensor that any op wants in float stays so if it can. Its anchor then only holds the type
  * that its other readers share. Constants are solved use by use. */
 static void place_tensor(struct cal_solver *s, uint32_t t)
@@ -189,6 +226,7 @@ static void place_tensor(struct cal_solver *s, uint32_t t)
     if (!facts->expressed || facts->barred)
         return;
     struct demand demand = demand_for(s, t);
+    demand.quantized |= is_projected_skip(s, t);
     bool alone = tensor->producer == CAL_NO_ID && !tensor->n_readers;
     if (facts->constant && !facts->pin && !comes_quantized(s, t))
         return;

@@ -57,6 +57,27 @@ TEST(tensorrt_is_symmetric_and_quantizes_the_skip)
     assert_type("b", "float");
 }
 
+TEST(tensorrt_quantizes_a_projected_skip_and_not_the_other_branch)
+{
+#define BLOCK(operands)                                                                      \
+    "{'inputs': ['x'], 'tensors': {'x': {'range': [-1, 1]}, 'a': {'range': [-2, 2]},"        \
+    " 'k': {'shape': [1, 1, 1, 1], 'values': [1]}, 'skip': {'range': [-1, 2.54]}}, 'ops': [" \
+    " {'op': 'Conv', 'inputs': ['x', 'k'], 'outputs': ['a']},"                               \
+    " {'op': 'Conv', 'inputs': ['a', 'k'], 'outputs': ['main']},"                            \
+    " {'op': 'Conv', 'inputs': ['x', 'k'], 'outputs': ['skip']},"                            \
+    " {'op': 'Add', 'inputs': [" operands "], 'outputs': ['y']}]}"
+    static const char *const blocks[] = {BLOCK("'main', 'skip'"), BLOCK("'skip', 'main'")};
+    for (size_t i = 0; i < CAL_COUNT(blocks); i++) {
+        solve_with(blocks[i], FOR("'tensorrt'"));
+        assert_qparams("skip", 0.02, 0);
+        assert_type("main", "float");
+    }
+    solve_with(BLOCK("'main', 'skip'"),
+               "{'target': 'tensorrt', 'overrides': [{'match': 'skip', 'type': 'float'}]}");
+    assert_type("skip", "float");
+    assert_null(op_entry("float_ops", "skip", -1));
+}
+
 TEST(int16x8_has_wide_activations)
 {
     solve_with(cnn, FOR("'int16x8'"));
@@ -220,6 +241,7 @@ int main(void)
         SOLVE_TEST(onnxruntime_keeps_a_cnn_in_uint8_up_to_its_last_product),
         SOLVE_TEST(onnxruntime_quantizes_only_the_products_of_a_transformer),
         SOLVE_TEST(tensorrt_is_symmetric_and_quantizes_the_skip),
+        SOLVE_TEST(tensorrt_quantizes_a_projected_skip_and_not_the_other_branch),
         SOLVE_TEST(int16x8_has_wide_activations),
         SOLVE_TEST(a_higher_floor_moves_to_a_wider_candidate_and_then_to_float),
         SOLVE_TEST(fixed_point_scales_are_powers_of_two),
