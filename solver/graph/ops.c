@@ -30,7 +30,7 @@ const struct cal_traits cal_op_table[] = {
     {"Clip", .flow = CAL_FLOW_ADDS, .attributes = "min max consumed_inputs"},
     {"Concat", .flow = CAL_FLOW_ADDS, .joins = true, .attributes = "axis"},
     {"Split", .flow = CAL_FLOW_ADDS, .attributes = "axis split num_outputs"},
-    {NULL},
+    {0},
 };
 
 const struct cal_traits *cal_traits_of(struct cal_text op)

@@ -228,7 +228,7 @@ const struct cal_target cal_targets[] = {
     {"iq4_nl", GGUF, .formats = "iq4_nl"},
     {"q5_0", GGUF, .formats = "q5_0"},
     {"q8_0", GGUF, .formats = "q8_0"},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 

@@ -34,7 +34,7 @@ const struct cal_format cal_formats[] = {
     {"iq4_nl", IQ4, 32, CAL_FLOAT_F16, {-103, -147, 48}, .snr_db = 22.7},
     {"q5_0", I5, 32, CAL_FLOAT_F16, {-14.5F, -17.5F, 16}, .snr_db = 27.9},
     {"q8_0", I8, 32, CAL_FLOAT_F16, {118, 127, 16}, .snr_db = 46.4},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 

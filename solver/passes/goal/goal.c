@@ -145,7 +145,7 @@ bool cal_meet_goal(struct cal_solver *s, void (*settle)(struct cal_solver *))
         search.n_layers += s->plans[op].stores_codes;
     for (; search.round < MOST_ROUNDS && !s->arena.failed; search.round++) {
         cal_list_remedies(s, &remedies);
-        if (!take_best(s, &search, &remedies))
+        if (!remedies.n || !take_best(s, &search, &remedies))
             break;
         settle(s);
         if (!s->arena.failed)
