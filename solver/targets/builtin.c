@@ -52,6 +52,9 @@ static const struct cal_costs plain_costs = {0.018, 0.006, 0.03, 0.01, 0.018, 0,
 /* ONNX Runtime 1.32 on a Zen 4 core; docs/targets.md has the method. */
 static const struct cal_costs onnxruntime_costs = {0.018, 0.005, 0.028, 0.045, 0.06, 4.2, 0.25, true};
 
+/* OpenVINO 2026.5 on a Zen 5 core; tests/bench/openvino_bench.py has the method. */
+static const struct cal_costs openvino_costs = {0.007, 0.002, 0.015, 0.014, 0.035, 0.2, 0.2, true};
+
 #define VIEWS "Reshape Flatten Squeeze Unsqueeze"
 #define SHUFFLES "DepthToSpace SpaceToDepth"
 #define COMPARISONS "Less LessOrEqual Greater GreaterOrEqual"
@@ -155,6 +158,11 @@ static const struct cal_rule onnxruntime_rules[] = {
     {"Transpose", UNARY, TIED(TRANSPOSES), PLACE(EARLY)},
 };
 
+/* As ONNX Runtime, whose integer LSTM is an op of its own. */
+static const struct cal_rule openvino_rules[] = {
+    {"LSTM", RECURRENT, PLACE(NEVER)},
+};
+
 /* TensorRT wants Q and DQ on the operands of its products and on the skip of a residual Add. It
  * moves them across other ops itself. */
 static const struct cal_rule tensorrt_rules[] = {
@@ -219,6 +227,9 @@ const struct cal_target cal_targets[] = {
      .rules = LIST(fixed_point_rules), .base = &cal_targets[0], .integer_only = true},
     {"int4-weights", {NULL, 0}, {LIST(int4_weights)}, USUAL,
      .rules = LIST(weight_only_rules), .base = &cal_float_target},
+    {"openvino", {LIST(unsigned_activations)}, {LIST(int8_weights)}, COSTING(openvino_costs),
+     .rules = LIST(openvino_rules), .base = &cal_targets[2], .avx2_safe = true,
+     .embeddings = true, .widens_halves = true},
     {"w4a16", VLLM, .formats = INT4, .mixes = INT4 " int8-128 int8-64 int8-32"},
     {"w8a8", VLLM, .formats = "int8", .inputs = "int8"},
     {"fp8", VLLM, .formats = "fp8", .inputs = "fp8"},

@@ -37,6 +37,7 @@ TARGETS = {
         "float_results": {"Conv", "Gemm", "MatMul", "ConvTranspose"},
     },
 }
+TARGETS["openvino"] = TARGETS["onnxruntime"]
 CHANNELS = {"Conv": 0, "ConvTranspose": 1, "MatMul": 1, "Gemm": 1}
 
 
