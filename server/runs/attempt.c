@@ -10,6 +10,9 @@
 /* Clients round their ages, and `sent` is in whole seconds. */
 enum { AGE_ERROR_MS = 2, SENT_ERROR_MS = 2000 };
 
+/* A batch's time on its way makes its writer seem younger, and so later than its forked child. */
+enum { TRANSIT_MS = 25 };
+
 /* When a writer began and ended by the daemon's clock, which is the only one that is compared. */
 struct life {
     int64_t began_ms, ended_ms;
@@ -248,7 +251,7 @@ static bool is_rerun(const struct cal_transaction *tx, const struct cal_stored_r
     if (attempt_of_tie(&run->head, tie) == attempt && tie->step >= 0)
         return tie->floor == INT64_MAX;
     return !cal_span_is_empty(batch->steps) && !batch->source.lost && goes_back(attempt, batch) &&
-           life_of(arrival).began_ms >= attempt->active_ms &&
+           life_of(arrival).began_ms >= attempt->active_ms + TRANSIT_MS &&
            (batch->source.ended_ms || cal_presence_liveness(&attempt->writers, arrival->time_ms,
                                                             tx->up_since_ms) != CAL_RUNNING) &&
            knows_any(&run->catalog, attempt->slot, &batch->rows);

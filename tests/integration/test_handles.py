@@ -110,6 +110,8 @@ def test_a_rerun_within_one_start_is_refused_and_told_at_once(daemon):
 
 def test_a_forked_child_is_the_same_rank_as_its_parent(daemon):
     both = [Rank(daemon.address, "r", FROM_LAUNCHER, **LAUNCHERS["pmi"](r, 0)) for r in (0, 1)]
+    both[0].ask("name")
+    time.sleep(0.2)  # Ages are only as exact as a loaded daemon is quick.
     both[0].do("fork\nx 0 0 3", "x 0 0 1").end()
     both[1].do("x 0 -1 0").end()
     assert (range_of(daemon), len(attempts(daemon))) == ((-1, 3), 1)
