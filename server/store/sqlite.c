@@ -13,7 +13,7 @@ enum {
     APPLICATION_ID = 0x43414c42, /* "CALB" */
     CHECKPOINT_PAGES = 4096,     /* most pages are written again and again before that */
     RESTART_PAGES = 16384,
-    RESTART_WAIT_MS = 200,
+    RESTART_WAIT_MS = 40, /* every team's writes wait too */
 };
 
 static const char schema_format[] =
