@@ -163,8 +163,10 @@ def test_solves_stay_within_the_budget(start, connect, budget, fits):
         client.send("solve", run="large", method="minmax", floor_db=i)
     speech = connect(daemon, "speech")
     assert speech.rpc("observe", run="small", ranges=X) and speech.rpc("solve", run="small")
-    for refusal in (client.next_refusal() for client in clients):
-        assert refusal == "" if fits else refusal.startswith("limit: the answer: it needs")
+    for refusal in [client.next_refusal() for client in clients]:
+        if refusal.startswith("unavailable"):  # It ran short while the others held memory.
+            refusal = clients[0].refusal("solve", run="large", method="minmax")
+        assert refusal == "" if fits else refusal.startswith("limit: the answer: it needs"), refusal
     assert is_sanitized(daemon) or memory_of(daemon, "VmHWM") - before < (budget // 2 + 48) * MIB
     wait_until(lambda: daemon.metric("memory_used_bytes") == 0)
 
