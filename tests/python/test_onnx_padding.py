@@ -2,6 +2,7 @@
 
 import calibrant.onnx
 import numpy as np
+import pytest
 import torch
 from calibrant.torch import watch
 from onnx_cases import Quantized, make, noise, run, snr_db
@@ -51,6 +52,11 @@ def test_the_check_and_compare_judge_the_real_positions(tmp_path):
     assert found > 30
     assert abs(quantized.solution["measured"]["snr_db"] - found) < 1
     assert abs(calibrant.onnx.compare(LAYERS, quantized.path, [feed])["y"].snr_db - found) < 0.5
+
+
+def test_compare_names_a_batch_that_lacks_the_mask():
+    with pytest.raises(calibrant.InvalidError, match=r"batch 2 of the data.*attention_mask"):
+        calibrant.onnx.compare(LAYERS, LAYERS, [batch(0, 0), {"x": batch(1, 0)["x"]}])
 
 
 def test_a_batch_may_name_another_mask_or_none():

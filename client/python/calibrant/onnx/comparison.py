@@ -77,8 +77,8 @@ def compare(
         raise InvalidError("the two models have different outputs, so neither is made of the other")
     first, second = Session(original, [*errors, *held], providers), None
     for batch in each_batch(data, "Comparing", progress):
+        wanted = first.run(batch)
         feed = first.read_feed(batch)
-        wanted = first.run(feed)
         choices = {name: wanted[name] for name in held}
         second = second or Session(
             hold(other, choices, errors) if held else other, errors, providers
