@@ -10,7 +10,7 @@ packages_of() {
         libmicrohttpd-dev libsystemd-dev libpq-dev ;;
     python) echo python3-dev python3-venv libopenblas-serial-dev ;;
     demo) echo dataset-fashion-mnist ;;
-    test) echo curl g++ graphviz jq libcmocka-dev libhiredis-dev openssl prometheus python3-dev \
+    test) echo bubblewrap curl g++ graphviz jq libcmocka-dev libhiredis-dev openssl prometheus python3-dev \
         python3-venv util-linux mlir-22-tools libmlir-22-dev qemu-user libopenblas-serial-dev ;;
     postgres) echo postgresql libnss-wrapper ;;
     failover) echo postgresql patroni etcd-server python3-etcd iproute2 nftables ;;

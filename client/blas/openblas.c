@@ -3,6 +3,7 @@
 #include <cblas.h>
 #include <f77blas.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "client/blas/threads.h"
 #include "solver/base/array.h"
@@ -28,6 +29,26 @@ void __wrap_blas_memory_free(void *buffer)
     pthread_mutex_lock(&lock);
     __real_blas_memory_free(buffer);
     pthread_mutex_unlock(&lock);
+}
+
+char *__real_getenv(const char *name), *__wrap_getenv(const char *name);
+
+/* Debian 12's OpenBLAS goes by a processor's model number, and gives some that it does not know,
+ * such as Raptor Lake and Emerald Rapids, kernels that are 4 to 7 times slower. So where it asks
+ * which kernels the user wants, the answer defaults to those for the processor's features. */
+char *__wrap_getenv(const char *name)
+{
+    char *value = __real_getenv(name);
+#ifdef __x86_64__
+    if (!value && strcmp(name, "OPENBLAS_CORETYPE") == 0) {
+        __builtin_cpu_init(); /* it asks before main() */
+        if (__builtin_cpu_supports("avx512vl"))
+            return "SkylakeX";
+        if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+            return "Haswell";
+    }
+#endif
+    return value;
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
 

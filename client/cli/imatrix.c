@@ -1,5 +1,4 @@
 /* `calibrant imatrix` hands over to calibrant-llm, since GGUF's library for names is in Python. */
-#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,17 +7,6 @@
 #include "solver/base/array.h"
 
 #define PROGRAM "calibrant-llm"
-
-/* pip puts the two commands in one folder, which need not be on PATH. Returns only if it fails. */
-static void start_beside(char **words)
-{
-    char path[PATH_MAX + sizeof PROGRAM] = "";
-    char *slash = readlink("/proc/self/exe", path, PATH_MAX - 1) > 0 ? strrchr(path, '/') : NULL;
-    if (slash) {
-        memcpy(slash + 1, PROGRAM, sizeof PROGRAM);
-        execv(path, words);
-    }
-}
 
 int cal_command_imatrix(const struct cal_args *args, struct cal_error *err)
 {
@@ -43,10 +31,8 @@ int cal_command_imatrix(const struct cal_args *args, struct cal_error *err)
     *next++ = "--";
     *next++ = args->operands[0];
     *next = args->operands[1];
-    start_beside(words);
     execvp(PROGRAM, words);
     return CAL_FAIL(err, CAL_EIO,
-                    "cannot start " PROGRAM
-                    ": %s. In calibrant's source, run: pip install '.[llm]'",
+                    "cannot start " PROGRAM ": %s. It comes with the Python package's extra llm",
                     strerror(errno));
 }

@@ -3,6 +3,10 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "solver/base/array.h"
 
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static bool prepared;
@@ -50,6 +54,25 @@ static bool expect_host(SSL *tls, const char *host)
     return SSL_set1_host(tls, host) && SSL_set_tlsext_host_name(tls, host);
 }
 
+/* The wheel brings Debian's OpenSSL to systems that keep their authorities elsewhere. */
+static bool trust_system(SSL_CTX *context)
+{
+    static const char *const bundles[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Arch */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Red Hat */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+    };
+    if (!SSL_CTX_set_default_verify_paths(context))
+        return false;
+    if (getenv(X509_get_default_cert_file_env()) || access(X509_get_default_cert_dir(), F_OK) == 0)
+        return true;
+    for (size_t i = 0; i < CAL_COUNT(bundles); i++) {
+        if (access(bundles[i], F_OK) == 0)
+            return SSL_CTX_load_verify_file(context, bundles[i]);
+    }
+    return true;
+}
+
 static int start(struct cal_channel *channel, const char *host, const char *ca,
                  struct cal_error *err)
 {
@@ -61,7 +84,7 @@ static int start(struct cal_channel *channel, const char *host, const char *ca,
     /* What the user names is trusted as it is, even if it is no root. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     int rc = 0;
-    if (!(ca ? SSL_CTX_load_verify_file(context, ca) : SSL_CTX_set_default_verify_paths(context)))
+    if (!(ca ? SSL_CTX_load_verify_file(context, ca) : trust_system(context)))
         rc = CAL_FAIL(err, CAL_EUNAUTHENTICATED, "cannot read the PEM certificates %s: %s",
                       ca ? ca : "of the system", cal_tls_reason());
     else if (!(rc = cal_channel_secure(channel, context, err)) && !expect_host(channel->tls, host))

@@ -30,7 +30,9 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS cal_python cal_python_blas DESTINATION calibrant COMPONENT python)
-  install(TARGETS calibrant calibrantd DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
-  # The package starts its own copy, whatever PATH holds.
-  install(TARGETS calibrantd DESTINATION calibrant/bin COMPONENT python)
+  install(TARGETS calibrant calibrantd DESTINATION calibrant/bin COMPONENT python)
+  install(FILES _calibrant_commands.py DESTINATION . COMPONENT python)
+  # A wheel holds no links, so the library has only the name by which programs load it.
+  install(TARGETS cal_shared LIBRARY DESTINATION calibrant/lib COMPONENT python NAMELINK_SKIP)
+  install(FILES ${header} DESTINATION calibrant/include COMPONENT python)
 endif()

@@ -152,6 +152,16 @@ def test_bad_keywords_are_named(keywords, kind, message):
         _native.apply(np.ones((2, 2)), out_axis=0, in_axis=1, **keywords)
 
 
+@pytest.mark.parametrize(("asked", "chosen"), [(None, "Haswell"), ("Nehalem", "Nehalem")])
+def test_blas_has_fast_kernels_on_a_processor_that_it_does_not_know(build_dir, asked, chosen):
+    raptor_lake = "qemu-x86_64", "-cpu", "Haswell,model=186"
+    script = f"import ctypes; ctypes.CDLL('{build_dir}/python/calibrant/_blas.abi3.so')"
+    env = {"OPENBLAS_VERBOSE": "2"} | ({"OPENBLAS_CORETYPE": asked} if asked else {})
+    command = *raptor_lake, sys.executable, "-S", "-c", script
+    said = subprocess.run(command, env=env, check=True, capture_output=True, text=True).stderr
+    assert said.endswith(f"Core: {chosen}\n")
+
+
 def test_blas_is_loaded_only_to_compensate_and_keeps_to_itself():
     script = """
 import os, re, numpy

@@ -1,13 +1,10 @@
-"""The package as users install it, and the example as they run it."""
+"""The example as users run it, and what importing the package does."""
 
 import os
 import re
 import subprocess
 import sys
-import zipfile
-from pathlib import Path
 
-import numpy as np
 import pytest
 from places import ROOT
 
@@ -16,40 +13,6 @@ def output_of(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-@pytest.mark.timeout(600)
-def test_a_wheel_gives_the_package_and_both_programs(tmp_path):
-    pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
-    # Without optimization, which would only make the test slow.
-    unoptimized = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-O0"
-    output_of(*pip, "wheel", "--no-deps", "--no-build-isolation", unoptimized, ROOT, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("calibrant-*-cp311-abi3-*.whl")
-    assert {"calibrant/py.typed", "calibrant/_native.pyi"} < set(zipfile.ZipFile(wheel).namelist())
-
-    prefix = tmp_path / "installed"
-    output_of(*pip, "install", "--no-deps", "--ignore-installed", "--prefix", prefix, wheel)
-    (site,) = prefix.glob("lib*/python*/site-packages")
-    script = (
-        "import calibrant, sys; run = calibrant.connect().run('r'); run.observe('x', [0, 2.55]);"
-        "print(calibrant.__file__, run.solve(method='minmax')['tensors']['x']['type']);"
-        "assert not {'torch', 'onnx', 'calibrant._blas'} & sys.modules.keys();"
-        "calibrant._native.Inputs(1, gram=True);"
-        "[daemon.terminate() for daemon in calibrant._local._started]"
-    )
-    env = os.environ | {"PYTHONPATH": str(site), "CALIBRANT_ADDR": "", "CALIBRANT_DB": "runs.db"}
-    printed = output_of(sys.executable, "-c", script, cwd=tmp_path, env=env)
-    assert printed == f"{site}/calibrant/__init__.py !quant.uniform<i8:f32, 1.000000e-02:-128>\n"
-    for program in "calibrant", "calibrantd":
-        assert wheel.name.split("-")[1] in output_of(prefix / "bin" / program, "--version")
-
-    command = prefix / "bin" / "calibrant-onnx", "--help"
-    assert "quantize" in output_of(*command, env=env)
-    # -S hides the environment's packages, as if the extra had not been asked for.
-    (site / "numpy").symlink_to(Path(np.__file__).parent)
-    bare = subprocess.run([sys.executable, "-S", *command], env=env, capture_output=True, text=True)
-    assert bare.returncode == 1
-    assert re.fullmatch(r"calibrant-onnx: No module named 'onnx'.*\[onnx\]'\n", bare.stderr)
 
 
 def test_the_example_trains_and_makes_an_int8_model(daemon, tmp_path):

@@ -66,5 +66,9 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     if name in ("llm", "onnx", "torch"):
-        return importlib.import_module(f"calibrant.{name}")
+        try:
+            return importlib.import_module(f"calibrant.{name}")
+        except ModuleNotFoundError as error:
+            error.add_note(f"Run: pip install 'calibrant[{name}]'")
+            raise
     raise AttributeError(f"module 'calibrant' has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """Quantizes a pretrained sentence encoder from the Hugging Face hub, and checks the result.
 
-    pip install '.[onnx]' huggingface_hub 'tokenizers<1'
+    pip install 'calibrant[onnx]' huggingface_hub 'tokenizers<1'
     python client/python/examples/hub_model.py
 
 The text is that of Python's own help topics. Calibrate on text like your users' instead.
