@@ -144,6 +144,7 @@ static int read_rule(const msgpack_object *map, struct cal_arena *arena, struct 
         {"reads_logits", cal_read_bool, &rule->reads_logits, CAL_OPTIONAL},
         {"float_attention", cal_read_bool, &rule->float_attention, CAL_OPTIONAL},
         {"float_patches", cal_read_bool, &rule->float_patches, CAL_OPTIONAL},
+        {"own_matrix", cal_read_bool, &rule->own_matrix, CAL_OPTIONAL},
         {"unit_attributes", cal_read_array, &unit_attributes, CAL_OPTIONAL},
     };
     int rc = cal_read_fields(map, fields, CAL_COUNT(fields), err);

@@ -178,6 +178,13 @@ static const struct cal_rule weight_only_rules[] = {
     {"MatMul", WEIGHT_ONLY, MATMUL_CHANNELS},
 };
 
+/* MatMulNBits takes a matrix that nothing else reads. Any other weight would be converted to floats
+ * in every call. */
+static const struct cal_rule nbits_rules[] = {
+    {"Gemm", WEIGHT_ONLY, GEMM_CHANNELS, .own_matrix = true},
+    {"MatMul", WEIGHT_ONLY, MATMUL_CHANNELS, .own_matrix = true},
+};
+
 static const struct cal_candidate litert_activations[] = {
     {I8, CAL_PER_LAYER, .accumulator_bits = 32},
     {I16, CAL_PER_LAYER, .symmetric = true, .accumulator_bits = 64},
@@ -202,7 +209,7 @@ static const struct cal_candidate fixed_point_weights[] = {
     {I8_NARROW, CAL_PER_LAYER, .symmetric = true, .power_of_two = true},
 };
 static const struct cal_candidate int4_weights[] = {
-    {I4, CAL_SUB_CHANNEL, .block_size = 32},
+    {I4, CAL_SUB_CHANNEL, .block_size = 32, .format = "int4-32"},
     {I4, CAL_SUB_CHANNEL, .block_size = 16},
     {I8_NARROW, CAL_PER_AXIS, .symmetric = true},
     {I8_NARROW, CAL_PER_LAYER, .symmetric = true},
@@ -226,7 +233,7 @@ const struct cal_target cal_targets[] = {
     {"fixed-point", {LIST(fixed_point_activations)}, {LIST(fixed_point_weights)}, USUAL,
      .rules = LIST(fixed_point_rules), .base = &cal_targets[0], .integer_only = true},
     {"int4-weights", {NULL, 0}, {LIST(int4_weights)}, USUAL,
-     .rules = LIST(weight_only_rules), .base = &cal_float_target},
+     .rules = LIST(nbits_rules), .base = &cal_float_target},
     {"openvino", {LIST(unsigned_activations)}, {LIST(int8_weights)}, COSTING(openvino_costs),
      .rules = LIST(openvino_rules), .base = &cal_targets[2], .avx2_safe = true,
      .embeddings = true, .widens_halves = true},

@@ -25,6 +25,7 @@ struct cal_candidate {
     bool symmetric, power_of_two;
     int accumulator_bits; /* of a dot product that reads an activation of this type */
     int64_t block_size;   /* sub-channel */
+    const char *format;   /* that takes its place in a weight whose rounding is compensated */
 };
 
 enum { CAL_MAX_CANDIDATES = 8 };
@@ -109,6 +110,7 @@ struct cal_rule {
     bool reads_logits;    /* its operand may carry an attention mask */
     bool float_attention; /* a product of its result and another activation stays in float */
     bool float_patches;   /* it stays in float where it only cuts an input into tokens */
+    bool own_matrix;      /* it stays in float unless its weight is a matrix that few ops share */
     bool tied;            /* its data operands and results share one type */
     bool all_results;     /* not only the first is data */
     struct cal_fixed fixed[CAL_RULE_FIXED];

@@ -83,8 +83,9 @@ def test_every_target_runs_and_needs_no_more_than_was_observed(tmp_path, target,
     direct = Quantized(tmp_path, model, data, target=target)
     assert snr_db(run(model, **data[0]), direct(**data[0])) > (15 if "4" in target else 27)
     summaries = calibrant.onnx.calibrate(model, data)
-    again = Quantized(tmp_path, model, summaries=summaries, target=target, rewrites=False)
-    assert again.types == Quantized(tmp_path, model, data, target=target, rewrites=False).types
+    options = {"target": target, "rewrites": False, "rounding": "compensated"}
+    again = Quantized(tmp_path, model, summaries=summaries, **options)
+    assert again.types == Quantized(tmp_path, model, data, **options).types
 
 
 def test_an_op_left_in_float_keeps_its_weights_between_quantized_ones(tmp_path):

@@ -132,6 +132,11 @@ class Layer:
     def is_compensated(self) -> bool:
         return (self.weight_entry or {}).get("rounding") == "compensated"
 
+    @property
+    def format(self) -> str | None:
+        """That of a weight whose scales are found as it is rounded."""
+        return (self.weight_entry or {}).get("format")
+
     def reading(self, shape: tuple[int, ...]) -> dict[str, Any]:
         """How the layer reads its input. Layers that agree in this can share `inputs`."""
         attributes = self._op.get("attrs", {})
@@ -160,6 +165,22 @@ class Layer:
             **self.reading(shape),
         )
 
+    def turned(self, matrix: Array) -> Array:
+        """From the weight's layout to a row for each output channel, or back."""
+        return matrix.T if self._solved["out_axis"] else matrix
+
+    def round_blocks(
+        self, weight: Array, bias: Array | None, means: ArrayLike | None, **settings: Any
+    ) -> Applied:
+        """For a weight with a format. The bias takes back the error at the inputs' `means`."""
+        assert self.format
+        rows = self.turned(weight)
+        rounded = round_weight(self.weight, rows, self.format, **settings)
+        if bias is not None and means is not None:
+            bias = bias.reshape(-1) + (rows - rounded["weight"]) @ np.asarray(means, np.float32)
+        arrays = {key: self.turned(rounded[key]) for key in ("codes", "scales", "weight")}
+        return arrays | {"bias": bias, "bias_codes": None}
+
     def apply(
         self,
         weight: Array,
@@ -168,6 +189,9 @@ class Layer:
         **settings: Any,
     ) -> Applied:
         entry = self.weight_entry
+        if self.format:
+            expressed = settings.get("expressed", "f32")
+            return self.round_blocks(weight, bias, self._solved.get("means"), expressed=expressed)
         if entry and self.is_compensated and inputs is None:
             entry = {**entry, "rounding": "balanced"}
         if self.is_changed:
@@ -187,7 +211,7 @@ class Layer:
 
 def layers_of(graph: Graph, solution: Solution) -> dict[str, Layer]:
     """By their results, in the graph's order."""
-    if any("format" in entry for entry in solution["tensors"].values()):
+    if "bits_per_weight" in solution.get("predicted", ()):
         raise InvalidError(f"the target {solution['target']} is written by calibrant.llm.quantize")
     uses = {(use["output"], use["input"]): use for use in solution["uses"]}
     solved = {layer["output"]: layer for layer in solution.get("layers", ())}

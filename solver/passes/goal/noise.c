@@ -101,7 +101,7 @@ void cal_predict_weights(struct cal_solver *s)
         else if (cal_has_recurrent_weights(s, op) && choice)
             plan->weight_noise = cal_recurrent_noise(s, op);
         else if (plan->geometry.n_in && choice)
-            plan->weight_noise = layer_noise(s, op, &choice->type);
+            plan->weight_noise = layer_noise(s, op, choice->like ? choice->like : &choice->type);
         else if (choice && cal_op_weight(s, op) != CAL_NO_ID)
             plan->weight_noise = gain * s->facts[node->outputs[0]].power *
                                  pow(10, -cal_use_anchor(s, use)->snr_db / 10);

@@ -8,7 +8,8 @@
 struct cal_draft {
     struct cal_choice choice;
     double *scales;
-    bool power_of_two; /* its scales must stay so */
+    const char *format; /* of its candidate */
+    bool power_of_two;  /* its scales must stay so */
 };
 
 /* Its zero points are 0. Like the next two, it gives NULL without memory. */

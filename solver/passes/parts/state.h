@@ -24,6 +24,7 @@ struct cal_choice {
     const char *notes;               /* sentences on why earlier candidates lost, or NULL */
     const struct cal_format *format; /* under a target that has them; or NULL */
     double global_scale;
+    const struct cal_type *like; /* of an open type: one that has about its noise; or NULL */
 };
 
 /* Where a tensor's range came from. */

@@ -35,6 +35,20 @@ static const char *float_neighbour(struct cal_solver *s, const char *part, uint3
     return CAL_SAY(s, "its %s \"%s\" stays in float", part, cal_graph_name(s->graph, t));
 }
 
+/* Each reader of a shared weight gets a copy of the codes, and more than these would save little.
+ */
+enum { MOST_COPIES = 4 };
+
+static const char *why_no_own_matrix(const struct cal_solver *s, uint32_t t)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    if (facts->rank != 2 && facts->rank != CAL_UNKNOWN)
+        return "the target's kernel needs a weight with two axes";
+    uint32_t n =
+        CAL_MAX(s->graph->tensors[t].n_readers, s->graph->tensors[facts->source].n_readers);
+    return n > MOST_COPIES ? "too many ops share its weight for each to have its own codes" : NULL;
+}
+
 /* An op goes to float, with its weight and bias, when a tensor that it needs quantized does. */
 static const char *obstacle(struct cal_solver *s, uint32_t op)
 {
@@ -48,6 +62,9 @@ static const char *obstacle(struct cal_solver *s, uint32_t op)
         any = true;
         if (s->facts[t].barred)
             return float_neighbour(s, "operand", t);
+        if (role == CAL_OPERAND_WEIGHT && s->plans[op].rule->own_matrix &&
+            !cal_is_demanded(&s->facts[t]) && why_no_own_matrix(s, t))
+            return why_no_own_matrix(s, t);
         if (role == CAL_OPERAND_BIAS && !s->facts[t].constant)
             return "its bias is not a constant";
         enum cal_operand stated = cal_stated_role(s, node->first_use + i);

@@ -171,6 +171,7 @@ static struct cal_draft *choose(struct cal_solver *s, uint32_t t, int axis,
         if (!draft)
             return NULL;
         draft->choice.notes = notes;
+        draft->format = candidates[c].format;
         bool may_widen =
             cal_storage_bits(candidates[c].storage) < cal_storage_bits(candidates[n - 1].storage);
         double db = may_widen ? cal_predict_db(s, t, &draft->choice.type) : INFINITY;
@@ -217,16 +218,37 @@ static struct cal_draft *solve_use(struct cal_solver *s, uint32_t use)
 
 /* The scales of a rewritten weight, and so those of its bias, need its values: `apply` finds them.
  */
-static void leave_open(struct cal_solver *s, uint32_t use)
+static struct cal_choice *leave_open(struct cal_solver *s, uint32_t use)
 {
     struct cal_anchor *anchor = use == CAL_NO_ID ? NULL : cal_use_anchor(s, use);
     struct cal_choice *open =
         anchor && anchor->choice ? CAL_COPY(&s->arena, anchor->choice, 1) : NULL;
     if (!open)
-        return;
+        return NULL;
+    open->like = open->like ? open->like : &anchor->choice->type;
     open->type = (struct cal_type){CAL_TYPE_ANY, open->type.expressed, open->type.storage,
                                    .axis = open->type.axis};
     anchor->choice = open;
+    return open;
+}
+
+/* Compensation moves a block's weights, so their scale is better found as they are rounded. */
+static void name_format(struct cal_solver *s, uint32_t op, const struct cal_draft *weight)
+{
+    uint32_t first = s->graph->ops[op].first_use;
+    const struct cal_facts *facts = &s->facts[s->graph->uses[first + 1].tensor];
+    const struct cal_format *format = NULL;
+    if (!weight->format || weight->choice.rounding != CAL_WEIGHTS_COMPENSATED || facts->forced ||
+        s->facts[facts->source].forced || cal_use_anchor(s, first)->choice ||
+        s->plans[op].geometry.channel_axis != -1 ||
+        cal_format_find(cal_text_of(weight->format), &format, NULL))
+        return;
+    struct cal_choice *open = leave_open(s, first + 1);
+    if (open) {
+        open->format = format;
+        open->type.axis = s->plans[op].geometry.out_axis;
+        open->notes = "Its scales are found as it is rounded, from its layer's inputs";
+    }
 }
 
 static void solve_table(struct cal_solver *s, uint32_t use)
@@ -248,6 +270,8 @@ static void solve_op(struct cal_solver *s, uint32_t op)
     }
     if (node->n_inputs > 1 && s->plans[op].rule->inputs[1] == CAL_OPERAND_WEIGHT)
         cal_solve_bias(s, op, second);
+    if (second)
+        name_format(s, op, second);
 }
 
 /* A constant has the type of its first use, unless some op reads it in float. A view has one only

@@ -93,6 +93,10 @@ class Writer:
         self, name: str, entry: Entry, found: Array | None = None
     ) -> tuple[list[str], dict[str, int]]:
         """The operands and attributes that Q and DQ share."""
+        if found is not None and "format" in entry:
+            # Without zero points, the kernel has less to read.
+            scale = self.model.add_constant(f"{name}.scale", found.astype(self.float_of(name)))
+            return [scale], {"axis": 1 - entry["axis"], "block_size": entry["block_size"]}
         scales, zero_points = pairs(entry)
         if found is not None and not scales.size:
             scales, zero_points = found.reshape(-1), np.zeros(found.size, np.int64)

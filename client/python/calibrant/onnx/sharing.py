@@ -1,6 +1,6 @@
 """Stores once what several ops read. A runtime computes the other forms as it loads the model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
@@ -36,14 +36,15 @@ def derive_codes(writer: Writer, views: Mapping[str, tuple[str, Array]]) -> None
     model.set_nodes([*nodes, *model.graph.node])
 
 
-def store_once(model: Model) -> None:
-    """Replaces a constant that equals an earlier one, or the transpose of one."""
+def store_once(model: Model, apart: Collection[str]) -> None:
+    """Replaces a constant that equals an earlier one, or the transpose of one, unless it is to stay
+    `apart`."""
     alike: dict[object, list[str]] = {}
     nodes: list[onnx.NodeProto] = []
     same: dict[str, str] = {}
-    outputs = {value.name for value in model.graph.output}
+    kept = {*apart, *(value.name for value in model.graph.output)}
     for name, array in list(model.constants.items()):
-        if array.nbytes < _LEAST_BYTES or array.dtype == object or name in outputs:
+        if array.nbytes < _LEAST_BYTES or array.dtype == object or name in kept:
             continue
         # A matrix and its transpose have the same diagonal.
         telling = array.diagonal() if array.ndim > 1 else array

@@ -64,8 +64,9 @@ def _part_from_adds(model: Model, codes: Mapping[str, str]) -> None:
                 node.op_type = "Sum"
 
 
-def reach_kernel(model: Model, weights: Collection[str]) -> None:
-    """`weights` are the dequantized ones of those products."""
+def reach_kernel(model: Model, weights: Collection[str]) -> set[str]:
+    """`weights` are the dequantized ones of those products. Gives the constants behind them, which
+    the kernel takes only if nothing else reads them."""
     dequantizers = {n.output[0]: n for n in model.graph.node if n.output[0] in weights}
     rewriter = _Rewriter(model)
     for node in model.graph.node:
@@ -76,3 +77,4 @@ def reach_kernel(model: Model, weights: Collection[str]) -> None:
     codes = {name: node.input[0] for name, node in dequantizers.items()} | rewriter.codes
     model.set_nodes(rewriter.nodes)
     _part_from_adds(model, codes)
+    return {name for node in model.graph.node if node.output[0] in codes for name in node.input}

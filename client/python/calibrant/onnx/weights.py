@@ -9,6 +9,7 @@ from calibrant._masks import unpadded
 from calibrant._native import Inputs
 from calibrant.apply import Applied, Layer
 from calibrant.onnx.batches import Batches
+from calibrant.onnx.blocks import round_in_turn
 from calibrant.onnx.model import Array, Model
 from calibrant.onnx.session import Providers, Session
 
@@ -82,6 +83,12 @@ class Rounder:
         for layer in stale:
             if layer not in fitted:
                 self._round(layer, None, expressed[layer.output])
+        if self._feeds and any(layer.format for layer in fitted):
+            # Each depends on how all those before it were rounded.
+            blocked = [layer for layer in layers.values() if layer.format]
+            rounded = round_in_turn(self._model, blocked, self._feeds, expressed, self._providers)
+            self._known |= {layer.output: (layer.settings, applied) for layer, applied in rounded}
+        fitted = [layer for layer in fitted if not layer.format]
         for groups in self._group(fitted) if fitted else ():
             filled = self._fill(groups)
             while groups:

@@ -38,15 +38,16 @@ def write(original: Model, graph: Graph, solution: Solution, rounder: Rounder) -
     rewritten = [name for rewrite in solution.get("rewrites", ()) for name in rewrite["through"]]
     model.rename({name: model.fresh_name(f"{name}.rewritten") for name in rewritten})
     look_up_codes(model)
+    apart: set[str] = set()
     if solution["target"] != "tensorrt":
         use_integer_lstms(model, solution)
-        weight_only.reach_kernel(model, writer.weight_only)
+        apart = weight_only.reach_kernel(model, writer.weight_only)
         shields.keep_integer(model)
         shields.part_from_clips(model)
         shields.keep_float(model, shields.convert_at_load(model, writer.read_in_float))
         shields.spell_out_resize_axes(model)
     sharing.derive_codes(writer, views)
-    sharing.store_once(model)
+    sharing.store_once(model, apart)
     if solution.get("widens_halves"):
         halves.narrow_ends(model, original)
     return model
