@@ -269,3 +269,23 @@ const msgpack_object *cal_map_find(const msgpack_object *map, const char *key)
     }
     return NULL;
 }
+
+msgpack_object_array cal_array_at(const msgpack_object *map, const char *key)
+{
+    const msgpack_object *value = cal_map_find(map, key);
+    return value && value->type == MSGPACK_OBJECT_ARRAY ? value->via.array
+                                                        : (msgpack_object_array){0};
+}
+
+msgpack_object_map cal_map_at(const msgpack_object *map, const char *key)
+{
+    const msgpack_object *value = cal_map_find(map, key);
+    return value && value->type == MSGPACK_OBJECT_MAP ? value->via.map : (msgpack_object_map){0};
+}
+
+double cal_real_at(const msgpack_object *map, const char *key)
+{
+    double real = 0;
+    const msgpack_object *value = cal_map_find(map, key);
+    return value && !cal_read_real(value, &real, NULL) ? real : NAN;
+}

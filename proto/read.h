@@ -40,6 +40,13 @@ int cal_read_fields(const msgpack_object *map, const struct cal_field *fields, s
 /* The value of `key`, or NULL if it is absent or nil, or if `map` is NULL or no map. */
 const msgpack_object *cal_map_find(const msgpack_object *map, const char *key);
 
+/* The items of the array, or the pairs of the map, under `key`; none if there is no such thing. */
+msgpack_object_array cal_array_at(const msgpack_object *map, const char *key);
+msgpack_object_map cal_map_at(const msgpack_object *map, const char *key);
+
+/* The number under `key`, or NaN. */
+double cal_real_at(const msgpack_object *map, const char *key);
+
 /* Fails with "expected <wanted>, found <what the value is>". */
 int cal_read_mismatch(const msgpack_object *value, const char *wanted, struct cal_error *err);
 

@@ -31,16 +31,23 @@ static const struct {
                           "an activation's least signal-to-noise ratio (default 15)"},
     [CAL_OPT_NO_REQUANTIZE] = {"no-requantize", NULL, "fail rather than requantize on an edge"},
     [CAL_OPT_RESCALES] = {"rescales", NULL, "add each op's multipliers and shifts to the JSON"},
-    [CAL_OPT_SORT] = {"sort", "KEY", "name (default), or damage: the noisiest first"},
+    [CAL_OPT_SORT] = {"sort", "KEY",
+                      "name (default); noise: by share of the outputs' noise;\n" MORE
+                      "or damage: by each tensor's own noise"},
     [CAL_OPT_SAVE] = {"save", "NAME", "keep the solution in the run under this name"},
     [CAL_OPT_REPLACE] = {"replace", NULL, "let --save replace a solution of that name"},
+    [CAL_OPT_SAVED] = {"saved", "NAME", "compare this saved solution, and not a new solve"},
+    [CAL_OPT_VERSUS] = {"versus", NULL,
+                        "the options after it are for the second solution alone;\n" MORE
+                        "--saved, --attempt and --steps before it are for the first"},
     [CAL_OPT_AS] = {"as", "NAME", "send the files of one RUN to the run of this name"},
     [CAL_OPT_METHOD] = {"method", "NAME", "how a range is taken; default the first of:"},
     [CAL_OPT_PERCENTILE] = {"percentile", "X",
                             "of the values that this method holds (default 99.99)"},
     [CAL_OPT_STEPS] = {"steps", "A:B", "use steps A to B; either may be left out"},
     [CAL_OPT_ATTEMPT] = {"attempt", "ID", "use this attempt of the run (default the current one)"},
-    [CAL_OPT_DETAIL] = {"detail", NULL, "add slices and histograms to the JSON"},
+    [CAL_OPT_DETAIL] = {"detail", NULL,
+                        "stats: add slices and histograms to the JSON; diff: list all"},
     [CAL_OPT_AXIS] = {"axis", "N", "also keep a range for each index of axis N; -1 is the last"},
     [CAL_OPT_STEP] = {"step", "N", "the training step of the values (default none)"},
     [CAL_OPT_WEIGHT] = {"weight", NULL, "a weight: a later step replaces an earlier one"},
@@ -84,6 +91,7 @@ int cal_args_parse(int argc, char **argv, struct cal_args *out, struct cal_error
             return refuse_option(code, argv[optind - 1], err);
         int option = code == 'h' ? CAL_OPT_HELP : code - FIRST_CODE;
         out->options[option] = options[option].value ? optarg : "";
+        (out->options[CAL_OPT_VERSUS] ? out->versus : out->first)[option] = out->options[option];
     }
     out->operands = argv + optind;
     out->n_operands = argc - optind;

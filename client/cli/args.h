@@ -23,6 +23,8 @@ enum cal_option {
     CAL_OPT_SORT,
     CAL_OPT_SAVE,
     CAL_OPT_REPLACE,
+    CAL_OPT_SAVED,
+    CAL_OPT_VERSUS,
     CAL_OPT_AS,
     CAL_OPT_ATTEMPT,
     CAL_OPT_STEPS,
@@ -45,8 +47,16 @@ enum cal_option {
 /* A member of a set of options. */
 #define CAL_TAKES(option) (1ULL << CAL_OPT_##option)
 
+/* Those that tell the solver how to solve, and not what. */
+#define CAL_SOLVER_OPTIONS                                                                  \
+    (CAL_TAKES(TARGET) | CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | \
+     CAL_TAKES(GOAL_DB) | CAL_TAKES(BITS_PER_WEIGHT) | CAL_TAKES(KV_CACHE) |                \
+     CAL_TAKES(NO_REWRITES) | CAL_TAKES(FLOOR_DB) | CAL_TAKES(NO_REQUANTIZE))
+
 struct cal_args {
     const char *options[CAL_N_OPTIONS]; /* NULL if absent; "" for a flag that is set */
+    const char *versus[CAL_N_OPTIONS];  /* those of them that follow --versus */
+    const char *first[CAL_N_OPTIONS];   /* and those that do not */
     char **operands;
     int n_operands;
 };

@@ -3,7 +3,6 @@
 #include <limits.h>
 
 #include "proto/pack.h"
-#include "proto/read.h"
 
 static struct cal_client_options options_of(const struct cal_args *args, int timeout_ms)
 {
@@ -61,17 +60,4 @@ struct cal_record cal_daemon_params(const struct cal_args *args, struct cal_buff
     if (args->options[CAL_OPT_ATTEMPT])
         cal_pack_string(cal_record_key(&record, "attempt"), args->options[CAL_OPT_ATTEMPT]);
     return record;
-}
-
-msgpack_object_array cal_array_at(const msgpack_object *map, const char *key)
-{
-    const msgpack_object *value = cal_map_find(map, key);
-    return value && value->type == MSGPACK_OBJECT_ARRAY ? value->via.array
-                                                        : (msgpack_object_array){0};
-}
-
-msgpack_object_map cal_map_at(const msgpack_object *map, const char *key)
-{
-    const msgpack_object *value = cal_map_find(map, key);
-    return value && value->type == MSGPACK_OBJECT_MAP ? value->via.map : (msgpack_object_map){0};
 }

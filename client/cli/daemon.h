@@ -22,8 +22,4 @@ int cal_daemon_tell(const struct cal_args *args, const char *method,
 /* Starts the params of a call on the run that is the first operand, and on its --attempt. */
 struct cal_record cal_daemon_params(const struct cal_args *args, struct cal_buffer *params);
 
-/* The items of the array, or the pairs of the map, under `key`; none if there is no such thing. */
-msgpack_object_array cal_array_at(const msgpack_object *map, const char *key);
-msgpack_object_map cal_map_at(const msgpack_object *map, const char *key);
-
 #endif

@@ -11,11 +11,8 @@
 #define DAEMON                                                                          \
     (CAL_TAKES(ADDR) | CAL_TAKES(TIMEOUT_MS) | CAL_TAKES(TOKEN_FILE) | CAL_TAKES(TLS) | \
      CAL_TAKES(TLS_CA))
-#define SOLVING                                                                              \
-    (DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(GRAPH) | CAL_TAKES(TARGET) |  \
-     CAL_TAKES(METHOD) | CAL_TAKES(PERCENTILE) | CAL_TAKES(OVERRIDES) | CAL_TAKES(GOAL_DB) | \
-     CAL_TAKES(BITS_PER_WEIGHT) | CAL_TAKES(KV_CACHE) | CAL_TAKES(NO_REWRITES) |             \
-     CAL_TAKES(FLOOR_DB) | CAL_TAKES(NO_REQUANTIZE) | CAL_TAKES(ATTEMPT))
+#define SOLVING \
+    (DAEMON | CAL_SOLVER_OPTIONS | CAL_TAKES(FORMAT) | CAL_TAKES(STEPS) | CAL_TAKES(ATTEMPT))
 
 static const struct command {
     const char *name, *operands, *summary;
@@ -35,13 +32,17 @@ static const struct command {
      DAEMON | CAL_TAKES(AXIS) | CAL_TAKES(STEP) | CAL_TAKES(WEIGHT) | CAL_TAKES(ATTEMPT),
      cal_command_observe},
     {"solve", "RUN | --graph FILE", "Select a quantized type for each tensor", 0, 1,
-     SOLVING | CAL_TAKES(RESCALES) | CAL_TAKES(SORT) | CAL_TAKES(SAVE) | CAL_TAKES(REPLACE),
+     SOLVING | CAL_TAKES(GRAPH) | CAL_TAKES(RESCALES) | CAL_TAKES(SORT) | CAL_TAKES(SAVE) |
+         CAL_TAKES(REPLACE),
      cal_command_solve},
     {"solutions", "RUN", "List the saved solutions of a run", 1, 1, DAEMON | CAL_TAKES(FORMAT),
      cal_command_solutions},
     {"solution", "RUN NAME", "Show a saved solution", 2, 2,
      DAEMON | CAL_TAKES(FORMAT) | CAL_TAKES(SORT), cal_command_solution},
-    {"explain", "RUN TENSOR", "Say why a tensor has its type", 1, 2, SOLVING, cal_command_explain},
+    {"explain", "RUN TENSOR", "Say why a tensor has its type", 1, 2, SOLVING | CAL_TAKES(GRAPH),
+     cal_command_explain},
+    {"diff", "RUN [OTHER_RUN]", "Compare two runs, attempts or saved solutions", 1, 2,
+     SOLVING | CAL_TAKES(SAVED) | CAL_TAKES(VERSUS) | CAL_TAKES(DETAIL), cal_command_diff},
     {"delete", "RUN [SOLUTION]", "Delete a whole run, or one of its saved solutions", 1, 2, DAEMON,
      cal_command_delete},
     {"owner", "RUN TOKEN", "Hand a run over to the token of that name", 2, 2, DAEMON,

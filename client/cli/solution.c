@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "client/cli/daemon.h"
 #include "client/cli/print.h"
 #include "client/cli/table.h"
 #include "proto/read.h"
@@ -44,6 +43,7 @@ static int print_types(const msgpack_object *solution, struct cal_error *err)
 }
 
 struct ranked {
+    double share;  /* of the outputs' noise, or 0 unless the order is by that */
     double snr_db; /* infinite in float */
     size_t place;
     const msgpack_object *name, *op, *entry;
@@ -52,6 +52,8 @@ struct ranked {
 static int by_damage(const void *left, const void *right)
 {
     const struct ranked *a = left, *b = right;
+    if (a->share != b->share)
+        return a->share > b->share ? -1 : 1;
     if (a->snr_db != b->snr_db)
         return a->snr_db < b->snr_db ? -1 : 1;
     return a->place < b->place ? -1 : 1;
@@ -59,7 +61,7 @@ static int by_damage(const void *left, const void *right)
 
 static struct ranked rank(const msgpack_object *name, const msgpack_object *entry, size_t place)
 {
-    struct ranked row = {INFINITY, place, name, cal_map_find(entry, "op"), entry};
+    struct ranked row = {0, INFINITY, place, name, cal_map_find(entry, "op"), entry};
     const msgpack_object *snr = cal_map_find(entry, "snr_db");
     if (snr)
         (void)cal_read_real(snr, &row.snr_db, NULL);
@@ -67,7 +69,7 @@ static struct ranked rank(const msgpack_object *name, const msgpack_object *entr
 }
 
 /* Operands with a type of their own are ranked too: their tensors may be in float. */
-static int print_damage(const msgpack_object *solution, struct cal_error *err)
+static int print_damage(const msgpack_object *solution, bool by_share, struct cal_error *err)
 {
     msgpack_object_map tensors = cal_map_at(solution, "tensors");
     msgpack_object_array uses = cal_array_at(solution, "uses");
@@ -79,11 +81,16 @@ static int print_damage(const msgpack_object *solution, struct cal_error *err)
         rows[n] = rank(&tensors.ptr[i].key, &tensors.ptr[i].val, n);
     for (uint32_t i = 0; i < uses.size; i++, n++)
         rows[n] = rank(cal_map_find(&uses.ptr[i], "tensor"), &uses.ptr[i], n);
+    for (size_t i = 0; by_share && i < n; i++)
+        rows[i].share = fmax(cal_real_at(rows[i].entry, "noise_share"), 0);
     qsort(rows, n, sizeof *rows, by_damage);
     struct cal_table table;
-    cal_table_init(&table, "TENSOR SNR_DB AT_OP SCHEME TYPE");
+    cal_table_init(&table, by_share ? "TENSOR NOISE SNR_DB AT_OP SCHEME TYPE"
+                                    : "TENSOR SNR_DB AT_OP SCHEME TYPE");
     for (size_t i = 0; i < n; i++) {
         cal_table_value(&table, rows[i].name);
+        if (by_share)
+            cal_table_printf(&table, "%.2f%%", 100 * rows[i].share);
         if (isfinite(rows[i].snr_db))
             cal_table_printf(&table, "%.1f", rows[i].snr_db);
         else
@@ -196,9 +203,11 @@ static int print_rewrites(msgpack_object_array rewrites, struct cal_error *err)
     return cal_table_finish(&table, err);
 }
 
-int cal_print_solution(const msgpack_object *solution, bool ranked, struct cal_error *err)
+int cal_print_solution(const msgpack_object *solution, enum cal_tensor_order order,
+                       struct cal_error *err)
 {
-    int rc = ranked ? print_damage(solution, err) : print_types(solution, err);
+    int rc = order == CAL_BY_NAME ? print_types(solution, err)
+                                  : print_damage(solution, order == CAL_BY_NOISE, err);
     if (!rc) {
         print_prediction(cal_map_find(solution, "predicted"));
         rc = print_rewrites(cal_array_at(solution, "rewrites"), err);

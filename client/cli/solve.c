@@ -1,13 +1,15 @@
-/* `solve`, `explain` and `solution`, through the daemon or from a graph file alone. */
+/* `solve`, `explain`, `solution` and `diff`, through the daemon or from a graph file alone. */
 #include "proto/solving/solve.h"
 
 #include "client/cli/commands.h"
 #include "client/cli/daemon.h"
+#include "client/cli/diff.h"
 #include "client/cli/file.h"
 #include "client/cli/print.h"
 #include "client/cli/solution.h"
 #include "proto/frame.h"
 #include "proto/pack.h"
+#include "proto/read.h"
 
 struct query {
     const struct cal_args *args;
@@ -15,7 +17,7 @@ struct query {
     const char *tensor; /* NULL for `solve` */
     const char *saved;  /* the name of the solution to save or to show */
     const char *format;
-    bool ranked;
+    enum cal_tensor_order order;
 };
 
 static bool has_format(const struct query *query, const char *format)
@@ -28,7 +30,7 @@ static int print_answer(const struct query *query, const msgpack_object *answer,
 {
     if (has_format(query, "table"))
         return query->tensor ? cal_print_explanation(answer, err)
-                             : cal_print_solution(answer, query->ranked, err);
+                             : cal_print_solution(answer, query->order, err);
     struct cal_text text = cal_text_in(answer);
     if (!text.size)
         return cal_print_json(answer, err);
@@ -162,11 +164,14 @@ static int read_presentation(struct query *query, struct cal_error *err)
         return CAL_FAIL(err, CAL_EUSAGE, "--format is \"%s\"; use table or %s", query->format,
                         plain ? "json" : "one of: " CAL_FORMAT_WORDS);
     const char *sort = options[CAL_OPT_SORT];
-    query->ranked = sort && strcmp(sort, "damage") == 0;
-    if (sort && !query->ranked && strcmp(sort, "name") != 0)
-        return CAL_FAIL(err, CAL_EUSAGE, "--sort is \"%s\"; use name or damage", sort);
-    if (query->ranked && !has_format(query, "table"))
-        return CAL_FAIL(err, CAL_EUSAGE, "--sort is for the table; JSON has \"snr_db\" to sort by");
+    int order = sort ? cal_word_index(CAL_ORDER_WORDS, cal_text_of(sort)) : CAL_BY_NAME;
+    if (order < 0)
+        return CAL_FAIL(err, CAL_EUSAGE, "--sort is \"%s\"; use name, noise or damage", sort);
+    if (order != CAL_BY_NAME && !has_format(query, "table"))
+        return CAL_FAIL(
+            err, CAL_EUSAGE,
+            "--sort is for the table; JSON has \"noise_share\" and \"snr_db\" to sort by");
+    query->order = (enum cal_tensor_order)order;
     return 0;
 }
 
@@ -217,4 +222,60 @@ int cal_command_explain(const struct cal_args *args, struct cal_error *err)
     return ask(&(struct query){args, .run = of_file ? NULL : args->operands[0],
                                .tensor = args->operands[!of_file]},
                err);
+}
+
+/* The params of `solution` or of `solve`. `own` are the options that were given for it alone. */
+static int pack_side(const struct cal_args *args, const char *const *own, const char *run,
+                     struct cal_buffer *out, struct cal_error *err)
+{
+    struct cal_args side = {0};
+    for (int i = 0; i < CAL_N_OPTIONS; i++) {
+        bool chooses_data = i == CAL_OPT_SAVED || i == CAL_OPT_ATTEMPT || i == CAL_OPT_STEPS;
+        side.options[i] = own[i] || chooses_data ? own[i] : args->first[i];
+    }
+    if (!own[CAL_OPT_SAVED])
+        return pack_request(&(struct query){&side, run, .format = "json"}, out, err);
+    struct cal_record record = cal_record_open(out);
+    cal_pack_string(cal_record_key(&record, "run"), run);
+    cal_pack_string(cal_record_key(&record, "name"), own[CAL_OPT_SAVED]);
+    return 0;
+}
+
+/* An option that no solve would take must not be dropped in silence. */
+static int check_sides(const struct cal_args *args, struct cal_error *err)
+{
+    bool saved_first = args->first[CAL_OPT_SAVED], saved_second = args->versus[CAL_OPT_SAVED];
+    bool differ = args->n_operands == 2 || saved_first || saved_second;
+    for (int i = 0; i < CAL_N_OPTIONS; i++) {
+        bool chooses_data = i == CAL_OPT_ATTEMPT || i == CAL_OPT_STEPS;
+        if (!chooses_data && !(CAL_SOLVER_OPTIONS >> i & 1))
+            continue;
+        if ((args->versus[i] && saved_second) ||
+            (args->first[i] && saved_first && (chooses_data || saved_second)))
+            return CAL_FAIL(err, CAL_EUSAGE, "a saved solution takes no options of a solve");
+        differ |= args->versus[i] || (args->first[i] && chooses_data);
+    }
+    return differ ? 0
+                  : CAL_FAIL(err, CAL_EUSAGE,
+                             "name another run, or give --saved, --attempt, --steps or --versus");
+}
+
+int cal_command_diff(const struct cal_args *args, struct cal_error *err)
+{
+    enum cal_listing listing;
+    struct cal_buffer params = {0};
+    struct cal_answer answer = {0};
+    struct cal_record record = cal_record_open(&params);
+    const char *before = args->operands[0], *after = args->operands[args->n_operands - 1];
+    int rc = cal_args_format(args, &listing, err);
+    if (!rc && !(rc = check_sides(args, err)) &&
+        !(rc = pack_side(args, args->first, before, cal_record_key(&record, "before"), err)) &&
+        !(rc = pack_side(args, args->versus, after, cal_record_key(&record, "after"), err)) &&
+        !(rc = cal_daemon_call(args, "diff", &params, &answer, err)))
+        rc = listing == CAL_LISTING_JSON
+                 ? cal_print_json(answer.value, err)
+                 : cal_print_diff(answer.value, args->options[CAL_OPT_DETAIL], err);
+    cal_answer_fini(&answer);
+    cal_buffer_fini(&params);
+    return rc;
 }

@@ -109,8 +109,9 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
     if (entry->format)
         pack_format(record, entry);
     cal_pack_double(cal_record_key(record, "snr_db"), entry->snr_db);
-    if (entry->noise_share >= 5e-5)
-        cal_pack_double(cal_record_key(record, "noise_share"), rounded(entry->noise_share));
+    if (entry->noise_share > 5e-7)
+        cal_pack_double(cal_record_key(record, "noise_share"),
+                        rint(entry->noise_share * 1e6) / 1e6);
     if (entry->salience)
         cal_pack_text(cal_record_key(record, "salience"),
                       cal_word_at(CAL_SALIENCE_WORDS, (int)entry->salience));
@@ -230,7 +231,7 @@ static void pack_layer(const struct cal_layer_entry *layer, struct cal_buffer *o
     }
 }
 
-static void pack_prediction(const struct cal_prediction *predicted, struct cal_buffer *out)
+void cal_prediction_pack(const struct cal_prediction *predicted, struct cal_buffer *out)
 {
     struct cal_record record = cal_record_open(out);
     cal_pack_double(cal_record_key(&record, "snr_db"), predicted->snr_db);
@@ -249,6 +250,11 @@ static void pack_prediction(const struct cal_prediction *predicted, struct cal_b
     if (predicted->bits_per_weight)
         cal_pack_double(cal_record_key(&record, "bits_per_weight"),
                         rounded(predicted->bits_per_weight));
+    /* A graph's shapes may claim any size. */
+    if (predicted->float_bytes > 0 && predicted->float_bytes + predicted->bytes < 0x1p62) {
+        cal_pack_int(cal_record_key(&record, "bytes"), (int64_t)ceil(predicted->bytes));
+        cal_pack_int(cal_record_key(&record, "float_bytes"), (int64_t)predicted->float_bytes);
+    }
 }
 
 void cal_solution_pack(const struct cal_solution *solution, bool brief, struct cal_buffer *out)
@@ -281,7 +287,7 @@ void cal_solution_pack(const struct cal_solution *solution, bool brief, struct c
     for (size_t i = 0; !brief && i < solution->n_layers; i++)
         pack_layer(&solution->layers[i], out);
     if (!isnan(solution->predicted.snr_db))
-        pack_prediction(&solution->predicted, cal_record_key(&record, "predicted"));
+        cal_prediction_pack(&solution->predicted, cal_record_key(&record, "predicted"));
     if (solution->widens_halves)
         cal_pack_bool(cal_record_key(&record, "widens_halves"), true);
     if (solution->rescales)

@@ -8,6 +8,9 @@
 /* The brief form has the number of a type's scales in their place, if there are several. */
 void cal_solution_pack(const struct cal_solution *solution, bool brief, struct cal_buffer *out);
 
+/* The solution's `predicted`. Only a graph with ops has one. */
+void cal_prediction_pack(const struct cal_prediction *predicted, struct cal_buffer *out);
+
 /* The entry of the tensor that the solution explains, with its uses and its sentences. */
 void cal_explanation_pack(const struct cal_solution *solution, uint32_t tensor,
                           struct cal_buffer *out);

@@ -202,6 +202,10 @@ void cal_choices_pack(struct cal_record *record)
     struct cal_list targets = cal_list_open(cal_record_key(record, "targets"));
     for (const struct cal_target *target = cal_targets; target->name; target++)
         cal_pack_string(cal_list_item(&targets), target->name);
+    targets = cal_list_open(cal_record_key(record, "mixing_targets"));
+    for (const struct cal_target *target = cal_targets; target->name; target++)
+        if (target->mixes)
+            cal_pack_string(cal_list_item(&targets), target->name);
     struct cal_list methods = cal_list_open(cal_record_key(record, "methods"));
     for (enum cal_method_kind kind = 0; kind <= CAL_METHOD_ENTROPY; kind++)
         cal_pack_string(cal_list_item(&methods), cal_method_name(kind));
@@ -247,6 +251,11 @@ static int answer_solution(enum cal_solve_format format, const struct cal_proble
         (format == CAL_SOLVE_DOT ? cal_export_dot : cal_export_mlir)(problem->graph, &solution,
                                                                      &text);
         cal_pack_text(out, cal_buffer_text(&text));
+    } else if (!rc && format == CAL_SOLVE_PREDICTED) {
+        if (problem->graph->n_ops)
+            cal_prediction_pack(&solution.predicted, out);
+        else
+            rc = CAL_FAIL(err, CAL_EINVALID, "a prediction needs a graph with ops");
     } else if (!rc) {
         cal_solution_pack(&solution, format == CAL_SOLVE_BRIEF, out);
     }

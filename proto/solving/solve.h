@@ -14,8 +14,9 @@ enum cal_solve_format {
     CAL_SOLVE_SLICES, /* the axes and blocks among the needs */
     CAL_SOLVE_NEEDS,
     CAL_SOLVE_BRIEF,
+    CAL_SOLVE_PREDICTED, /* that part of the solution alone */
 };
-#define CAL_FORMAT_WORDS "json mlir dot slices needs brief"
+#define CAL_FORMAT_WORDS "json mlir dot slices needs brief predicted"
 
 /* All of it points into the parameters, so there is nothing to free. */
 struct cal_solve_request {
@@ -58,7 +59,8 @@ int cal_question_read(struct cal_question *question, const struct cal_solve_requ
                       const struct cal_window *window, struct cal_error *err);
 void cal_question_fini(struct cal_question *question);
 
-/* Adds the lists `targets`, `methods` and `formats`, each with its default first. */
+/* Adds the lists `targets`, `methods` and `formats`, each with its default first; and
+ * `mixing_targets`, those that take `bits_per_weight`. */
 void cal_choices_pack(struct cal_record *record);
 
 /* Verifies all of a graph, so that it can be stored as it was sent. */

@@ -15,6 +15,7 @@ const struct cal_handler cal_handlers[] = {
     {"history", CAL_MAY_READ, cal_query_history, NULL, 0},
     {"solve", CAL_MAY_READ, cal_query_solve, NULL, CAL_SLOW | CAL_SHARES},
     {"explain", CAL_MAY_READ, cal_query_explain, NULL, CAL_SLOW | CAL_SHARES},
+    {"diff", CAL_MAY_READ, cal_query_diff, NULL, CAL_SLOW | CAL_NO_RUN},
     {"save", CAL_MAY_WRITE, cal_query_save, cal_write_save, CAL_SLOW | CAL_GROWS},
     {"solution", CAL_MAY_READ, cal_query_solution, NULL, 0},
     {"solutions", CAL_MAY_READ, cal_query_solutions, NULL, 0},

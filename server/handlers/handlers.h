@@ -29,7 +29,7 @@ typedef int cal_write(struct cal_transaction *tx, struct cal_call *call, struct 
 
 enum cal_trait {
     CAL_SLOW = 1,     /* its query runs on the solving threads, so that it holds up no quick one */
-    CAL_NO_RUN = 2,   /* it names no run, and itself keeps a token within its prefix */
+    CAL_NO_RUN = 2,   /* it has no "run", and itself keeps a token within its prefix */
     CAL_RPC_ONLY = 4, /* it needs the session, so HTTP cannot call it though it only reads */
     CAL_GROWS = 8,    /* it needs room on the disk */
     CAL_SHARES = 16,  /* a call that waits for an equal one can have its answer */
@@ -74,7 +74,8 @@ bool cal_is_refusal(int code);
 int cal_solve_run(struct cal_store *store, struct cal_text run, struct cal_text attempt,
                   const msgpack_object *options, struct cal_call *call, struct cal_error *err);
 
-cal_query cal_query_explain, cal_query_save, cal_query_solution, cal_query_solutions;
+cal_query cal_query_explain, cal_query_save, cal_query_solution, cal_query_solutions,
+    cal_query_diff;
 cal_write cal_write_save, cal_write_delete_solution;
 cal_query cal_query_ping, cal_query_runs, cal_query_stats, cal_query_solve, cal_query_graph;
 cal_query cal_query_history, cal_query_backup, cal_query_export, cal_query_import,

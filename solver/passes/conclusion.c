@@ -219,7 +219,7 @@ static struct cal_prediction predict(const struct cal_solver *s)
                                    all > 0 ? integer / all : 0,
                                    time > 0 ? cal_model_time(s, true) / time : 1,
                                    s->measured,
-                                   s->bits_per_weight};
+                                   .bits_per_weight = s->bits_per_weight};
 }
 
 void cal_conclude(struct cal_solver *s, struct cal_solution *out)
@@ -238,6 +238,7 @@ void cal_conclude(struct cal_solver *s, struct cal_solution *out)
     out->rewrites = CAL_NEW(arena, struct cal_rewrite_entry, graph->n_ops);
     out->layers = CAL_NEW(arena, struct cal_layer_entry, graph->n_ops);
     out->predicted = predict(s);
+    cal_predict_size(s, &out->predicted);
     out->widens_halves = s->target->widens_halves;
     out->outline =
         (struct cal_solved_graph){CAL_NEW(arena, struct cal_solved_tensor, graph->n_tensors),

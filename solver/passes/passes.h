@@ -25,6 +25,7 @@ void cal_solver_fini(struct cal_solver *solver);
 /* Each copies a part of what a finished solve knows into the solution. */
 void cal_conclude(struct cal_solver *s, struct cal_solution *out);
 void cal_list_rescales(const struct cal_solver *s, struct cal_solution *out);
+void cal_predict_size(struct cal_solver *s, struct cal_prediction *out);
 void cal_explain(struct cal_solver *s, uint32_t tensor, struct cal_solution *out);
 
 /* The op and operand of a use, under the solution's own names. */

@@ -111,6 +111,8 @@ struct cal_prediction {
     double time;            /* over that of the float model */
     bool measured;          /* gains; otherwise they were estimated */
     double bits_per_weight; /* of the weights that have formats, or 0 */
+    /* Of the float constants, as solved and as given. NaN if the shape of one is unknown. */
+    double bytes, float_bytes;
 };
 
 /* What the solve made of the problem's graph, by that graph's numbers, for the exports. */

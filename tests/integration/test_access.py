@@ -27,6 +27,7 @@ METHODS = {
     "stats": ("read", True),
     "solve": ("read", True),
     "explain": ("read", True),
+    "diff": ("read", False),
     "history": ("read", True),
     "save": ("write", True),
     "solution": ("read", True),
@@ -108,6 +109,11 @@ def test_a_prefix_bounds_what_a_token_sees_and_writes(guarded):
         batches = [{"run": run, "ranges": {"x": [0, 9]}} for run in ("team/a", "other", "team/b")]
         assert team.pipeline("observe", batches) == ["stored", "denied", "stored"]
         assert team.refusal("stats", run="other") == team.refusal("stats", run="absent")
+        own = {"run": "team/a"}
+        assert team.rpc("diff", before=own, after={"run": "team/b"})["counts"]["same"] == 1
+        for foreign in {"run": "other"}, {"run": "other", "name": "v1"}, {}:
+            assert team.refusal("diff", before=own, after=foreign).startswith("denied: after")
+            assert team.refusal("diff", before=foreign, after=own).startswith("denied: before")
         # A second key "run" must not get past the check of the first.
         for method in (name for name, (_, names_run) in METHODS.items() if names_run):
             head = team.pack(method, {})[:-1]
