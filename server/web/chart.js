@@ -65,7 +65,7 @@ export function legend(...items) {
 
 /**
  * `plan(width)` gives the axes `x` and `y`, and `draw({x, y, box})`. That gives the `marks`, and
- * the `spots` from left to right: each has `left`, `right`, `lines()` and perhaps `open()`.
+ * the `spots` in the keys' order: each has `left`, `right`, `lines()`, and perhaps `y` and `open()`.
  */
 export function chart(label, height, plan) {
   const readout = h("div.readout", { "aria-live": "polite" });
@@ -99,7 +99,11 @@ export function chart(label, height, plan) {
 
   function follow(event) {
     const x = event.clientX - element.getBoundingClientRect().left;
-    const distances = spots.map(({ left, right }) => Math.max(left - x, x - right));
+    const y = event.clientY - element.getBoundingClientRect().top;
+    const distances = spots.map((spot) => {
+      const across = Math.max(spot.left - x, x - spot.right);
+      return "y" in spot ? Math.hypot(across, spot.y - y) : across;
+    });
     const nearest = distances.indexOf(Math.min(...distances));
     if (nearest !== at) point(nearest);
   }

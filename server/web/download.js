@@ -47,7 +47,8 @@ function buttons(formats, run, variant, contentOf) {
 }
 
 export function downloads(route) {
-  return buttons(offered.formats, route.run, route.target ?? offered.target, (format, ending) =>
+  const formats = offered.formats.filter((format) => format !== "predicted");
+  return buttons(formats, route.run, route.target ?? offered.target, (format, ending) =>
     (ending.endsWith("json") ? unparsed : call)("solve", { ...solveParams(route), format }),
   );
 }

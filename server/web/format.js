@@ -17,6 +17,11 @@ export function real(value, digits = 4) {
 export const range = ([min, max]) => `${real(min)} to ${real(max)}`;
 export const percent = (share) => `${real(100 * share, 2)}%`;
 
+export function bytes(n, digits = 3) {
+  const power = Math.min(Math.max(Math.floor(Math.log10(n) / 3), 0), 4);
+  return `${real(n / 1000 ** power, digits)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
 export function steps([first, last]) {
   return first === last ? `step ${count(first)}` : `steps ${count(first)} to ${count(last)}`;
 }

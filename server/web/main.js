@@ -1,6 +1,7 @@
 // Shows the view that the URL names.
 
 import { setToken, token } from "./api.js";
+import { diffView } from "./diff.js";
 import { h, heading, put, spaced } from "./dom.js";
 import { failure } from "./failure.js";
 import { loadOffered } from "./options.js";
@@ -18,7 +19,7 @@ let showing = null;
 function showTrail(route) {
   const stops = [["Runs", {}]];
   if (route.run) stops.push([route.run, runRoute(route)]);
-  const last = route.tensor ?? route.saved;
+  const last = route.vs_run ? "Compare" : (route.tensor ?? route.saved);
   if (route.run && last) stops.push([last, route]);
   const link = ([name, to], i) =>
     h("a", { href: urlOf(to), "aria-current": i === stops.length - 1 && "page" }, spaced(name));
@@ -32,8 +33,9 @@ function showTrail(route) {
   ].join(" · ");
 }
 
-function viewOf({ run, tensor, saved }) {
+function viewOf({ run, tensor, saved, vs_run }) {
   if (!run) return runsView;
+  if (vs_run) return diffView;
   return tensor ? tensorView : saved ? savedView : runView;
 }
 

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { h, heading, nameOf } from "./dom.js";
 import { ago, steps } from "./format.js";
-import { currentRoute, go, urlOf } from "./route.js";
+import { currentRoute, diffUrl, go, urlOf } from "./route.js";
 
 /** The daemon's `targets`, `methods` and `formats`, the run's `attempts`, and the default `target`. */
 export const offered = {};
@@ -14,6 +14,8 @@ export const chosenOf = (attempts, { attempt }) =>
 
 export async function loadOffered(route, signal) {
   if (!offered.targets) Object.assign(offered, await call("ping", {}, signal));
+  // A comparison has two runs, and lets either be chosen anew if it is gone.
+  if (route.vs_run) return;
   offered.attempts = (await call("attempts", { run: route.run }, signal)).attempts;
   const named = chosenOf(offered.attempts, route)?.target;
   // A table goes by its name.
@@ -40,8 +42,15 @@ function attemptField(route) {
   return (offered.attempts.length > 1 || !chosen) && h("label.field", "Attempt", menu);
 }
 
-/** `used` are the steps that the solve took, which stand in the empty fields. */
-function optionsForm(route, used) {
+/** What trades noise for cost under the route's target: "goal", "bits" or nothing. */
+export function controlOf(route, predicted) {
+  if (route.bits || offered.mixing_targets.includes(route.target || offered.target)) return "bits";
+  return (route.goal || (predicted && !predicted.bits_per_weight)) && "goal";
+}
+
+/** What the solve took stands in the empty fields. */
+function optionsForm(route, { steps: used, predicted }) {
+  const control = controlOf(route, predicted);
   const number = (id, placeholder, limits) =>
     h("input", { id, name: id, type: "number", value: route[id], placeholder, ...limits });
   const submit = h("button.primary", { hidden: true }, "Apply");
@@ -52,6 +61,8 @@ function optionsForm(route, used) {
     if (chosen.target === offered.target) chosen.target = "";
     // Another attempt has other steps.
     if (event.target.id === "attempt") Object.assign(chosen, { from: "", to: "" });
+    // Another target may take neither.
+    if (event.target.id === "target") Object.assign(chosen, { goal: "", bits: "" });
     if (chosen.method === offered.methods[0]) chosen.method = "";
     if (form.reportValidity()) go(urlOf({ ...currentRoute(), ...chosen }));
   };
@@ -76,6 +87,18 @@ function optionsForm(route, used) {
     ),
     route.method === "percentile" &&
       h("label.field", "Percentile", number("percentile", 99.99, { max: 100, step: "any" })),
+    control === "goal" &&
+      h(
+        "label.field",
+        "Goal, dB",
+        number("goal", predicted?.goal_db ?? "none", { max: 150, step: "any" }),
+      ),
+    control === "bits" &&
+      h(
+        "label.field",
+        "Bits per weight",
+        number("bits", predicted?.bits_per_weight, { max: 32, step: "any" }),
+      ),
     h("label.field", "From step", number("from", used?.[0] ?? "auto", { min: 0 })),
     h("label.field", "To step", number("to", used?.[1] ?? "latest", { min: 0 })),
     submit,
@@ -83,7 +106,10 @@ function optionsForm(route, used) {
   return form;
 }
 
-export function titleBar(route, subtitle, used) {
+export const compareLink = (before, after) =>
+  h("a.compare", { href: diffUrl(before, after) }, "Compare…");
+
+export function titleBar(route, subtitle, solved = {}) {
   const name = heading(nameOf(route.tensor ?? route.run));
-  return h("div.title", h("div", name, h("p.muted", subtitle)), optionsForm(route, used));
+  return h("div.title", h("div", name, h("p.muted", subtitle)), optionsForm(route, solved));
 }

@@ -1,53 +1,57 @@
-// The predicted signal-to-noise ratio along the model. Bars hang from a ratio that is plenty, so
-// the longer a bar, the worse the tensor.
+// Each tensor's share of the outputs' noise, along the model.
 
-import { block, chart, legend, path, stretches } from "./chart.js";
-import { h, nameOf, svg } from "./dom.js";
+import { block, chart, path, stretches } from "./chart.js";
+import { card, h, nameOf, svg } from "./dom.js";
+import { count, percent } from "./format.js";
 import { go, runRoute, urlOf } from "./route.js";
-import { decibels, FAIR_DB, gradeOf, POOR_DB } from "./types.js";
 
-const PLENTY_DB = 50;
 const WIDEST_BAR_PX = 14;
 
-const worstOf = (rows) => rows.reduce((a, b) => (b.db < a.db ? b : a));
+const sumOf = (rows) => rows.reduce((sum, row) => sum + row.share, 0);
+const worstOf = (rows) => rows.reduce((a, b) => (b.share > a.share ? b : a));
 
-export function profileChart(route, rows, hasGraph) {
-  const floor = Math.min(worstOf(rows).db, POOR_DB) - 2;
-  const plan = (width) => ({
-    x: { domain: [0, rows.length], ticks: [] },
-    y: { domain: [floor, PLENTY_DB], least: 10, text: (db) => `${db} dB` },
-    draw({ x, y, box }) {
-      const bars = { good: [], fair: [], bad: [] };
-      const spots = stretches(rows, width / 3).map(({ first, items }) => {
+/** How few of the tensors cause half the noise. */
+function concentration(rows) {
+  const shares = rows.map((row) => row.share).sort((a, b) => b - a);
+  let n = 0;
+  for (let left = sumOf(rows) / 2; left > 0; n++) left -= shares[n];
+  return `${count(n)} of ${count(rows.length)} ${n === 1 ? "causes" : "cause"} half of it`;
+}
+
+/** Gives nothing if no rounding causes any noise. A saved solution's rows are not `inOrder`. */
+export function profileCard(route, rows, inOrder) {
+  if (!rows.some((row) => row.share)) return null;
+  const plan = (width) => {
+    const bars = stretches(rows, width / 3).map((bar) => ({ ...bar, share: sumOf(bar.items) }));
+    const draw = ({ x, y, box }) => {
+      const parts = [];
+      const spots = bars.map(({ first, items, share }) => {
         const worst = worstOf(items);
         const [left, right] = [x(first), x(first + items.length)];
         const gap = Math.max(0.5, (right - left - WIDEST_BAR_PX) / 2);
-        bars[gradeOf(worst.db)].push(block(left + gap, right - gap, box.top, y(worst.db)));
+        if (share) parts.push(block(left + gap, right - gap, y(share), box.bottom));
         const lines = () => [
           nameOf(worst.name),
           worst.where && h("span.muted", worst.where),
-          [decibels(worst.db), worst.entry.storage, worst.kind].filter(Boolean).join(" · "),
-          items.length > 1 && `the worst of ${items.length} neighbours`,
+          [percent(worst.share), worst.entry.storage, worst.kind].filter(Boolean).join(" · "),
+          items.length > 1 && `the worst of ${items.length} neighbours, with ${percent(share)}`,
         ];
-        return {
-          left,
-          right,
-          lines,
-          open: () => go(urlOf({ ...runRoute(route), tensor: worst.name })),
-        };
+        const open = () => go(urlOf({ ...runRoute(route), tensor: worst.name }));
+        return { left, right, lines, open };
       });
-      const order = hasGraph ? "from the model's inputs to its outputs" : "by name";
+      const order = inOrder ? "from the model's inputs to its outputs" : "by name";
       const at = { x: (box.left + box.right) / 2, y: box.bottom + 17 };
-      const marks = Object.entries(bars).map(([grade, parts]) => path(grade, parts));
-      return { spots, marks: [marks, svg("text", at, `Tensors, ${order}`)] };
-    },
-  });
-  return {
-    element: chart("Predicted signal-to-noise ratio of each tensor", 160, plan).element,
-    legend: legend(
-      ["bad", `under ${POOR_DB} dB`],
-      ["fair", `under ${FAIR_DB} dB`],
-      ["good", `${FAIR_DB} dB or more`],
-    ),
+      return { spots, marks: [path("data", parts), svg("text", at, `Tensors, ${order}`)] };
+    };
+    return {
+      x: { domain: [0, rows.length], ticks: [] },
+      y: { domain: [0, worstOf(bars).share * 1.05], text: percent },
+      draw,
+    };
   };
+  return card(
+    "Where the noise comes from",
+    h("span.muted", concentration(rows)),
+    chart("Each tensor's share of the outputs' noise", 190, plan).element,
+  );
 }

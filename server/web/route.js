@@ -3,7 +3,17 @@
 import { ApiError } from "./api.js";
 import { h, spaced } from "./dom.js";
 
-const SOLVE_KEYS = ["run", "attempt", "target", "method", "percentile", "from", "to"];
+const SOLVE_KEYS = [
+  "run",
+  "attempt",
+  "target",
+  "method",
+  "percentile",
+  "goal",
+  "bits",
+  "from",
+  "to",
+];
 
 export const currentRoute = () => Object.fromEntries(new URLSearchParams(location.search));
 
@@ -14,6 +24,16 @@ export function urlOf(route) {
 
 /** The part of a route that decides the solution. */
 export const runRoute = (route) => Object.fromEntries(SOLVE_KEYS.map((key) => [key, route[key]]));
+
+// In a comparison, the second solution has the keys of the first, after "vs_".
+const SIDE_KEYS = [...SOLVE_KEYS, "saved"];
+
+const sideOf = (route, from, to) =>
+  Object.fromEntries(SIDE_KEYS.map((key) => [to + key, route[from + key]]));
+
+export const sidesOf = (route) => [sideOf(route, "", ""), sideOf(route, "vs_", "")];
+export const diffUrl = (before, after) =>
+  urlOf({ ...sideOf(before, "", ""), ...sideOf(after, "", "vs_") });
 
 export function tensorLink(route, tensor) {
   return h("a.name", { href: urlOf({ ...runRoute(route), tensor }) }, spaced(tensor));
@@ -54,5 +74,8 @@ export const dataParams = (route) => ({
 
 export function solveParams(route) {
   const { target, method } = route;
-  return { ...dataParams(route), target, method, percentile: numberIn(route, "percentile") };
+  const [percentile, goal_db, bits_per_weight] = ["percentile", "goal", "bits"].map((key) =>
+    numberIn(route, key),
+  );
+  return { ...dataParams(route), target, method, percentile, goal_db, bits_per_weight };
 }

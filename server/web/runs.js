@@ -4,6 +4,7 @@ import { call, pollRuns } from "./api.js";
 import { card, h, heading, put, spaced } from "./dom.js";
 import { ago, count, plural, roughCount } from "./format.js";
 import { redraw, urlOf } from "./route.js";
+import { matcher, searchField } from "./search.js";
 
 const COLUMNS = ["Writers", "Latest step", "Tensors", "NaN", "Infinity", "Updated"];
 
@@ -51,20 +52,46 @@ function cellsOf(run) {
   ];
 }
 
+function wordsOf({ name, owner, guests, target, writers, nan, inf, damaged }) {
+  const states = Object.entries({ live: writers, nan, inf, damaged }).filter(([, holds]) => holds);
+  const words = [name, owner, ...guests, target?.name ?? target, ...states.map(([word]) => word)];
+  return words.join(" ").toLowerCase();
+}
+
 function newRow(name) {
   const link = h("a.name", { href: urlOf({ run: name }) }, spaced(name));
   const cells = COLUMNS.map((label) => h("td.number", { "data-label": label }));
-  return h("tr", h("th", { scope: "row" }, link), cells);
+  return h("tr", h("th", { scope: "row" }, link), h("td.owner", { "data-label": "Owner" }), cells);
 }
 
-export async function runsView(_route, signal) {
+export async function runsView(route, signal) {
   const titles = COLUMNS.map((label) => h("th.number", { scope: "col" }, label));
   const body = h("tbody");
-  const head = h("thead", h("tr", h("th", { scope: "col" }, "Run"), titles));
-  const table = h("div.card.flush", h("table.runs", head, body));
+  const head = h(
+    "thead",
+    h("tr", h("th", { scope: "col" }, "Run"), h("th.owner", { scope: "col" }, "Owner"), titles),
+  );
+  const first = () => body.querySelector("tr:not([hidden]) a")?.focus();
+  const search = searchField(route, "Search names, owners and targets", filter, first);
+  const tally = h("span.muted", { role: "status" });
+  const nothing = h("p.nothing.muted", "No run matches.");
+  const tools = h("header", h("div.tools", search, tally));
+  const table = h("div.card.flush", tools, h("table.runs", head, body), nothing);
   const empty = h("div.stack", welcome());
   const status = h("p.muted", { role: "status" });
   const rows = new Map();
+
+  function filter() {
+    const matches = matcher(search.value);
+    let n = 0;
+    for (const row of rows.values()) {
+      row.hidden = !matches(row.words);
+      n += !row.hidden;
+    }
+    nothing.hidden = n > 0;
+    const found = n < rows.size ? `${count(n)} of ${count(rows.size)}` : "";
+    if (tally.textContent !== found) put(tally, found);
+  }
 
   // Rows keep their place and their link, so that nothing moves under the pointer or the focus.
   const update = (runs) => {
@@ -76,8 +103,12 @@ export async function runsView(_route, signal) {
       const state = JSON.stringify([run, ago(run.updated)]);
       if (row.shown === state) continue;
       row.shown = state;
-      for (const [i, cell] of cellsOf(run).entries()) put(row.cells[i + 1], cell);
+      row.words = wordsOf(run);
+      put(row.cells[1], run.owner ?? h("span.muted", "none"));
+      for (const [i, cell] of cellsOf(run).entries()) put(row.cells[i + 2], cell);
     }
+    filter();
+    table.classList.toggle("unowned", !runs.some((run) => run.owner));
     table.hidden = runs.length === 0;
     empty.hidden = runs.length > 0;
     const live = runs.filter((run) => run.writers).length;

@@ -1,59 +1,48 @@
-// What a solution comes to: its figures, where it loses the most, and its table.
+// What a solution comes to: its verdict, its figures, where it loses the most, and its table.
 
-import { card, figures, h, shortList } from "./dom.js";
-import { count, plural } from "./format.js";
-import { profileChart } from "./profile.js";
+import { figures, h, shortList } from "./dom.js";
+import { bytes, count, nonFinite, percent, plural, real } from "./format.js";
+import { profileCard } from "./profile.js";
 import { tensorLink } from "./route.js";
-import { tensorTable } from "./table.js";
-import { decibels, FAIR_DB, gradeOf, POOR_DB } from "./types.js";
+import { ORDERS } from "./rows.js";
+import { table } from "./table.js";
+import { decibels, meter, scalesOf, shareMeter, timeOf } from "./types.js";
+import { verdictCard } from "./verdict.js";
 
-function headline({ chosen, rows, solution }) {
-  const typed = rows.filter((row) => row.entry.storage).sort((a, b) => a.db - b.db);
-  const under = (db) => typed.filter((row) => row.db < db).length;
-  const distinct = (some) => new Set(some.map((row) => row.name)).size;
-  const storages = [...new Set(typed.map((row) => row.entry.storage))];
-  const flawed = (...keys) =>
-    distinct(rows.filter((row) => keys.some((key) => row.summary?.[key])));
-  const graded = (n, grade) => h(n ? `span.${grade}` : "span", count(n));
-  const kinds = [...new Set(solution.float_ops.map((op) => op.kind))];
-  // The solve may not reach back to the steps that had them.
-  const earlier = chosen?.nan > 0 && !flawed("nan") && h("span.bad", "but other steps have some");
-  const { predicted, rewrites = [] } = solution;
-  const [worst, median] = [typed[0], typed[typed.length >> 1]];
-  return figures(
-    predicted && [
-      "Outputs' predicted SNR",
-      h(
-        `span.${predicted.snr_db < predicted.goal_db ? "bad" : "good"}`,
-        decibels(predicted.snr_db),
-      ),
-      `by ${predicted.gains} gains${rewrites.length ? `, with ${plural(rewrites.length, "rewrite")}` : ""}`,
-    ],
+function predictions({ predicted, rewrites = [] }) {
+  const { snr_db, goal_db, gains, bits_per_weight, integer_share, float_bytes } = predicted;
+  const time = timeOf(predicted);
+  return [
     [
-      "Quantized",
-      [count(distinct(typed)), h("small", ` of ${count(distinct(rows))}`)],
+      "Predicted output SNR",
+      h(snr_db < (goal_db ?? -Infinity) ? "span.bad" : "span", decibels(snr_db)),
+      `by ${gains} gains${rewrites.length ? `, with ${plural(rewrites.length, "rewrite")}` : ""}`,
+    ],
+    float_bytes && [
+      "Weights",
+      bytes(predicted.bytes),
+      `${percent(predicted.bytes / float_bytes)} of ${bytes(float_bytes)} in float`,
+    ],
+    bits_per_weight
+      ? ["Bits per weight", real(bits_per_weight, 3), "of those that are quantized"]
+      : ["Integer work", percent(integer_share), "of the multiplications"],
+    time && ["Predicted time", percent(time), "of the float model's"],
+  ];
+}
+
+function headline({ rows, solution }) {
+  const typed = rows.filter((row) => row.entry.storage);
+  const distinct = (some) => count(new Set(some.map((row) => row.name)).size);
+  const storages = [...new Set(typed.map((row) => row.entry.storage))];
+  const worst = typed.reduce((db, row) => Math.min(db, row.db), Infinity);
+  return figures(
+    ...(solution.predicted ? predictions(solution) : []),
+    [
+      "Tensors quantized",
+      [distinct(typed), h("small", ` of ${distinct(rows)}`)],
       storages.sort((a, b) => a.slice(1) - b.slice(1)).join(", "),
     ],
-    worst && [
-      "Worst SNR",
-      h(`span.${gradeOf(worst.db)}`, decibels(worst.db)),
-      `median ${decibels(median.db)}`,
-    ],
-    [
-      `Under ${FAIR_DB} dB`,
-      graded(under(FAIR_DB), "fair"),
-      `${count(under(POOR_DB))} under ${POOR_DB} dB`,
-    ],
-    [
-      "Ops in float",
-      count(solution.float_ops.length),
-      kinds.length > 2 ? `of ${kinds.length} kinds` : kinds.join(", "),
-    ],
-    [
-      "Tensors with NaN",
-      graded(flawed("nan"), "bad"),
-      earlier || `${count(flawed("pos_inf", "neg_inf"))} with infinity`,
-    ],
+    !solution.predicted && typed.length > 0 && ["Worst own SNR", decibels(worst)],
   );
 }
 
@@ -72,17 +61,58 @@ function floatOps(route, ops) {
   return h("details", title, shortList("ul.stack", groups, group));
 }
 
-/** `actions` stand above the table, and `between` before it. */
-export function solutionCards(route, loaded, { actions, between }, signal) {
+function tensorTable(route, { solution, rows }, actions, signal) {
+  const usual = solution.predicted ? "noise" : "snr";
+  const columns = [
+    ["tensor", "Tensor", "name"],
+    ["kind", "Op", "model"],
+    ["type", "Type"],
+    ["scheme", "Scheme"],
+    ["min.number", "Min"],
+    ["max.number", "Max", "range"],
+    ["snr", solution.predicted ? "Share of noise" : "Own SNR", usual],
+  ];
+  const most = rows.reduce((most, row) => Math.max(most, row.share), 0);
+  const cellsOf = ({ name, entry, kind, where, summary, range, share, stale }) => {
+    const link = tensorLink(route, name);
+    link.title = name;
+    const flaws = nonFinite(summary);
+    return [
+      h(
+        "div",
+        link,
+        flaws && h(`span.tag.${summary.nan ? "bad" : "fair"}`, flaws),
+        stale && h("span.tag.fair", "stale"),
+        entry.rewritten && h("span.tag", "rewritten"),
+        where && h("span.where", where),
+      ),
+      h("span", { title: entry.op }, kind),
+      entry.storage
+        ? [h("span.storage", entry.storage), h("span.scales", scalesOf(entry))]
+        : h("span.muted", { title: entry.reason }, "not quantized"),
+      entry.scheme,
+      range && real(range[0]),
+      range && real(range[1]),
+      solution.predicted
+        ? share > 0 && shareMeter(percent(share), share / most, "data")
+        : entry.storage && meter(entry.snr_db),
+    ];
+  };
+  const hint = "Search names, layers, ops and types";
+  return table(route, rows, { columns, cellsOf, orders: ORDERS, usual, hint, actions }, signal);
+}
+
+/** `curve` stands among the charts, `saved` before the table, and `actions` on it. */
+export function solutionCards(route, loaded, { curve, saved, actions }, signal) {
   const { solution, rows, hasGraph } = loaded;
-  const typed = rows.filter((row) => row.entry.storage);
-  const profile = typed.length > 0 && profileChart(route, typed, hasGraph);
+  const typed = rows.filter((row) => row.entry.storage || row.share);
   const floats = solution.float_ops.length > 0 && floatOps(route, solution.float_ops);
+  const profile = profileCard(route, typed, hasGraph);
   return [
+    verdictCard(loaded),
     headline(loaded),
-    (profile || floats) &&
-      card("Where quantization will hurt", profile.legend, profile.element, floats),
-    between,
-    tensorTable(route, rows, actions, signal),
+    (curve || profile) && h("div.pair", curve, profile),
+    (floats || saved) && h("div.notes", floats, saved),
+    tensorTable(route, loaded, actions, signal),
   ];
 }

@@ -1,81 +1,35 @@
-// The table of a run's tensors, with its search and its order.
+// A table of any number of tensors, with its search and its order.
 
 import { h, put } from "./dom.js";
-import { count, nonFinite, plural, real } from "./format.js";
-import { amend, tensorLink } from "./route.js";
-import { matching, sorted } from "./rows.js";
-import { meter, scalesOf } from "./types.js";
+import { count, plural } from "./format.js";
+import { amend } from "./route.js";
+import { matcher, searchField } from "./search.js";
 import { MOST_ROWS, viewport } from "./viewport.js";
 
-// Each is a class, a title, and the order that a click on the title gives.
-const COLUMNS = [
-  ["tensor", "Tensor", "name"],
-  ["kind", "Op", "model"],
-  ["type", "Type"],
-  ["scheme", "Scheme"],
-  ["min.number", "Min"],
-  ["max.number", "Max", "range"],
-  ["snr", "Predicted SNR", "snr"],
-];
-
-function rowElement(route, { name, entry, kind, where, summary, range }) {
-  const link = tensorLink(route, name);
-  link.title = name;
-  const flaws = nonFinite(summary);
-  const cells = [
+/**
+ * Each of `columns` is a class, a title, and the key in `orders` that a click on the title gives.
+ * An order has `compare`, and `falls` if the greatest come first. `usual` is the default one.
+ * Each row has the `words` by which it is found, and `cellsOf` gives its cells.
+ */
+export function table(route, rows, { columns, cellsOf, orders, usual, hint, actions }, signal) {
+  const render = (row) =>
     h(
-      "div",
-      link,
-      flaws && h(`span.tag.${summary.nan ? "bad" : "fair"}`, flaws),
-      entry.rewritten && h("span.tag", "rewritten"),
-      where && h("span.where", where),
-    ),
-    h("span", { title: entry.op }, kind),
-    entry.storage
-      ? [h("span.storage", entry.storage), h("span.scales", scalesOf(entry))]
-      : h("span.muted", { title: entry.reason }, "not quantized"),
-    entry.scheme,
-    range && real(range[0]),
-    range && real(range[1]),
-    entry.storage && meter(entry.snr_db),
-  ];
-  return h(
-    "tr",
-    COLUMNS.map(([column], i) => h(`td.${column}`, cells[i])),
-  );
-}
-
-export function tensorTable(route, rows, actions, signal) {
-  const list = viewport((row) => rowElement(route, row), signal);
+      "tr",
+      cellsOf(row).map((cell, i) => h(`td.${columns[i][0]}`, cell)),
+    );
+  const list = viewport(render, signal);
   const tally = h("span.muted", { role: "status" });
   const nothing = h("p.nothing.muted", "No tensor matches.");
-  const search = h("input", {
-    id: "search",
-    type: "search",
-    placeholder: "Search names, layers, ops and types",
-    "aria-label": "Search the tensors",
-    "aria-keyshortcuts": "/",
-    autocomplete: "off",
-    spellcheck: "false",
-    value: route.q,
-    oninput: () => {
-      filter();
-      amend({ q: search.value });
-    },
-    onkeydown: (event) => {
-      if (event.key !== "ArrowDown" && event.key !== "Enter") return;
-      event.preventDefault();
-      list.focus(0);
-    },
-  });
-  let order = route.sort ?? "snr";
+  const search = searchField(route, hint, filter, () => list.focus(0));
+  // A minus before the key reverses the order.
+  let order = Object.hasOwn(orders, route.sort?.replace(/^-/, "")) ? route.sort : usual;
   let ordered = [];
 
-  const titles = COLUMNS.map(([column, title, key]) => {
+  const titles = columns.map(([column, title, key]) => {
     const onclick = () => {
       order = order === key ? `-${key}` : key;
       sort();
-      amend({ sort: order === "snr" ? "" : order });
+      amend({ sort: order === usual ? "" : order });
     };
     return h(
       `th.${column}`,
@@ -83,24 +37,26 @@ export function tensorTable(route, rows, actions, signal) {
       key ? h("button", { type: "button", onclick }, title) : title,
     );
   });
-  const table = h("table.tensors", h("thead", h("tr", titles)), list.body);
+  const element = h("table.tensors", h("thead", h("tr", titles)), list.body);
 
   function filter() {
-    const found = matching(ordered, search.value);
+    const matches = matcher(search.value);
+    const found = ordered.filter((row) => matches(row.words));
     list.show(found);
-    table.ariaRowCount = found.length + 1;
+    element.ariaRowCount = found.length + 1;
     nothing.hidden = found.length > 0;
     const n = Math.min(found.length, MOST_ROWS);
     put(tally, n < rows.length && `${count(n)} of `, plural(rows.length, "row"));
   }
 
   function sort() {
-    for (const [i, [, , key]] of COLUMNS.entries()) {
-      const rising = order.startsWith("-") === (key === "range");
-      const sorts = order.replace(/^-/, "") === key;
-      titles[i].ariaSort = !sorts ? null : rising ? "ascending" : "descending";
+    const [reversed, key] = [order.startsWith("-"), order.replace(/^-/, "")];
+    const direction = reversed === Boolean(orders[key].falls) ? "ascending" : "descending";
+    for (const [i, column] of columns.entries()) {
+      titles[i].ariaSort = column[2] === key ? direction : null;
     }
-    ordered = sorted(rows, order);
+    ordered = rows.toSorted(orders[key].compare);
+    if (reversed) ordered.reverse();
     filter();
   }
 
@@ -108,7 +64,7 @@ export function tensorTable(route, rows, actions, signal) {
   return h(
     "section.card.flush",
     h("header", h("div.tools", search, tally), actions),
-    table,
+    element,
     nothing,
   );
 }

@@ -11,7 +11,8 @@ import { clippedBy, histogramCard } from "./histogram.js";
 import { historyCard } from "./history.js";
 import { titleBar } from "./options.js";
 import { dataParams, solveParams } from "./route.js";
-import { decibels, gradeOf, scalesOf } from "./types.js";
+import { roundingsIn } from "./rows.js";
+import { decibels, noiseOf, scalesOf } from "./types.js";
 
 /** A tensor's statistics are worth seeing also where the solve fails, so errors are values here. */
 async function tryCall(...parts) {
@@ -52,7 +53,13 @@ function clipping(entry, summary) {
   return [label, percent(clipped.share), `about ${plural(clipped.n, "value")}`];
 }
 
-function headline(explained, entry, summary) {
+function shareOf(explained) {
+  const roundings = [explained, ...roundingsIn(explained.uses).map(([use]) => use)];
+  const share = roundings.reduce((sum, each) => sum + (each.noise_share ?? 0), 0);
+  return ["Share of noise", share ? percent(share) : "next to none", "in the model's outputs"];
+}
+
+function headline(explained, entry, summary, hasOps) {
   const finite = summary && summary.min !== null;
   const values = finite ? [summary.min, summary.max] : explained?.range;
   const flaws = nonFinite(summary);
@@ -62,10 +69,11 @@ function headline(explained, entry, summary) {
       entry ? [entry.storage, h("small", ` ${entry.scheme}`)] : "not quantized",
       entry && [scalesOf(entry, true), entry.rewritten && ", after a rewrite"],
     ],
+    entry && hasOps && shareOf(explained),
     entry && [
-      "Predicted SNR",
-      h(`span.${gradeOf(entry.snr_db)}`, decibels(entry.snr_db)),
-      entry.snr_db < 100 && `noise is ${percent(10 ** (-entry.snr_db / 20))} of the signal`,
+      "Own SNR",
+      decibels(entry.snr_db),
+      entry.snr_db < 100 && `noise is ${percent(noiseOf(entry.snr_db))} of its signal`,
     ],
     values && ["Range", range(values), summary?.steps && steps(summary.steps)],
     describesValues(entry) && finite && clipping(entry, summary),
@@ -107,9 +115,9 @@ export async function tensorView(route, signal) {
   const why = explained && explanationCard(route, explained, around);
   const connections = connectionsCard(route, explained?.tied ?? [], around);
   return [
-    titleBar(route, subtitle, stats?.steps),
+    titleBar(route, subtitle, stats),
     error && failure(route, error),
-    (explained || summary) && headline(explained, entry, summary),
+    (explained || summary) && headline(explained, entry, summary, stats?.graph?.ops?.length > 0),
     h(
       "div.columns",
       summary &&

@@ -3,16 +3,22 @@
 import { h } from "./dom.js";
 import { count, real } from "./format.js";
 
-/** The solver's figure for a tensor that loses nothing. */
-const EXACT_DB = 200;
+/** The solver's figure for what loses nothing is 200. */
+export const isExact = (db) => db >= 200;
 
 /** Under these, the noise is over a tenth and over a thirtieth of the signal. */
-export const POOR_DB = 20;
-export const FAIR_DB = 30;
+const POOR_DB = 20;
+const FAIR_DB = 30;
 
-export const gradeOf = (db) => (db < POOR_DB ? "bad" : db < FAIR_DB ? "fair" : "good");
-export const decibels = (db) =>
-  db >= EXACT_DB ? "exact" : `${db.toFixed(1).replace("-", "−")} dB`;
+const gradeOf = (db) => (db < POOR_DB ? "bad" : db < FAIR_DB ? "fair" : "good");
+export const decibels = (db) => (isExact(db) ? "exact" : `${db.toFixed(1).replace("-", "−")} dB`);
+
+/** The size of the noise over that of the signal. */
+export const noiseOf = (db) => (isExact(db) ? 0 : 10 ** (-db / 20));
+
+/** Only integer kernels have costs: those of a server's formats and of packed weights have none. */
+export const timeOf = (predicted) =>
+  predicted?.integer_share > 0 && !predicted.bits_per_weight ? predicted.time : null;
 
 /** What scale `i` of a type can hold. */
 export function heldBy({ bounds, scales, zero_points }, i) {
@@ -39,8 +45,11 @@ export function scalesOf(entry, inWords) {
   return inWords ? `scale ${scale}, zero point ${zero}` : `${scale} : ${zero}`;
 }
 
-export function meter(db) {
-  const width = `${Math.min(Math.max(db / 60, 0.03), 1) * 100}%`;
+export function shareMeter(text, share, kind) {
+  const width = `${Math.min(Math.max(share, 0.03), 1) * 100}%`;
   const bar = h("span.track", h("span", { style: { width } }));
-  return h(`span.meter.${gradeOf(db)}`, h("span", decibels(db)), bar);
+  return h(`span.meter.${kind}`, h("span", text), bar);
 }
+
+/** Of a tensor's own ratio. */
+export const meter = (db) => shareMeter(decibels(db), db / 60, gradeOf(db));

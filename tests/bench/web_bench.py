@@ -10,7 +10,7 @@ from measure import BUILD, ROOT, processor
 
 sys.path.append(str(ROOT / "tests" / "web"))
 
-from browser import Page, start_chromium, url_of
+from browser import Page, start_chromium
 from wire import Daemon
 
 LAYERS, CHANNELS, STEPS, ROUNDS = 2500, 64, 16, 5
@@ -37,6 +37,7 @@ ACTIONS = [
     ("Scroll to the end", "scrollTo(0, 1e7)", "[aria-rowindex='10001']"),
     ("Open a tensor", CLICK.format(".tensors a"), ".explanation"),
     ("Go back to the table", "history.back()", ".tensors a"),
+    ("Compare it with a saved solution", CLICK.format("a.compare"), ".totals"),
 ]
 
 
@@ -60,6 +61,7 @@ def send_model(daemon: Daemon) -> None:
         for step in range(STEPS):
             client.rpc("observe", run="r", step=step, ranges=ranges)
         client.rpc("observe", run="r", step=STEPS - 1, weights=weights)
+        client.rpc("save", run="r", name="v1", options={"target": "int16x8"})
 
 
 def main() -> None:
@@ -67,7 +69,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, start_chromium() as driver:
         daemon = Daemon(BUILD / "bin" / "calibrantd", Path(folder) / "bench.db").start()
         try:
-            page = Page(driver, url_of(daemon))
+            page = Page(driver, daemon)
             send_model(daemon)
             for _ in range(ROUNDS):
                 # A write keeps the daemon from recalling the last round's solution.

@@ -37,16 +37,9 @@ def start_chromium(downloads=None):
     return webdriver.Chrome(options, webdriver.ChromeService(driver))
 
 
-def url_of(daemon):
-    """Call it once after a start: it reads the daemon's second line."""
-    line = daemon.process.stdout.readline()
-    assert line.startswith("serving http://127.0.0.1:"), line
-    return line.split()[-1] + "/"
-
-
 class Page:
-    def __init__(self, driver, url):
-        self.driver, self.url = driver, url
+    def __init__(self, driver, daemon):
+        self.driver, self.url = driver, f"http://{daemon.http_address}/"
 
     def open(self, query=""):
         self.driver.get(self.url + query)

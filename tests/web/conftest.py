@@ -1,5 +1,5 @@
 import pytest
-from browser import Page, start_chromium, url_of
+from browser import Page, start_chromium
 from places import BIN
 from wire import Daemon
 
@@ -29,7 +29,7 @@ def daemon(tmp_path, flags):
 
 @pytest.fixture
 def page(driver, daemon):
-    page = Page(driver, url_of(daemon))
+    page = Page(driver, daemon)
     yield page
     complaints = page.complaints()
     driver.get("about:blank")

@@ -15,7 +15,7 @@ def test_an_earlier_attempt_shows_with_its_graph_and_target(page, daemon):
     assert page.texts("#attempt option")[0] == "crash: current, step 0, just now"
     Select(page.find("#attempt")).select_by_value("<b>long</b>")
     page.find(".tensors a", "c255")
-    page.find(".title", "A later attempt has taken this one's place")
+    page.find(".verdict", "A later attempt has taken this one's place")
     assert Select(page.find("#target")).first_selected_option.text == "onnxruntime"
     page.find(".tensors a", "x").click()
     page.find(".figures", "0 to 255")

@@ -45,16 +45,14 @@ def model(daemon):
 def test_a_walk_from_the_runs_to_an_explanation_and_along_a_tie(page, daemon, model):
     page.open().find(".runs a", RUN).click()
     page.find("h1", RUN)
-    assert page.texts(NAMES)[0] == SCRIPT
     assert sorted(page.texts(NAMES)) == sorted(["x", SCRIPT, "__proto__", "w", "y"])
     explained = daemon.rpc("explain", run=RUN, tensor=SCRIPT)
-    assert page.texts(".tensors td.snr")[0] == f"{explained['snr_db']:.1f} dB"
-
     assert "i83 scales" in page.texts(".tensors td.type")
 
     page.find(NAMES, SCRIPT).click()
     page.find("h1", SCRIPT)
     assert page.driver.title == f"{SCRIPT} · {RUN} · calibrant"
+    page.find(".figures", f"Own SNR{explained['snr_db']:.1f} dB")
     assert page.find(".explanation code").text == explained["type"]
     shown = [line.replace('"', "") for line in page.texts(".explanation li")]
     assert shown == [line.replace('"', "") for line in explained["explanation"]]
@@ -198,7 +196,7 @@ def test_ten_thousand_rows_by_keyboard_alone(page, daemon):
     ranges = {f"layer.{i}": [0, 1] for i in range(10_000)} | {"layer.77": [-1, 1]}
     daemon.rpc("observe", run="r", ranges=ranges)
     page.open()
-    page.press(Keys.TAB * 3, Keys.ENTER)
+    page.press(Keys.TAB * 4, Keys.ENTER)
     page.find("[role=status]", "10,000 rows")
     assert page.texts(NAMES)[0] == "layer.77" and len(page.all(NAMES)) < 100
     page.press("/", Keys.DOWN, Keys.END)
@@ -220,10 +218,10 @@ def test_an_empty_daemon_shows_how_to_start_and_then_follows_the_run(page, daemo
     summary = {"min": 0, "max": 1, "count": 9, "nan": 3, "pos_inf": 2}
     daemon.rpc("observe", run="r", step=1200, writer="a", seq=1, summaries={"x": summary})
     page.find(".runs a", "r").send_keys("")
-    assert page.texts(".runs td") == ["1", "1,200", "1", "3", "2", "just now"]
+    assert page.texts(".runs td.number") == ["1", "1,200", "1", "3", "2", "just now"]
     daemon.rpc("observe", run="r", step=1201, writer="b", seq=1, summaries={"x": summary})
     page.find(".runs td", "1,201")
-    assert page.texts(".runs td")[:5] == ["2", "1,201", "1", "6", "4"]
+    assert page.texts(".runs td.number")[:5] == ["2", "1,201", "1", "6", "4"]
     page.press(Keys.ENTER)
     page.find(".tensors .tag", "6 NaN, 4 inf")
     daemon.rpc("observe", run="r", step=1202, ranges={"y": [0, 1]})
@@ -296,10 +294,11 @@ def test_it_follows_the_scheme_and_fits_the_screen(page, model, scheme, width):
     send, run = page.driver.execute_cdp_cmd, page.driver.execute_script
     media = [{"name": "prefers-color-scheme", "value": scheme}]
     screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    compared = query(run=RUN, vs_run=RUN, vs_target="int16x8")
     send("Emulation.setEmulatedMedia", {"features": media})
     send("Emulation.setDeviceMetricsOverride", screen)
     try:
-        for view in ["", query(run=RUN), query(run=RUN, tensor=SCRIPT)]:
+        for view in ["", query(run=RUN), query(run=RUN, tensor=SCRIPT), compared]:
             page.open(view)
             assert run("return document.documentElement.scrollWidth") <= width
         ink = page.find("h1").value_of_css_property("color")
