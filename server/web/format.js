@@ -15,7 +15,8 @@ export function real(value, digits = 4) {
 }
 
 export const range = ([min, max]) => `${real(min)} to ${real(max)}`;
-export const percent = (share) => `${real(100 * share, 2)}%`;
+/** Nearly all must not read as all. */
+export const percent = (share) => `${real(100 * share, share > 0.99 ? 4 : 2)}%`;
 
 export function bytes(n, digits = 3) {
   const power = Math.min(Math.max(Math.floor(Math.log10(n) / 3), 0), 4);

@@ -40,8 +40,10 @@ export function profileCard(route, rows, inOrder) {
         return { left, right, lines, open };
       });
       const order = inOrder ? "from the model's inputs to its outputs" : "by name";
+      const each = bars[0].items.length;
+      const title = `Tensors${each > 1 ? ` in groups of ${count(each)}` : ""}, ${order}`;
       const at = { x: (box.left + box.right) / 2, y: box.bottom + 17 };
-      return { spots, marks: [path("data", parts), svg("text", at, `Tensors, ${order}`)] };
+      return { spots, marks: [path("data", parts), svg("text", at, title)] };
     };
     return {
       x: { domain: [0, rows.length], ticks: [] },

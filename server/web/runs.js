@@ -8,6 +8,9 @@ import { matcher, searchField } from "./search.js";
 
 const COLUMNS = ["Writers", "Latest step", "Tensors", "NaN", "Infinity", "Updated"];
 
+// Thousands of rows would make each keystroke in the search slow.
+const MOST_SHOWN = 200;
+
 const FIRST_STEPS = {
   "From PyTorch": `import calibrant.torch
 
@@ -58,10 +61,19 @@ function wordsOf({ name, owner, guests, target, writers, nan, inf, damaged }) {
   return words.join(" ").toLowerCase();
 }
 
-function newRow(name) {
-  const link = h("a.name", { href: urlOf({ run: name }) }, spaced(name));
-  const cells = COLUMNS.map((label) => h("td.number", { "data-label": label }));
-  return h("tr", h("th", { scope: "row" }, link), h("td.owner", { "data-label": "Owner" }), cells);
+/** Gives a row its cells once it is shown, and keeps them up to date. */
+function fill(row) {
+  const { run } = row;
+  if (!row.shown) {
+    const link = h("a.name", { href: urlOf({ run: run.name }) }, spaced(run.name));
+    const cells = COLUMNS.map((label) => h("td.number", { "data-label": label }));
+    put(row, h("th", { scope: "row" }, link), h("td.owner", { "data-label": "Owner" }), cells);
+  }
+  const state = JSON.stringify([run, ago(run.updated)]);
+  if (row.shown === state) return;
+  row.shown = state;
+  const owner = run.owner ?? h("span.muted", "none");
+  for (const [i, cell] of [owner, ...cellsOf(run)].entries()) put(row.cells[i + 1], cell);
 }
 
 export async function runsView(route, signal) {
@@ -84,13 +96,18 @@ export async function runsView(route, signal) {
   function filter() {
     const matches = matcher(search.value);
     let n = 0;
-    for (const row of rows.values()) {
-      row.hidden = !matches(row.words);
-      n += !row.hidden;
+    for (let row = body.firstChild; row; row = row.nextSibling) {
+      const isShown = matches(row.words) && ++n <= MOST_SHOWN;
+      if (row.hidden === isShown) row.hidden = !isShown;
+      if (isShown) fill(row);
     }
     nothing.hidden = n > 0;
-    const found = n < rows.size ? `${count(n)} of ${count(rows.size)}` : "";
-    if (tally.textContent !== found) put(tally, found);
+    const found = [
+      n < rows.size && `${count(n)} of ${count(rows.size)}`,
+      n > MOST_SHOWN && `the latest ${MOST_SHOWN} are shown`,
+    ];
+    const text = found.filter(Boolean).join("; ");
+    if (tally.textContent !== text) put(tally, text);
   }
 
   // Rows keep their place and their link, so that nothing moves under the pointer or the focus.
@@ -98,14 +115,8 @@ export async function runsView(route, signal) {
     const names = new Set(runs.map((run) => run.name));
     for (const [name, row] of rows) if (!names.has(name) && rows.delete(name)) row.remove();
     for (const run of runs.sort((a, b) => a.updated - b.updated)) {
-      if (!rows.has(run.name)) body.prepend(rows.set(run.name, newRow(run.name)).get(run.name));
-      const row = rows.get(run.name);
-      const state = JSON.stringify([run, ago(run.updated)]);
-      if (row.shown === state) continue;
-      row.shown = state;
-      row.words = wordsOf(run);
-      put(row.cells[1], run.owner ?? h("span.muted", "none"));
-      for (const [i, cell] of cellsOf(run).entries()) put(row.cells[i + 2], cell);
+      if (!rows.has(run.name)) body.prepend(rows.set(run.name, h("tr")).get(run.name));
+      Object.assign(rows.get(run.name), { run, words: wordsOf(run) });
     }
     filter();
     table.classList.toggle("unowned", !runs.some((run) => run.owner));

@@ -1,10 +1,12 @@
 /* The input is JSON: a "solution", and a "graph" that it may fit. It is refused with a message, or
- * read so that each of its entries is found again. */
+ * read so that each of its entries is found again. Any value can be compared, with itself and with
+ * an "other". */
 #include "tests/fuzz/fuzz.h"
 
 #include "proto/frame.h"
 #include "proto/json.h"
 #include "proto/read.h"
+#include "proto/solving/diff.h"
 #include "proto/solving/graph.h"
 #include "proto/solving/solution.h"
 
@@ -30,6 +32,17 @@ static void fit(const struct cal_solution *solution, const msgpack_object *given
     cal_names_fini(&names);
 }
 
+static void compare(const msgpack_object *before, const msgpack_object *after)
+{
+    struct cal_buffer packed = {0};
+    msgpack_unpacked answer = {0};
+    REQUIRE(!cal_diff_pack(before, after, &packed, NULL));
+    REQUIRE(!cal_unpack(cal_buffer_text(&packed), &answer, NULL));
+    REQUIRE(before != after || cal_array_at(&answer.data, "tensors").size == 0);
+    msgpack_unpacked_destroy(&answer);
+    cal_buffer_fini(&packed);
+}
+
 static void read_solution(const msgpack_object *input)
 {
     struct cal_solution solution = {0};
@@ -45,6 +58,8 @@ static void read_solution(const msgpack_object *input)
     if (!rc)
         fit(&solution, cal_map_find(input, "graph"));
     cal_solution_fini(&solution);
+    compare(cal_map_find(input, "solution"), cal_map_find(input, "solution"));
+    compare(cal_map_find(input, "solution"), cal_map_find(input, "other"));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

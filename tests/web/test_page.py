@@ -229,6 +229,17 @@ def test_an_empty_daemon_shows_how_to_start_and_then_follows_the_run(page, daemo
     page.find(NAMES, "y")
 
 
+def test_a_long_list_of_runs_is_cut_and_the_search_reaches_the_rest(page, daemon):
+    with daemon.connect() as client:
+        client.pipeline(
+            "observe", [{"run": f"r{i:03}", "ranges": {"x": [0, 1]}} for i in range(201)]
+        )
+    page.open().find("[role=status]", "the latest 200 are shown")
+    assert len(page.all(".runs a")) == 200 and "r000" not in page.texts(".runs a")
+    page.press("/", "r000")
+    page.find(".runs a", "r000")
+
+
 def test_a_frozen_or_stopped_daemon_is_not_shown_as_live(page, daemon, model):
     page.open()
     daemon.process.send_signal(signal.SIGSTOP)

@@ -27,6 +27,14 @@ def model(daemon):
     daemon.rpc("observe", run="r", step=0, ranges=RANGES, weights=WEIGHTS)
 
 
+def open_as_if_it_took(page, view, load_ms):
+    """Whether the curve starts by itself goes by the page's clock."""
+    script = """let now = 0; performance.now = () => (now += arguments[1]);
+        import("/web/route.js").then(({ go }) => go(arguments[0]))"""
+    page.open().driver.execute_script(script, view, load_ms)
+    page.find(".verdict")
+
+
 def test_the_figures_are_the_outputs_and_the_costliest_tensor_leads(page, daemon, model):
     solution = daemon.rpc("solve", run="r")
     predicted, tensors = solution["predicted"], solution["tensors"]
@@ -62,7 +70,10 @@ def test_a_rounding_that_two_ops_read_counts_once(page, daemon, model):
 
 
 def test_a_point_of_the_curve_sets_the_goal(page, daemon, model):
-    page.open("?run=r").find("[role=status]", "Choose a point")
+    open_as_if_it_took(page, "?run=r", 5000)
+    assert daemon.metric("solves_total") == 1
+    page.find("button", "Solve for the curve").click()
+    page.find("[role=status]", "Choose a point")
     page.find(CURVE).send_keys(Keys.HOME)
     page.find(".readout", "this solution")
     page.press(Keys.RIGHT)
@@ -86,7 +97,8 @@ def test_a_goal_that_cannot_be_met_is_told(page, model):
 
 
 def test_a_language_models_target_has_a_size_in_place_of_a_goal(page, model):
-    Select(page.open("?run=r&goal=30").find("#target")).select_by_visible_text("q4_0")
+    open_as_if_it_took(page, "?run=r&goal=30", 0)
+    Select(page.find("#target")).select_by_visible_text("q4_0")
     page.find(".verdict h2", "No goal is set")
     page.find("[role=status]", "Choose a point")
     page.find(CURVE).send_keys(Keys.END, Keys.ENTER)
