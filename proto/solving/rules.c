@@ -126,7 +126,7 @@ static int read_rule(const msgpack_object *map, struct cal_arena *arena, struct 
     struct cal_word result = {"quantized optional integer", 0};
     struct cal_word effect = {"computes moves joins reshapes transposes rectifies clips", 0};
     struct cal_word placement = {"always between early beside never", 0};
-    struct cal_word rescale = {"none each product", 0};
+    struct cal_word rescale = {"none each product quotient sloped", 0};
     for (int i = 0; i < CAL_RULE_OPERANDS; i++)
         rule->inputs[i] = CAL_OPERAND_DATA;
     const struct cal_field fields[] = {

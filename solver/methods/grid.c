@@ -102,11 +102,14 @@ double cal_grid_scale(const struct cal_grid *grid, double wanted)
     return round_up(scale, grid->power_of_two ? 1 : f16 ? 11 : 8, f16 ? -24 : -126);
 }
 
-/* The steps that a range is spread over: all of them, or those on one side of a symmetric grid. */
+/* The steps that a range is spread over: all of them, or those on one side of a symmetric grid.
+ * Floats keep an octave for values past those that were seen, which costs them next to nothing. */
 static inline double steps_of(const struct cal_grid *grid)
 {
     double least = cal_storage_least(grid->storage), most = cal_storage_greatest(grid->storage);
     double zero = cal_storage_middle(grid->storage);
+    if (cal_storage_is_float(grid->storage))
+        return most / 2;
     return grid->symmetric ? CAL_MAX(CAL_MIN(most - zero, zero - least), 1) : most - least;
 }
 

@@ -47,7 +47,9 @@ int cal_method_range(const struct cal_method *method, const struct cal_grid *gri
     struct cal_pool pool;
     cal_pool_init(&pool, samples, n);
     struct cal_range range = pool.hull;
-    bool done = method->kind == CAL_METHOD_MINMAX || !cal_pool_can_clip(&pool) ||
+    /* A float's errors are relative, so clipping some values does not help the others. */
+    bool done = method->kind == CAL_METHOD_MINMAX || cal_storage_is_float(grid->storage) ||
+                !cal_pool_can_clip(&pool) ||
                 (cal_pool_fill(&pool, samples, n) && clip(method, grid, &pool, &range));
     if (done)
         *out = cal_range_hull(range, pool.kept);

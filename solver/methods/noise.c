@@ -3,6 +3,7 @@
 
 #include "solver/methods/lanes.h"
 #include "solver/stats/slices.h"
+#include "solver/types/floats.h"
 
 struct interval {
     double least, most;
@@ -114,20 +115,37 @@ static void add_slices(struct tally *tally, const struct cal_summary *summary)
     }
 }
 
+/* The step is 2^(1 - precision) of a value's octave, and values spread evenly over the logarithm.
+ */
+double cal_relative_noise(struct cal_storage storage)
+{
+    return cal_storage_is_float(storage)
+               ? ldexp(1 / (8 * M_LN2), -2 * cal_float_format(storage.real)->precision)
+               : 0;
+}
+
+/* A float is taken for an integer with the steps that it has near 0, plus its relative noise. */
+static double finest_step(struct cal_storage storage)
+{
+    return cal_storage_is_float(storage) ? cal_float_format(storage.real)->least : 1;
+}
+
 static struct tally start(struct cal_range range, struct cal_storage storage,
                           struct cal_qparams qparams)
 {
-    double per_unit = 1 / qparams.scale;
-    return (struct tally){.per_unit = per_unit,
-                          .codes = {cal_storage_least(storage) - (double)qparams.zero_point,
-                                    cal_storage_greatest(storage) - (double)qparams.zero_point},
-                          .values = {range.min * per_unit, range.max * per_unit}};
+    double step = finest_step(storage), per_unit = 1 / (qparams.scale * step);
+    return (struct tally){
+        .per_unit = per_unit,
+        .codes = {(cal_storage_least(storage) - (double)qparams.zero_point) / step,
+                  (cal_storage_greatest(storage) - (double)qparams.zero_point) / step},
+        .values = {range.min * per_unit, range.max * per_unit}};
 }
 
-static struct cal_noise mean_of(const struct tally *tally, double scale)
+static struct cal_noise mean_of(const struct tally *tally, struct cal_storage storage, double scale)
 {
-    double unit = scale * scale / tally->count;
-    return (struct cal_noise){tally->signal * unit, tally->noise * unit};
+    double step = scale * finest_step(storage), unit = step * step / tally->count;
+    return (struct cal_noise){tally->signal * unit,
+                              (tally->noise + tally->signal * cal_relative_noise(storage)) * unit};
 }
 
 struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_storage storage,
@@ -143,7 +161,7 @@ struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_s
         add_slices(&tally, summary);
     if (tally.count == 0)
         add(&tally, sample->range.min, sample->range.max, 1);
-    return mean_of(&tally, qparams.scale);
+    return mean_of(&tally, storage, qparams.scale);
 }
 
 struct cal_noise cal_noise_predict_within(const struct cal_sample *sample, float limit,
@@ -151,7 +169,7 @@ struct cal_noise cal_noise_predict_within(const struct cal_sample *sample, float
 {
     struct tally tally = start(sample->range, storage, qparams);
     add_histogram(&tally, sample->summary, limit);
-    return mean_of(&tally, qparams.scale);
+    return mean_of(&tally, storage, qparams.scale);
 }
 
 CAL_WIDE static struct cal_noise sum_pairs(const struct cal_type *type, struct cal_ranges ranges)
@@ -179,5 +197,8 @@ CAL_WIDE static struct cal_noise sum_pairs(const struct cal_type *type, struct c
 
 struct cal_noise cal_noise_predict_pairs(const struct cal_type *type, struct cal_ranges ranges)
 {
-    return sum_pairs(type, ranges);
+    struct cal_noise sums = sum_pairs(type, ranges);
+    if (cal_storage_is_float(type->storage))
+        sums.noise = sums.signal * cal_relative_noise(type->storage);
+    return sums;
 }

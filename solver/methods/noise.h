@@ -18,6 +18,9 @@ struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_s
 struct cal_noise cal_noise_predict_within(const struct cal_sample *sample, float limit,
                                           struct cal_storage storage, struct cal_qparams qparams);
 
+/* The power of a float's rounding errors over that of its values; 0 for an integer. */
+double cal_relative_noise(struct cal_storage storage);
+
 /* Sums over the pairs of a type. The values under pair `i` are uniform over `ranges[i]`. */
 struct cal_noise cal_noise_predict_pairs(const struct cal_type *type, struct cal_ranges ranges);
 

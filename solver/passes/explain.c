@@ -236,7 +236,7 @@ static void tell_damage(const struct cal_solver *s, uint32_t anchor, struct cal_
 {
     const struct cal_type *type = &s->anchors[anchor].choice->type;
     struct cal_range range = s->facts[cal_anchor_tensor(s, anchor)].range;
-    if (type->n == 1 && !cal_range_is_empty(range) &&
+    if (type->n == 1 && cal_storage_is_integer(type->storage) && !cal_range_is_empty(range) &&
         !cal_rewrite_of(&s->facts[cal_anchor_tensor(s, anchor)])) {
         double least = cal_storage_least(type->storage) - (double)type->zero_points[0];
         double most = cal_storage_greatest(type->storage) - (double)type->zero_points[0];

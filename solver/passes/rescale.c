@@ -8,6 +8,7 @@ enum { MAX_SHIFT = 62 };
 /* The factors `first` times `second` over `to`, one for each scale of the longest. */
 struct ratio {
     const struct cal_type *first, *second, *to; /* `second` may be NULL */
+    bool divides;                               /* by `second`, rather than multiply */
 };
 
 /* The multiplier is from 2^30 to 2^31 - 1, or less where the shift would pass its limit. */
@@ -34,29 +35,14 @@ static const struct cal_type *type_of(const struct cal_choice *choice)
     return choice && choice->type.kind != CAL_TYPE_SUB_CHANNEL ? &choice->type : NULL;
 }
 
-/* Whether the kernel rescales at this use, and by what. A product rescales at operand 0. */
-static bool kernel_ratio(const struct cal_solver *solver, uint32_t use, struct ratio *out)
-{
-    uint32_t op = solver->graph->uses[use].op;
-    const struct cal_op *node = &solver->graph->ops[op];
-    if (solver->plans[op].state != CAL_OP_QUANTIZED || cal_op_ties(solver, op))
-        return false;
-    enum cal_rescale rescale = solver->plans[op].rule->rescale;
-    *out = (struct ratio){type_of(cal_use_anchor(solver, use)->choice), NULL,
-                          type_of(cal_tensor_choice(solver, node->outputs[0]))};
-    if (rescale == CAL_RESCALE_PRODUCT && use == node->first_use && node->n_inputs > 1)
-        out->second = type_of(cal_use_anchor(solver, use + 1)->choice);
-    return out->first && out->to && (rescale == CAL_RESCALE_EACH || out->second);
-}
-
-/* The same for requantizing a tensor to the type of this use. */
+/* Whether a tensor is requantized to the type of this use, and by what. */
 static bool edge_ratio(const struct cal_solver *solver, uint32_t use, struct ratio *out)
 {
     const struct cal_type *to = type_of(cal_use_choice(solver, use));
     uint32_t t = solver->graph->uses[use].tensor;
     if (!to || solver->facts[t].constant)
         return false;
-    *out = (struct ratio){type_of(cal_tensor_choice(solver, t)), NULL, to};
+    *out = (struct ratio){type_of(cal_tensor_choice(solver, t)), NULL, to, false};
     return out->first;
 }
 
@@ -67,11 +53,34 @@ static void add(const struct cal_solver *s, uint32_t use, const char *of, struct
     int64_t *multipliers = CAL_NEW(&out->arena, int64_t, 2 * n);
     if (!multipliers)
         return;
-    for (size_t i = 0; i < n; i++)
-        split(scale_at(ratio.first, i) * scale_at(ratio.second, i) / scale_at(ratio.to, i),
+    for (size_t i = 0; i < n; i++) {
+        double first = scale_at(ratio.first, i), second = scale_at(ratio.second, i);
+        split((ratio.divides ? first / second : first * second) / scale_at(ratio.to, i),
               &multipliers[i], &multipliers[n + i]);
+    }
     out->rescales[out->n_rescales++] = (struct cal_rescale_entry){cal_location_of(s, use, out), of,
                                                                   n, multipliers, multipliers + n};
+}
+
+/* What a kernel does to two operands together is listed at operand 0. */
+static void add_kernel(const struct cal_solver *s, uint32_t use, struct cal_solution *out)
+{
+    uint32_t op = s->graph->uses[use].op;
+    const struct cal_op *node = &s->graph->ops[op];
+    if (s->plans[op].state != CAL_OP_QUANTIZED || cal_op_ties(s, op))
+        return;
+    enum cal_rescale rescale = s->plans[op].rule->rescale;
+    struct ratio ratio = {type_of(cal_use_anchor(s, use)->choice), NULL,
+                          type_of(cal_tensor_choice(s, node->outputs[0])),
+                          rescale == CAL_RESCALE_QUOTIENT};
+    if (!ratio.first || !ratio.to || rescale == CAL_RESCALE_NONE ||
+        (rescale != CAL_RESCALE_EACH && use != node->first_use))
+        return;
+    if (rescale == CAL_RESCALE_EACH || rescale == CAL_RESCALE_SLOPED)
+        add(s, use, "operand", ratio, out);
+    if (rescale != CAL_RESCALE_EACH && node->n_inputs > 1 &&
+        (ratio.second = type_of(cal_use_anchor(s, use + 1)->choice)))
+        add(s, use, ratio.divides ? "quotient" : "product", ratio, out);
 }
 
 void cal_list_rescales(const struct cal_solver *s, struct cal_solution *out)
@@ -81,7 +90,6 @@ void cal_list_rescales(const struct cal_solver *s, struct cal_solution *out)
     for (uint32_t use = 0; out->rescales && use < s->graph->n_uses; use++) {
         if (edge_ratio(s, use, &ratio))
             add(s, use, "edge", ratio, out);
-        if (kernel_ratio(s, use, &ratio))
-            add(s, use, ratio.second ? "product" : "operand", ratio, out);
+        add_kernel(s, use, out);
     }
 }

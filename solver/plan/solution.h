@@ -66,7 +66,7 @@ struct cal_float_op {
 /* Each factor is multiplier / 2^shift, as TOSA's RESCALE takes it. */
 struct cal_rescale_entry {
     struct cal_location place;
-    const char *of; /* "product", "operand" or "edge" */
+    const char *of; /* "product", "quotient", "operand" or "edge" */
     size_t n;
     const int64_t *multipliers, *shifts;
 };

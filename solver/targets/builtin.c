@@ -11,6 +11,7 @@
 #define I8 {8, true, .min = -128, .max = 127}
 #define I8_NARROW {8, true, .min = -127, .max = 127}
 #define U8 {8, false, .min = 0, .max = 255}
+#define E4M3 {8, true, -448, 448, .real = CAL_FLOAT_F8E4M3FN}
 #define I16 {16, true, .min = -32768, .max = 32767}
 #define I32 {32, true, .min = INT32_MIN, .max = INT32_MAX}
 
@@ -97,10 +98,10 @@ static const struct cal_rule litert_rules[] = {
     {"MatMul", WEIGHTED, MATMUL_CHANNELS},
     {"Add Sub Sum", VARIADIC, EACH},
     {"Mul", VARIADIC, PRODUCT},
-    {"Div", DIVIDES},
+    {"Div", DIVIDES, .rescale = CAL_RESCALE_QUOTIENT},
     {"Gelu LeakyRelu", VARIADIC},
     {"HardSwish", UNARY, ONLY_8_BITS},
-    {"PRelu", SLOPED},
+    {"PRelu", SLOPED, .rescale = CAL_RESCALE_SLOPED},
     {"GlobalAveragePool ReduceMean ReduceSum", UNARY, EACH},
     {"Relu", UNARY, EFFECT(RECTIFIES), EACH},
     {"Clip", UNARY, EFFECT(CLIPS), EACH},
@@ -124,7 +125,8 @@ static const struct cal_rule litert_rules[] = {
 
 /* As LiteRT, but no result may have a zero point, and the limits of its kernels do not hold. */
 static const struct cal_rule fixed_point_rules[] = {
-    {"HardSwish PRelu", VARIADIC},
+    {"HardSwish", UNARY},
+    {"PRelu", VARIADIC, .rescale = CAL_RESCALE_SLOPED},
     {SHUFFLES, UNARY, TIED(RESHAPES)},
     {"Equal " COMPARISONS, VARIADIC, INTEGER, .tied = true},
     {"Softmax", UNARY, LOGITS, .fixed = {{I8, {0x1p-7, 0}}, {I16, {0x1p-15, 0}}}},
@@ -200,6 +202,15 @@ static const struct cal_candidate symmetric_activations[] = {
     {I8, CAL_PER_LAYER, .symmetric = true, .accumulator_bits = 32},
 };
 
+/* Its sums are floats, which no row overflows. */
+static const struct cal_candidate fp8_activations[] = {
+    {E4M3, CAL_PER_LAYER, .symmetric = true, .accumulator_bits = 64},
+};
+
+static const struct cal_candidate fp8_weights[] = {
+    {E4M3, CAL_PER_AXIS, .symmetric = true, .format = "fp8"},
+    {E4M3, CAL_PER_LAYER, .symmetric = true},
+};
 static const struct cal_candidate int8_weights[] = {
     {I8_NARROW, CAL_PER_AXIS, .symmetric = true},
     {I8_NARROW, CAL_PER_LAYER, .symmetric = true},
@@ -237,6 +248,7 @@ const struct cal_target cal_targets[] = {
     {"openvino", {LIST(unsigned_activations)}, {LIST(int8_weights)}, COSTING(openvino_costs),
      .rules = LIST(openvino_rules), .base = &cal_targets[2], .avx2_safe = true,
      .embeddings = true, .widens_halves = true},
+    {"tensorrt-fp8", {LIST(fp8_activations)}, {LIST(fp8_weights)}, USUAL, .base = &cal_targets[3]},
     {"w4a16", VLLM, .formats = INT4, .mixes = INT4 " int8-128 int8-64 int8-32"},
     {"w8a8", VLLM, .formats = "int8", .inputs = "int8"},
     {"fp8", VLLM, .formats = "fp8", .inputs = "fp8"},

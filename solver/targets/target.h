@@ -79,9 +79,11 @@ struct cal_fixed {
 
 /* What an integer kernel multiplies by to reach the scale of its result. */
 enum cal_rescale {
-    CAL_RESCALE_NONE,    /* it copies, or looks values up */
-    CAL_RESCALE_EACH,    /* each operand's scale over the result's */
-    CAL_RESCALE_PRODUCT, /* the scales of operands 0 and 1 over the result's */
+    CAL_RESCALE_NONE,     /* it copies, or looks values up */
+    CAL_RESCALE_EACH,     /* each operand's scale over the result's */
+    CAL_RESCALE_PRODUCT,  /* the scales of operands 0 and 1 over the result's */
+    CAL_RESCALE_QUOTIENT, /* the scale of operand 0 over those of operand 1 and the result */
+    CAL_RESCALE_SLOPED,   /* as a product for negative values, and as operand 0 alone for others */
 };
 
 /* Where a weight has its output channels. */

@@ -1,9 +1,13 @@
 """The target fixed-point has no runtime, so a reference in integers stands for one."""
 
+import re
+
 import calibrant.onnx
 import integer_reference as reference
 import numpy as np
+import onnx
 import pytest
+from manual import quantized_ops
 from onnx import numpy_helper
 from onnx_cases import make, noise, run, snr_db
 
@@ -24,7 +28,6 @@ MODEL = make(
     b3=noise(6),
     w4=noise(6, 8, seed=1),
 )
-CONSTANTS = {tensor.name: numpy_helper.to_array(tensor) for tensor in MODEL.graph.initializer}
 X = noise(32, 3, 6, 6)
 INT16 = {
     "base": "fixed-point",
@@ -33,26 +36,110 @@ INT16 = {
 ONE_WIDTH = {"base": "fixed-point", "one_width": True}
 WIDE = {"match": "b", "type": "!quant.any<i16:f32>"}
 
+IMAGES = noise(4, 4, 4, 4)
+INTEGERS = {
+    "axes": [1],
+    "first": [0],
+    "shape": [4, -1],
+    "pads": [0, 0, 1, 1] * 2,
+    "ends": [3],
+    "repeats": [1, 2, 1, 1],
+    "places": [[0, 3], [1, 2]],
+    "wider": [2, 1, 1, 1, 1],
+    "sizes": [4, 4, 8, 8],
+}
+SETTINGS = {name: np.array(values) for name, values in INTEGERS.items()} | {
+    "factors": noise(4, 4) / 3,
+    "kernel": noise(4, 4, 3, 3) * np.float32([1, 0.2, 1, 4]).reshape(4, 1, 1, 1),
+    "matrix": noise(4, 4, seed=1) * np.float32([1, 0.2, 1, 4]),
+    "bias": noise(4),
+    "slopes": noise(4, 1, 1) / 2,
+    "number": -2.7,
+    "low": -0.3,
+    "high": 1.1,
+    "mask": IMAGES[0] > 0,
+    "none": np.float32([]),
+}
+UNARY = """Gelu HardSwish LeakyRelu Sigmoid Tanh Softmax LogSoftmax LpNormalization Relu Identity
+    Dropout Flatten Transpose GlobalAveragePool GlobalMaxPool ArgMax ArgMin"""
+BINARY = "Add Sub Mul MatMul Min Max Equal Less LessOrEqual Greater GreaterOrEqual"
+CALLS = [
+    *(f"{op}(x)" for op in UNARY.split()),
+    *(f"{op}(x, z)" for op in BINARY.split()),
+    *(f"Reduce{kind}(x, axes)" for kind in ("Mean", "Sum", "Min", "Max")),
+    *(f"{op}<kernel_shape = [2, 2], strides = [2, 2]>(x)" for op in ("MaxPool", "AveragePool")),
+    *(f"{op}<blocksize = 2>(x)" for op in ("DepthToSpace", "SpaceToDepth")),
+    "Conv(x, kernel, bias)",
+    "ConvTranspose(x, kernel, bias)",
+    "Gemm(rows, matrix, bias)",
+    "MatMul(x, matrix)",
+    "Sum(x, z, bias)",
+    "Div(x, number)",
+    "PRelu(x, slopes)",
+    "Clip(x, low, high)",
+    "Concat<axis = 1>(x, z)",
+    "Where(mask, x, z)",
+    "Pad(x, pads)",
+    "Resize(x, none, none, sizes)",
+    "Slice(x, first, ends)",
+    "Tile(x, repeats)",
+    "Split<num_outputs = 2>(x)",
+    "Reshape(x, shape)",
+    "Squeeze(x)",
+    "Unsqueeze(x, axes)",
+    "Gather(x, places)",
+    "GatherND(x, places)",
+    "Expand(x, wider)",
+]
+
+
+def constants_of(model):
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
 
 def scales_of(entry, values):
-    return np.reshape(entry["scales"], [-1] + [1] * (values.ndim - 1 - (entry["axis"] or 0)))
+    if entry["axis"] is None:
+        return entry["scales"][0]
+    return np.reshape(entry["scales"], [-1] + [1] * (values.ndim - 1 - entry["axis"]))
 
 
 def encode(values, entry):
+    if not entry["scheme"]:
+        return values
     codes = np.floor(np.float64(values) / scales_of(entry, values) + 0.5)
-    return np.clip(codes, *entry["bounds"]).astype(np.int64).astype(object)
+    return np.array(np.clip(codes, *entry["bounds"]), np.int64).astype(object)
 
 
 def decode(codes, entry):
-    return codes.astype(np.float64) * scales_of(entry, codes)
+    if not entry["scheme"]:
+        return codes
+    return np.asarray(codes.astype(np.float64) * scales_of(entry, codes))
 
 
-def in_float(op, operands):
-    if op["op"] in reference.PRODUCTS:
-        return reference.multiply(op, *operands)
-    others = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
-    others["GlobalAveragePool"] = lambda x: x.mean((2, 3), keepdims=True)
-    return (reference.TIED | others)[op["op"]](*operands)
+def check(folder, model, x, **options):
+    """Gives the solution and all values, once each op's codes are those that its types describe."""
+    options = {"rounding": "even", "target": "fixed-point", "report": False} | options
+    solution = calibrant.onnx.quantize(model, folder / "out.onnx", [{"x": x}], **options)
+    tensors, values = solution["tensors"], constants_of(model)
+    uses = {(use["output"], use["input"]): use for use in solution["uses"]}
+    assert not solution["float_ops"]
+
+    def entry_of(node, i):
+        return uses.get((node.output[0], i), tensors[node.input[i]])
+
+    def operand(node, i):
+        return encode(values[node.input[i]], entry_of(node, i))
+
+    codes = reference.run(model, solution, {"x": encode(x, tensors["x"])}, operand)
+    assert {m for r in solution["rescales"] for m in r["multipliers"]} <= {2**30}  # only shifts
+
+    # Scales that are powers of two leave doubles exact, so each op must agree in every bit.
+    values |= {name: decode(c, tensors[name]) for name, c in codes.items()}
+    for node in model.graph.node:
+        operands = [decode(operand(node, i), entry_of(node, i)) for i in range(len(node.input))]
+        for y, exact in zip(node.output, reference.evaluate(node, operands), strict=True):
+            assert np.array_equal(codes[y], encode(exact, tensors[y])), y
+    return solution, values
 
 
 @pytest.mark.parametrize(
@@ -66,32 +153,32 @@ def in_float(op, operands):
     ids=["int8", "mixed", "requantized", "int16"],
 )
 def test_the_rescales_alone_give_the_model_that_the_types_describe(tmp_path, options, storages):
-    options = {"rounding": "even", "target": "fixed-point", "report": False} | options
-    solution = calibrant.onnx.quantize(MODEL, tmp_path / "out.onnx", [{"x": X}], **options)
-    graph, tensors = calibrant.onnx.read_graph(MODEL), solution["tensors"]
-    graph["ops"] = [{"attrs": {}} | op for op in graph["ops"]]
-    uses = {(use["output"], use["input"]): use for use in solution["uses"]}
+    solution, values = check(tmp_path, MODEL, X, **options)
+    results = [name for node in MODEL.graph.node for name in node.output]
+    assert {solution["tensors"][name]["storage"] for name in ("x", *results)} == storages
+    has_edges = any(r["of"] == "edge" for r in solution["rescales"])
+    assert has_edges == (options.get("target") == ONE_WIDTH)
+    assert snr_db(run(MODEL, x=X), values["y"]) > max(solution["predicted"]["snr_db"] - 3, 20)
 
-    def entry_of(op, i):
-        return uses.get((op["outputs"][0], i), tensors[op["inputs"][i]])
 
-    def constant_codes(op, i):
-        return encode(CONSTANTS[op["inputs"][i]], entry_of(op, i))
+def test_the_cases_are_all_the_ops_of_the_manual():
+    assert {re.match(r"\w+", call)[0] for call in CALLS} == quantized_ops() | {"ArgMax", "ArgMin"}
 
-    codes = reference.run(graph, solution, {"x": encode(X, tensors["x"])}, constant_codes)
-    assert {tensors[name]["storage"] for name in codes} == storages
-    assert any(r["of"] == "edge" for r in solution["rescales"]) == (options["target"] == ONE_WIDTH)
-    assert {r["multipliers"][0] for r in solution["rescales"]} == {2**30}  # only shifts
 
-    # Scales that are powers of two leave doubles exact, so each op must agree in every bit.
-    values = CONSTANTS | {name: decode(c, tensors[name]) for name, c in codes.items()}
-    for op in graph["ops"]:
-        entries = [entry_of(op, i) for i in range(len(op["inputs"]))]
-        operands = [
-            decode(encode(values[n], e), e) for n, e in zip(op["inputs"], entries, strict=True)
-        ]
-        (y,) = op["outputs"]
-        assert np.array_equal(codes[y], encode(in_float(op, operands), tensors[y])), y
-
-    measured = snr_db(run(MODEL, x=X), values["y"])
-    assert measured > max(solution["predicted"]["snr_db"] - 3, 20)
+@pytest.mark.filterwarnings("ignore:the model is unchecked")  # It may give only booleans.
+@pytest.mark.parametrize("target", ["fixed-point", INT16], ids=["int8", "int16"])
+@pytest.mark.parametrize("call", CALLS)
+def test_every_op_runs_in_integers(tmp_path, call, target):
+    # The second operand has another scale, and each op has values on both sides of 0.
+    before = "z = Mul(x, factors) rows = Flatten<axis = 3>(x)"
+    body = f"{before} {'y, rest' if 'Split' in call else 'y'} = {call}"
+    model = make(f"(float{[*IMAGES.shape]} x) => (y)", body, opset=20, **SETTINGS)
+    model = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(
+        ["x"], ["y"]
+    )
+    _, values = check(tmp_path, model, IMAGES, target=target, goal_db=0, method="minmax")
+    wanted = run(model, x=IMAGES)
+    if wanted.dtype == np.float32:
+        assert snr_db(wanted, values["y"]) > (25 if target == "fixed-point" else 35)
+    else:
+        assert np.mean(wanted == values["y"]) > 0.9

@@ -1,14 +1,13 @@
 """Every op of the LiteRT targets, in each width, as a file of one op on LiteRT itself."""
 
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import calibrant
 import litert
 import numpy as np
 import pytest
 from litert_cases import CASES, COMPARISONS, LAYOUTS, VALUES
+from manual import quantized_ops
 
 NO_BIAS = np.zeros(8, np.float32)
 
@@ -105,10 +104,7 @@ SOFTMAX_DB = 60
 
 
 def test_the_cases_are_all_the_ops_of_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/targets.md").read_text()
-    rows = manual.split("| Rule | Ops |")[1].split("\n\n")[0].splitlines()[2:]
-    listed = {op for row in rows for op in re.findall(r"\b[A-Z]\w+", row.split("|")[2])}
-    assert listed == {case.op for case in CASES}
+    assert quantized_ops() == {case.op for case in CASES}
 
 
 @pytest.mark.parametrize("bits", TARGETS)

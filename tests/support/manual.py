@@ -33,3 +33,10 @@ def examples_in(*languages):
 def code_with(page, text):
     (code,) = [one.code for one in EXAMPLES if one.page == page and text in one.code]
     return code
+
+
+def quantized_ops():
+    """Those in the table of the targets int8, int16x8 and fixed-point."""
+    manual = (ROOT / "docs/targets.md").read_text()
+    rows = manual.split("| Rule | Ops |")[1].split("\n\n")[0].splitlines()[2:]
+    return {op for row in rows for op in re.findall(r"\b[A-Z]\w+", row.split("|")[2])}

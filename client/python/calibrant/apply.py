@@ -8,15 +8,32 @@ from numpy.typing import ArrayLike, NDArray
 
 from calibrant import _native
 from calibrant.errors import InvalidError
-from calibrant.solver import Graph, Solution
+from calibrant.solver import Graph, Solution, pairs
+from calibrant.types import QuantizedType
 
 Array = NDArray[Any]
 Entry = Mapping[str, Any]
 Applied = dict[str, Any]
 
 
+def is_float(entry: Entry | None) -> bool:
+    """Whether its codes are the bits of small floats."""
+    return bool(entry and entry["storage"].startswith("f"))
+
+
+def _cast(name: str, values: Array, entry: Entry) -> Applied:
+    if not np.isfinite(values).all():
+        raise InvalidError(f'weight "{name}": it holds NaN or infinities')
+    type_ = QuantizedType.parse(entry["type"])
+    codes = type_.quantize(np.asarray(values, np.float32))
+    weight = np.asarray(type_.dequantize(codes), np.float32)
+    return {"codes": codes, "scales": pairs(entry)[0], "weight": weight, "bias": None}
+
+
 def apply(name: str, values: Array, entry: Entry | None, **settings: Any) -> Applied:
     """The `codes` and `scales` of a constant, and what else the settings ask for."""
+    if entry and is_float(entry):
+        return _cast(name, values, entry)
     if entry and "in_axis" not in settings and (pair_axes := entry.get("pair_axes")):
         # A weight that is no layer's: a stack of matrices, a vector, or a table.
         others = [axis for axis in range(values.ndim) if axis not in pair_axes]

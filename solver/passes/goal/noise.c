@@ -27,6 +27,9 @@ bool cal_corrects_bias(struct cal_solver *s, uint32_t op)
     const struct cal_profile *input = g->n_in ? cal_input_profile(s, op) : NULL;
     if (!input || cal_op_number(node, "alpha", 1) != 1 || cal_op_number(node, "beta", 1) != 1)
         return false;
+    const struct cal_choice *weight = cal_use_anchor(s, node->first_use + 1)->choice;
+    if (weight && cal_storage_is_float(weight->type.storage) && !weight->format)
+        return false;
     if (has_bias(s, op))
         return s->facts[bias].constant && !s->facts[bias].forced && !s->facts[bias].axes &&
                cal_tensor_elements(s, bias) == (double)g->n_out &&
@@ -47,8 +50,9 @@ static double error_power(const struct cal_type *type, const struct cal_geometry
 }
 
 /* Each weight's error is multiplied by its input, of which the bias takes the mean away. */
-static double layer_noise(struct cal_solver *s, uint32_t op, const struct cal_type *type)
+static double layer_noise(struct cal_solver *s, uint32_t op, const struct cal_choice *weight)
 {
+    const struct cal_type *type = weight->like ? weight->like : &weight->type;
     const struct cal_geometry *g = &s->plans[op].geometry;
     const struct cal_facts *in = &s->facts[cal_graph_input(s->graph, op, 0)];
     const struct cal_facts *result = &s->facts[s->graph->ops[op].outputs[0]];
@@ -56,10 +60,12 @@ static double layer_noise(struct cal_solver *s, uint32_t op, const struct cal_ty
     const struct cal_profile *input = cal_input_profile(s, op);
     bool by_channel = gains && gains->gain->slicing.n_channels == g->n_out,
          centred = cal_corrects_bias(s, op);
-    double noise = 0, shared = error_power(type, g, -1);
-    bool own_scales = type->kind == CAL_TYPE_PER_AXIS && type->axis == g->out_axis;
+    double relative = cal_relative_noise(type->storage), noise = 0;
+    double shared =
+        relative > 0 ? relative * s->facts[cal_op_weight(s, op)].power : error_power(type, g, -1);
+    bool own_scales = relative == 0 && type->kind == CAL_TYPE_PER_AXIS && type->axis == g->out_axis;
     /* docs/rounding.md has what each method leaves of the noise. */
-    enum cal_weight_rounding rounding = cal_layer_rounding(s, op);
+    enum cal_weight_rounding rounding = weight->rounding;
     bool compensated = rounding == CAL_WEIGHTS_COMPENSATED, balanced = rounding && !compensated;
     double taps = (double)g->taps;
     double spread = taps * (compensated                                   ? 0.5
@@ -101,7 +107,7 @@ void cal_predict_weights(struct cal_solver *s)
         else if (cal_has_recurrent_weights(s, op) && choice)
             plan->weight_noise = cal_recurrent_noise(s, op);
         else if (plan->geometry.n_in && choice)
-            plan->weight_noise = layer_noise(s, op, choice->like ? choice->like : &choice->type);
+            plan->weight_noise = layer_noise(s, op, choice);
         else if (choice && cal_op_weight(s, op) != CAL_NO_ID)
             plan->weight_noise = gain * s->facts[node->outputs[0]].power *
                                  pow(10, -cal_use_anchor(s, use)->snr_db / 10);

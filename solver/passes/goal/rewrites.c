@@ -261,9 +261,17 @@ static void find_site(struct cal_solver *s, uint32_t t)
     }
 }
 
+static bool are_floats(struct cal_candidates candidates)
+{
+    return candidates.n && cal_storage_is_float(candidates.items->storage);
+}
+
 void cal_find_sites(struct cal_solver *s)
 {
-    for (uint32_t t = 0; s->target->rewrites && t < s->graph->n_tensors && !s->arena.failed; t++)
+    /* A float is as precise in a small channel as in a large one, so it gains nothing. */
+    bool rewrites = s->target->rewrites && !are_floats(s->target->activations) &&
+                    !are_floats(s->target->weights);
+    for (uint32_t t = 0; rewrites && t < s->graph->n_tensors && !s->arena.failed; t++)
         if (feeds_layers(s, t))
             find_site(s, t);
 }

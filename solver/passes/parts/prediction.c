@@ -67,12 +67,32 @@ static double unseen_clipping(const struct cal_facts *facts, double end, double 
            fmax(n, LEAST_VALUES);
 }
 
+/* Each channel's errors go with its own size. */
+static double float_noise(struct cal_solver *s, uint32_t t, struct cal_storage storage,
+                          struct cal_qparams pair)
+{
+    const struct cal_facts *facts = &s->facts[t];
+    const struct cal_profile *profile = cal_tensor_profile(s, t);
+    struct cal_sample sample = {facts->range, facts->summary, false};
+    struct cal_noise all = cal_noise_predict(&sample, storage, pair);
+    if (!profile)
+        return facts->gain * all.noise;
+    double relative = cal_relative_noise(storage), noise = 0;
+    for (size_t i = 0; i < profile->n; i++) {
+        const struct cal_channel_stats *c = &profile->channels[i];
+        noise += c->gain * (c->variance + c->mean * c->mean) * relative;
+    }
+    return noise + facts->gain * fmax(all.noise - all.signal * relative, 0);
+}
+
 double cal_activation_noise(struct cal_solver *s, uint32_t t, struct cal_storage storage,
                             struct cal_qparams pair)
 {
     const struct cal_facts *facts = &s->facts[t];
     if (cal_range_is_empty(facts->range))
         return 0;
+    if (cal_storage_is_float(storage))
+        return float_noise(s, t, storage, pair);
     struct cal_lattice lattice = {
         pair.scale, 0, (cal_storage_least(storage) - (double)pair.zero_point) * pair.scale,
         (cal_storage_greatest(storage) - (double)pair.zero_point) * pair.scale};

@@ -210,7 +210,8 @@ static struct cal_draft *solve_use(struct cal_solver *s, uint32_t use)
     struct cal_draft *draft = facts->pin ? NULL : choose(s, t, axis, cal_pair_axes(s, op));
     struct cal_choice *choice =
         draft ? &draft->choice : CAL_COPY(&s->arena, facts->pin, !!facts->pin);
-    if (choice)
+    /* Floats take their nearest values, unless they get a format. */
+    if (choice && cal_storage_is_integer(choice->type.storage))
         choice->rounding = cal_layer_rounding(s, op);
     set_choice(s, cal_use_anchor(s, use), t, choice);
     return draft;
@@ -232,20 +233,22 @@ static struct cal_choice *leave_open(struct cal_solver *s, uint32_t use)
     return open;
 }
 
-/* Compensation moves a block's weights, so their scale is better found as they are rounded. */
+/* Compensation moves the weights, so their scales are better found as they are rounded. An
+ * integer bias needs them beforehand. */
 static void name_format(struct cal_solver *s, uint32_t op, const struct cal_draft *weight)
 {
     uint32_t first = s->graph->ops[op].first_use;
     const struct cal_facts *facts = &s->facts[s->graph->uses[first + 1].tensor];
     const struct cal_format *format = NULL;
-    if (!weight->format || weight->choice.rounding != CAL_WEIGHTS_COMPENSATED || facts->forced ||
-        s->facts[facts->source].forced || cal_use_anchor(s, first)->choice ||
+    if (!weight->format || cal_layer_rounding(s, op) != CAL_WEIGHTS_COMPENSATED || facts->forced ||
+        s->facts[facts->source].forced || cal_op_bias(s, op) != CAL_NO_ID ||
         s->plans[op].geometry.channel_axis != -1 ||
         cal_format_find(cal_text_of(weight->format), &format, NULL))
         return;
     struct cal_choice *open = leave_open(s, first + 1);
     if (open) {
         open->format = format;
+        open->rounding = CAL_WEIGHTS_COMPENSATED;
         open->type.axis = s->plans[op].geometry.out_axis;
         open->notes = "Its scales are found as it is rounded, from its layer's inputs";
     }

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from calibrant import InvalidError, Solution, pairs
-from calibrant.apply import Entry, apply
+from calibrant.apply import Entry, apply, is_float
 from calibrant.onnx.graph import FLOATS, Graph, find_linear_layers
 from calibrant.onnx.model import Array, Model
 
@@ -23,6 +23,7 @@ _CONTAINERS = {
     "i16": TensorProto.INT16,
     "u16": TensorProto.UINT16,
     "i32": TensorProto.INT32,
+    "f8E4M3FN": TensorProto.FLOAT8E4M3FN,
 }
 _EXPRESSED = {name: helper.tensor_dtype_to_np_dtype(code) for code, name in FLOATS.items()}
 
@@ -58,9 +59,11 @@ class Writer:
             self.uses[result][i] = use
 
     def container(self, name: str, entry: Entry) -> str:
-        sign, bits = entry["storage"][0], int(entry["storage"][1:])
-        widths = (4, 8, 16, 32) if name in self.model.constants else (8, 16)
-        container = next((f"{sign}{width}" for width in widths if bits <= width), None)
+        container: str = entry["storage"]
+        if not is_float(entry):
+            sign, bits = container[0], int(container[1:])
+            widths = (4, 8, 16, 32) if name in self.model.constants else (8, 16)
+            container = next((f"{sign}{width}" for width in widths if bits <= width), "")
         if container not in _CONTAINERS or self.dtype(name) == "f64":
             raise InvalidError(
                 f'tensor "{name}": ONNX cannot quantize {self.dtype(name)} to {entry["storage"]} '
@@ -78,7 +81,7 @@ class Writer:
     def _least_opset(self, name: str, entry: Entry) -> int:
         if entry.get("blocks") or self.container(name, entry)[1:] in ("4", "16"):
             return 21
-        return 13 if self.dtype(name) == "f32" else 19
+        return 13 if self.dtype(name) == "f32" and not is_float(entry) else 19
 
     def _stored_dtype(self, name: str, entry: Entry) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(_CONTAINERS[self.container(name, entry)])
@@ -93,7 +96,7 @@ class Writer:
         self, name: str, entry: Entry, found: Array | None = None
     ) -> tuple[list[str], dict[str, int]]:
         """The operands and attributes that Q and DQ share."""
-        if found is not None and "format" in entry:
+        if found is not None and "block_size" in entry:
             # Without zero points, the kernel has less to read.
             scale = self.model.add_constant(f"{name}.scale", found.astype(self.float_of(name)))
             return [scale], {"axis": 1 - entry["axis"], "block_size": entry["block_size"]}
@@ -121,7 +124,7 @@ class Writer:
         """QuantizeLinear saturates only at its container's ends. Clipping the integers, not the
         floats, is exact and leaves the ops on both sides free to fuse."""
         dtype = self._stored_dtype(name, entry)
-        if list(entry["bounds"]) == [np.iinfo(dtype).min, np.iinfo(dtype).max]:
+        if is_float(entry) or list(entry["bounds"]) == [np.iinfo(dtype).min, np.iinfo(dtype).max]:
             return stored
         fresh = self.model.fresh_name
         narrow = dtype.itemsize == 1  # ONNX Runtime has no Clip for 16 bits
@@ -140,7 +143,10 @@ class Writer:
         self.tensors.setdefault(name, {"dtype": self.dtype(like)})
         stored = self.model.add_constant(f"{name}.quantized", codes)
         self.model.constants.setdefault(name, codes)  # a new bias, which `container` asks about
-        self.model.constants[stored] = codes.astype(self._stored_dtype(name, entry), copy=False)
+        dtype = self._stored_dtype(name, entry)
+        self.model.constants[stored] = (
+            codes.view(dtype) if is_float(entry) else codes.astype(dtype, copy=False)
+        )
         parameters, attributes = self._parameters(name, entry, scales)
         if (
             entry.get("type")

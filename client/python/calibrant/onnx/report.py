@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from calibrant import Solution
+from calibrant.apply import is_float
 from calibrant.errors import shown
 from calibrant.onnx.model import PRODUCTS, RECURRENT
 
@@ -71,8 +72,10 @@ def describe_result(solution: Solution, output: str) -> str:
         if solution.get("measured", {}).get("choices"):
             lines.append("It was given the float model's random draws, selections and lengths.")
         n = len(solution["rewrites"])
+        entries = [*solution["tensors"].values(), *solution["uses"]]
+        kind = "FP8" if any(e["scheme"] and is_float(e) for e in entries) else "integers"
         lines.append(
-            f"{predicted['integer_share']:.0%} of the multiplications are in integers, and "
+            f"{predicted['integer_share']:.0%} of the multiplications are in {kind}, and "
             f"{n} {'input of layers is' if n == 1 else 'inputs of layers are'} rewritten."
         )
     if widened := solution.get("widened"):

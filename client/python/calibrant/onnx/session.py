@@ -58,6 +58,9 @@ class Session:
         options.log_severity_level = 4  # what fails is raised
         # Idle workers would spin while the results are summarized.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if any(array.dtype.name.startswith("float8") for array in model.constants.values()):
+            # Its optimizer would drop a Relu before a Q, as if the codes had no sign.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._constants = [
             onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
             for array in large.values()

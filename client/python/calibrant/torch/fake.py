@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from calibrant.apply import Array, Entry, Layer, apply, layers_of
+from calibrant.apply import Array, Entry, Layer, apply, is_float, layers_of
 from calibrant.errors import InvalidError
 from calibrant.solver import Solution
 from calibrant.torch import isolate, modules
@@ -32,6 +32,8 @@ def _round_trip(name: str, entry: Entry, x: Tensor) -> Tensor:
     scales, zero_points = _spread(entry, "scales", x), _spread(entry, "zero_points", x)
     if "rounding" in entry or "pair_axes" in entry:
         codes = torch.from_numpy(apply(name, x.detach().float().cpu().numpy(), entry)["codes"])
+    elif is_float(entry):
+        codes = (x.detach() / scales).clamp(*entry["bounds"]).to(torch.float8_e4m3fn).float()
     else:
         codes = ((x.detach() / scales).round() + zero_points).clamp(*entry["bounds"])
     return ((codes.to(x.device) - zero_points) * scales).to(x.dtype)
