@@ -124,7 +124,7 @@ function changes(route, sides, { tensors }, signal) {
   ];
   const columns = [
     ["tensor", "Tensor", "name"],
-    ["scheme", "Change"],
+    ["change", "Change"],
     ["state", "Before"],
     ["state", "After"],
     ["snr", "Change in noise", "noise"],
