@@ -1,10 +1,41 @@
-"""The table of goals. Benchmarks record their ratios here, and running this file sums them up."""
+"""The goals, and the ratios that benchmarks have measured for them.
 
+A full run takes hours, so each ratio is kept in the user's cache with its commit and date. The file
+only grows, and the last line for a case counts.
+"""
+
+import datetime
+import functools
 import json
 import os
-from collections import defaultdict
+import subprocess
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "calibrant"
+RATIOS = Path(os.environ.get("CALIBRANT_RATIOS", CACHE / "ratios.jsonl"))
+MOST_DELAY_MS = 100
+MOST_SAMPLE_STEPS = 3
+
+
+class Ratio(NamedTuple):
+    through: str
+    case: str
+    ratio: float
+    commit: str
+    date: str
+
+    @property
+    def subject(self) -> str:
+        """The model or input, which a case names before any comma."""
+        return self.case.partition(", ")[0]
+
+
+@functools.cache
+def commit() -> str:
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip()
 
 
 class Goal(Enum):
@@ -27,6 +58,8 @@ class Goal(Enum):
     CALIBRATE_MINMAX = "Calibrate an ONNX model", "`quantize_static`, MinMax", 0.8
     ROUND = "Round a layer, Gram matrix in hand", "llm-compressor's GPTQ loop", 5
     WATCH = "Train with `watch`", "the job unwatched", 1 / 1.01
+    WATCH_GPU = "A sample on a GPU", "a step unwatched", 1 / MOST_SAMPLE_STEPS
+    TEAMS = "A small request beside another team's largest", f"{MOST_DELAY_MS} ms more p99", 1
     NOISE = "Less int8 output noise", "the best peer", 1
     NOISE_MEAN = "Less int8 output noise, geometric mean", "the best peer", 4
     LATENCY = "Run the int8 model", "the fastest peer within 10 dB", 1 / 1.15
@@ -38,6 +71,7 @@ class Goal(Enum):
     UNCORRECTED = "The same before measuring", "all models", 0.9
     KL_GPTQ = "Less KL of a 4-bit language model", "llm-compressor's GPTQ", 1 / 0.4
     KL_TUNED = "Less KL of a 4-bit language model", "the best tuned peer", 1
+    KL_AIM = "Less KL of a 4-bit language model, as the aim", "the best tuned peer", 1 / 0.7
     KL_GGUF = "Less KL of a GGUF", "`llama-quantize` with an importance matrix", 2
     KL_FLOATS = "Less KL in FP8 and NVFP4", "llm-compressor's best", 1
     KL_MIXED = "Less KL by a budget", "one format of that size", 1
@@ -48,11 +82,24 @@ class Goal(Enum):
         self.work, self.peer, self.least = work, peer, least
 
     def record(self, through: str, case: str, ratio: float) -> str:
-        """Notes a ratio taken through "C" or "Python" for the summary, and gives its verdict."""
-        if path := os.environ.get("CALIBRANT_RATIOS"):
-            with Path(path).open("a") as file:
-                print(json.dumps([self.name, through, case, ratio]), file=file)
+        """Keeps a ratio taken through "C" or "Python", and gives its verdict."""
+        self._append(through, case, ratio)
         return f"{self.least:.3g}x {'met' if ratio >= self.least else 'MISSED'}"
+
+    def forget(self, through: str, case: str) -> None:
+        """For a case that has no peer now, so that an earlier ratio does not stand for it."""
+        self._append(through, case, None)
+
+    def ratios(self) -> list[Ratio]:
+        lines = map(json.loads, RATIOS.read_text().splitlines() if RATIOS.exists() else [])
+        last = {(rest[0], rest[1]): Ratio(*rest) for name, *rest in lines if name == self.name}
+        return [each for each in last.values() if each.ratio is not None]
+
+    def _append(self, through: str, case: str, ratio: float | None) -> None:
+        line = [self.name, through, case, ratio, commit(), datetime.date.today().isoformat()]
+        RATIOS.parent.mkdir(parents=True, exist_ok=True)
+        with RATIOS.open("a") as file:
+            print(json.dumps(line), file=file)
 
 
 def times(ratio: float) -> str:
@@ -61,25 +108,3 @@ def times(ratio: float) -> str:
 
 def spread(ratios: list[float]) -> str:
     return " to ".join(dict.fromkeys(map(times, (min(ratios), max(ratios))))) if ratios else ""
-
-
-def summarize(path: Path) -> None:
-    ratios, misses = defaultdict(list), []
-    for name, through, case, ratio in map(json.loads, path.read_text().splitlines()):
-        goal = Goal[name]
-        ratios[goal, through].append(ratio)
-        if ratio < goal.least:
-            misses.append(f"- {goal.work}, beside {goal.peer}: {case}, {through}, {times(ratio)}")
-    print("\n| Work | Peer | Goal | C | Python | Cases met |\n|---|---|---|---|---|---|")
-    for goal in Goal:
-        c, python = ratios[goal, "C"], ratios[goal, "Python"]
-        if cases := c + python:
-            met = f"{sum(ratio >= goal.least for ratio in cases)} of {len(cases)}"
-            cells = goal.work, goal.peer, times(goal.least), spread(c), spread(python), met
-            print("|", " | ".join(cells), "|")
-    if misses:
-        print("\nMissed:\n", *misses, sep="\n")
-
-
-if __name__ == "__main__":
-    summarize(Path(os.environ["CALIBRANT_RATIOS"]))

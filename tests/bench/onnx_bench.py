@@ -16,7 +16,7 @@ from measure import BUILD, processor, seconds_per_call
 from onnx_inputs import Feeds
 from onnx_models import MODELS, OPEN_MODELS, Model
 from onnx_peers import Result, Trial, peers_of
-from onnx_report import Row, print_changes, print_details, print_table, print_verdicts
+from onnx_report import Row, print_changes, print_details, print_table, print_verdicts, record
 from onnx_run import open_session
 from onnxruntime import InferenceSession
 from wire import Daemon
@@ -111,6 +111,7 @@ def main() -> None:
         for name in args.models:
             rows.append(row := judge(MODELS[name], args, folder))
             print_details(row)
+            record(row)
             if args.save:
                 save(row, args.save)
     if before:

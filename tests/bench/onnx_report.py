@@ -60,6 +60,18 @@ class Row:
         }
 
 
+def record(row: Row) -> None:
+    """Nothing counts while a peer is missing, since that one may be the best."""
+    if any(peer.failure == NOT_MADE for peer in row.peers):
+        return
+    group = "held out" if row.model.held_out else "open"
+    for goal, cases in row.ratios().items():
+        for case, ratio in cases.items():
+            goal.record("Python", f"{case}, {group}", ratio)
+    if not row.close_peers():
+        Goal.LATENCY.forget("Python", f"{row.model.name}, {group}")
+
+
 def print_cells(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -187,8 +199,6 @@ def print_verdicts(rows: list[Row]) -> None:
         title = f"Goals: {len(members)} {group}" + ("; peers are missing" * partly)
         print_heading(title, "Beside", "At least", "Reached", "Verdict")
         for goal, cases in ratios_of(members, "all together").items():
-            for case, ratio in cases.items():
-                goal.record("Python", f"{case}, {group}", ratio)
             missed = "; ".join(case for case, ratio in cases.items() if ratio < goal.least)
             verdict = f"MISSED: {missed}" if missed else "met"
             print_cells(

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Sets up, builds, and prints calibrant's speed beside its peers. It ends with the table of goals.
 #   tests/bench/run.sh [NAME...]    runs NAME_bench.py; with no name, all of them
+#   tests/bench/run.sh goals        runs only what the table of goals lacks
+#   tests/bench/run.sh table        prints that table from the kept ratios, and measures nothing
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=deploy/packages.sh
@@ -8,9 +10,12 @@ source deploy/packages.sh
 # shellcheck source=tests/env.sh
 source tests/env.sh
 
+[[ $* == table ]] && exec python3 -B tests/bench/goals_table.py
+
 benchmarks=()
 for name in "$@"; do
-    benchmarks+=("tests/bench/${name}_bench.py")
+    [[ $name == goals ]] && kind=missing || kind=bench
+    benchmarks+=("tests/bench/${name}_$kind.py")
     if [[ ! -f ${benchmarks[-1]} ]]; then
         echo "There is no ${benchmarks[-1]}." >&2
         exit 2
@@ -27,9 +32,10 @@ export CALIBRANT_BUILD=$PWD/build/bench
 cmake -S . -B "$CALIBRANT_BUILD" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCALIBRANT_TESTS=ON >/dev/null
 cmake --build "$CALIBRANT_BUILD" >&2
 
-export OMP_NUM_THREADS=1 CALIBRANT_RATIOS=$CALIBRANT_BUILD/ratios.jsonl
-: >"$CALIBRANT_RATIOS"
+export OMP_NUM_THREADS=1
+status=0
 for benchmark in "${benchmarks[@]}"; do
-    python "$benchmark"
+    python "$benchmark" || status=$?
 done
-python tests/bench/goals.py
+python tests/bench/goals_table.py
+exit "$status"

@@ -18,6 +18,7 @@ from multiprocessing.synchronize import Event
 from pathlib import Path
 
 import msgpack
+from goals import MOST_DELAY_MS, Goal
 from measure import BUILD, processor
 
 # isort: split
@@ -30,7 +31,7 @@ from wire import Connection, Daemon, RpcError, wait_until
 MIB = 1 << 20
 BUDGET_MIB, BEYOND_MIB = 1024, 384
 TENSORS, RANKS, RANK_TENSORS = 46_000, 512, 1600
-GOAL_MS = 100
+STORES = "sqlite", "postgres"
 PAUSE_S = 0.01
 
 
@@ -174,7 +175,9 @@ def measure(store: str, seconds: float, names: list[str]) -> None:
             n = len(times[0])
             gap = max(p99(own) - p99(quiet) for own, quiet in zip(times[:2], idle, strict=False))
             peak = max(memory_of(node, "VmHWM") for node in nodes) // MIB
-            holds = gap <= GOAL_MS and peak <= BUDGET_MIB + BEYOND_MIB
+            if team:
+                Goal.TEAMS.record("Python", f"{store}, {name}", MOST_DELAY_MS / max(gap, 0.1))
+            holds = gap <= MOST_DELAY_MS and peak <= BUDGET_MIB + BEYOND_MIB
             figures = [f"{p99(own):.0f} ({max(own):.0f})" for own in times]
             heavy = f"{done[0]:.0f}, {done[1] - n:.0f}, {done[2] - n:.0f}"
             cells = [store, name, n, *figures, peak, heavy, "yes" if holds else "NO"]
@@ -185,5 +188,5 @@ if __name__ == "__main__":
     print(f"\nA small team beside a heavy one ({processor()}): p99 and worst, in ms\n")
     print("| Store | Load | Rounds | Write | Solve | Probes | Peak, MiB |", end=" ")
     print("Heavy imports, batches, solves | Goal met |\n" + "|---" * 9 + "|")
-    for each in sys.argv[1:2] or ["sqlite", "postgres"]:
+    for each in sys.argv[1:2] or STORES:
         measure(each, float(sys.argv[2]) if sys.argv[2:] else 12, sys.argv[3:] or list(LOADS)[1:])

@@ -67,7 +67,9 @@ def report_cost(folder: Path, plain: torch.nn.Module, n_steps: int) -> None:
         ("ends with an ONNX export", training + exporting, seconds["plain"] + export),
         ("exports nothing", training + seconds["watch"], seconds["plain"]),
     ):
-        table.beside(Goal.WATCH, "Python", case, n_steps / watched, n_steps / unwatched)
+        table.beside(
+            Goal.WATCH, "Python", f"Fashion-MNIST, {case}", n_steps / watched, n_steps / unwatched
+        )
 
 
 def rank_main(folder: Path, epochs: float | None) -> None:

@@ -16,10 +16,10 @@ import venv
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from goals import CACHE
 from measure import BUILD
 
 HERE = Path(__file__).parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "calibrant"
 VERSIONS = {"nncf": "3.4.0", "aimet": "2.42.0"}
 LLM_VERSIONS = {"llmcompressor": "0.15.0", "auto_round": "0.16.1"}
 
