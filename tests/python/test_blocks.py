@@ -113,6 +113,49 @@ def test_a_drift_takes_back_the_errors_of_earlier_layers():
     assert fitted < plain / 50
 
 
+def fisher_of(gradients):
+    whole = np.pad(gradients.T @ gradients, ((0, 0), (0, 64)))
+    return np.stack([row[i // 64 * 64 :][:64] for i, row in enumerate(whole)])
+
+
+def gradients(n, n_rows, seed):
+    """Each 64 rows matter mostly through four blends, and some such blocks far more than others."""
+    blocks = [
+        (normal(n, 4, seed=seed + i) @ normal(4, 64, seed=i) + normal(n, 64, seed=seed - i) / 9)
+        * 3 ** (i // 64 % 3)
+        for i in range(0, n_rows, 64)
+    ]
+    return np.hstack(blocks)[:, :n_rows]
+
+
+@pytest.mark.parametrize(("name", "n_rows"), [("int4-128", 512), ("fp8", 330), ("nvfp4", 1100)])
+def test_rows_make_up_for_each_other_where_the_output_feels_it(name, n_rows, monkeypatch):
+    w, x, unseen = normal(n_rows, 256), tokens(4000, 256), tokens(500, 256, seed=5)
+    fisher, felt = fisher_of(gradients(900, n_rows, 5000)), gradients(200, n_rows, 9000)
+    results = []
+    for threads, given in ("1", None), ("1", fisher), ("2", fisher):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        settings = {"factor": factor_of(x), "fisher": given, "global_scale": 99}
+        results.append(round_weight("w", w, name, **settings))
+    plain, fitted, _ = (power(unseen @ (r["weight"] - w).T @ felt.T) for r in results)
+    assert fitted < plain / 3
+    assert np.array_equal(results[1]["codes"], results[2]["codes"])
+    error, gram = results[1]["weight"] - w, x.T @ x
+    damping = np.median(gram.diagonal()) * (0.02 + 2 * 256 / 4000)
+    expected = np.sum(error @ gram * error) + damping * power(error)
+    assert results[1]["noise"] == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("diagonal", [0, 1])
+def test_rows_that_are_unrelated_round_as_they_would_alone(diagonal):
+    w, factor = normal(200, 128), factor_of(tokens(900, 128))
+    fisher = fisher_of(np.diag(diagonal * normal(200)))
+    alone, together = (
+        round_weight("w", w, "q4_0", factor=factor, fisher=f) for f in (None, fisher)
+    )
+    assert np.mean(alone["codes"] == together["codes"]) > 0.999
+
+
 @pytest.mark.parametrize("case", ["zero", "one token", "twins", "dead", "massive"])
 def test_a_singular_matrix_gets_a_right_result(case):
     x, w = tokens(2000, 128), normal(16, 128)
@@ -168,7 +211,10 @@ ONES, EYE = np.ones((2, 32)), np.eye(32)
         (ONES, "int8", {"expressed": "f64"}, "f32, f16 or bf16"),
         (ONES, "q4_0", {"drift": ONES}, "needs a Gram matrix of width 32"),
         (ONES, "q4_0", {"factor": Factor(np.eye(64), 9)}, "needs a Gram matrix of width 32"),
-        (ONES, "q4_0", {"factor": Factor(EYE, 9), "drift": ONES.T}, "its drift's \\(32, 2\\)"),
+        (ONES, "q4_0", {"factor": Factor(EYE, 9), "drift": ONES.T}, "drift has the shape \\(32"),
+        (ONES, "q4_0", {"fisher": EYE}, "Fisher matrix has the shape .* needs \\(2, 64\\)"),
+        (ONES, "q4_0", {"fisher": -np.ones((2, 64))}, "Fisher matrix is no sum of squares"),
+        (ONES, "q4_0", {"fisher": np.full((2, 64), np.nan)}, "Fisher matrix is no sum"),
         (ONES, "q4_0", {"factor": Factor(EYE, 9), "drift": ONES * np.inf}, "drift has a value"),
         (ONES, "q4_0", {"factor": Factor(EYE + np.inf, 9)}, "row 0 of the Gram matrix"),
         (ONES, "q4_0", {"factor": Factor(EYE - 1e3 * (1 - EYE), 9)}, "no sum of squares"),

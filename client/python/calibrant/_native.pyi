@@ -157,6 +157,8 @@ class Inputs:
     @property
     def bytes(self) -> int: ...
 
+FISHER_BLOCK: int
+
 def format_block(format_: str, /) -> int: ...
 def factor_new(gram: Any, diagonal: bool, width: int, tokens: float, format_: str, /) -> object: ...
 def round_blocks(
@@ -168,6 +170,7 @@ def round_blocks(
     global_scale: float,
     factor: object,
     drift: Any,
+    fisher: Any,
     /,
 ) -> dict[str, Any]: ...
 def weigh_tokens(squares: Any, /) -> None: ...

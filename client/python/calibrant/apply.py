@@ -60,6 +60,14 @@ def _matrix(values: ArrayLike) -> NDArray[np.float32]:
     return matrix
 
 
+def _fitting(
+    values: ArrayLike | None, name: str, shape: tuple[int, ...]
+) -> NDArray[np.float32] | None:
+    if values is not None and np.shape(values) != shape:
+        raise InvalidError(f"its {name} has the shape {np.shape(values)}, and needs {shape}")
+    return None if values is None else _matrix(values)
+
+
 class Factor:
     """The Gram matrix of so many tokens, or its diagonal, for the layers that read them. It is not
     copied, and is factored at its first use with each size of block."""
@@ -84,6 +92,7 @@ def round_weight(
     *,
     factor: Factor | None = None,
     drift: ArrayLike | None = None,
+    fisher: ArrayLike | None = None,
     expressed: str = "f32",
     global_scale: float | None = None,
 ) -> Applied:
@@ -91,13 +100,12 @@ def round_weight(
     they stand for, and the `noise` that is left. docs/rounding.md has the method."""
     try:
         matrix = _matrix(weight)
-        drift = None if drift is None else _matrix(drift)
-        if drift is not None and np.shape(drift) != matrix.shape:
-            raise InvalidError(f"its shape is {matrix.shape}, and its drift's {np.shape(drift)}")
-        factored = factor and factor.for_format(format_)
         n_rows, width = matrix.shape
+        drifts = _fitting(drift, "drift", matrix.shape)
+        fishers = _fitting(fisher, "Fisher matrix", (n_rows, _native.FISHER_BLOCK))
+        factored = factor and factor.for_format(format_)
         return _native.round_blocks(
-            matrix, n_rows, width, format_, expressed, global_scale or 0, factored, drift
+            matrix, n_rows, width, format_, expressed, global_scale or 0, factored, drifts, fishers
         )
     except InvalidError as error:
         raise InvalidError(f'weight "{name}": {error}') from None

@@ -101,22 +101,25 @@ static PyObject *round_layer(const struct cal_block_layer *layer)
 
 static PyObject *round_blocks(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    Py_buffer weight, drift;
+    Py_buffer weight, drift, fisher;
     Py_ssize_t n_rows, width;
     const char *expressed;
     PyObject *factor, *result = NULL;
     struct cal_block_layer layer = {0};
-    if (!PyArg_ParseTuple(args, "y*nnO&sdOz*", &weight, &n_rows, &width, read_format, &layer.format,
-                          &expressed, &layer.global_scale, &factor, &drift))
+    if (!PyArg_ParseTuple(args, "y*nnO&sdOz*z*", &weight, &n_rows, &width, read_format,
+                          &layer.format, &expressed, &layer.global_scale, &factor, &drift, &fisher))
         return NULL;
     layer.weight = weight.buf;
     layer.drift = drift.buf;
+    layer.fisher = fisher.buf;
     layer.n_rows = (size_t)n_rows;
     layer.width = (size_t)width;
     layer.expressed = cal_float_named(cal_text_of(expressed));
     if (holds(&weight, n_rows, width) && (!drift.buf || holds(&drift, n_rows, width)) &&
+        (!fisher.buf || holds(&fisher, n_rows, CAL_FISHER_BLOCK)) &&
         (factor == Py_None || (layer.factor = PyCapsule_GetPointer(factor, capsule_name))))
         result = round_layer(&layer);
+    PyBuffer_Release(&fisher);
     PyBuffer_Release(&drift);
     PyBuffer_Release(&weight);
     return result;
@@ -143,5 +146,7 @@ int cal_py_add_blocks(PyObject *module)
         {"weigh_tokens", weigh_tokens, METH_VARARGS, NULL},
         {0},
     };
-    return PyModule_AddFunctions(module, functions);
+    return PyModule_AddIntConstant(module, "FISHER_BLOCK", CAL_FISHER_BLOCK)
+               ? -1
+               : PyModule_AddFunctions(module, functions);
 }

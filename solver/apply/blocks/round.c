@@ -8,17 +8,18 @@
  * compensation then moves. And with a drift the target is no longer W, but the ridge regression of
  * the float model's results on the quantized model's inputs.
  *
- * Rows are independent. A thread takes a tile of them, transposed, so that a row is a lane. */
+ * A thread takes a tile of rows, transposed, so that a row is a lane. Only rows of one tile make up
+ * for each other. */
 #include "solver/apply/blocks/round.h"
 
 #include <float.h>
 #include <stdlib.h>
 
-#include "solver/apply/blocks/levels.h"
+#include "solver/apply/blocks/rows.h"
 #include "solver/kernels/float_mode.h"
 
 /* Columns whose compensation by all later ones is one product, and the most rows of a tile. */
-enum { PANEL = 2 * CAL_MAX_BLOCK, TILE = 4 * CAL_STRIP };
+enum { PANEL = 2 * CAL_MAX_BLOCK, TILE = 8 * CAL_STRIP };
 
 enum { DRIFT_DAMPING = 4 }; /* times the factor's own */
 
@@ -30,15 +31,23 @@ struct job {
     enum cal_float scale_type;
     float global_scale;
     size_t tile_rows, block, n_blocks;
-    double *noises; /* by tile; NaN if it found no memory, and infinite if it overflowed */
+    struct outcome {
+        double noise; /* infinite if it overflowed */
+        int rc;
+        struct cal_error err;
+    } * outcomes; /* by tile */
 };
 
 /* Both matrices have a row of `n` lanes for each column, in the factor's order. */
 struct tile {
     const struct job *job;
-    size_t first, n;
-    float *errors;  /* the weights, less their levels once they are rounded */
-    float *targets; /* what each would best be, given the errors that are known */
+    size_t first, n_rows, n;
+    float *errors; /* the weights, less their levels once they are rounded */
+    /* What each would best be, given the errors that are known. Once it is rounded, by how much it
+     * misses what would be best for its own row. */
+    float *targets;
+    float *shares;       /* of `cal_plan_rows`; NULL without a Fisher matrix */
+    uint32_t rows[TILE]; /* by lane, from `first` */
     float scales[TILE];
 };
 
@@ -46,7 +55,14 @@ struct tile {
 struct part {
     size_t lane, begin, end;
     float levels[CAL_MAX_BLOCK][CAL_STRIP], errors[CAL_MAX_BLOCK][CAL_STRIP];
+    float misses[CAL_MAX_BLOCK][CAL_STRIP];
+    float asked[CAL_MAX_BLOCK][CAL_STRIP]; /* the part of the targets that is for other rows */
 };
+
+static size_t divide_up(size_t n, size_t by)
+{
+    return (n + by - 1) / by;
+}
 
 static size_t column_at(const struct cal_block_layer *layer, size_t k)
 {
@@ -55,8 +71,7 @@ static size_t column_at(const struct cal_block_layer *layer, size_t k)
 
 static size_t lanes_in_use(const struct tile *tile, size_t lane)
 {
-    size_t row = tile->first + lane, n_rows = tile->job->layer->n_rows;
-    return row < n_rows ? CAL_MIN(n_rows - row, CAL_STRIP) : 0;
+    return CAL_MIN(tile->n_rows - lane, CAL_STRIP);
 }
 
 static void load(const struct tile *tile, const float *matrix, float *to)
@@ -65,7 +80,7 @@ static void load(const struct tile *tile, const float *matrix, float *to)
     for (size_t lane = 0; lane < tile->n; lane += CAL_STRIP)
         for (size_t k = 0, n = lanes_in_use(tile, lane); k < layer->width; k++)
             for (size_t r = lane, column = column_at(layer, k); r < lane + n; r++)
-                to[k * tile->n + r] = matrix[(tile->first + r) * layer->width + column];
+                to[k * tile->n + r] = matrix[(tile->first + tile->rows[r]) * layer->width + column];
 }
 
 /* The regression moves the weights by inverse(H) drift, and the targets need V times that. Much of
@@ -99,6 +114,22 @@ static void compensate(const struct tile *tile, size_t begin, size_t end, size_t
                                       tile->targets + begin * tile->n);
 }
 
+/* Adds to the part's targets what the rows that are rounded ask of them. */
+CAL_WIDE static void take_on_rows(const struct tile *tile, struct part *part)
+{
+    size_t done = part->lane + CAL_STRIP, n = part->end - part->begin;
+    float *targets = tile->targets + part->begin * tile->n;
+    memset(part->asked, 0, n * sizeof part->asked[0]);
+    if (done < tile->n_rows)
+        tile->job->blas->multiply_add(
+            (int)n, CAL_STRIP, (int)(tile->n_rows - done), targets + done, (int)tile->n,
+            tile->shares + part->lane * tile->n_rows + done * CAL_STRIP, &part->asked[0][0]);
+    for (size_t i = 0; i < n; i++) {
+        CAL_EACH_LANE(r)
+        targets[i * tile->n + part->lane + r] += part->asked[i][r];
+    }
+}
+
 /* Rounds the part at these stored scales, and gives each row's cost. */
 CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, const float *scales,
                                 float *restrict costs)
@@ -130,6 +161,7 @@ CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, cons
         {
             float value = part->levels[i][r] * steps[r], miss = targets[r] - value;
             costs[r] += cost * miss * miss;
+            part->misses[i][r] = miss;
             part->errors[i][r] = tile->errors[at + r] - value;
         }
     }
@@ -178,25 +210,32 @@ CAL_WIDE static double settle(struct tile *tile, struct part *part)
     const struct job *job = tile->job;
     const struct cal_block_layer *layer = job->layer;
     const float *scales = tile->scales + part->lane;
-    const size_t first = tile->first + part->lane, n = lanes_in_use(tile, part->lane);
-    float costs[CAL_STRIP];
+    float costs[CAL_STRIP], noises[CAL_STRIP] = {0};
     int32_t codes[CAL_MAX_BLOCK][CAL_STRIP];
     try_scales(tile, part, scales, costs);
     for (size_t k = part->begin, i = 0; k < part->end; k++, i++) {
         memcpy(tile->errors + k * tile->n + part->lane, part->errors[i], sizeof part->errors[i]);
         cal_levels_encode(&job->levels, part->levels[i], codes[i]);
+        const float cost = layer->factor ? layer->factor->costs[k] : 1;
+        CAL_EACH_LANE(r)
+        {
+            float miss = part->misses[i][r] - part->asked[i][r];
+            tile->targets[k * tile->n + part->lane + r] = miss;
+            noises[r] += cost * miss * miss;
+        }
     }
     double noise = 0;
-    for (size_t r = 0; r < n; r++) {
+    for (size_t r = 0, n = lanes_in_use(tile, part->lane); r < n; r++) {
+        const size_t row = tile->first + tile->rows[part->lane + r];
         const float step = scales[r] / job->global_scale;
         for (size_t k = part->begin, i = 0; k < part->end; k++, i++) {
-            size_t at = (first + r) * layer->width + column_at(layer, k);
+            size_t at = row * layer->width + column_at(layer, k);
             job->out->codes[at] = (uint8_t)codes[i][r];
             job->out->weight[at] = part->levels[i][r] * step;
         }
         size_t block = column_at(layer, part->begin) / job->block;
-        job->out->scales[(first + r) * job->n_blocks + block] = scales[r];
-        noise += costs[r];
+        job->out->scales[row * job->n_blocks + block] = scales[r];
+        noise += noises[r];
     }
     return noise;
 }
@@ -214,8 +253,10 @@ static double round_tile(struct tile *tile, struct part *part)
         for (part->end = last; part->end > first; part->end = part->begin) {
             part->begin = part->end - CAL_MIN(part->end - first, size);
             compensate(tile, part->begin, part->end, last);
-            for (part->lane = 0; lanes_in_use(tile, part->lane) && part->lane < tile->n;
-                 part->lane += CAL_STRIP) {
+            for (part->lane = tile->n; part->lane > 0;) {
+                part->lane -= CAL_STRIP;
+                if (tile->shares)
+                    take_on_rows(tile, part);
                 if (part->end % job->block == 0)
                     search(tile, part);
                 noise += settle(tile, part);
@@ -228,15 +269,29 @@ static double round_tile(struct tile *tile, struct part *part)
 static void run_tile(void *context, size_t index)
 {
     const struct job *job = context;
-    size_t size = job->layer->width * job->tile_rows;
-    struct part *part = calloc(1, sizeof *part + 2 * size * sizeof(float));
-    job->noises[index] = NAN;
-    if (!part)
+    const struct cal_block_layer *layer = job->layer;
+    struct outcome *outcome = &job->outcomes[index];
+    struct tile tile = {job, .first = index * job->tile_rows};
+    tile.n_rows = CAL_MIN(layer->n_rows - tile.first, job->tile_rows);
+    tile.n = divide_up(tile.n_rows, CAL_STRIP) * CAL_STRIP;
+    size_t size = layer->width * tile.n, n_shares = layer->fisher ? tile.n * tile.n_rows : 0;
+    struct part *part = calloc(1, sizeof *part + (2 * size + n_shares) * sizeof(float));
+    if (!part) {
+        outcome->rc = CAL_FAIL_NOMEM(&outcome->err);
         return;
-    float *room = (float *)(part + 1);
-    struct tile tile = {job, index * job->tile_rows, job->tile_rows, room, .targets = room + size};
+    }
+    tile.errors = (float *)(part + 1);
+    tile.targets = tile.errors + size;
+    for (uint32_t r = 0; r < tile.n; r++)
+        tile.rows[r] = r;
     cal_float_mode host = cal_float_mode_enter();
-    job->noises[index] = fmin(round_tile(&tile, part), INFINITY);
+    if (layer->fisher) {
+        tile.shares = tile.targets + size;
+        outcome->rc = cal_plan_rows(job->blas, layer->fisher + tile.first * CAL_FISHER_BLOCK,
+                                    tile.n_rows, tile.rows, tile.shares, &outcome->err);
+    }
+    if (!outcome->rc)
+        outcome->noise = fmin(round_tile(&tile, part), INFINITY);
     cal_float_mode_leave(host);
     free(part);
 }
@@ -296,20 +351,24 @@ int cal_round_blocks(const struct cal_blas *blas, const struct cal_block_layer *
     if (rc)
         return rc;
     job.n_blocks = layer->width / job.block;
-    /* A larger tile reads the factor less often, and a smaller one leaves no thread idle. */
-    job.tile_rows = layer->n_rows >= 4 * (size_t)TILE && layer->n_rows >= TILE * blas->threads()
-                        ? TILE
-                        : CAL_STRIP;
-    size_t n_tiles = (layer->n_rows + job.tile_rows - 1) / job.tile_rows;
-    if (!(job.noises = calloc(n_tiles, sizeof *job.noises)))
+    /* A larger tile reads the factor less often, and a smaller one leaves no thread idle. With a
+     * Fisher matrix its size bears on the result, so the threads have no say. */
+    size_t least = layer->fisher ? 1 : CAL_MAX(blas->threads(), 4);
+    size_t n_tiles = CAL_MAX(divide_up(layer->n_rows, layer->fisher ? TILE : TILE / 2), least);
+    job.tile_rows = divide_up(layer->n_rows, n_tiles * CAL_STRIP) * CAL_STRIP;
+    n_tiles = divide_up(layer->n_rows, job.tile_rows);
+    if (!(job.outcomes = calloc(n_tiles, sizeof *job.outcomes)))
         return CAL_FAIL_NOMEM(err);
     blas->each(n_tiles, run_tile, &job);
     out->noise = 0;
-    for (size_t i = 0; i < n_tiles; i++)
-        out->noise += job.noises[i] * (layer->factor ? layer->factor->unit : 1);
-    free(job.noises);
-    if (isinf(out->noise))
+    for (size_t i = 0; !rc && i < n_tiles; i++) {
+        out->noise += job.outcomes[i].noise * (layer->factor ? layer->factor->unit : 1);
+        if (job.outcomes[i].rc)
+            rc = CAL_FAIL(err, job.outcomes[i].rc, "%s", job.outcomes[i].err.message);
+    }
+    free(job.outcomes);
+    if (!rc && isinf(out->noise))
         return CAL_FAIL(err, CAL_EINVALID,
                         "its errors overflow; its Gram matrix or its drift is out of scale");
-    return isnan(out->noise) ? CAL_FAIL_NOMEM(err) : 0;
+    return rc;
 }

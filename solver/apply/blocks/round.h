@@ -6,6 +6,8 @@
 #include "solver/apply/blocks/factor.h"
 #include "solver/targets/formats.h"
 
+enum { CAL_FISHER_BLOCK = 64 };
+
 /* Matrices are dense, with a row for each output channel. */
 struct cal_block_layer {
     const float *weight;
@@ -18,6 +20,9 @@ struct cal_block_layer {
     /* NULL, or transpose(Y - X transpose(W)) X, summed as the factor's matrix was. The layer is
      * then fitted to give Y from X, which may hold the errors of earlier layers. */
     const float *drift;
+    /* NULL, or the blocks on the diagonal of the Fisher matrix of its results: for each row, its
+     * products with the CAL_FISHER_BLOCK rows of its block. */
+    const float *fisher;
 };
 
 /* The caller's arrays. */

@@ -10,6 +10,7 @@
 enum { ROWS = 67, WIDTH = 384, N = ROWS * WIDTH };
 
 static float weight[N], drift[N], gram[WIDTH * WIDTH], scales[N], rounded[N];
+static float fisher[ROWS * CAL_FISHER_BLOCK];
 static uint8_t codes[N];
 
 static int round_to(const struct cal_format *format)
@@ -21,10 +22,14 @@ static int round_to(const struct cal_format *format)
     for (int i = 0; i < WIDTH; i++)
         for (int j = 0; j < WIDTH; j++)
             gram[i * WIDTH + j] = powf(0.5F, (float)abs(i - j));
+    for (int i = 0; i < ROWS; i++)
+        for (int j = 0; j < CAL_FISHER_BLOCK; j++)
+            fisher[i * CAL_FISHER_BLOCK + j] = powf(0.9F, (float)abs(i % CAL_FISHER_BLOCK - j));
     struct cal_gram_factor *factor = NULL;
     int rc =
         cal_gram_factor_new(&cal_openblas, gram, false, WIDTH, 1e4, format->block, &factor, NULL);
-    struct cal_block_layer layer = {weight, ROWS, WIDTH, format, CAL_FLOAT_F16, 99, factor, drift};
+    struct cal_block_layer layer = {weight, ROWS,   WIDTH, format, CAL_FLOAT_F16,
+                                    99,     factor, drift, fisher};
     if (!rc)
         rc = cal_round_blocks(&cal_openblas, &layer,
                               &(struct cal_block_codes){codes, scales, .weight = rounded}, NULL);

@@ -19,11 +19,11 @@ from calibrant import apply
 from calibrant.apply import Applied
 from calibrant.llm.layers import DTYPES, Layer
 from calibrant.llm.model import EnoughError, Model, Route, Stream, Tap
+from calibrant.llm.sums import InputSums
 from calibrant.llm.survey import Survey
 from calibrant.solver import Solution
 from calibrant.torch.calls import Call
 
-_PANEL = 256
 _MOST_SUMS_BYTES = 2 << 30
 
 # Gives an activation as the runtime rounds it, by its name.
@@ -40,39 +40,6 @@ def round_layer(layer: Layer, solution: Solution, **given: Any) -> Applied:
         global_scale=entry.get("global_scale"),
         **given,
     )
-
-
-class _Sums:
-    """Over the tokens of one input: its Gram matrix, and its product with its own error."""
-
-    def __init__(self, like: Tensor) -> None:
-        self._gram, self._cross = like.new_zeros(2, *[like.shape[1]] * 2, dtype=torch.float32)
-        self._residual: Tensor | int = 0
-        self.n_tokens = 0
-
-    def add(self, x: Tensor, exact: Tensor, weights: Tensor, error: Tensor | None) -> None:
-        """`error` is that of the residual stream, if the layer's result is added to it."""
-        wide = x.float()
-        weighted = wide * weights[:, None]
-        for start in range(0, x.shape[1], _PANEL):  # The lower half is enough.
-            end = start + _PANEL
-            self._gram[start:end, :end].addmm_(weighted[:, start:end].T, wide[:, :end])
-        # bfloat16 is faster, and precise enough for a correction.
-        narrow = weighted.to(x.dtype) if x.dtype == torch.bfloat16 else weighted
-        self._cross += (exact.to(narrow.dtype) - x).T @ narrow
-        if error is not None:
-            self._residual += (error.to(narrow.dtype).T @ narrow).float()
-        self.n_tokens += len(x)
-
-    def factor(self) -> apply.Factor:
-        lower = self._gram.tril_()
-        for start in range(0, len(lower), _PANEL):
-            end = start + _PANEL
-            lower[:end, start:end] += lower[start:end, :end].tril(start - 1).T
-        return apply.Factor(lower.cpu().numpy(), self.n_tokens)
-
-    def drift(self, layer: Layer) -> Any:
-        return (layer.weight.float() @ self._cross + self._residual).cpu().numpy()
 
 
 def _in_parts(stage: list[Layer]) -> list[list[Layer]]:
@@ -103,20 +70,22 @@ class _Routed(Tap):
 
 
 class _Exact(_Routed):
+    """Keeps each input or, if the layer's result is added to the residual stream, that sum."""
+
     def __init__(self, routes: Mapping[nn.Module, Route]) -> None:
         super().__init__(routes)
-        self.inputs: dict[str, Tensor] = {}
+        self.kept: dict[str, Tensor] = {}
 
     def product(self, layer: Layer, x: Tensor) -> Tensor:
-        if layer.input not in self.inputs:
-            self.inputs[layer.input] = x.flatten(0, -2).to("cpu", copy=True)
-        if layer.is_added:
-            self.inputs[layer.output] = self.residual.cpu()
-        return self._note(layer, super().product(layer, x))
+        y = self._note(layer, super().product(layer, x))
+        if layer.input not in self.kept:
+            wanted = self.residual if layer.is_added else x.flatten(0, -2)
+            self.kept[layer.input] = wanted.to("cpu", copy=True)
+        return y
 
 
 class _Rounded(_Routed):
-    """Layers without an entry in `weights` stay in float."""
+    """One batch's passes through a block. Layers without an entry in `weights` stay in float."""
 
     def __init__(
         self, routes: Mapping[nn.Module, Route], weights: Mapping[Layer, Tensor], rounder: Rounder
@@ -124,24 +93,31 @@ class _Rounded(_Routed):
         super().__init__(routes)
         self._weights, self._rounder = weights, rounder
         self._last: tuple[str, Tensor] | None = None
-        self.awaited: set[Layer] = set()
+        self._results: dict[Layer, Tensor] = {}
+        self._awaited: set[Layer] = set()
 
     def wait_for(self, layers: list[Layer], visit: Callable[[Layer, Tensor], None]) -> None:
         """The pass gives `visit` the inputs of these layers, and then ends."""
-        self.awaited, self._visit = set(layers), visit
+        self._awaited, self._visit = set(layers), visit
 
     def product(self, layer: Layer, x: Tensor) -> Tensor:
-        if layer not in self._weights and layer not in self.awaited:
+        if layer in self._results:
+            return self._note(layer, self._results[layer].clone())
+        if layer not in self._weights and layer not in self._awaited:
             return self._note(layer, super().product(layer, x))
         if not self._last or self._last[0] != layer.input:
             self._last = layer.input, self._rounder(layer.input, x)
-        if layer in self.awaited:
+        if layer in self._awaited:
             self._visit(layer, self._last[1].flatten(0, -2))
-            self.awaited.remove(layer)
-            if not self.awaited:
+            self._awaited.remove(layer)
+            if not self._awaited:
+                self._last = None
                 raise EnoughError
-        weight = self._weights.get(layer, layer.weight)
-        return self._note(layer, linear(self._last[1], weight, layer.bias))
+        y = linear(self._last[1], self._weights.get(layer, layer.weight), layer.bias)
+        # Each stage's pass starts the block again. A GPU multiplies faster than it would fetch.
+        if layer in self._weights and self._awaited and y.is_cpu:
+            self._results[layer] = y.clone()
+        return self._note(layer, y)
 
     def cached(self, name: str, x: Tensor) -> Tensor:
         return self._rounder(name, x)
@@ -161,34 +137,36 @@ class Fit:
     ) -> None:
         self._model, self._solution, self._rounder = model, solution, rounder
         self._squares, self.exact, self.rounded = survey.squares, exact, rounded
+        self._fishers = survey.fishers
         self._routes = survey.routes + [{}] * (len(exact) - len(survey.routes))
 
     def block(self, i: int) -> Iterator[tuple[Layer, Applied]]:
         """Gives the block's layers as they are rounded, and takes both streams past it."""
-        model, inputs = self._model, list[dict[str, Tensor]]()
+        model, kept, weights = self._model, list[dict[str, Tensor]](), dict[Layer, Tensor]()
         for n, routes in enumerate(self._routes):
             self.exact[n] = model.advance(i, self.exact[n], tap := _Exact(routes))
-            inputs += [tap.inputs] if n < len(self._squares) else []
-        weights: dict[Layer, Tensor] = {}
+            kept += [tap.kept] if n < len(self._squares) else []
+        taps = [_Rounded(routes, weights, self._rounder) for routes in self._routes]
         for stage in (part for whole in model.blocks[i].stages for part in _in_parts(whole)):
             readers: dict[str, list[Layer]] = {}
             for layer in stage:
                 if self._solution["tensors"][layer.name]["scheme"]:
                     readers.setdefault(layer.input, []).append(layer)
-            sums = self._sum(i, [layers[0] for layers in readers.values()], inputs, weights)
+            sums = self._sum(i, [layers[0] for layers in readers.values()], kept, taps)
             for name, layers in readers.items():
                 for layer, applied in self._round(layers, sums.pop(name)):
                     weights[layer] = torch.from_numpy(applied.pop("weight")).to(layer.weight)
                     yield layer, applied
-        for n, routes in enumerate(self._routes):
-            rounded = _Rounded(routes, weights, self._rounder)
-            self.rounded[n] = model.advance(i, self.rounded[n], rounded)
+        for n, stream in enumerate(self.rounded):
+            self.rounded[n] = model.advance(i, stream, taps.pop(0))
 
-    def _round(self, layers: list[Layer], sums: _Sums) -> Iterator[tuple[Layer, Applied]]:
+    def _round(self, layers: list[Layer], sums: InputSums) -> Iterator[tuple[Layer, Applied]]:
         factor = sums.factor() if sums.n_tokens else None
         for layer in layers:
-            drift = sums.drift(layer) if factor else None
-            yield layer, round_layer(layer, self._solution, factor=factor, drift=drift)
+            given = {"factor": factor, "drift": sums.drift(layer)} if factor else {}
+            if layer in self._fishers:
+                given["fisher"] = self._fishers.pop(layer).cpu().numpy()
+            yield layer, round_layer(layer, self._solution, **given)
 
     def _token_weights(self, name: str) -> dict[int, Tensor]:
         """By batch."""
@@ -200,26 +178,22 @@ class Fit:
         return dict(zip(squares, pieces, strict=True))
 
     def _sum(
-        self,
-        i: int,
-        layers: list[Layer],
-        inputs: list[dict[str, Tensor]],
-        weights: Mapping[Layer, Tensor],
-    ) -> dict[str, _Sums]:
-        sums = {layer.input: _Sums(layer.weight) for layer in layers}
+        self, i: int, layers: list[Layer], kept: list[dict[str, Tensor]], taps: list[_Rounded]
+    ) -> dict[str, InputSums]:
+        sums = {layer.input: InputSums(layer) for layer in layers}
         token_weights = {layer: self._token_weights(layer.input) for layer in layers}
 
-        def visit(n: int, tap: _Rounded, layer: Layer, x: Tensor) -> None:
-            exact, error = inputs[n].pop(layer.input).to(x.device), None
+        def visit(n: int, layer: Layer, x: Tensor) -> None:
+            found = x
             if layer.is_added:
-                error = inputs[n].pop(layer.output).to(x.device) - tap.residual.to(x.device)
-            sums[layer.input].add(x, exact, token_weights[layer][n].to(x.device), error)
+                found = taps[n].residual.to(x.device) + linear(x, layer.weight, layer.bias)
+            error = kept[n].pop(layer.input).to(x.device) - found
+            sums[layer.input].add(x, error, token_weights[layer][n].to(x.device))
 
-        for n in range(len(inputs)):
-            tap = _Rounded(self._routes[n], weights, self._rounder)
-            reached = [layer for layer in layers if n in token_weights[layer]]
-            tap.wait_for(reached, partial(visit, n, tap))
-            if reached:
+        for n in range(len(kept)):
+            if reached := [layer for layer in layers if n in token_weights[layer]]:
+                taps[n].wait_for(reached, partial(visit, n))
                 with suppress(EnoughError):
-                    self._model.advance(i, self.rounded[n], tap)
+                    self._model.advance(i, self.rounded[n], taps[n])
+                del taps[n].residual  # It would stay on the device.
         return sums

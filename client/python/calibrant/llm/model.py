@@ -41,6 +41,10 @@ class Tap:
     def product(self, layer: Layer, x: Tensor) -> Tensor:
         return linear(x, layer.weight, layer.bias)
 
+    def head(self, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """The output layer."""
+        return forward(x)
+
     def route(self, experts: nn.Module, route: Route) -> Route:
         return route
 
@@ -102,6 +106,7 @@ class Model:
             block.attentions.clear()
         self.layers = [layer for block in self.blocks for layer in block.layers]
         self.device: torch.device = module.get_input_embeddings().weight.device
+        self.head = module.get_output_embeddings()
         self.dtype = self.layers[0].weight.dtype
         self._tap, self._n_results = Tap(), 0
 
@@ -124,6 +129,7 @@ class Model:
                 raise refusal(self.module, f"its outputs are not finite in {self.dtype}")
             for block in self.blocks:
                 self._put_taps(stack, block)
+            _replace_forward(stack, self.head, partial(self._head, self.head.forward))
             try:
                 found = self._trace(ids).float()
             except (TypeError, ValueError, RuntimeError, AttributeError, LookupError) as error:
@@ -150,6 +156,9 @@ class Model:
 
     def _product(self, layer: Layer, x: Tensor) -> Tensor:
         return self._tap.product(layer, x)
+
+    def _head(self, forward: Any, x: Tensor) -> Tensor:
+        return self._tap.head(forward, x)
 
     def _cache(
         self, name: str, keys: Tensor, values: Tensor, *_: Any, **__: Any

@@ -10,7 +10,7 @@ from torch import Tensor
 from calibrant.errors import shown
 from calibrant.solver import Solution
 
-_LOGIT_ROWS, _LISTED = 128, 5
+_LOGIT_ROWS, _LISTED = 8, 5
 # About twice what 4-bit weights do to a very small model.
 _POOR_KL = 0.5
 

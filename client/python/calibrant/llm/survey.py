@@ -1,6 +1,7 @@
 """A forward and a backward pass of the float model over the text.
 
-The gradient is that of the likelihood of tokens drawn from the model's own predictions. So its
+At each position some tokens are drawn from the model's own prediction, and the gradient is that of
+their logits, half of them added and half taken away. Its covariance is Fisher's matrix, so its
 square estimates how much the divergence from the float model grows with noise in a tensor.
 """
 
@@ -11,11 +12,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 from torch.utils.checkpoint import checkpoint
 
 from calibrant._native import Summary
 from calibrant.llm.layers import Layer, refusal
 from calibrant.llm.model import Model, Route, Tap
+from calibrant.llm.sums import fisher_blocks
 from calibrant.solver import Needs
 from calibrant.torch import reduce
 from calibrant.torch.calls import Call
@@ -23,7 +26,26 @@ from calibrant.torch.gains import Gain, recording
 
 # Beyond this, the backward pass computes each block again rather than hold its activations.
 _MOST_HELD_BYTES = 1 << 30
-_LOGIT_ROWS = 128
+_LOGIT_ROWS, _DRAWS = 32, 16
+
+
+class _Head(torch.autograd.Function):
+    """The output layer, for a gradient that is nearly all zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, forward: Callable[[Tensor], Tensor], weight: Tensor) -> Tensor:
+        ctx.weight, ctx.shape, ctx.device = weight, x.shape, x.device
+        return forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        flat = gradient.flatten(0, -2).to(ctx.weight.device)
+        rows, ids = flat.nonzero(as_tuple=True)
+        starts = torch.searchsorted(rows, torch.arange(len(flat), device=rows.device))
+        sums = embedding_bag(
+            ids, ctx.weight, starts, mode="sum", per_sample_weights=flat[rows, ids]
+        )
+        return sums.view(ctx.shape).to(ctx.device), None, None
 
 
 class Survey(Tap):
@@ -32,6 +54,7 @@ class Survey(Tap):
         self.summaries: dict[str, Summary] = {}
         # For each batch, each token's squared gradient over the layers that read a tensor.
         self.squares: list[dict[str, Tensor]] = []
+        self.fishers: dict[Layer, Tensor] = {}
         self.routes: list[dict[nn.Module, Route]] = []
         self._channel_squares: dict[str, Tensor | int] = defaultdict(int)
         self._generator = torch.Generator().manual_seed(0)
@@ -61,16 +84,15 @@ class Survey(Tap):
         del self._first
 
     def _gradient(self, logits: Tensor) -> Tensor:
-        gradient = torch.empty_like(logits).flatten(0, 1)
-        pieces = (torch.split(x, _LOGIT_ROWS) for x in (logits.flatten(0, 1), gradient))
-        for rows, out in zip(*pieces, strict=True):
-            odds = rows.float().softmax(-1)
-            if not (sums := odds.cumsum(-1))[:, -1].isfinite().all():
+        """It takes the place of the logits, which may be the largest tensor of the pass."""
+        signs = logits.new_tensor([1, -1] * (_DRAWS // 2)) / _DRAWS**0.5
+        for rows in torch.split(logits.view(-1, logits.shape[-1]), _LOGIT_ROWS):
+            if not (sums := rows.softmax(-1, torch.float32).cumsum_(-1))[:, -1].isfinite().all():
                 raise refusal(self._model.module, f"its outputs are not finite in {logits.dtype}")
-            chance = torch.rand(len(rows), 1, generator=self._generator).to(sums) * sums[:, -1:]
-            drawn = torch.searchsorted(sums, chance)
-            out.copy_(odds.scatter_(1, drawn, odds.gather(1, drawn) - 1))
-        return gradient.view_as(logits)
+            chance = torch.rand(len(rows), _DRAWS, generator=self._generator).to(sums)
+            drawn = torch.searchsorted(sums, chance * sums[:, -1:])
+            rows.zero_().scatter_add_(1, drawn, signs.expand_as(drawn))
+        return logits
 
     def _merge(self, name: str, summary: Summary) -> None:
         if (known := self.summaries.setdefault(name, summary)) is not summary:
@@ -83,8 +105,11 @@ class Survey(Tap):
             self._merge(name, reduce.summarize(x.detach(), **options))
 
     def _take_gradient(self, layer: Layer, gradient: Tensor) -> None:
-        squares, batch = gradient.flatten(0, -2).float().square(), self.squares[-1]
-        batch[layer.input] = squares.sum(1).cpu() + batch.get(layer.input, 0)
+        wide, batch = gradient.flatten(0, -2).float(), self.squares[-1]
+        by_token = (squares := wide.square()).sum(1)
+        batch[layer.input] = by_token.cpu() + batch.get(layer.input, 0)
+        if layer.expert is None:  # Experts have too many rows, and too few tokens each.
+            self.fishers[layer] = fisher_blocks(wide, by_token) + self.fishers.get(layer, 0)
         if layer.output in self._needs["gains"]:
             self._channel_squares[layer.output] += squares.sum(0).cpu()
 
@@ -100,6 +125,10 @@ class Survey(Tap):
         self._observe(layer.input, x.flatten(0, -2))
         if (y := super().product(layer, x)).requires_grad:
             y.register_hook(partial(self._take_gradient, layer))  # type: ignore[no-untyped-call]
+        return y
+
+    def head(self, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        y: Tensor = _Head.apply(x, forward, self._model.head.weight)  # type: ignore[no-untyped-call]
         return y
 
     def route(self, experts: nn.Module, route: Route) -> Route:

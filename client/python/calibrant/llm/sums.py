@@ -1,0 +1,78 @@
+"""The sums over tokens that `apply` is given. They are made on the model's device."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from calibrant import apply
+from calibrant._native import FISHER_BLOCK
+from calibrant.llm.layers import Layer
+
+_PANEL = 256
+
+
+@contextmanager
+def _rough_products() -> Iterator[None]:
+    """Lets the hardware round the terms of float32 products, which it still sums in float32."""
+    backends: Any = torch.backends
+    with ExitStack() as stack:
+        for settings, rough in (backends.mkldnn.matmul, "bf16"), (backends.cuda.matmul, "tf32"):
+            stack.callback(setattr, settings, "fp32_precision", settings.fp32_precision)
+            settings.fp32_precision = rough
+        yield
+
+
+def fisher_blocks(gradient: Tensor, squares: Tensor) -> Tensor:
+    """Of a float32 gradient with a row for each token, and the sum of squares of each.
+
+    A token counts by its size and not its square, as it does in the Gram matrix.
+    """
+    n_tokens, n_rows = gradient.shape
+    scaled = gradient * squares.pow(-0.25).nan_to_num(posinf=0)[:, None]
+    if n_rows % FISHER_BLOCK:
+        scaled = pad(scaled, (0, -n_rows % FISHER_BLOCK))
+    blocks = scaled.view(n_tokens, -1, FISHER_BLOCK).transpose(0, 1)
+    return (blocks.mT @ blocks).flatten(0, 1)[:n_rows]
+
+
+class InputSums:
+    """Over the tokens of one input: its Gram matrix, and its product with an error.
+
+    That is the error of the residual stream if the layer's result is added to it. Otherwise it is
+    the input's own, which serves all the layers that read it.
+    """
+
+    def __init__(self, layer: Layer) -> None:
+        n_rows, width = layer.weight.shape
+        self._gram = layer.weight.new_zeros(width, width, dtype=torch.float32)
+        self._cross = self._gram.new_zeros(n_rows if layer.is_added else width, width)
+        self.n_tokens = 0
+
+    def add(self, x: Tensor, error: Tensor, weights: Tensor) -> None:
+        # Both sides of the Gram matrix are one array, so it is a sum of squares however it rounds.
+        roots = weights.sqrt()[:, None]
+        weighted = x * roots
+        # bfloat16 is faster, and precise enough for a correction.
+        narrow = x.dtype if x.dtype == torch.bfloat16 else torch.float32
+        with _rough_products():
+            for start in range(0, x.shape[1], _PANEL):  # The lower half is enough.
+                end = start + _PANEL
+                self._gram[start:end, :end] += weighted[:, start:end].T @ weighted[:, :end]
+            self._cross += (error * roots).to(narrow).T @ weighted.to(narrow)
+        self.n_tokens += len(x)
+
+    def factor(self) -> apply.Factor:
+        lower = self._gram.tril_()
+        for start in range(0, len(lower), _PANEL):
+            end = start + _PANEL
+            lower[:end, start:end] += lower[start:end, :end].tril(start - 1).T
+        return apply.Factor(lower.cpu().numpy(), self.n_tokens)
+
+    def drift(self, layer: Layer) -> Any:
+        with _rough_products():
+            drift = self._cross if layer.is_added else layer.weight.float() @ self._cross
+        return drift.cpu().numpy()
