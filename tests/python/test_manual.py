@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from manual import code_with, examples_in
+from manual import EXAMPLES, code_with, examples_in
 from places import BIN, BUILD
 from wire import Daemon
 
@@ -26,6 +26,8 @@ NOT_HERE = re.compile(
     re.MULTILINE,
 )
 OTHER_MACHINES = "systemctl ", "CALIBRANT_LISTEN=", "postgresql://", "node1:7341"
+# Pages whose commands are benchmarks, or have tests of their own.
+APART = "accuracy", "architecture", "llm", "performance", "security", "team-daemon", "tutorial"
 
 
 def bash(code, **options):
@@ -68,8 +70,8 @@ def desk(daemon, client, tmp_path, monkeypatch):
 
 def runnable_here(example):
     code = NOT_HERE.sub("", example.code.replace("\\\n", ""))
-    is_apart = example.page in ("accuracy", "architecture", "llm", "performance", "security")
-    return "" if is_apart or any(word in code for word in OTHER_MACHINES) else code
+    is_apart = example.page in APART or any(word in code for word in OTHER_MACHINES)
+    return "" if is_apart else code
 
 
 @pytest.mark.parametrize("example", list(filter(runnable_here, examples_in("sh"))), ids=str)
@@ -98,14 +100,14 @@ def test_the_secured_daemon_admits_its_client_and_logs_as_shown(tmp_path):
     def on_loopback(code):
         return code.replace("calibrant.example.org", "localhost")
 
-    serve = re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", code_with("security", "openssl"))
+    serve = re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", code_with("team-daemon", "openssl"))
     serve = on_loopback(serve).replace("\ncalibrantd", "\nexec calibrantd --db secured.db")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(["bash", "-ec", serve], **pipes) as daemon:
         try:
             port = re.fullmatch(r"listening on 127.0.0.1:(\d+)\n", daemon.stdout.readline())[1]
             trainer, alice = (line.split()[-1] for line in output_of("cat tokens").splitlines())
-            call = on_loopback(code_with("security", "calibrant runs")).replace("7341", port)
+            call = on_loopback(code_with("team-daemon", "calibrant runs")).replace("7341", port)
             output_of(call.replace("...", alice))
             assert bash(call.replace("...", trainer) + "calibrant delete r").returncode == 7
         finally:
@@ -124,25 +126,36 @@ def train(model):
         optimizer.step()
 
 
+class Classifier(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+
+    def forward(self, x, labels=None):
+        logits = super().forward(x)
+        loss = {} if labels is None else {"loss": torch.nn.functional.cross_entropy(logits, labels)}
+        return loss | {"logits": logits}
+
+
 def names_for(page):
     """What a page's examples take from the reader's own program."""
-    if page == "torch":
+    if page in ("torch", "watch-training"):
         model, inputs = torch.nn.Linear(2, 2), torch.randn(8, 2)
         job = {"model": model, "example_inputs": inputs, "train": train}
+        job |= {"classifier": Classifier(), "dataset": [{"x": x, "labels": 1} for x in inputs] * 10}
         return job | {"evaluate": lambda quantized: quantized(inputs)}
     other = calibrant.Summary()
     other.add(X)
     graph = GRAPH | {"tensors": GRAPH["tensors"] | {"w": {"shape": [2, 2], "weight": True}}}
     arrays = {"array": X, "weight": X, "other": other, "x": other, "graph": graph}
-    return arrays | {"feeds": [{"x": X}], "other_feeds": [{"x": X / 2}]}
+    return arrays | {"feeds": [{"x": X}], "batches": [X], "other_feeds": [{"x": X / 2}]}
 
 
 # test_protocol_doc.py runs the protocol's example, and test_llm_jobs.py those of language models.
 @pytest.mark.parametrize(
-    "page", sorted({one.page for one in examples_in("python")} - {"llm", "protocol"})
+    "page", sorted({one.page for one in examples_in("python")} - {"llm", "protocol", "tutorial"})
 )
 def test_python_prints_what_its_last_comment_says(page, capsys):
-    names = names_for(page)
+    names, watchers = names_for(page), set()
     for example in examples_in("python", "pycon"):
         if example.page == page and example.language == "pycon":
             session = doctest.DocTestParser().get_doctest(example.code, names, page, None, 0)
@@ -152,9 +165,29 @@ def test_python_prints_what_its_last_comment_says(page, capsys):
             printed = capsys.readouterr().out
             if shown := re.search(r"^# (.*\n)\Z", example.code, re.MULTILINE):
                 assert doctest.OutputChecker().check_output(shown[1], printed, doctest.ELLIPSIS)
-    if watcher := names.get("watcher"):
+        watchers.add(names.get("watcher"))
+    for watcher in watchers - {None}:
         watcher.close()
         assert "QuantizeLinear" in {node.op_type for node in onnx.load("int8.onnx").graph.node}
+
+
+def without_figures(text):
+    return [" ".join(re.sub(r"\d[\d.]*", "0", line).split()) for line in text.splitlines()]
+
+
+def test_the_tutorial_prints_what_it_shows_and_ends_with_a_good_model(capsys):
+    printed = ""
+    for example in (one for one in EXAMPLES if one.page == "tutorial"):
+        if example.language == "python":
+            exec(example.code, {})
+            printed = "".join(capsys.readouterr())
+        elif example.language == "sh":
+            printed = output_of(NOT_HERE.sub("", example.code))
+        else:
+            assert {*without_figures(example.code)} - {"..."} <= {*without_figures(printed)}
+    exact, quantized = map(float, re.findall(r"([\d.]+)% right", printed))
+    assert quantized > exact - 1 > 85
+    assert float(re.search(r"([\d.]+) dB measured", printed)[1]) > 40
 
 
 # By page: what stands before and after a fragment, and what the program prints.
