@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Source this file from the repository's root, then call `need_python [torch]` or `need_kubernetes`
 # to put those tools first on PATH, or `need_llama` to name llama.cpp's programs in LLAMA_BIN.
+# After `need_python torch`, `need_edge` adds ExecuTorch and LiteRT's converter.
 #
 # Each environment is made once, in the user's cache. To use a Python environment of your own as it
 # is, name its folder in CALIBRANT_TEST_ENV.
@@ -56,6 +57,18 @@ need_python() {
         make_once from_pypi python && follow_requirements "$env" tests/requirements.txt || return
     fi
     export PATH=$env/bin:$PATH
+}
+
+on_top_of_python() {
+    python -m venv --system-site-packages --without-pip "$1"
+}
+
+# ExecuTorch and LiteRT's converter pin old packages, so they lie over the environment with torch.
+need_edge() {
+    [[ ${CALIBRANT_TEST_ENV:-} ]] && return
+    make_once on_top_of_python python-edge &&
+        PIP_COMPILE=false follow_requirements "$cache/python-edge" tests/requirements-edge.txt &&
+        PATH=$cache/python-edge/bin:$PATH
 }
 
 # Its folder is not put on PATH, where the rest of it would hide the system's programs.

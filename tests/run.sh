@@ -110,7 +110,10 @@ stage_release() {
 stage_python() {
     check build compile release || return
     check llama.cpp need_llama || return
-    pytests package -n "$jobs" --dist loadfile tests/python
+    pytests package -n "$jobs" --dist loadfile tests/python --ignore=tests/python/edge
+    local PATH=$PATH
+    check "ExecuTorch and LiteRT" need_edge || return
+    pytests "edge runtimes" -n "$jobs" --dist loadfile tests/python/edge
 }
 
 # Reports go to files, since a test may not see how a process that it started has ended.

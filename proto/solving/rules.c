@@ -145,6 +145,7 @@ static int read_rule(const msgpack_object *map, struct cal_arena *arena, struct 
         {"float_attention", cal_read_bool, &rule->float_attention, CAL_OPTIONAL},
         {"float_patches", cal_read_bool, &rule->float_patches, CAL_OPTIONAL},
         {"own_matrix", cal_read_bool, &rule->own_matrix, CAL_OPTIONAL},
+        {"dynamic", cal_read_bool, &rule->dynamic, CAL_OPTIONAL},
         {"unit_attributes", cal_read_array, &unit_attributes, CAL_OPTIONAL},
     };
     int rc = cal_read_fields(map, fields, CAL_COUNT(fields), err);

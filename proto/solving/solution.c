@@ -225,6 +225,8 @@ static void pack_layer(const struct cal_layer_entry *layer, struct cal_buffer *o
     pack_floats(&record, "means", layer->means, layer->n_means);
     if (layer->accumulator_bits)
         cal_pack_int(cal_record_key(&record, "accumulator_bits"), layer->accumulator_bits);
+    if (layer->dynamic)
+        cal_pack_bool(cal_record_key(&record, "dynamic"), true);
     if (cal_storage_bits(layer->bias)) {
         struct cal_record bias = cal_record_open(cal_record_key(&record, "bias"));
         pack_storage(&bias, layer->bias, layer->container_bits);

@@ -163,7 +163,8 @@ static void conclude_layer(struct cal_solver *s, uint32_t op, struct cal_solutio
                                  means,
                                  integer_bias ? s->target->bias : (struct cal_storage){0},
                                  input ? input->accumulator_bits : 0,
-                                 bias_container(s, op)};
+                                 bias_container(s, op),
+                                 input && plan->rule->dynamic};
 }
 
 static void conclude_rewrite(struct cal_solver *s, const struct cal_site *site,

@@ -102,6 +102,7 @@ struct cal_layer_entry {
     struct cal_storage bias; /* in which its kernel takes one; 0 bits for float */
     int accumulator_bits;
     int container_bits; /* of the bias, as in an entry */
+    bool dynamic;       /* its kernel rounds the input itself, no worse than its type would */
 };
 
 struct cal_prediction {

@@ -56,6 +56,9 @@ static const struct cal_costs onnxruntime_costs = {0.018, 0.005, 0.028, 0.045, 0
 /* OpenVINO 2026.5 on a Zen 5 core; tests/bench/openvino_bench.py has the method. */
 static const struct cal_costs openvino_costs = {0.007, 0.002, 0.015, 0.014, 0.035, 0.2, 0.2, true};
 
+/* XNNPACK in ExecuTorch 1.4 on a Zen 5 core; tests/bench/pt2e_bench.py has the method. */
+static const struct cal_costs xnnpack_costs = {0.008, 0.002, 0.03, 0.02, 0.018, 0, 0.15, true};
+
 #define VIEWS "Reshape Flatten Squeeze Unsqueeze"
 #define SHUFFLES "DepthToSpace SpaceToDepth"
 #define COMPARISONS "Less LessOrEqual Greater GreaterOrEqual"
@@ -165,6 +168,22 @@ static const struct cal_rule openvino_rules[] = {
     {"LSTM", RECURRENT, PLACE(NEVER)},
 };
 
+/* The kernels that ExecuTorch and LiteRT both give to XNNPACK. A convolution gives codes. A matrix
+ * product gives floats only if it takes floats, and then has a scale for each row. */
+static const struct cal_rule xnnpack_rules[] = {
+    {"Conv", WEIGHTED, CONV_CHANNELS, .float_patches = true},
+    {"ConvTranspose", WEIGHTED, CONV_TRANSPOSE_CHANNELS},
+    {"Gemm", FLOAT_BIAS, GEMM_CHANNELS, UNSCALED, .dynamic = true},
+    {"MatMul", FLOAT_BIAS, MATMUL_CHANNELS, .dynamic = true},
+    {"Add Sub", VARIADIC, EACH, PLACE(BETWEEN)},
+    {"Mul", VARIADIC, PRODUCT, PLACE(BETWEEN)},
+    {"Concat", VARIADIC, TIED(JOINS), PLACE(BETWEEN)},
+    {"Relu", UNARY, EFFECT(RECTIFIES), .tied = true, PLACE(EARLY)},
+    {"Clip", UNARY, EFFECT(CLIPS), .tied = true, PLACE(EARLY)},
+    {"MaxPool", UNARY, TIED(MOVES), PLACE(BETWEEN)},
+    {"Identity", UNARY, TIED(MOVES), PLACE(EARLY)},
+};
+
 /* TensorRT wants Q and DQ on the operands of its products and on the skip of a residual Add. It
  * moves them across other ops itself. */
 static const struct cal_rule tensorrt_rules[] = {
@@ -249,6 +268,8 @@ const struct cal_target cal_targets[] = {
      .rules = LIST(openvino_rules), .base = &cal_targets[2], .avx2_safe = true,
      .embeddings = true, .widens_halves = true},
     {"tensorrt-fp8", {LIST(fp8_activations)}, {LIST(fp8_weights)}, USUAL, .base = &cal_targets[3]},
+    {"xnnpack", {&litert_activations[0], 1}, {LIST(int8_weights)}, COSTING(xnnpack_costs),
+     .rules = LIST(xnnpack_rules), .base = &cal_float_target},
     {"w4a16", VLLM, .formats = INT4, .mixes = INT4 " int8-128 int8-64 int8-32"},
     {"w8a8", VLLM, .formats = "int8", .inputs = "int8"},
     {"fp8", VLLM, .formats = "fp8", .inputs = "fp8"},

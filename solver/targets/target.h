@@ -113,6 +113,7 @@ struct cal_rule {
     bool float_attention; /* a product of its result and another activation stays in float */
     bool float_patches;   /* it stays in float where it only cuts an input into tokens */
     bool own_matrix;      /* it stays in float unless its weight is a matrix that few ops share */
+    bool dynamic;         /* its kernel reads floats, and finds a scale for each row as it runs */
     bool tied;            /* its data operands and results share one type */
     bool all_results;     /* not only the first is data */
     struct cal_fixed fixed[CAL_RULE_FIXED];

@@ -35,7 +35,10 @@ cmake --build "$CALIBRANT_BUILD" >&2
 export OMP_NUM_THREADS=1
 status=0
 for benchmark in "${benchmarks[@]}"; do
-    python "$benchmark" || status=$?
+    (
+        [[ $benchmark != */pt2e_bench.py ]] || need_edge
+        python "$benchmark"
+    ) || status=$?
 done
 python tests/bench/goals_table.py
 exit "$status"

@@ -37,6 +37,12 @@ TARGETS = {
         "float_results": {"Conv", "Gemm", "MatMul", "ConvTranspose"},
     },
 }
+TARGETS["xnnpack"] = {
+    "storage": {"i8"},
+    "ties": {"MaxPool", "Concat"},
+    "float_results": {"Gemm", "MatMul"},
+    "dynamic": {"Gemm", "MatMul"},
+}
 TARGETS["openvino"] = TARGETS["onnxruntime"]
 CHANNELS = {"Conv": 0, "ConvTranspose": 1, "MatMul": 1, "Gemm": 1}
 
@@ -101,7 +107,8 @@ class Checker:
         rows = np.moveaxis(self.values[op["inputs"][1]], axis, 0).reshape(3, -1)
         stored = np.abs(np.rint(rows / np.array(w["scales"])[:, None]))
         assert stored.max() <= 127
-        if len(op["inputs"]) == 3 and not self.target.get("float_bias"):
+        is_dynamic = op["op"] in self.target.get("dynamic", ())
+        if len(op["inputs"]) == 3 and not (self.target.get("float_bias") or is_dynamic):
             b = self.operand(op, 2)
             assert b["scales"] == pytest.approx([x["scales"][0] * s for s in w["scales"]], 1e-6, 0)
             bias = np.abs(np.rint(self.values[op["inputs"][2]] / b["scales"]))

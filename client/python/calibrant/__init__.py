@@ -65,7 +65,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("llm", "onnx", "torch"):
+    if name in ("llm", "onnx", "pt2e", "torch"):
         try:
             return importlib.import_module(f"calibrant.{name}")
         except ModuleNotFoundError as error:

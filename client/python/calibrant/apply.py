@@ -132,7 +132,7 @@ class Layer:
         self.input_entry, self.weight_entry, self.bias_entry = entries
         self.rewrite: Entry = {}  # of its input
         self.result_rewrite: Entry = {}
-        self._solved, self._op = solved, op
+        self._solved, self.op = solved, op
         if not self.bias and self.input_entry and "bias" in solved and self.weight_entry:
             # For the bias that correcting gives it.
             self.bias_entry = {**solved["bias"], "axis": 0, "scales": [], "zero_points": []}
@@ -154,6 +154,11 @@ class Layer:
         return bool("means" in self._solved or self.rewrite or self.result_rewrite)
 
     @property
+    def is_dynamic(self) -> bool:
+        """Whether its kernel takes floats, and finds their scales as it runs."""
+        return bool(self._solved.get("dynamic"))
+
+    @property
     def is_compensated(self) -> bool:
         return (self.weight_entry or {}).get("rounding") == "compensated"
 
@@ -164,8 +169,8 @@ class Layer:
 
     def reading(self, shape: tuple[int, ...]) -> dict[str, Any]:
         """How the layer reads its input. Layers that agree in this can share `inputs`."""
-        attributes = self._op.get("attrs", {})
-        entry = self.input_entry
+        attributes = self.op.get("attrs", {})
+        entry = None if self.is_dynamic else self.input_entry
         transposed = len(shape) > 2 and self._solved["out_axis"] == 1
         if str(attributes.get("auto_pad")).startswith("SAME") and not transposed:
             attributes = {**attributes, "pads": _same_pads(shape[2:], attributes)}
@@ -219,12 +224,12 @@ class Layer:
             return self.round_blocks(weight, bias, self._solved.get("means"), expressed=expressed)
         if entry and self.is_compensated and inputs is None:
             entry = {**entry, "rounding": "balanced"}
+        settings["accumulator_bits"] = self._solved.get("accumulator_bits", 0)
         if self.is_changed:
             settings |= {
                 "bias": None if bias is None else bias.reshape(-1),
                 "bias_type": self.bias_entry,
                 "means": self._solved.get("means"),
-                "accumulator_bits": self._solved.get("accumulator_bits", 0),
                 "float_bias": "bias" not in self._solved,
                 "out_scales": self.result_rewrite.get("scales"),
                 "out_shifts": self.result_rewrite.get("shifts"),

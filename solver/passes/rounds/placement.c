@@ -10,6 +10,7 @@
 /* How the ops that read a tensor take it. */
 struct demand {
     bool quantized, in_float;
+    bool dynamic; /* some take it in float and round it themselves, for which it needs a type */
 };
 
 static struct demand demand_for(const struct cal_solver *s, uint32_t t)
@@ -21,7 +22,9 @@ static struct demand demand_for(const struct cal_solver *s, uint32_t t)
     for (uint32_t r = 0; r < tensor->n_readers; r++) {
         uint32_t use = s->graph->readers[tensor->first_reader + r];
         const struct cal_plan *plan = &s->plans[s->graph->uses[use].op];
-        if (cal_use_anchor(s, use)->live)
+        if (cal_use_anchor(s, use)->live && plan->rule && plan->rule->dynamic)
+            demand.dynamic = demand.in_float = true;
+        else if (cal_use_anchor(s, use)->live)
             demand.quantized = true;
         else if (plan->state != CAL_OP_IDLE &&
                  !(plan->rule && plan->rule->placement == CAL_PLACE_BESIDE))
@@ -70,6 +73,8 @@ static const char *obstacle(struct cal_solver *s, uint32_t op)
         enum cal_operand stated = cal_stated_role(s, node->first_use + i);
         if (stated == CAL_OPERAND_SLOPE && !s->facts[t].constant)
             return "its slope is not a constant";
+        if (stated == CAL_OPERAND_WEIGHT && s->plans[op].rule->dynamic && !s->facts[t].constant)
+            return "its weight is not a constant";
         if (stated == CAL_OPERAND_DIVISOR &&
             (!s->facts[t].constant || s->facts[t].range.min < s->facts[t].range.max))
             return "its divisor could round to 0";
@@ -160,11 +165,12 @@ static bool is_worthwhile(const struct cal_solver *s, uint32_t op)
     const struct cal_rule *rule = s->plans[op].rule;
     if (rule->placement == CAL_PLACE_ALWAYS)
         return true;
-    struct demand all = {false, false};
+    struct demand all = {0};
     for (uint32_t i = 0; i < s->graph->ops[op].n_outputs; i++) {
         uint32_t t = cal_op_result(s, op, i);
         struct demand demand = t == CAL_NO_ID ? all : demand_for(s, t);
-        all = (struct demand){all.quantized || demand.quantized, all.in_float || demand.in_float};
+        all.quantized |= demand.quantized;
+        all.in_float |= demand.in_float;
     }
     uint32_t first = cal_graph_input(s->graph, op, 0);
     bool lossless = rule->placement == CAL_PLACE_EARLY &&
@@ -249,7 +255,7 @@ static void place_tensor(struct cal_solver *s, uint32_t t)
         return;
     facts->typed = alone || cal_is_demanded(facts) || comes_quantized(s, t) ||
                    (demand.quantized && !demand.in_float);
-    s->anchors[t].live = facts->typed || demand.quantized;
+    s->anchors[t].live = facts->typed || demand.quantized || demand.dynamic;
 }
 
 void cal_place_ops(struct cal_solver *s)

@@ -88,7 +88,7 @@ def _find_attempt(run: Run, attempt: str | None, model: Model, graph: Graph) -> 
         warnings.warn(
             f'run "{run.name}" has no sample of these very weights, so its ranges may not quite '
             f"fit. The nearest are {fit.distance:.1%} away, in steps {best.stats['steps']}",
-            stacklevel=4,
+            stacklevel=5,
         )
     return best
 
@@ -116,7 +116,7 @@ def read_run(
         )
         if found.fit and not found.fit.is_accepted:
             message = f'weight "{found.fit.weight}" is far from that of run "{stored.name}"'
-            warnings.warn(f"{message} in the chosen steps, so its ranges may not fit", stacklevel=3)
+            warnings.warn(f"{message} in the chosen steps, so its ranges may not fit", stacklevel=4)
     stats, match = found.stats, found.match
     wanted, summaries, widened = needs(graph, any_target=True), {}, {}
     if recorded := stats.get("graph"):

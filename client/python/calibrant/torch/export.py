@@ -49,7 +49,7 @@ class Export:
     """`graph` is the solver's. `activations` and `weights` compute its float tensors."""
 
     def __init__(self, model: nn.Module, example: Any, options: Mapping[str, Any]) -> None:
-        self.model, self._given, self._options = model, example, options
+        self.model, self.given, self._options = model, example, options
         try:
             with isolate.as_deployed(model):
                 call = self._copy(calls.as_call(example))
@@ -82,7 +82,7 @@ class Export:
 
     def again(self) -> "Export":
         """The export of the model as it is now."""
-        return Export(self.model, self._given, self._options)
+        return Export(self.model, self.given, self._options)
 
     def run_live(self, inputs: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Any]:
         """The tensors that the model itself was given for these inputs, and what it returned."""
@@ -322,6 +322,21 @@ class Export:
 
     def outputs_of(self, results: list[Any]) -> Any:
         return self._exported.call_spec.out_spec.unflatten(results)
+
+    def as_module(self) -> tuple[fx.GraphModule, dict[str, fx.Node]]:
+        """PyTorch's graph on the host with the current weights, and its nodes by ONNX's names."""
+        module = self._exported.module(check_guards=False)
+        own = {n.target if isinstance(n.target, str) else n.name: n for n in module.graph.nodes}
+        state = self._live_state()
+        for name in state.keys() & own.keys():
+            owner, _, key = name.rpartition(".")
+            delattr(part := module.get_submodule(owner), key)
+            part.register_buffer(key, state[name].cpu())
+        for node in module.graph.nodes:
+            node.kwargs = tree_map_only(torch.device, lambda _: torch.device("cpu"), node.kwargs)
+        keys = {name: name if name in state else n.name for name, n in self.graphs.nodes.items()}
+        nodes = {name: own[key] for name, key in keys.items() if key in own}
+        return fx.GraphModule(module, module.graph), nodes
 
     def save(self, path: str | os.PathLike[str]) -> None:
         known = self._onnx.model.graph.initializers

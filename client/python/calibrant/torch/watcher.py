@@ -26,6 +26,7 @@ from calibrant.watching.recorder import Recorder, check_daemon
 from calibrant.watching.schedule import Schedule
 
 if TYPE_CHECKING:
+    from calibrant.pt2e import Converted
     from calibrant.torch.export import Export
 
 Keep = str | Callable[..., Tensor | None] | Literal[False] | None
@@ -194,18 +195,32 @@ class Watcher(Recorder):
 
         The options and the result are those of `calibrant.onnx.quantize`. For a language model's
         target, a folder or a GGUF, it is `calibrant.llm.quantize` on the kept inputs instead.
+        For a .pte or .tflite file it is `calibrant.pt2e.quantize`, and the option `example_inputs`
+        sets the file's shapes.
         """
         if targets.is_meant("", self._options.target):
             options = {"target": self._options.target} | options
         if targets.is_meant(path, options.get("target")):
             return self._quantize_language_model(path, options)
         from calibrant.onnx import quantize
+        from calibrant.pt2e.export import RUNTIMES, quantize_export
 
         sampler = self._follow()
         self.flush()
+        if Path(path).suffix in RUNTIMES:
+            feeds = sampler.feeds() or None
+            return quantize_export(sampler.export, path, feeds, run=self.run, **options)
         with tempfile.TemporaryDirectory(prefix=".calibrant-", dir=Path(path).parent) as folder:
             sampler.export.save(exported := Path(folder, "float.onnx"))
             return quantize(exported, path, sampler.feeds() or None, run=self.run, **options)
+
+    def to_pt2e(self, **options: Any) -> "Converted":
+        """What `calibrant.pt2e.convert` gives for the model as it is now, and the kept inputs."""
+        from calibrant.pt2e.export import convert_export
+
+        sampler = self._follow()
+        self.flush()
+        return convert_export(sampler.export, sampler.feeds() or None, run=self.run, **options)
 
     def _quantize_language_model(self, path: str | os.PathLike[str], options: Any) -> Solution:
         kept = [

@@ -1,0 +1,44 @@
+"""Files for ExecuTorch, on its runtime."""
+
+import calibrant.pt2e
+import pytest
+import torch
+from calibrant.pt2e import executorch
+from edge_kernels import xnnpack_products
+from models import train
+from pt2e_cases import Cnn, Transformer, Zoo, batches, noise_db, seeded
+
+STATIC, DYNAMIC = "qint8 qcint8", "qdint8 qcint8"
+
+
+def test_a_watched_cnn_runs_in_integers_at_the_shape_that_was_asked_for(tmp_path, daemon):
+    model, path = seeded(Cnn).train(), tmp_path / "m.pte"
+    with calibrant.torch.watch(model, model.batch(4), run="r") as watcher:
+        train(model, model.batch, 10)
+        with xnnpack_products() as products:
+            solution = watcher.quantize(path, example_inputs=model.batch(1), method="minmax")
+    assert products == {STATIC: 5, DYNAMIC: 1}
+    assert solution["size"]["bytes"] == path.stat().st_size < solution["size"]["float_bytes"] / 2
+    found = noise_db(model.eval(), executorch.load(path.read_bytes()))
+    assert found > max(solution["measured"]["snr_db"] - 3, 40)
+
+
+@pytest.mark.parametrize(
+    ("kind", "kernels"),
+    [(Transformer, {DYNAMIC: 4}), (Zoo, {STATIC: 6, DYNAMIC: 3, "fp32 fp32": 1})],
+)
+def test_a_model_runs_in_integers_with_the_noise_that_was_reported(tmp_path, kind, kernels):
+    model, path = seeded(kind), tmp_path / "m.pte"
+    with xnnpack_products() as products:
+        solution = calibrant.pt2e.quantize(model, model.batch(), path, batches(model))
+    assert products == kernels
+    found = noise_db(model, executorch.load(path.read_bytes()))
+    assert found > max(solution["measured"]["snr_db"] - 2, 35)
+
+
+def test_int16_is_refused_and_the_old_file_kept(tmp_path):
+    (path := tmp_path / "m.pte").write_text("old")
+    x = torch.randn(4, 8)
+    with pytest.raises(calibrant.InvalidError, match="cannot be written as per-layer i16"):
+        calibrant.pt2e.quantize(torch.nn.Linear(8, 8), x, path, [x], target="int16x8")
+    assert path.read_text() == "old"

@@ -1,0 +1,115 @@
+"""PT2E modules, run by PyTorch. The folder edge/ has their files on the runtimes."""
+
+import calibrant.pt2e
+import pytest
+import torch
+from models import train
+from pt2e_cases import Cnn, Transformer, batches, noise_db, seeded
+from torch import nn
+
+
+def db_of(model, module, size=1):
+    return noise_db(model, lambda inputs: [module(*inputs)], size)
+
+
+def casts_of(module, kind):
+    return [node for node in module.graph.nodes if f"decomposed.{kind}" in str(node.target)]
+
+
+def test_a_run_or_its_solution_needs_no_data(daemon):
+    model = seeded(Cnn).train()
+    with calibrant.torch.watch(model, model.batch(4), run="r") as watcher:
+        train(model, lambda: model.batch(4), 10)
+        solution, kept = watcher.solve(target="xnnpack"), watcher.to_pt2e()
+    before = {name: x.clone() for name, x in model.state_dict().items()}
+    solved = calibrant.pt2e.convert(model, model.batch(4), solution=solution)
+    # With fixed shapes, the tensors of this export have other names than the run's.
+    fixed = {"dynamic_shapes": None}
+    matched = calibrant.pt2e.convert(model, model.batch(), run="r", export_options=fixed)
+    assert matched.solution["tensors"].keys() != solution["tensors"].keys()
+    assert model.training and all(map(torch.equal, before.values(), model.state_dict().values()))
+    for module, made in kept, solved, matched:
+        n_layers = 6 - sum(op["kind"] == "Gemm" for op in made["float_ops"])
+        assert made["target"] == "xnnpack"
+        assert len(casts_of(module, "dequantize_per_channel")) == n_layers
+        assert db_of(model.eval(), module) > 40
+    assert "measured" in kept.solution and "measured" not in matched.solution
+
+    # The module has weights of its own.
+    x = model.batch()
+    expected = kept.module(*x)
+    train(model, model.batch, 2)
+    assert torch.equal(kept.module(*x), expected)
+
+
+def test_rewrites_are_carried():
+    model = seeded(Transformer)
+    # With a goal that is out of reach, layers would be left in float instead.
+    plain, _ = calibrant.pt2e.convert(
+        model, model.batch(), batches(model), rewrites=False, goal_db=0, method="minmax"
+    )
+    module, solution = calibrant.pt2e.convert(model, model.batch(), batches(model))
+    assert any(rewrite["folds"] for rewrite in solution["rewrites"])
+    assert len(casts_of(module, "quantize_per_token")) == 4
+    assert db_of(model, module, 3) > db_of(model, plain, 3) + 10
+
+
+class Outliers(nn.Module):
+    """No op can take in the rewrite of its input."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(256, 256), nn.Linear(256, 256, bias=False)
+
+    def forward(self, x):
+        return self.first(x) + self.second(x)
+
+    @staticmethod
+    def batch(n=1):
+        x = torch.randn(n, 128, 256) + torch.linspace(0, 20, 256)
+        x[..., :4] *= 60
+        return (x,)
+
+
+@pytest.mark.parametrize(("target", "goal_db", "least_db"), [("xnnpack", 44, 52), ("int8", 38, 37)])
+def test_a_rewrite_gets_the_ops_that_it_needs(target, goal_db, least_db):
+    model = seeded(Outliers)
+    module, solution = calibrant.pt2e.convert(
+        model, model.batch(), batches(model), target=target, goal_db=goal_db
+    )
+    (rewrite,) = solution["rewrites"]
+    assert not rewrite["folds"] and len(rewrite["layers"]) == 2
+    assert bool(rewrite["float_channels"]) == (target == "xnnpack")
+    assert db_of(model, module) > least_db
+
+
+def test_the_ties_of_the_target_hold():
+    model = seeded(Cnn)
+    module, _ = calibrant.pt2e.convert(model, model.batch(), batches(model))
+    for op in torch.ops.aten.cat.default, torch.ops.aten.max_pool2d.default:
+        (node,) = module.graph.find_nodes(op="call_function", target=op)
+        casts = [*node.all_input_nodes, *node.users]
+        assert all(cast in casts_of(module, "") for cast in casts)
+        assert len({cast.args[1:] for cast in casts}) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": None}, "give one of data, run"),
+        ({"target": "onnxruntime"}, "cannot be written as per-layer u8.*use the target xnnpack"),
+        ({"target": "int4-weights"}, "cannot be written as sub-channel i4"),
+        ({"data": [torch.ones(4, 3, 2)]}, "has the shape"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(options, message):
+    x = torch.randn(64, 64)
+    with pytest.raises(ValueError, match=message):
+        calibrant.pt2e.convert(nn.Linear(64, 64), x, **({"data": [x]} | options))
+
+
+def test_a_file_needs_a_known_suffix_and_a_folder(tmp_path):
+    with pytest.raises(calibrant.InvalidError, match=r"must end in \.pte .* \.tflite"):
+        calibrant.pt2e.quantize(nn.Identity(), None, tmp_path / "m.pt")
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        calibrant.pt2e.quantize(nn.Identity(), None, tmp_path / "missing" / "m.pte")
