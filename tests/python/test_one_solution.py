@@ -81,6 +81,7 @@ def types_in(path):
         if node.op_type == "DequantizeLinear":
             scales, zero_points = (constants[name] for name in node.input[1:])
             storage = zero_points.dtype.name.replace("uint", "u").replace("int", "i")
+            storage = storage.replace("float8_e4m3fn", "f8E4M3FN")
             name = re.sub(r"\.(quantized|clipped|narrow).*", "", node.input[0])
             found.setdefault(name, set()).add(parameters(storage, scales, zero_points))
     return found
