@@ -39,6 +39,19 @@ static inline double cal_least_positive(const double *values, size_t n)
     return value;
 }
 
+/* The same for the greatest of values that are 0 or more. */
+static inline double cal_greatest_positive(const double *values, size_t n)
+{
+    int64_t greatest = 0, bits;
+    for (size_t i = 0; i < n; i++) {
+        memcpy(&bits, &values[i], sizeof bits);
+        greatest = bits > greatest ? bits : greatest;
+    }
+    double value;
+    memcpy(&value, &greatest, sizeof value);
+    return value;
+}
+
 /* Adds in one order whatever the width of a vector, so that no result depends on the processor. */
 static inline double cal_sum(const double *terms, size_t n)
 {

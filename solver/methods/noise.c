@@ -15,6 +15,7 @@ struct tally {
     struct interval codes;  /* less the zero point */
     struct interval values; /* the sample's range */
     double count, signal, noise;
+    bool signal_only;
 };
 
 static inline double clamp(double x, struct interval to)
@@ -53,19 +54,22 @@ CAL_WIDE static void add_bins(struct tally *tally, const struct cal_density *sid
                                   clamp(side->far * per_unit, tally->values)};
     const uint32_t width = !side->round;
     for (uint32_t at = 0; at < n; at += CAL_CHUNK) {
-        double count[CAL_CHUNK], signal[CAL_CHUNK], noise[CAL_CHUNK];
+        double low[CAL_CHUNK], high[CAL_CHUNK], count[CAL_CHUNK], terms[CAL_CHUNK];
         const uint64_t *counts = side->bins->counts + at;
         const uint32_t first = side->bins->first + at, size = CAL_MIN(n - at, CAL_CHUNK);
         for (uint32_t i = 0; i < size; i++) {
-            double low = clamp(cal_bin_edge(first + i) * per_unit, ends);
-            double high = clamp(cal_bin_edge(first + i + width) * per_unit, ends);
+            low[i] = clamp(cal_bin_edge(first + i) * per_unit, ends);
+            high[i] = clamp(cal_bin_edge(first + i + width) * per_unit, ends);
             count[i] = cal_count_to_double(counts[i]);
-            signal[i] = count[i] * cal_mean_square(low, high);
-            noise[i] = count[i] * mean_square_error(codes, low, high);
+            terms[i] = count[i] * cal_mean_square(low[i], high[i]);
         }
         tally->count += cal_sum(count, size);
-        tally->signal += cal_sum(signal, size);
-        tally->noise += cal_sum(noise, size);
+        tally->signal += cal_sum(terms, size);
+        if (tally->signal_only)
+            continue;
+        for (uint32_t i = 0; i < size; i++)
+            terms[i] = count[i] * mean_square_error(codes, low[i], high[i]);
+        tally->noise += cal_sum(terms, size);
     }
 }
 
@@ -148,20 +152,33 @@ static struct cal_noise mean_of(const struct tally *tally, struct cal_storage st
                               (tally->noise + tally->signal * cal_relative_noise(storage)) * unit};
 }
 
+static void add_sample(struct tally *tally, const struct cal_sample *sample)
+{
+    const struct cal_summary *summary = sample->summary;
+    if (cal_sample_histogram(sample)) {
+        add_histogram(tally, summary, INFINITY);
+        add_unbinned(tally, summary);
+    }
+    if (tally->count == 0 && summary && summary->slices)
+        add_slices(tally, summary);
+    if (tally->count == 0)
+        add(tally, sample->range.min, sample->range.max, 1);
+}
+
 struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_storage storage,
                                    struct cal_qparams qparams)
 {
-    const struct cal_summary *summary = sample->summary;
     struct tally tally = start(sample->range, storage, qparams);
-    if (cal_sample_histogram(sample)) {
-        add_histogram(&tally, summary, INFINITY);
-        add_unbinned(&tally, summary);
-    }
-    if (tally.count == 0 && summary && summary->slices)
-        add_slices(&tally, summary);
-    if (tally.count == 0)
-        add(&tally, sample->range.min, sample->range.max, 1);
+    add_sample(&tally, sample);
     return mean_of(&tally, storage, qparams.scale);
+}
+
+double cal_sample_power(const struct cal_sample *sample)
+{
+    struct tally tally = {
+        .per_unit = 1, .values = {sample->range.min, sample->range.max}, .signal_only = true};
+    add_sample(&tally, sample);
+    return tally.signal / tally.count;
 }
 
 struct cal_noise cal_noise_predict_within(const struct cal_sample *sample, float limit,

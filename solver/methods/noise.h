@@ -13,8 +13,11 @@ struct cal_noise {
 struct cal_noise cal_noise_predict(const struct cal_sample *sample, struct cal_storage storage,
                                    struct cal_qparams qparams);
 
-/* The same for only those values of the sample's histogram that are no greater in magnitude than
- * `limit`, which is the edge of a bin. */
+/* The `signal` of any such prediction, which takes far less work than the noise. */
+double cal_sample_power(const struct cal_sample *sample);
+
+/* The same as `cal_noise_predict` for only those values of the sample's histogram that are no
+ * greater in magnitude than `limit`, which is the edge of a bin. */
 struct cal_noise cal_noise_predict_within(const struct cal_sample *sample, float limit,
                                           struct cal_storage storage, struct cal_qparams qparams);
 

@@ -48,10 +48,14 @@ static void drop(const struct cal_bins *bins, const struct cal_bins *kept)
         free(bins->counts);
 }
 
-static void add_bins(struct cal_bins *bins, const struct cal_bins *other)
+CAL_WIDE static void add_bins(struct cal_bins *bins, const struct cal_bins *other)
 {
-    for (size_t i = 0, at = other->first - bins->first, n = other->n; i < n; i++)
-        bins->counts[at + i] = cal_count_sum(bins->counts[at + i], other->counts[i]);
+    const size_t at = other->first - bins->first, n = other->n;
+    const uint64_t *more = other->counts;
+    uint64_t *counts = bins->counts;
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        counts[at + i] = cal_count_sum(counts[at + i], more[i]);
 }
 
 bool cal_histogram_merge(struct cal_histogram *histogram, const struct cal_histogram *other)

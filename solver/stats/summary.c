@@ -141,9 +141,9 @@ struct cal_gain cal_summary_gain(const struct cal_summary *summary, size_t chann
     if (!gain)
         return (struct cal_gain){0};
     double n = (double)gain->count[channel];
-    return (struct cal_gain){gain->count[channel],
-                             fmax(cal_sums_value(gain->square, channel), 0) / n,
-                             fmax(cal_sums_value(gain->sum, channel), 0) / n};
+    double noise = cal_sums_value(gain->square, channel),
+           offset = cal_sums_value(gain->sum, channel);
+    return (struct cal_gain){gain->count[channel], CAL_MAX(noise, 0) / n, CAL_MAX(offset, 0) / n};
 }
 
 static double peak_of(struct cal_range range)

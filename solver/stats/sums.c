@@ -86,6 +86,9 @@ void cal_sums_merge(struct cal_sums sums, struct cal_sums other, size_t n)
 double cal_sums_value(struct cal_sums sums, size_t index)
 {
     struct sum sum = load(sums, index);
-    return ldexp((double)(int64_t)sum.high * (1 << DIGIT_BITS) + (double)(int64_t)sum.low,
-                 (int)sum.place * DIGIT_BITS + LEAST_BIT);
+    /* A solve reads every channel's sums, and ldexp would be most of that. */
+    uint64_t bits = (uint64_t)(sum.place * DIGIT_BITS + LEAST_BIT + 1023) << 52;
+    double unit;
+    memcpy(&unit, &bits, sizeof unit);
+    return ((double)(int64_t)sum.high * (1 << DIGIT_BITS) + (double)(int64_t)sum.low) * unit;
 }

@@ -45,10 +45,7 @@ static double observed_power(struct cal_solver *s, uint32_t t)
         return unmasked_power(facts);
     struct cal_range range =
         facts->fused && facts->origin == CAL_ORIGIN_OBSERVED ? facts->summary->range : facts->range;
-    struct cal_qparams coarse = {fmax(cal_range_peak(range), 1e-30), 0};
-    return cal_noise_predict(&(struct cal_sample){range, facts->summary, false},
-                             cal_storage_of(8, true), coarse)
-        .signal;
+    return cal_sample_power(&(struct cal_sample){range, facts->summary, false});
 }
 
 static double observed_elements(const struct cal_solver *s, uint32_t t)
@@ -188,8 +185,11 @@ static void find_gain(struct cal_solver *s, uint32_t t)
     if (t == CAL_NO_ID || !s->facts[t].expressed || s->facts[t].constant)
         return;
     const struct cal_summary *summary = cal_measured_gain(&s->facts[t]);
-    for (size_t i = 0; summary && i < summary->gain->slicing.n_channels; i++)
-        s->facts[t].gain += cal_summary_gain(summary, i).noise;
+    for (size_t i = 0; summary && i < summary->gain->slicing.n_channels; i++) {
+        struct cal_gain channel = cal_summary_gain(summary, i);
+        s->facts[t].gain += channel.noise;
+        s->facts[t].offset_gain += channel.offset;
+    }
     if (!summary)
         s->facts[t].gain = estimate_gain(s, t);
     s->measured |= summary != NULL;
@@ -200,6 +200,7 @@ void cal_find_gains(struct cal_solver *s)
     const struct cal_graph *graph = s->graph;
     for (uint32_t t = 0; t < graph->n_tensors; t++) {
         struct cal_facts *facts = &s->facts[t];
+        facts->losses = NULL; /* Those so far were predicted before the facts were final. */
         facts->elements = observed_elements(s, t);
         facts->power = facts->expressed ? observed_power(s, t) : 1;
         if (graph->tensors[t].producer == CAL_NO_ID) {

@@ -38,15 +38,13 @@ bool cal_corrects_bias(struct cal_solver *s, uint32_t op)
     return g->channel_axis == 1;
 }
 
-/* The mean square of the rounding errors of one output channel, or of all. */
-static double error_power(const struct cal_type *type, const struct cal_geometry *g,
-                          int64_t channel)
+/* The mean square of the rounding errors, over all channels. */
+static double error_power(const struct cal_type *type)
 {
-    bool own = type->kind == CAL_TYPE_PER_AXIS && type->axis == g->out_axis && channel >= 0;
     double sum = 0;
-    for (size_t i = 0; !own && i < type->n; i++)
-        sum += type->scales[i] * type->scales[i] / (double)type->n;
-    return (own ? pow(type->scales[(size_t)channel % type->n], 2) : sum) / 12;
+    for (size_t i = 0; i < type->n; i++)
+        sum += type->scales[i] * type->scales[i];
+    return type->n ? sum / (double)type->n / 12 : 0;
 }
 
 /* Each weight's error is multiplied by its input, of which the bias takes the mean away. */
@@ -61,9 +59,10 @@ static double layer_noise(struct cal_solver *s, uint32_t op, const struct cal_ch
     bool by_channel = gains && gains->gain->slicing.n_channels == g->n_out,
          centred = cal_corrects_bias(s, op);
     double relative = cal_relative_noise(type->storage), noise = 0;
-    double shared =
-        relative > 0 ? relative * s->facts[cal_op_weight(s, op)].power : error_power(type, g, -1);
     bool own_scales = relative == 0 && type->kind == CAL_TYPE_PER_AXIS && type->axis == g->out_axis;
+    double shared = own_scales     ? 0
+                    : relative > 0 ? relative * s->facts[cal_op_weight(s, op)].power
+                                   : error_power(type);
     /* docs/rounding.md has what each method leaves of the noise. */
     enum cal_weight_rounding rounding = weight->rounding;
     bool compensated = rounding == CAL_WEIGHTS_COMPENSATED, balanced = rounding && !compensated;
@@ -74,16 +73,20 @@ static double layer_noise(struct cal_solver *s, uint32_t op, const struct cal_ch
     /* On an even input a kernel's errors add up, unless the rounding makes them cancel. */
     double coherent = 2 * cal_coherence(result) * (compensated ? 0.5 : balanced ? 1 : taps);
     int64_t n_in = g->n_in / g->groups, n_out = g->n_out / g->groups;
+    double mean = result->gain / (double)g->n_out;
+    /* A transposed convolution's groups share their scales. */
+    const double *scale = type->scales, *end = own_scales ? scale + type->n : NULL;
     for (int64_t group = 0; group < g->groups; group++) {
         double power = input ? 0 : in->power * (double)n_in, gain = 0;
         for (int64_t i = group * n_in; input && i < (group + 1) * n_in; i++)
             power += input->channels[i].variance + (centred ? 0 : pow(input->channels[i].mean, 2));
         for (int64_t j = group * n_out; j < (group + 1) * n_out; j++) {
-            double mean = result->gain / (double)g->n_out;
             struct cal_gain own =
                 by_channel ? cal_summary_gain(gains, (size_t)j) : (struct cal_gain){0, mean, mean};
             gain += (own.noise * spread + own.offset * coherent) *
-                    (own_scales ? error_power(type, g, j) : shared);
+                    (own_scales ? *scale * *scale * (1.0 / 12) : shared);
+            if (own_scales && ++scale == end)
+                scale = type->scales;
         }
         noise += gain * power;
     }
@@ -101,7 +104,7 @@ void cal_predict_weights(struct cal_solver *s)
         double gain = s->facts[node->outputs[0]].gain;
         /* Rows of a table that are looked up have errors in proportion to their size. */
         if (cal_op_table_of(s, op) != CAL_NO_ID && choice)
-            plan->weight_noise = gain * error_power(&choice->type, &plan->geometry, -1) *
+            plan->weight_noise = gain * error_power(&choice->type) *
                                  s->facts[node->outputs[0]].power /
                                  fmax(s->facts[cal_op_table_of(s, op)].power, 1e-60);
         else if (cal_has_recurrent_weights(s, op) && choice)

@@ -1,5 +1,6 @@
 #include "solver/passes/parts/layers.h"
 
+#include "solver/methods/lanes.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/profile.h"
 #include "solver/passes/parts/slices.h"
@@ -71,6 +72,23 @@ bool cal_shares_weight(const struct cal_solver *s, uint32_t op)
            s->graph->tensors[s->facts[t].source].n_readers > 1;
 }
 
+CAL_WIDE static double sum_square_peaks(const struct cal_slices *slices, size_t n)
+{
+    const double least = cal_range_peak(slices->unsliced);
+    double sum = 0;
+    for (size_t at = 0; at < n; at += CAL_CHUNK) {
+        double squares[CAL_CHUNK];
+        const size_t size = CAL_MIN(n - at, (size_t)CAL_CHUNK);
+        for (size_t i = 0; i < size; i++) {
+            double peak =
+                cal_range_peak((struct cal_range){slices->min[at + i], slices->max[at + i]});
+            squares[i] = CAL_MAX(peak, least) * CAL_MAX(peak, least);
+        }
+        sum += cal_sum(squares, size);
+    }
+    return sum;
+}
+
 double cal_weight_power(struct cal_solver *s, uint32_t weight)
 {
     const struct cal_facts *facts = &s->facts[weight];
@@ -88,10 +106,7 @@ double cal_weight_power(struct cal_solver *s, uint32_t weight)
     if (n)
         return sum / (double)n;
     n = summary && summary->slices ? cal_slicing_count(summary->slices->slicing) : 1;
-    for (size_t i = 0; i < n; i++) {
-        double peak = cal_range_peak(n > 1 ? cal_summary_slice(summary, i) : facts->range);
-        sum += peak * peak;
-    }
+    sum = n > 1 ? sum_square_peaks(summary->slices, n) : pow(cal_range_peak(facts->range), 2);
     /* A norm's scale, or a constant of one value, is no bell around 0. */
     bool bell = facts->range.min < 0 && facts->range.max > 0;
     return sum / (double)n / (bell ? PEAK_OVER_RMS * PEAK_OVER_RMS : 1);

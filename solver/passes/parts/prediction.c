@@ -19,17 +19,49 @@ static struct cal_slicing slicing_of(const struct cal_type *type)
     return cal_slicing_along(type->blocks[channels].axis, block.axis, block.size);
 }
 
-static double predict_one_pair(const struct cal_facts *facts, const struct cal_type *type)
+/* What one scale and zero point do to a tensor. Each round asks again about most of them. */
+struct cal_loss {
+    struct cal_loss *earlier;
+    struct cal_storage storage;
+    struct cal_qparams pair;
+    struct cal_noise own;
+    double db, in_outputs; /* NaN until asked for */
+};
+
+enum { MOST_RECALLED = 32 }; /* of a tensor's losses, so that no walk is long */
+
+/* A bare range is quicker to predict than to keep, so its loss goes into `spare`. */
+static struct cal_loss *loss_of(struct cal_solver *s, uint32_t t, struct cal_storage storage,
+                                struct cal_qparams pair, struct cal_loss *spare)
 {
-    struct cal_sample sample = {facts->range, facts->summary, false};
-    struct cal_qparams qparams = cal_first_pair(type);
+    struct cal_facts *facts = &s->facts[t];
+    struct cal_loss *loss = facts->losses;
+    for (int i = 0; loss && i < MOST_RECALLED; i++, loss = loss->earlier)
+        if (loss->pair.scale == pair.scale && loss->pair.zero_point == pair.zero_point &&
+            cal_storage_equal(loss->storage, storage))
+            return loss;
+    const struct cal_summary *summary = facts->summary;
+    struct cal_sample sample = {facts->range, summary, false};
+    *spare = (struct cal_loss){
+        facts->losses, storage, pair, cal_noise_predict(&sample, storage, pair), NAN, NAN};
+    loss =
+        summary && (summary->histogram || summary->moments) ? CAL_COPY(&s->arena, spare, 1) : NULL;
+    return loss ? (facts->losses = loss) : spare;
+}
+
+static double predict_one_pair(struct cal_solver *s, uint32_t t, const struct cal_type *type)
+{
+    struct cal_sample sample = {s->facts[t].range, s->facts[t].summary, false};
     if (cal_range_is_empty(sample.range))
         return CAL_EXACT_DB;
-    double db = cal_noise_db(cal_noise_predict(&sample, type->storage, qparams));
-    float limit = cal_outlier_limit_of(facts);
-    if (isinf(limit))
-        return db;
-    return fmin(db, cal_noise_db(cal_noise_predict_within(&sample, limit, type->storage, qparams)));
+    struct cal_loss spare, *loss = loss_of(s, t, type->storage, cal_first_pair(type), &spare);
+    if (!isnan(loss->db))
+        return loss->db;
+    float limit = cal_outlier_limit_of(&s->facts[t]);
+    struct cal_noise within =
+        isinf(limit) ? loss->own
+                     : cal_noise_predict_within(&sample, limit, type->storage, loss->pair);
+    return loss->db = fmin(cal_noise_db(loss->own), cal_noise_db(within));
 }
 
 float cal_outlier_limit_of(const struct cal_facts *facts)
@@ -43,7 +75,7 @@ float cal_outlier_limit_of(const struct cal_facts *facts)
 double cal_predict_db(struct cal_solver *s, uint32_t tensor, const struct cal_type *type)
 {
     if (type->n == 1)
-        return predict_one_pair(&s->facts[tensor], type);
+        return predict_one_pair(s, tensor, type);
     struct cal_ranges ranges = cal_pair_ranges(s, tensor, slicing_of(type), type->n);
     return ranges.min ? cal_noise_db(cal_noise_predict_pairs(type, ranges)) : CAL_EXACT_DB;
 }
@@ -68,16 +100,14 @@ static double unseen_clipping(const struct cal_facts *facts, double end, double 
 }
 
 /* Each channel's errors go with its own size. */
-static double float_noise(struct cal_solver *s, uint32_t t, struct cal_storage storage,
-                          struct cal_qparams pair)
+static double float_noise(struct cal_solver *s, uint32_t t, const struct cal_loss *loss)
 {
     const struct cal_facts *facts = &s->facts[t];
     const struct cal_profile *profile = cal_tensor_profile(s, t);
-    struct cal_sample sample = {facts->range, facts->summary, false};
-    struct cal_noise all = cal_noise_predict(&sample, storage, pair);
+    struct cal_noise all = loss->own;
     if (!profile)
         return facts->gain * all.noise;
-    double relative = cal_relative_noise(storage), noise = 0;
+    double relative = cal_relative_noise(loss->storage), noise = 0;
     for (size_t i = 0; i < profile->n; i++) {
         const struct cal_channel_stats *c = &profile->channels[i];
         noise += c->gain * (c->variance + c->mean * c->mean) * relative;
@@ -85,23 +115,24 @@ static double float_noise(struct cal_solver *s, uint32_t t, struct cal_storage s
     return noise + facts->gain * fmax(all.noise - all.signal * relative, 0);
 }
 
-double cal_activation_noise(struct cal_solver *s, uint32_t t, struct cal_storage storage,
-                            struct cal_qparams pair)
+static double integer_noise(struct cal_solver *s, uint32_t t, const struct cal_loss *loss)
 {
     const struct cal_facts *facts = &s->facts[t];
-    if (cal_range_is_empty(facts->range))
-        return 0;
-    if (cal_storage_is_float(storage))
-        return float_noise(s, t, storage, pair);
+    const struct cal_profile *profile = cal_tensor_profile(s, t);
+    if (!profile && !cal_measured_gain(facts))
+        return facts->gain * loss->own.noise;
+    struct cal_storage storage = loss->storage;
+    struct cal_qparams pair = loss->pair;
     struct cal_lattice lattice = {
         pair.scale, 0, (cal_storage_least(storage) - (double)pair.zero_point) * pair.scale,
         (cal_storage_greatest(storage) - (double)pair.zero_point) * pair.scale};
     struct cal_sample sample = {facts->range, facts->summary, false};
-    double rounded =
-        cal_noise_predict(&sample, cal_storage_of(24, true), (struct cal_qparams){pair.scale, 0})
-            .noise;
-    double clipped = fmax(cal_noise_predict(&sample, storage, pair).noise - rounded, 0);
-    const struct cal_profile *profile = cal_tensor_profile(s, t);
+    double rounded = loss->own.noise;
+    if (facts->range.min < lattice.low || facts->range.max > lattice.high)
+        rounded = cal_noise_predict(&sample, cal_storage_of(24, true),
+                                    (struct cal_qparams){pair.scale, 0})
+                      .noise;
+    double clipped = fmax(loss->own.noise - rounded, 0);
     struct cal_range bounds = cal_fused_bounds(s, t);
     /* The gain of a fused tensor lies in those of its values that its reader lets through. */
     double gain = facts->gain;
@@ -113,24 +144,32 @@ double cal_activation_noise(struct cal_solver *s, uint32_t t, struct cal_storage
                                           facts->range.max >= bounds.max) +
                               unseen_clipping(facts, -facts->range.min, -lattice.low,
                                               profile && profile->rectified);
-    double offsets = 0;
-    for (size_t i = 0; !profile && cal_coherence(facts) > 0 &&
-                       i < cal_measured_gain(facts)->gain->slicing.n_channels;
-         i++)
-        offsets += cal_summary_gain(cal_measured_gain(facts), i).offset;
     if (!profile)
-        return gain * (rounded + clipped + unseen) + cal_coherence(facts) * offsets * rounded;
+        return gain * (rounded + clipped + unseen) +
+               cal_coherence(facts) * facts->offset_gain * rounded;
     /* What was seen to be clipped has the gain of the channels that reach so far. */
     double noise = 0, excess = 1e-300, weighted = 0, all = 1e-300;
     for (const struct cal_channel_stats *c = profile->channels; c < profile->channels + profile->n;
          c++) {
-        double past = fmax(fmax(c->high - lattice.high, lattice.low - c->low), 0);
+        double past = CAL_MAX(CAL_MAX(c->high - lattice.high, lattice.low - c->low), 0);
         excess += past * past;
         weighted += past * past * c->gain;
         all += c->gain;
         noise += cal_channel_noise(c, 0, lattice);
     }
     return noise + gain * (unseen + clipped * weighted / excess * (double)profile->n / all);
+}
+
+double cal_activation_noise(struct cal_solver *s, uint32_t t, struct cal_storage storage,
+                            struct cal_qparams pair)
+{
+    if (cal_range_is_empty(s->facts[t].range))
+        return 0;
+    struct cal_loss spare, *loss = loss_of(s, t, storage, pair, &spare);
+    if (isnan(loss->in_outputs))
+        loss->in_outputs =
+            (cal_storage_is_float(storage) ? float_noise : integer_noise)(s, t, loss);
+    return loss->in_outputs;
 }
 
 static bool same_bins(const struct cal_bins *a, const struct cal_bins *b)

@@ -51,12 +51,12 @@ static void add_gains(struct cal_profile *profile, const struct cal_facts *facts
     const struct cal_summary *summary = cal_measured_gain(facts);
     bool by_channel = summary && summary->gain->slicing.n_channels == profile->n &&
                       summary->gain->slicing.axis == axis;
-    double mean = facts->gain / (double)profile->n;
+    double mean = facts->gain / (double)profile->n, coherence = cal_coherence(facts);
     for (size_t i = 0; i < profile->n; i++) {
         struct cal_gain gain =
             by_channel ? cal_summary_gain(summary, i) : (struct cal_gain){0, mean, mean};
         profile->channels[i].gain =
-            fmax(gain.noise + cal_coherence(facts) * gain.offset, LEAST_GAIN * mean);
+            CAL_MAX(gain.noise + coherence * gain.offset, LEAST_GAIN * mean);
         profile->channels[i].offset_gain = gain.offset;
     }
 }
@@ -120,16 +120,17 @@ const struct cal_profile *cal_tensor_profile(struct cal_solver *s, uint32_t t)
 /* The mean square by which values of an exponential tail pass a bound `room` past their end. */
 static double unseen_excess(double tail, double room)
 {
-    return room < 20 * tail && tail > 0 ? 2 * tail * tail * exp(-fmax(room, 0) / tail) : 0;
+    return room < 20 * tail && tail > 0 ? 2 * tail * tail * exp(-CAL_MAX(room, 0) / tail) : 0;
 }
 
 double cal_channel_noise(const struct cal_channel_stats *c, double rarity,
                          struct cal_lattice lattice)
 {
     double step = lattice.step, mean = c->mean - lattice.origin;
-    double white = fmin(step * step / 12, c->variance + mean * mean);
-    double clipped = unseen_excess(c->low_tail, c->low - lattice.low) +
-                     unseen_excess(c->high_tail, lattice.high - c->high);
+    double white = CAL_MIN(step * step / 12, c->variance + mean * mean);
+    double clipped = rarity == 0 ? 0
+                                 : unseen_excess(c->low_tail, c->low - lattice.low) +
+                                       unseen_excess(c->high_tail, lattice.high - c->high);
     /* Values within a step of each other all round the same way. This is the first harmonic of the
      * mean error of normal values. */
     double spread = 2 * M_PI * M_PI * c->variance / (step * step);

@@ -51,10 +51,12 @@ struct cal_facts {
     const char *fault;                   /* why the solve fails here, or NULL */
 
     const struct cal_search *searches; /* for the clusters that it starts, the latest first */
+    struct cal_loss *losses;           /* under the types that were tried, the latest first */
 
     /* Measured where the run has them, and otherwise estimated through the graph. */
     double elements, power; /* of one batch, and their mean square */
-    double gain; /* the outputs' noise-to-signal ratio for noise of unit variance in it */
+    double gain;        /* the outputs' noise-to-signal ratio for noise of unit variance in it */
+    double offset_gain; /* the same for one offset to each of its channels, if that was measured */
     const struct cal_profile *profile; /* or NULL */
     struct cal_site *site;             /* where its channels may be rewritten, or NULL */
     uint8_t noisy_bits;                /* the goal needs a wider type than this */
