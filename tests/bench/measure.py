@@ -1,12 +1,14 @@
 """What the benchmarks share: the build's place, timing, and the table of ratios."""
 
+import math
 import os
 import platform
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from itertools import repeat
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product, repeat
 from pathlib import Path
 
 from goals import Goal, times
@@ -38,6 +40,15 @@ def race(
     repeats = [max(1, round(ROUND_SECONDS / seconds)) for seconds in warm]
     rounds = [list(map(seconds_per_call, calls, repeats, repeat(clock))) for _ in range(ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def least_seconds(models: Sequence[Callable], feeds: Sequence[object], rounds: int) -> list[float]:
+    """For each model, the mean over the feeds of its least CPU time. The models take turns."""
+    least = [[math.inf] * len(feeds) for _ in models]
+    for _, m, f in product(range(rounds), range(len(models)), range(len(feeds))):
+        taken = seconds_per_call(partial(models[m], feeds[f]), 1, time.process_time)
+        least[m][f] = min(least[m][f], taken)
+    return list(map(statistics.fmean, least))
 
 
 def processor() -> str:

@@ -1,19 +1,12 @@
-"""The costs of OpenVINO's kernels, and the noise and time of whole models there beside NNCF's.
-
-Usage: openvino_bench.py [costs | MODEL]...
-"""
+"""The costs of OpenVINO's kernels."""
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import onnx
-import quantizers
-from measure import BUILD, processor
-from onnx_models import MODELS
-from onnx_run import run_all
+from measure import BUILD, least_seconds, processor
 
 sys.path.insert(0, str(BUILD / "python"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
@@ -34,16 +27,6 @@ LAYERS = {
 EVERYTHING = {"base": "int8", "activations": [{"storage": "u8"}], "floor_db": 0, "goal_db": -100}
 
 
-def seconds(models, feeds, rounds):
-    """For each model, the mean over the feeds of its least CPU time. The models take turns."""
-    times = np.empty((rounds, len(models), len(feeds)))
-    for turn, m, f in np.ndindex(times.shape):
-        start = time.process_time()
-        models[m](feeds[f])
-        times[turn, m, f] = time.process_time() - start
-    return times.min(0).mean(1)
-
-
 def chain(path, n, op, shape, weight, quantized):
     body = " ".join(f"c{i} = {op}(r{i}, w{i}) r{i + 1} = Relu(c{i})" for i in range(n))
     weights = {f"w{i}": noise(*weight, seed=i) / 16 for i in range(n)}
@@ -60,43 +43,17 @@ def time_kernels(path):
     for name, (op, shape, weight, depth) in LAYERS.items():
         for quantized in (False, True):
             chains = [chain(path, n, op, shape, weight, quantized) for n in (2, 10)]
-            short, long = seconds(chains, [[noise(*shape)]], 20)
+            short, long = least_seconds(chains, [[noise(*shape)]], 20)
             ns = (long - short) * 1e9 / (8 * np.prod(shape) * depth)
             print(f"{name:12} {'integer' if quantized else 'float':8} {ns:.4f} ns a product")
     times, sizes = [], (2**13, 2**16)
     for n in sizes:
         onnx.save(make(f"(float[{n}] x) => (float[{n}] y)", "y = Relu(x)"), path)
-        times += [*seconds([Compiled(path)], [[noise(n)]], 200)]
+        times += [*least_seconds([Compiled(path)], [[noise(n)]], 200)]
     print(f"a pass {np.diff(times)[0] * 1e9 / np.diff(sizes)[0]:.3f} ns a value, with a copy")
-
-
-def compare(model, path):
-    data, feeds = model.feeds("calibration"), model.feeds("test")
-    shapes = [{name: [*values.shape] for name, values in feed.items()} for feed in feeds]
-    fixed = shapes[0] if all(shape == shapes[0] for shape in shapes) else None
-    compiled = {"float": Compiled(model.path(), fixed)}
-    for target in ("openvino", "onnxruntime"):
-        calibrant.onnx.quantize(model.path(), path, data, target=target, report=False)
-        compiled[target] = Compiled(path, fixed)
-    smoothed = {f"NNCF, alpha {a}": {"transformer": True, "smoothing": a} for a in (0.5, 0.95, -1)}
-    for name, options in ({"NNCF": {}} | (smoothed if model.transformer else {})).items():
-        quantizers.quantize("nncf", model.path(), path, data, **options)
-        compiled[name] = Compiled(path, fixed)
-    wanted, times = run_all(model.path(), feeds), seconds([*compiled.values()], feeds[:8], 12)
-    for (name, run), taken in zip(compiled.items(), times, strict=True):
-        db = model.snr_db(wanted, list(zip(*map(run, feeds), strict=True)))
-        print(
-            f"{model.name:12} {name:18} {db:5.1f} dB {taken * 1e3:7.2f} ms",
-            dict(run.products),
-            flush=True,
-        )
 
 
 if __name__ == "__main__":
     print(processor())
     with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or ("costs", "resnet18", "mobilenetv3", "minilm", "efficientnet"):
-            if name == "costs":
-                time_kernels(Path(folder) / "chain.onnx")
-            else:
-                compare(MODELS[name], Path(folder) / "model.onnx")
+        time_kernels(Path(folder) / "chain.onnx")

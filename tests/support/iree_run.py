@@ -15,15 +15,16 @@ FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    "--iree-llvmcpu-stack-allocation-limit=1048576",  # A strided convolution passes the default.
 ]
 
 
-def compile_model(model, flags):
+def compile_model(model):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder, "model.onnx"))
         commands = [
             [TOOLS / "iree-import-onnx", "model.onnx", "--opset-version", "21", "-o", "model.mlir"],
-            [TOOLS / "iree-compile", *FLAGS, *flags, "model.mlir", "-o", "model.vmfb"],
+            [TOOLS / "iree-compile", *FLAGS, "model.mlir", "-o", "model.vmfb"],
         ]
         for command in commands:
             subprocess.run(command, cwd=folder, check=True)
@@ -33,11 +34,11 @@ def compile_model(model, flags):
 class Compiled:
     """`n_integer` counts the kernels that multiply in int8. Layers that are alike may share one."""
 
-    def __init__(self, path, shapes, flags=()):
+    def __init__(self, path, shapes):
         model = onnx.load(path)
         for name, shape in shapes.items():
             make_input_shape_fixed(model.graph, name, shape)
-        module = compile_model(model, flags)
+        module = compile_model(model)
         self.n_integer = len({*re.findall(rb"dispatch_(\d+)_\w+?_i8xi8xi32", module)})
         self._inputs = [value.name for value in model.graph.input]
         self._call = iree.runtime.load_vm_flatbuffer(module, driver="local-sync")[model.graph.name]

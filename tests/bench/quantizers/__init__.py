@@ -63,13 +63,15 @@ def llm_peers_python() -> Path:
 
 
 def quantize(tool: str, model: Path, output: Path, feeds: list[Any], **options: Any) -> Cost:
-    python = peers_python() if tool in VERSIONS else sys.executable
+    python = peers_python() if tool.partition("_")[0] in VERSIONS else sys.executable
     python = llm_peers_python() if tool in LLM_VERSIONS else python
     report = output.with_suffix(".cost")
     settings = {
         "NNCF_CI": "1",  # no telemetry
         "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": os.pathsep.join(map(str, (HERE.parent, BUILD / "python"))),
+        "PYTHONPATH": os.pathsep.join(
+            map(str, (HERE.parent, HERE.parents[1] / "support", BUILD / "python"))
+        ),
     }
     done = subprocess.run(
         [python, "-m", "quantizers", tool, report.absolute()],
