@@ -43,8 +43,6 @@ def theirs(tool: str, model: Model, source: Path, path: Path, **options) -> tupl
 
 def for_openvino(model: Model, folder: Path) -> Made:
     yield ours(model, folder, "openvino")
-    # With a named method, the solver spends no time on noise beyond its goal.
-    yield ours(model, folder, "openvino", method="minmax")
     settings = [{"preset": preset} for preset in ("performance", "mixed")]
     if model.transformer:
         settings = [{"preset": "mixed", "smoothing": alpha} for alpha in (0.95, 0.5, -1)]
@@ -54,7 +52,7 @@ def for_openvino(model: Model, folder: Path) -> Made:
 
 def for_iree(model: Model, folder: Path) -> Made:
     """IREE has no quantizer, so the peer is the usual source of QDQ files."""
-    yield ours(model, folder, "onnxruntime")
+    yield ours(model, folder, "onnxruntime", avx2_safe=False)
     prepare(model.path(), source := folder / "prepared.onnx")
     options = {"method": "MinMax", "avx2_safe": False, "products_only": model.transformer}
     yield theirs("onnxruntime", model, source, folder / "peer.onnx", **options)
@@ -108,7 +106,7 @@ def compare(route: Route, model: Model, folder: Path) -> None:
     made = [("float", model.path()), *route.make(model, folder)]
     runs = [route.load(path, shapes) for _, path in made]
     wanted = run_all(model.path(), feeds)
-    times = least_seconds(runs, feeds[:2], 10) if route.is_timed else [None] * len(runs)
+    times = least_seconds(runs, feeds[:1], 60) if route.is_timed else [None] * len(runs)
     for (name, _), run, seconds in zip(made, runs, times, strict=True):
         db = model.snr_db(wanted, list(zip(*map(run, feeds), strict=True)))
         taken = f"{seconds * 1e3:7.2f} ms" if seconds else ""

@@ -14,7 +14,7 @@ def test_a_model_compiles_to_integer_kernels_with_the_noise_that_was_reported(
     tmp_path, build, data, n_integer
 ):
     model, path = build(), tmp_path / "out.onnx"
-    solution = calibrant.onnx.quantize(model, path, data, report=False)
+    solution = calibrant.onnx.quantize(model, path, data, avx2_safe=False, report=False)
     compiled = Compiled(path, {name: values.shape for name, values in data[0].items()})
     wanted = np.concatenate([run(model, **feed) for feed in data])
     found = np.concatenate([compiled(feed)[0] for feed in data])

@@ -15,7 +15,7 @@ FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
-    "--iree-llvmcpu-stack-allocation-limit=1048576",  # A strided convolution passes the default.
+    "--iree-global-opt-use-im2col-for-convs",
 ]
 
 
