@@ -8,7 +8,6 @@ from pathlib import Path
 
 import iree.runtime
 import onnx
-from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
 
 TOOLS = Path(sys.executable).parent
 FLAGS = [
@@ -36,8 +35,9 @@ class Compiled:
 
     def __init__(self, path, shapes):
         model = onnx.load(path)
-        for name, shape in shapes.items():
-            make_input_shape_fixed(model.graph, name, shape)
+        for value in model.graph.input:
+            for dim, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
+                dim.dim_value = size
         module = compile_model(model)
         self.n_integer = len({*re.findall(rb"dispatch_(\d+)_\w+?_i8xi8xi32", module)})
         self._inputs = [value.name for value in model.graph.input]
