@@ -113,6 +113,21 @@ def test_a_drift_takes_back_the_errors_of_earlier_layers():
     assert fitted < plain / 50
 
 
+@pytest.mark.parametrize(("real", "most"), [(0, 0.1), (1 / 60, 0.9)])
+def test_a_drift_is_followed_only_where_it_stands_out_from_chance(real, most):
+    w, x = normal(200, 256), normal(2000, 256, seed=1)
+    change = normal(200, 256, seed=2) * real * (np.arange(256) < 64)
+    x[:, :64] *= 1.5  # so that they are neighbours in the order of rounding
+    errors = x @ change.T + normal(2000, 200, seed=3)
+    signs = np.resize([1, -1], (2000, 1))
+    given = {"factor": factor_of(x), "drift": errors.T @ x}
+    credulous, wary = (
+        power(round_weight("w", w / 99, "q8_0", **given, chance=c)["weight"] - w / 99 - change)
+        for c in (None, (errors * signs).T[:128] @ x)
+    )
+    assert wary < most * min(credulous, power(change) or np.inf)
+
+
 def fisher_of(gradients):
     whole = np.pad(gradients.T @ gradients, ((0, 0), (0, 64)))
     return np.stack([row[i // 64 * 64 :][:64] for i, row in enumerate(whole)])
@@ -212,6 +227,8 @@ ONES, EYE = np.ones((2, 32)), np.eye(32)
         (ONES, "q4_0", {"drift": ONES}, "needs a Gram matrix of width 32"),
         (ONES, "q4_0", {"factor": Factor(np.eye(64), 9)}, "needs a Gram matrix of width 32"),
         (ONES, "q4_0", {"factor": Factor(EYE, 9), "drift": ONES.T}, "drift has the shape \\(32"),
+        (ONES, "q4_0", {"chance": ONES}, "chance has more rows than its drift"),
+        (ONES, "q4_0", {"chance": ONES.T}, "chance has the shape .* needs \\(32, 32\\)"),
         (ONES, "q4_0", {"fisher": EYE}, "Fisher matrix has the shape .* needs \\(2, 64\\)"),
         (ONES, "q4_0", {"fisher": -np.ones((2, 64))}, "Fisher matrix is no sum of squares"),
         (ONES, "q4_0", {"fisher": np.full((2, 64), np.nan)}, "Fisher matrix is no sum"),

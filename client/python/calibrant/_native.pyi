@@ -170,6 +170,8 @@ def round_blocks(
     global_scale: float,
     factor: object,
     drift: Any,
+    chance: Any,
+    n_chance_rows: int,
     fisher: Any,
     /,
 ) -> dict[str, Any]: ...

@@ -92,6 +92,7 @@ def round_weight(
     *,
     factor: Factor | None = None,
     drift: ArrayLike | None = None,
+    chance: ArrayLike | None = None,
     fisher: ArrayLike | None = None,
     expressed: str = "f32",
     global_scale: float | None = None,
@@ -101,11 +102,19 @@ def round_weight(
     try:
         matrix = _matrix(weight)
         n_rows, width = matrix.shape
-        drifts = _fitting(drift, "drift", matrix.shape)
-        fishers = _fitting(fisher, "Fisher matrix", (n_rows, _native.FISHER_BLOCK))
-        factored = factor and factor.for_format(format_)
+        n_chance_rows = 0 if chance is None else len(_matrix(chance))
         return _native.round_blocks(
-            matrix, n_rows, width, format_, expressed, global_scale or 0, factored, drifts, fishers
+            matrix,
+            n_rows,
+            width,
+            format_,
+            expressed,
+            global_scale or 0,
+            factor and factor.for_format(format_),
+            _fitting(drift, "drift", matrix.shape),
+            _fitting(chance, "chance", (n_chance_rows, width)),
+            n_chance_rows,
+            _fitting(fisher, "Fisher matrix", (n_rows, _native.FISHER_BLOCK)),
         )
     except InvalidError as error:
         raise InvalidError(f'weight "{name}": {error}') from None

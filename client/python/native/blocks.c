@@ -101,25 +101,30 @@ static PyObject *round_layer(const struct cal_block_layer *layer)
 
 static PyObject *round_blocks(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    Py_buffer weight, drift, fisher;
-    Py_ssize_t n_rows, width;
+    Py_buffer weight, drift, chance, fisher;
+    Py_ssize_t n_rows, width, n_chance_rows;
     const char *expressed;
     PyObject *factor, *result = NULL;
     struct cal_block_layer layer = {0};
-    if (!PyArg_ParseTuple(args, "y*nnO&sdOz*z*", &weight, &n_rows, &width, read_format,
-                          &layer.format, &expressed, &layer.global_scale, &factor, &drift, &fisher))
+    if (!PyArg_ParseTuple(args, "y*nnO&sdOz*z*nz*", &weight, &n_rows, &width, read_format,
+                          &layer.format, &expressed, &layer.global_scale, &factor, &drift, &chance,
+                          &n_chance_rows, &fisher))
         return NULL;
     layer.weight = weight.buf;
     layer.drift = drift.buf;
+    layer.chance = chance.buf;
+    layer.n_chance_rows = (size_t)n_chance_rows;
     layer.fisher = fisher.buf;
     layer.n_rows = (size_t)n_rows;
     layer.width = (size_t)width;
     layer.expressed = cal_float_named(cal_text_of(expressed));
     if (holds(&weight, n_rows, width) && (!drift.buf || holds(&drift, n_rows, width)) &&
+        holds(&chance, n_chance_rows, width) &&
         (!fisher.buf || holds(&fisher, n_rows, CAL_FISHER_BLOCK)) &&
         (factor == Py_None || (layer.factor = PyCapsule_GetPointer(factor, capsule_name))))
         result = round_layer(&layer);
     PyBuffer_Release(&fisher);
+    PyBuffer_Release(&chance);
     PyBuffer_Release(&drift);
     PyBuffer_Release(&weight);
     return result;

@@ -15,13 +15,13 @@
 #include <float.h>
 #include <stdlib.h>
 
+#include "solver/apply/blocks/drift.h"
 #include "solver/apply/blocks/rows.h"
 #include "solver/kernels/float_mode.h"
+#include "solver/kernels/kernels.h"
 
 /* Columns whose compensation by all later ones is one product, and the most rows of a tile. */
 enum { PANEL = 2 * CAL_MAX_BLOCK, TILE = 8 * CAL_STRIP };
-
-enum { DRIFT_DAMPING = 4 }; /* times the factor's own */
 
 struct job {
     const struct cal_blas *blas;
@@ -31,6 +31,7 @@ struct job {
     enum cal_float scale_type;
     float global_scale;
     size_t tile_rows, block, n_blocks;
+    double *drift_weights;
     struct outcome {
         double noise; /* infinite if it overflowed */
         int rc;
@@ -54,7 +55,8 @@ struct tile {
 /* Some columns of a strip of rows. They share a scale. */
 struct part {
     size_t lane, begin, end;
-    float levels[CAL_MAX_BLOCK][CAL_STRIP], errors[CAL_MAX_BLOCK][CAL_STRIP];
+    _Alignas(CAL_CACHE_LINE) float levels[CAL_MAX_BLOCK][CAL_STRIP];
+    float errors[CAL_MAX_BLOCK][CAL_STRIP];
     float misses[CAL_MAX_BLOCK][CAL_STRIP];
     float asked[CAL_MAX_BLOCK][CAL_STRIP]; /* the part of the targets that is for other rows */
 };
@@ -83,23 +85,20 @@ static void load(const struct tile *tile, const float *matrix, float *to)
                 to[k * tile->n + r] = matrix[(tile->first + tile->rows[r]) * layer->width + column];
 }
 
-/* The regression moves the weights by inverse(H) drift, and the targets need V times that. Much of
- * a drift is chance, above all in the weak directions of H, so it is damped further. */
+/* The regression moves the weights by inverse(H) drift, and the targets need V times that. */
 static void aim(const struct tile *tile)
 {
     const struct cal_block_layer *layer = tile->job->layer;
-    const struct cal_gram_factor *factor = layer->factor;
     if (layer->drift) {
         load(tile, layer->drift, tile->targets);
-        if (factor->v)
-            tile->job->blas->solve((int)layer->width, (int)tile->n, factor->v, tile->targets);
+        if (layer->factor->v)
+            tile->job->blas->solve((int)layer->width, (int)tile->n, layer->factor->v,
+                                   tile->targets);
     }
     for (size_t k = 0; k < layer->width; k++) {
-        double share =
-            layer->drift ? 1 / ((factor->costs[k] + DRIFT_DAMPING * factor->damping) * factor->unit)
-                         : 0;
+        const double weight = tile->job->drift_weights[k];
         for (size_t i = k * tile->n; i < (k + 1) * tile->n; i++)
-            tile->targets[i] = (float)(tile->errors[i] + share * tile->targets[i]);
+            tile->targets[i] = (float)(tile->errors[i] + weight * tile->targets[i]);
     }
 }
 
@@ -130,6 +129,20 @@ CAL_WIDE static void take_on_rows(const struct tile *tile, struct part *part)
     }
 }
 
+/* Adds `n` rows of a strip, each times its share. Four at a time, a sum is stored less often. */
+static void add_rows(float *restrict sums, const float *shares, float (*rows)[CAL_STRIP], size_t n)
+{
+    for (; n % 4; n--, shares++, rows++) {
+        CAL_EACH_LANE(r)
+        sums[r] += shares[0] * rows[0][r];
+    }
+    for (; n; n -= 4, shares += 4, rows += 4) {
+        CAL_EACH_LANE(r)
+        sums[r] += (shares[0] * rows[0][r] + shares[1] * rows[1][r]) +
+                   (shares[2] * rows[2][r] + shares[3] * rows[3][r]);
+    }
+}
+
 /* Rounds the part at these stored scales, and gives each row's cost. */
 CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, const float *scales,
                                 float *restrict costs)
@@ -145,14 +158,10 @@ CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, cons
     for (size_t n = part->end - part->begin, i = n; i-- > 0;) {
         size_t k = part->begin + i, at = k * tile->n + part->lane;
         float targets[CAL_STRIP], exact[CAL_STRIP];
-        CAL_EACH_LANE(r)
-        targets[r] = tile->targets[at + r];
-        for (size_t j = n - 1; factor && factor->v && j > i; j--) {
-            const float share = factor->v[k * factor->width + part->begin + j];
-#pragma GCC unroll 64
-            for (size_t r = 0; r < CAL_STRIP; r++)
-                targets[r] += share * part->errors[j][r];
-        }
+        memcpy(targets, tile->targets + at, sizeof targets);
+        if (factor && factor->v)
+            add_rows(targets, factor->v + k * factor->width + k + 1, part->errors + i + 1,
+                     n - i - 1);
         CAL_EACH_LANE(r)
         exact[r] = targets[r] * inverses[r];
         cal_levels_nearest(&tile->job->levels, exact, part->levels[i]);
@@ -212,8 +221,10 @@ CAL_WIDE static double settle(struct tile *tile, struct part *part)
     const float *scales = tile->scales + part->lane;
     float costs[CAL_STRIP], noises[CAL_STRIP] = {0};
     int32_t codes[CAL_MAX_BLOCK][CAL_STRIP];
+    size_t columns[CAL_MAX_BLOCK];
     try_scales(tile, part, scales, costs);
     for (size_t k = part->begin, i = 0; k < part->end; k++, i++) {
+        columns[i] = column_at(layer, k);
         memcpy(tile->errors + k * tile->n + part->lane, part->errors[i], sizeof part->errors[i]);
         cal_levels_encode(&job->levels, part->levels[i], codes[i]);
         const float cost = layer->factor ? layer->factor->costs[k] : 1;
@@ -228,10 +239,11 @@ CAL_WIDE static double settle(struct tile *tile, struct part *part)
     for (size_t r = 0, n = lanes_in_use(tile, part->lane); r < n; r++) {
         const size_t row = tile->first + tile->rows[part->lane + r];
         const float step = scales[r] / job->global_scale;
-        for (size_t k = part->begin, i = 0; k < part->end; k++, i++) {
-            size_t at = row * layer->width + column_at(layer, k);
-            job->out->codes[at] = (uint8_t)codes[i][r];
-            job->out->weight[at] = part->levels[i][r] * step;
+        uint8_t *row_codes = job->out->codes + row * layer->width;
+        float *values = job->out->weight + row * layer->width;
+        for (size_t i = 0, size = part->end - part->begin; i < size; i++) {
+            row_codes[columns[i]] = (uint8_t)codes[i][r];
+            values[columns[i]] = part->levels[i][r] * step;
         }
         size_t block = column_at(layer, part->begin) / job->block;
         job->out->scales[row * job->n_blocks + block] = scales[r];
@@ -275,11 +287,13 @@ static void run_tile(void *context, size_t index)
     tile.n_rows = CAL_MIN(layer->n_rows - tile.first, job->tile_rows);
     tile.n = divide_up(tile.n_rows, CAL_STRIP) * CAL_STRIP;
     size_t size = layer->width * tile.n, n_shares = layer->fisher ? tile.n * tile.n_rows : 0;
-    struct part *part = calloc(1, sizeof *part + (2 * size + n_shares) * sizeof(float));
-    if (!part) {
+    char *room =
+        calloc(1, CAL_CACHE_LINE + sizeof(struct part) + (2 * size + n_shares) * sizeof(float));
+    if (!room) {
         outcome->rc = CAL_FAIL_NOMEM(&outcome->err);
         return;
     }
+    struct part *part = (void *)(room + -(uintptr_t)room % CAL_CACHE_LINE);
     tile.errors = (float *)(part + 1);
     tile.targets = tile.errors + size;
     for (uint32_t r = 0; r < tile.n; r++)
@@ -293,7 +307,7 @@ static void run_tile(void *context, size_t index)
     if (!outcome->rc)
         outcome->noise = fmin(round_tile(&tile, part), INFINITY);
     cal_float_mode_leave(host);
-    free(part);
+    free(room);
 }
 
 /* Infinite if a value is not finite. */
@@ -323,8 +337,11 @@ static int verify(const struct job *job, struct cal_error *err)
         return CAL_FAIL(err, CAL_EINVALID, "scales are stored in f32, f16 or bf16");
     if (!(job->global_scale >= FLT_MIN && job->global_scale <= FLT_MAX))
         return CAL_FAIL(err, CAL_EINVALID, "%s needs a positive global scale", format->name);
+    if (layer->n_chance_rows > (layer->drift ? layer->n_rows : 0))
+        return CAL_FAIL(err, CAL_EINVALID, "its chance has more rows than its drift");
     double peak = peak_of(layer->weight, n);
-    if (isinf(peak) || (layer->drift && isinf(peak_of(layer->drift, n))))
+    if (isinf(peak + peak_of(layer->drift, layer->drift ? n : 0) +
+              peak_of(layer->chance, layer->n_chance_rows * layer->width)))
         return CAL_FAIL(err, CAL_EINVALID, "%s a value that is not finite",
                         isinf(peak) ? "it has" : "its drift has");
     /* Past 1e15 the squared errors overflow. */
@@ -357,15 +374,21 @@ int cal_round_blocks(const struct cal_blas *blas, const struct cal_block_layer *
     size_t n_tiles = CAL_MAX(divide_up(layer->n_rows, layer->fisher ? TILE : TILE / 2), least);
     job.tile_rows = divide_up(layer->n_rows, n_tiles * CAL_STRIP) * CAL_STRIP;
     n_tiles = divide_up(layer->n_rows, job.tile_rows);
-    if (!(job.outcomes = calloc(n_tiles, sizeof *job.outcomes)))
-        return CAL_FAIL_NOMEM(err);
-    blas->each(n_tiles, run_tile, &job);
+    job.outcomes = calloc(n_tiles, sizeof *job.outcomes);
+    job.drift_weights = calloc(layer->width, sizeof *job.drift_weights);
+    if (!job.outcomes || !job.drift_weights)
+        rc = CAL_FAIL_NOMEM(err);
+    else if (layer->drift)
+        rc = cal_weigh_drift(blas, layer, job.drift_weights, err);
+    if (!rc)
+        blas->each(n_tiles, run_tile, &job);
     out->noise = 0;
     for (size_t i = 0; !rc && i < n_tiles; i++) {
         out->noise += job.outcomes[i].noise * (layer->factor ? layer->factor->unit : 1);
         if (job.outcomes[i].rc)
             rc = CAL_FAIL(err, job.outcomes[i].rc, "%s", job.outcomes[i].err.message);
     }
+    free(job.drift_weights);
     free(job.outcomes);
     if (!rc && isinf(out->noise))
         return CAL_FAIL(err, CAL_EINVALID,

@@ -23,6 +23,10 @@ struct cal_block_layer {
     /* NULL, or the blocks on the diagonal of the Fisher matrix of its results: for each row, its
      * products with the CAL_FISHER_BLOCK rows of its block. */
     const float *fisher;
+    /* The drift's first rows, if any, summed again with the signs of half of the text reversed.
+     * What is left is chance, and the drift is followed only as far as it stands out from that. */
+    const float *chance;
+    size_t n_chance_rows;
 };
 
 /* The caller's arrays. */

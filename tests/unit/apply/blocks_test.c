@@ -28,8 +28,8 @@ static int round_to(const struct cal_format *format)
     struct cal_gram_factor *factor = NULL;
     int rc =
         cal_gram_factor_new(&cal_openblas, gram, false, WIDTH, 1e4, format->block, &factor, NULL);
-    struct cal_block_layer layer = {weight, ROWS,   WIDTH, format, CAL_FLOAT_F16,
-                                    99,     factor, drift, fisher};
+    struct cal_block_layer layer = {
+        weight, ROWS, WIDTH, format, CAL_FLOAT_F16, 99, factor, drift, fisher, drift + WIDTH, 9};
     if (!rc)
         rc = cal_round_blocks(&cal_openblas, &layer,
                               &(struct cal_block_codes){codes, scales, .weight = rounded}, NULL);

@@ -46,7 +46,7 @@ def _in_parts(stage: list[Layer]) -> list[list[Layer]]:
     """Each expert has sums of its own, so many experts take several passes."""
     if stage[0].expert is None:
         return [stage]
-    n = max(1, _MOST_SUMS_BYTES // (8 * stage[0].weight.shape[1] ** 2))
+    n = max(1, _MOST_SUMS_BYTES // (12 * stage[0].weight.shape[1] ** 2))
     return [stage[start : start + n] for start in range(0, len(stage), n)]
 
 
@@ -163,7 +163,7 @@ class Fit:
     def _round(self, layers: list[Layer], sums: InputSums) -> Iterator[tuple[Layer, Applied]]:
         factor = sums.factor() if sums.n_tokens else None
         for layer in layers:
-            given = {"factor": factor, "drift": sums.drift(layer)} if factor else {}
+            given = {"factor": factor, **sums.drift(layer)} if factor else {}
             if layer in self._fishers:
                 given["fisher"] = self._fishers.pop(layer).cpu().numpy()
             yield layer, round_layer(layer, self._solution, **given)

@@ -12,7 +12,7 @@ from calibrant import apply
 from calibrant._native import FISHER_BLOCK
 from calibrant.llm.layers import Layer
 
-_PANEL = 256
+_PANEL, _CHANCE_ROWS = 256, 128
 
 
 @contextmanager
@@ -43,14 +43,16 @@ class InputSums:
     """Over the tokens of one input: its Gram matrix, and its product with an error.
 
     That is the error of the residual stream if the layer's result is added to it. Otherwise it is
-    the input's own, which serves all the layers that read it.
+    the input's own, which serves all the layers that read it. That product is summed a second time
+    with the signs of half of the batches reversed, which leaves only what is chance in it.
     """
 
     def __init__(self, layer: Layer) -> None:
         n_rows, width = layer.weight.shape
         self._gram = layer.weight.new_zeros(width, width, dtype=torch.float32)
         self._cross = self._gram.new_zeros(n_rows if layer.is_added else width, width)
-        self.n_tokens = 0
+        self._chance = torch.zeros_like(self._cross[: _CHANCE_ROWS if layer.is_added else None])
+        self.n_tokens = self._lead = 0
 
     def add(self, x: Tensor, error: Tensor, weights: Tensor) -> None:
         # Both sides of the Gram matrix are one array, so it is a sum of squares however it rounds.
@@ -61,8 +63,12 @@ class InputSums:
         with _rough_products():
             for start in range(0, x.shape[1], _PANEL):  # The lower half is enough.
                 end = start + _PANEL
-                self._gram[start:end, :end] += weighted[:, start:end].T @ weighted[:, :end]
-            self._cross += (error * roots).to(narrow).T @ weighted.to(narrow)
+                self._gram[start:end, :end].addmm_(weighted[:, start:end].T, weighted[:, :end])
+            cross = (error * roots).to(narrow).T @ weighted.to(narrow)
+        sign = -1 if self._lead > 0 else 1
+        self._cross += cross
+        self._chance.add_(cross[: len(self._chance)], alpha=sign)
+        self._lead += sign * len(x)
         self.n_tokens += len(x)
 
     def factor(self) -> apply.Factor:
@@ -72,7 +78,11 @@ class InputSums:
             lower[:end, start:end] += lower[start:end, :end].tril(start - 1).T
         return apply.Factor(lower.cpu().numpy(), self.n_tokens)
 
-    def drift(self, layer: Layer) -> Any:
-        with _rough_products():
-            drift = self._cross if layer.is_added else layer.weight.float() @ self._cross
-        return drift.cpu().numpy()
+    def drift(self, layer: Layer) -> dict[str, Any]:
+        """With its chance, as `round_weight` takes them."""
+        drift, chance = self._cross, self._chance
+        if not layer.is_added:
+            with _rough_products():
+                weight = layer.weight.float()
+                drift, chance = weight @ drift, weight[:_CHANCE_ROWS] @ chance
+        return {"drift": drift.cpu().numpy(), "chance": chance.cpu().numpy()}
