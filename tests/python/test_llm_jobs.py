@@ -12,6 +12,7 @@ import torch
 import transformers
 from calibrant.llm import fit, survey, text
 from calibrant.llm.__main__ import main
+from calibrant.llm.model import Model
 from language_models import (
     FITTED,
     TEXT,
@@ -74,8 +75,32 @@ def test_the_passes_that_save_memory_change_nothing(tmp_path, monkeypatch):
     quantize(tiny("mixtral"), tmp_path / "held", bits_per_weight=5)
     monkeypatch.setattr(survey, "_MOST_HELD_BYTES", 0)
     monkeypatch.setattr(fit, "_MOST_SUMS_BYTES", 0)
+    monkeypatch.delattr(fit._Rounded, "part")  # as on a GPU
     quantize(tiny("mixtral"), tmp_path / "again", bits_per_weight=5)
     assert contents(tmp_path / "held") == contents(tmp_path / "again")
+
+
+def test_the_survey_finds_fishers_matrix_through_capped_logits():
+    """At one position of the last layer, the exact matrix is small enough to compute."""
+    module, ids = tiny("gemma2"), FITTED[:1, :1]
+    module.config.final_logit_softcapping = 0.3
+    described = Model(module, with_caches=False)
+    last = described.layers[-1]
+
+    def logits_with(noise):
+        with module.get_submodule(last.path).register_forward_hook(lambda _m, _x, y: y + noise):
+            return module(ids).logits[0, 0]
+
+    zero = torch.zeros(len(last.weight))
+    slopes, odds = (
+        torch.autograd.functional.jacobian(logits_with, zero),
+        logits_with(zero).softmax(0),
+    )
+    exact = odds @ (slopes - odds @ slopes).square().sum(1)
+    with described.tapped(ids):
+        found = survey.Survey(described, {"activations": {}, "gains": {}})
+        found.run([ids.expand(2000, 1)])
+    assert found.squares[0][last.input].mean().item() == pytest.approx(exact.item(), rel=0.05)
 
 
 @pytest.mark.parametrize("seed", [0, 1], ids=["the same model", "another model"])

@@ -223,7 +223,8 @@ CAL_WIDE static double settle(struct tile *tile, struct part *part)
     int32_t codes[CAL_MAX_BLOCK][CAL_STRIP];
     size_t columns[CAL_MAX_BLOCK];
     try_scales(tile, part, scales, costs);
-    for (size_t k = part->begin, i = 0; k < part->end; k++, i++) {
+    const size_t size = part->end - part->begin;
+    for (size_t i = 0, k = part->begin; i < size; i++, k++) {
         columns[i] = column_at(layer, k);
         memcpy(tile->errors + k * tile->n + part->lane, part->errors[i], sizeof part->errors[i]);
         cal_levels_encode(&job->levels, part->levels[i], codes[i]);
@@ -241,7 +242,7 @@ CAL_WIDE static double settle(struct tile *tile, struct part *part)
         const float step = scales[r] / job->global_scale;
         uint8_t *row_codes = job->out->codes + row * layer->width;
         float *values = job->out->weight + row * layer->width;
-        for (size_t i = 0, size = part->end - part->begin; i < size; i++) {
+        for (size_t i = 0; i < size; i++) {
             row_codes[columns[i]] = (uint8_t)codes[i][r];
             values[columns[i]] = part->levels[i][r] * step;
         }

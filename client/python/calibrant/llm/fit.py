@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
+from torch.utils._pytree import tree_map_only
 
 from calibrant import apply
 from calibrant.apply import Applied
@@ -93,16 +94,29 @@ class _Rounded(_Routed):
         super().__init__(routes)
         self._weights, self._rounder = weights, rounder
         self._last: tuple[str, Tensor] | None = None
-        self._results: dict[Layer, Tensor] = {}
+        self._results: dict[nn.Module, tuple[Any, Tensor]] = {}
         self._awaited: set[Layer] = set()
 
     def wait_for(self, layers: list[Layer], visit: Callable[[Layer, Tensor], None]) -> None:
         """The pass gives `visit` the inputs of these layers, and then ends."""
         self._awaited, self._visit = set(layers), visit
 
+    def part(self, module: nn.Module, layers: set[Layer], run: Callable[[], Any]) -> Any:
+        """Each stage's pass starts the block again, so a part that is rounded keeps its result.
+
+        A GPU has no room for all batches' results, and computes faster than it would fetch them.
+        """
+        if module not in self._results:
+            result = run()
+            if not (self._awaited and self.residual.is_cpu and layers <= self._weights.keys()):
+                return result
+            for inner in module.modules():
+                self._results.pop(inner, None)
+            self._results[module] = result, self.residual
+        result, self.residual = self._results[module]
+        return tree_map_only(Tensor, Tensor.clone, result)  # The model may write into it.
+
     def product(self, layer: Layer, x: Tensor) -> Tensor:
-        if layer in self._results:
-            return self._note(layer, self._results[layer].clone())
         if layer not in self._weights and layer not in self._awaited:
             return self._note(layer, super().product(layer, x))
         if not self._last or self._last[0] != layer.input:
@@ -113,11 +127,8 @@ class _Rounded(_Routed):
             if not self._awaited:
                 self._last = None
                 raise EnoughError
-        y = linear(self._last[1], self._weights.get(layer, layer.weight), layer.bias)
-        # Each stage's pass starts the block again. A GPU multiplies faster than it would fetch.
-        if layer in self._weights and self._awaited and y.is_cpu:
-            self._results[layer] = y.clone()
-        return self._note(layer, y)
+        weight = self._weights.get(layer, layer.weight)
+        return self._note(layer, linear(self._last[1], weight, layer.bias))
 
     def cached(self, name: str, x: Tensor) -> Tensor:
         return self._rounder(name, x)

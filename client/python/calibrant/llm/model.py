@@ -38,6 +38,10 @@ class Tap:
     def block(self, forward: Callable[..., Any], hidden: Tensor, call: Call) -> Any:
         return forward(hidden, *call[0], **call[1])
 
+    def part(self, module: nn.Module, layers: set[Layer], run: Callable[[], Any]) -> Any:
+        """A module within a block that is, or holds, these layers."""
+        return run()
+
     def product(self, layer: Layer, x: Tensor) -> Tensor:
         return linear(x, layer.weight, layer.bias)
 
@@ -150,9 +154,18 @@ class Model:
             given = {get_kv_cache_kwarg_name(module): cache}
             handle = module.register_forward_pre_hook(partial(_with, given), with_kwargs=True)
             stack.callback(handle.remove)
+        for module in list(block.module.modules())[1:]:
+            layers = {block.dense[inner] for inner in module.modules() if inner in block.dense}
+            if layers and block.experts.keys().isdisjoint(module.modules()):
+                _replace_forward(stack, module, partial(self._part, module, layers, module.forward))
 
     def _block(self, forward: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         return self._tap.block(forward, hidden_states, (args, kwargs))
+
+    def _part(
+        self, module: nn.Module, layers: set[Layer], forward: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        return self._tap.part(module, layers, partial(forward, *args, **kwargs))
 
     def _product(self, layer: Layer, x: Tensor) -> Tensor:
         return self._tap.product(layer, x)
