@@ -58,7 +58,8 @@ static void add_constant(const struct cal_solver *s, uint32_t source, uint32_t *
         }
         CAL_EACH_READER (s, t, use) {
             uint32_t op = s->graph->uses[use].op;
-            if (s->plans[op].state == CAL_OP_VIEW)
+            /* A view is of its op's first operand alone, so none is stacked twice. */
+            if (s->plans[op].state == CAL_OP_VIEW && use == s->graph->ops[op].first_use)
                 stack[n++] = s->graph->ops[op].outputs[0];
             else
                 add_copy(s, t, cal_use_anchor(s, use)->choice, &copies);

@@ -69,6 +69,21 @@ def test_the_size_counts_codes_scales_and_what_stays_in_float(client, model):
     assert size() == (None, None)
 
 
+@pytest.mark.parametrize(("n_operands", "depth"), [(100_000, 1), (2, 60)])
+def test_a_view_that_names_its_constant_again_is_sized_once(client, n_operands, depth):
+    views = [
+        {"op": "Transpose", "inputs": [f"w{i}"] * n_operands, "outputs": [f"w{i + 1}"]}
+        for i in range(depth)
+    ]
+    graph = {
+        "inputs": ["x"],
+        "tensors": {"w0": {"shape": [2, 2], "values": [1, 2, 3, 4]}},
+        "ops": [*views, {"op": "MatMul", "inputs": ["x", f"w{depth}"], "outputs": ["y"]}],
+    }
+    client.rpc("graph", run="r", graph=graph)
+    assert client.rpc("solve", run="r", target="int4-weights")["predicted"]["float_bytes"] == 16
+
+
 def test_a_rewritten_weight_has_a_size_too(daemon):
     uneven.fill(daemon, "r")
     n = uneven.N
