@@ -56,8 +56,9 @@ static const struct cal_costs onnxruntime_costs = {0.018, 0.005, 0.028, 0.045, 0
 /* OpenVINO 2026.5 on a Zen 5 core; tests/bench/openvino_bench.py has the method. */
 static const struct cal_costs openvino_costs = {0.007, 0.002, 0.015, 0.014, 0.035, 0.2, 0.2, true};
 
-/* XNNPACK in ExecuTorch 1.4 on a Zen 5 core; tests/bench/pt2e_bench.py has the method. */
-static const struct cal_costs xnnpack_costs = {0.008, 0.002, 0.03, 0.02, 0.018, 0, 0.15, true};
+/* XNNPACK in ExecuTorch 1.4 on a Zen 5 core; tests/bench/pt2e_bench.py has the method. A pass is
+ * taken to cost what it does in OpenVINO. */
+static const struct cal_costs xnnpack_costs = {0.009, 0.0027, 0.034, 0.033, 0.065, 0.5, 0.2, true};
 
 #define VIEWS "Reshape Flatten Squeeze Unsqueeze"
 #define SHUFFLES "DepthToSpace SpaceToDepth"

@@ -67,7 +67,9 @@ def ours(model: nn.Module, data: list[Inputs], path: Path, targets: Sequence[str
         for target in targets:
             for source, given in {"data": {"data": data}, "a run": {"run": watcher.run}}.items():
                 if source == "data" or target == "xnnpack":
-                    calibrant.pt2e.quantize(model, data[0], path, target=target, **given)
+                    calibrant.pt2e.quantize(
+                        model, data[0], path, target=target, report=False, **given
+                    )
                     yield f"calibrant {target}, from {source}", path.read_bytes()
     finally:
         daemon.stop()

@@ -21,6 +21,7 @@ class Cnn(nn.Module):
 
     def forward(self, x):
         x = functional.max_pool2d(self.stem(x).relu(), 2)
+        x = functional.max_pool2d(x, 3, 1, 1)
         x = torch.cat((x, (x + self.block(x)).relu()), 1)
         return self.head(functional.adaptive_avg_pool2d(self.last(x).relu(), 1).flatten(1))
 
@@ -46,7 +47,7 @@ class Transformer(nn.Module):
         x = self.embed(tokens)
         heads = self.qkv(self.first(x)).unflatten(-1, (12, 32)).transpose(1, 2).chunk(3, 1)
         mixed = functional.scaled_dot_product_attention(*heads, attention_mask[:, None, None] > 0)
-        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        x = x + self.out(mixed.transpose(1, 2).contiguous().view(x.shape))
         return x + self.down(functional.gelu(self.up(self.second(x))))
 
     @staticmethod
@@ -76,11 +77,14 @@ class Zoo(nn.Module):
         x = self.grouped(self.up(functional.hardswish(self.even(x))))
         x = functional.silu(self.convs[0](x))
         y = self.drop(self.convs[1](x))
-        x = self.convs[2]((y * y.mean((2, 3), True).sigmoid() - self.offset) * (2 if scaled else 1))
+        x = self.convs[2](
+            (y * y.mean((2, 3), True).sigmoid() - self.offset) * (1.5 if scaled else 1)
+        )
         x = functional.interpolate(
             functional.avg_pool2d(functional.leaky_relu(x), 4), scale_factor=2
         )
         rows = self.line(functional.pad(x, (1, 1)).flatten(2)).transpose(1, 2)
+        rows = rows.contiguous().view(-1, 32)
         rows = self.twice(self.twice(rows).tanh()) @ self.matrix
         return {"rows": rows.softmax(-1), "map": x}
 

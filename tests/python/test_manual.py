@@ -150,9 +150,10 @@ def names_for(page):
     return arrays | {"feeds": [{"x": X}], "batches": [X], "other_feeds": [{"x": X / 2}]}
 
 
-# test_protocol_doc.py runs the protocol's example, and test_llm_jobs.py those of language models.
+# Other tests run the examples of the protocol, of language models and of the edge runtimes.
 @pytest.mark.parametrize(
-    "page", sorted({one.page for one in examples_in("python")} - {"llm", "protocol", "tutorial"})
+    "page",
+    sorted({one.page for one in examples_in("python")} - {"llm", "protocol", "pt2e", "tutorial"}),
 )
 def test_python_prints_what_its_last_comment_says(page, capsys):
     names, watchers = names_for(page), set()

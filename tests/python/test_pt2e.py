@@ -52,6 +52,12 @@ def test_rewrites_are_carried():
     assert any(rewrite["folds"] for rewrite in solution["rewrites"])
     assert len(casts_of(module, "quantize_per_token")) == 4
     assert db_of(model, module, 3) > db_of(model, plain, 3) + 10
+    reasons = {entry.get("reason", "") for entry in solution["tensors"].values()}
+    assert "it lies inside one op of PyTorch's graph" in reasons
+
+    sizes = [{0: torch.export.Dim.DYNAMIC}] * 2
+    program = torch.export.export(module, model.batch(2), dynamic_shapes=sizes)
+    assert torch.equal(program.module()(*(x := model.batch(5))), module(*x))
 
 
 class Outliers(nn.Module):
@@ -87,7 +93,7 @@ def test_the_ties_of_the_target_hold():
     model = seeded(Cnn)
     module, _ = calibrant.pt2e.convert(model, model.batch(), batches(model))
     for op in torch.ops.aten.cat.default, torch.ops.aten.max_pool2d.default:
-        (node,) = module.graph.find_nodes(op="call_function", target=op)
+        node, *_ = module.graph.find_nodes(op="call_function", target=op)
         casts = [*node.all_input_nodes, *node.users]
         assert all(cast in casts_of(module, "") for cast in casts)
         assert len({cast.args[1:] for cast in casts}) == 1

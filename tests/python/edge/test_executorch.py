@@ -4,7 +4,8 @@ import calibrant.pt2e
 import pytest
 import torch
 from calibrant.pt2e import executorch
-from edge_kernels import xnnpack_products
+from edge_kernels import litert_products, xnnpack_products
+from manual import examples_in
 from models import train
 from pt2e_cases import Cnn, Transformer, Zoo, batches, noise_db, seeded
 
@@ -24,13 +25,15 @@ def test_a_watched_cnn_runs_in_integers_at_the_shape_that_was_asked_for(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("kind", "kernels"),
-    [(Transformer, {DYNAMIC: 4}), (Zoo, {STATIC: 6, DYNAMIC: 3, "fp32 fp32": 1})],
+    ("kind", "method", "kernels"),
+    [(Transformer, "auto", {DYNAMIC: 4}), (Zoo, "minmax", {STATIC: 6, DYNAMIC: 3, "fp32 fp32": 1})],
 )
-def test_a_model_runs_in_integers_with_the_noise_that_was_reported(tmp_path, kind, kernels):
+def test_a_model_runs_in_integers_with_the_noise_that_was_reported(tmp_path, kind, method, kernels):
     model, path = seeded(kind), tmp_path / "m.pte"
     with xnnpack_products() as products:
-        solution = calibrant.pt2e.quantize(model, model.batch(), path, batches(model))
+        solution = calibrant.pt2e.quantize(
+            model, model.batch(), path, batches(model), method=method
+        )
     assert products == kernels
     found = noise_db(model, executorch.load(path.read_bytes()))
     assert found > max(solution["measured"]["snr_db"] - 2, 35)
@@ -42,3 +45,14 @@ def test_int16_is_refused_and_the_old_file_kept(tmp_path):
     with pytest.raises(calibrant.InvalidError, match="cannot be written as per-layer i16"):
         calibrant.pt2e.quantize(torch.nn.Linear(8, 8), x, path, [x], target="int16x8")
     assert path.read_text() == "old"
+
+
+def test_the_manual_writes_both_files(tmp_path, daemon, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    with xnnpack_products() as products:
+        for example in (one for one in examples_in("python") if one.page == "pt2e"):
+            exec(example.code, names)
+    assert products == {STATIC: 2}
+    assert litert_products((tmp_path / "model.tflite").read_bytes()) == {"int8 int8": 2}
+    assert "quantize_per_tensor" in str(names["program"])

@@ -41,7 +41,7 @@ class Sums(torch.nn.Module):
         self.plain.weight.data.abs_()
 
     def forward(self, x):
-        return self.biased(x), torch.nn.functional.gelu(self.plain(x))
+        return self.biased(x) * 0.3 + 1.5, torch.nn.functional.gelu(self.plain(x))
 
     @staticmethod
     def batch(n=1):

@@ -13,6 +13,8 @@ from calibrant.apply import Array, Entry
 CASTS = torch.ops.quantized_decomposed
 # The key of a node's `meta` that marks an op as an integer kernel, and holds its kind.
 KERNEL = "calibrant_kernel"
+# The key that says whether such an op's two operands differ in shape.
+BROADCASTS = "calibrant_broadcasts"
 _DTYPES = {"i8": torch.int8, "i16": torch.int16}
 
 

@@ -27,7 +27,7 @@ from calibrant.torch.export import Export
 from calibrant.watching.failures import first_line
 
 # By a file's suffix, its runtime, this package's module for that, and what to install.
-RUNTIMES = {
+_RUNTIMES = {
     ".pte": ("ExecuTorch", "executorch", "executorch"),
     ".tflite": ("LiteRT", "litert", "litert-torch"),
 }
@@ -78,6 +78,8 @@ class Job:
             progress=progress,
         )
         self.solution, self.module = self.quantizer.meet_goal(self._make)
+        if sources.solution is None:
+            self._source.explain_limits(self.quantizer.graph, self.solution)
 
     def _flat(self, module: fx.GraphModule) -> Flat:
         return Flat(module, self._export.call_of(self._export.example_inputs))
@@ -105,7 +107,7 @@ class Job:
 
     def save(self, tools: ModuleType, example: Feed, path: Path) -> None:
         """Writes the whole file or none, once it has run on the example."""
-        inputs, title = self._inputs_of(example), RUNTIMES[path.suffix][0]
+        inputs, title = self._inputs_of(example), _RUNTIMES[path.suffix][0]
         try:
             with isolate.as_exported(set()):
                 content = tools.lower(self._flat(self.module), inputs)
@@ -127,13 +129,13 @@ class Job:
 
 def _open_tools(path: Path) -> ModuleType:
     """Those of the runtime whose file is to be written. It fails before any long work."""
-    if path.suffix not in RUNTIMES:
+    if path.suffix not in _RUNTIMES:
         raise InvalidError(f"{path} must end in .pte for ExecuTorch, or in .tflite for LiteRT")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to write to")
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name the file to write")
-    _, name, package = RUNTIMES[path.suffix]
+    _, name, package = _RUNTIMES[path.suffix]
     try:
         return importlib.import_module(f"calibrant.pt2e.{name}")
     except ModuleNotFoundError as error:

@@ -12,13 +12,18 @@ from litert_torch.quantize import pt2e_quantizer, quant_config
 from torch import Tensor, fx
 
 from calibrant.pt2e import tflite
-from calibrant.pt2e.builder import CASTS, KERNEL
+from calibrant.pt2e.builder import BROADCASTS, CASTS, KERNEL
 from calibrant.pt2e.flat import Flat
 
 STORAGES = ("i8", "i16")
 
-# The converter fails at these in int16, although the runtime has their kernels.
-_ONLY_INT8 = {"Concat", "Gelu"}
+# The converter fails at many ops in int16 although the runtime has their kernels, as at Concat,
+# Gelu and the padding of a MaxPool. It takes these, but for an Add that broadcasts.
+_INT16_KERNELS = {
+    *("Conv", "Gemm", "MatMul", "Add", "Sub", "Mul", "ReduceMean", "AveragePool"),
+    *("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softmax"),
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+}
 
 
 def _calls(module: fx.GraphModule, target: Callable[..., Any]) -> list[fx.Node]:
@@ -60,8 +65,10 @@ def _put_barriers(module: fx.GraphModule) -> None:
     see through and that no model has, and `tflite.mend` takes that out again."""
 
     def is_integer(op: fx.Node, cast: fx.Node) -> bool:
-        is_wide = cast.args[-1] == torch.int16
-        return KERNEL in op.meta and not (is_wide and op.meta[KERNEL] in _ONLY_INT8)
+        kind = op.meta.get(KERNEL)
+        if cast.args[-1] != torch.int16:
+            return kind is not None
+        return kind in _INT16_KERNELS and not (kind == "Add" and op.meta[BROADCASTS])
 
     for cast in _calls(module, CASTS.quantize_per_tensor.default):
         if not is_integer(source := cast.all_input_nodes[0], cast):

@@ -17,11 +17,19 @@ from calibrant.apply import Array, Entry, Layer, apply, fold_rewrite, layers_of
 from calibrant.onnx.graph import Graph, activations_of
 from calibrant.onnx.model import PRODUCTS, Model
 from calibrant.onnx.weights import Rounder
-from calibrant.pt2e.builder import KERNEL, Builder, Codes
+from calibrant.pt2e.builder import BROADCASTS, KERNEL, Builder, Codes
 from calibrant.pt2e.layers import Product
 from calibrant.torch.export import Export
 
 aten = torch.ops.aten
+# A view counts on strides, which change where a copy is dropped. The converters take no prims.
+_STAND_INS: dict[Any, Any] = {
+    aten.view.default: aten.reshape.default,
+    aten._unsafe_view.default: aten.reshape.default,
+    torch.ops.prims.convert_element_type.default: aten._to_copy.default,
+}
+_TAKE_NUMBERS = aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor
+_TAKE_REWRITES = aten.layer_norm.default, aten.mul.Tensor, aten.add.Tensor
 _WITHOUT_REWRITES = "solve with rewrites=False"
 
 
@@ -47,15 +55,26 @@ class Source:
         weight = self.model.values_of(op["inputs"][1])
         return weight is not None and weight.ndim <= 4 and not is_grouped and self.can_rebuild(op)
 
+    def _lacks_kernel(self, op: Entry) -> bool:
+        has_weight = op["op"] in PRODUCTS and self.model.values_of(op["inputs"][1]) is not None
+        return (has_weight or op["op"].startswith("Conv")) and not self.has_kernel(op)
+
     def limits(self, graph: Graph) -> Iterator[dict[str, str]]:
         """The overrides that leave in float what cannot be written otherwise."""
         for name in activations_of(graph):
             if name not in self.nodes:
                 yield {"match": name, "type": "float"}
-        for op in graph["ops"]:
-            has_weight = op["op"] in PRODUCTS and self.model.values_of(op["inputs"][1]) is not None
-            if (has_weight or op["op"].startswith("Conv")) and not self.has_kernel(op):
-                yield {"op": op["name"], "type": "float"}
+        for op in filter(self._lacks_kernel, graph["ops"]):
+            yield {"op": op["name"], "type": "float"}
+
+    def explain_limits(self, graph: Graph, solution: Solution) -> None:
+        """The solver blames overrides, which the user never gave."""
+        for name, entry in solution["tensors"].items():
+            if name not in self.nodes and "override" in entry.get("reason", ""):
+                entry["reason"] = "it lies inside one op of PyTorch's graph"
+        lacking = {op["outputs"][0] for op in filter(self._lacks_kernel, graph["ops"])}
+        for op in (op for op in solution["float_ops"] if op["output"] in lacking):
+            op["reason"] = "PT2E has no integer form for it"
 
     def layers_of(self, graph: Graph, solution: Solution) -> dict[str, Layer]:
         """Those that change. Neither runtime stores codes for a float kernel, so it needs none."""
@@ -88,6 +107,12 @@ def _require_types(solution: Solution, graph: Graph, storages: Collection[str]) 
                 f"{entry['scheme']} {entry['storage']}. Give a float32 model, and use the target "
                 "xnnpack, or for LiteRT also int8 or int16x8"
             )
+
+
+def _shape_of(operand: Any) -> str:
+    """As text, since comparing dynamic sizes would fix them."""
+    value = operand.meta.get("val") if isinstance(operand, fx.Node) else operand
+    return str(list(getattr(value, "shape", ())))
 
 
 class _Writer:
@@ -133,17 +158,22 @@ class _Writer:
         operands = set(op["inputs"]).difference(constants)
         return all(name in self._source.nodes or name not in self._typed for name in operands)
 
-    def _operand(self, node: fx.Node, reader: str) -> fx.Node:
-        name = self._names.get(node, "")
-        use, values = self._uses.get((reader, name)), self._source.model.values_of(name)
-        if not self._is_integer(reader):
-            return self._read(node)
-        if values is None:
-            return self._round(self._read(node), use, node) if use else self._read(node)
-        if not (entry := use or self._typed.get(name)):
-            return self._copies[node]
+    def _stored(self, name: str, reader: str) -> fx.Node | None:
+        """A constant as codes, if it has a type where this op reads it."""
+        entry = self._uses.get((reader, name)) or self._typed.get(name)
+        if not entry or (values := self._source.model.values_of(name)) is None:
+            return None
         applied = apply(name, values, entry)
         return self._builder.stored(applied["codes"], applied["scales"], entry, entry["axis"])
+
+    def _operand(self, node: fx.Node, reader: str) -> fx.Node:
+        name = self._names.get(node, "")
+        if not self._is_integer(reader):
+            return self._read(node)
+        if stored := self._stored(name, reader):
+            return stored
+        use = self._uses.get((reader, name))
+        return self._round(self._read(node), use, node) if use else self._read(node)
 
     def _layer(self, layer: Layer, applied: Mapping[str, Any]) -> fx.Node:
         builder, node = self._builder, self._source.nodes[layer.input]
@@ -166,20 +196,22 @@ class _Writer:
         given, kwargs = fx.map_arg((node.args, node.kwargs), lambda x: self._operand(x, reader))
         args: list[Any] = list(given)
         for i, values in self._folded.pop(reader, {}).items():
-            if node.target not in (aten.layer_norm.default, aten.mul.Tensor, aten.add.Tensor):
+            if node.target not in _TAKE_REWRITES or kwargs.get("alpha", 1) != 1:
                 raise InvalidError(f'"{reader}" cannot take in a rewrite; {_WITHOUT_REWRITES}')
             place = i + (node.target is aten.layer_norm.default)
             args += [None] * (place + 1 - len(args))
             args[place] = builder.constant(values)
-        target = node.target
-        if target is torch.ops.prims.convert_element_type.default:
-            target = aten._to_copy.default
+        target = _STAND_INS.get(node.target, node.target)
+        # A number in the model's code has no node, and an integer kernel needs its codes.
+        if target in _TAKE_NUMBERS and isinstance(args[1], float) and self._is_integer(reader):
+            args[1] = self._stored(self._ops[reader]["inputs"][1], reader) or args[1]
         # ExecuTorch fails at a pool whose stride is left to be that of its kernel.
         if target in (aten.max_pool2d.default, aten.avg_pool2d.default) and not any(args[2:3]):
             args[2:3] = args[1:2]
         copy = builder.graph.create_node(node.op, target, tuple(args), kwargs, node.name)
         if self._is_integer(reader):
             copy.meta[KERNEL] = self._ops[reader]["op"]
+            copy.meta[BROADCASTS] = len({_shape_of(operand) for operand in node.args[:2]}) > 1
         return copy
 
     def _passes_on(self, name: str) -> fx.Node | None:

@@ -203,11 +203,12 @@ class Watcher(Recorder):
         if targets.is_meant(path, options.get("target")):
             return self._quantize_language_model(path, options)
         from calibrant.onnx import quantize
-        from calibrant.pt2e.export import RUNTIMES, quantize_export
 
         sampler = self._follow()
         self.flush()
-        if Path(path).suffix in RUNTIMES:
+        if Path(path).suffix in (".pte", ".tflite"):
+            from calibrant.pt2e.export import quantize_export
+
             feeds = sampler.feeds() or None
             return quantize_export(sampler.export, path, feeds, run=self.run, **options)
         with tempfile.TemporaryDirectory(prefix=".calibrant-", dir=Path(path).parent) as folder:
