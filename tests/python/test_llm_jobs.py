@@ -259,7 +259,10 @@ def test_text_reads_the_same_however_it_was_saved(encoding, tmp_path):
     ("name", "content", "message"),
     [
         ("a.txt", "café au lait".encode("cp1252"), "not UTF-8 or UTF-16 text, at byte 3"),
-        ("a.parquet", b"PAR1\x15\x00", "not plain text"),
+        ("a.bin", b"PAR1\x15\x00", "not plain text, as it holds a null"),
+        ("a.csv", b'id,text\n1,"a, b"', "not plain text; save its text as .txt"),
+        ("a.jsonl", b'"a"\n{"text": "b",}', "is not JSON: .* line 2 column"),
+        ("a.json", b'{\n"text": ["a"]}', "line 1: it has neither .* but {'text': 'list'}"),
         ("a.jsonl", b'"a"\n{"prompt": "b"}', 'line 2: it has neither "text" nor "messages"'),
         ("a.json", b'["a", {"prompt": "b"}]', "record 2: it has neither"),
         ("a.txt", b"", "has 0 tokens"),
@@ -272,7 +275,11 @@ def test_the_command_names_what_is_wrong_with_a_text(name, content, message, sav
 
 
 def test_a_json_file_is_read_as_records(tmp_path):
-    for content in '[{"text": "A"},\n {"text": "B"}]', '{"text": "A"}\n{"text": "B"}':
+    for content in (
+        '[{"text": "A"},\n {"text": "B"}]',
+        '{"text": "A"}\n{"text": "B"}',
+        '{\n "text": "A",\n "messages": null\n}\n["B"]',
+    ):
         (tmp_path / "a.json").write_text(content)
         assert text.read(tmp_path / "a.json", None) == "A\n\nB"
 

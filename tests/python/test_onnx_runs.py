@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import calibrant
 import calibrant.onnx
@@ -139,6 +140,25 @@ def test_the_command_names_what_is_wrong(files, daemon, arguments, message):
     with pytest.raises(SystemExit, match=message):
         main(["quantize", *arguments.split()])
     assert not (files / "out.onnx").exists()
+
+
+def test_an_array_needs_no_name_in_its_file(files):
+    (files / "loose").mkdir()
+    with (files / "loose/A.NPZ").open("wb") as file:
+        np.savez(file, *np.load("data/1.npz").values())
+    main(["quantize", "in.onnx", "a.onnx", "--data", "loose"])
+    main(["quantize", "in.onnx", "b.onnx", "--data", "data/1.npz"])
+    assert (files / "a.onnx").read_bytes() == (files / "b.onnx").read_bytes()
+
+
+def test_files_that_would_be_misread_are_refused(files):
+    with zipfile.ZipFile("x.pt", "w") as file:
+        file.writestr("x/data.pkl", "pickled")
+    with pytest.raises(SystemExit, match=r"x\.pt is a zip of other things than arrays"):
+        main(["quantize", "in.onnx", "out.onnx", "--data", "x.pt"])
+    (files / "o.json").write_text('[{"op": "Gemm", "type": "float", "op": "Conv"}]')
+    with pytest.raises(SystemExit, match='the key "op" comes twice'):
+        main(["quantize", "in.onnx", "out.onnx", "--data", "data", "--overrides", "o.json"])
 
 
 def test_progress_is_shown_on_request(capsys):

@@ -1,6 +1,8 @@
 """A user's file of text, as rows of token ids."""
 
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,9 @@ from calibrant.watching.failures import first_line
 
 # More than a token has in any usual text.
 _CHARACTERS = 8
+_NOT_BLANK = re.compile(r"\S")
+# Data sets come in these too. A table would pass for text, with its ids, quotes and commas.
+_OTHER_FORMS = ".csv", ".tsv", ".parquet", ".arrow", ".gz", ".zst", ".zip", ".pdf", ".docx"
 
 
 def load_tokenizer(model: str) -> Any:
@@ -43,27 +48,42 @@ def _decoded(path: Path) -> str:
 
 
 def _document(record: Any, tokenizer: Any) -> str:
-    if isinstance(record, dict) and "messages" in record:
+    if isinstance(record, dict) and record.get("messages"):
         return str(tokenizer.apply_chat_template(record["messages"], tokenize=False))
     if isinstance(text := record.get("text") if isinstance(record, dict) else record, str):
         return text
-    raise ValueError('it has neither "text" nor "messages"')
+    kinds = isinstance(record, dict) and {key: type(x).__name__ for key, x in record.items()}
+    raise ValueError(f'it has neither "text" nor "messages", but {kinds or repr(record)[:40]}')
+
+
+def _records(text: str) -> Iterator[tuple[str, Any]]:
+    """Each with its place. They follow one another or stand in a list, whatever the suffix says."""
+    decoder, end, line = json.JSONDecoder(), 0, 1
+    while found := _NOT_BLANK.search(text, end):
+        line += text.count("\n", end, found.start())
+        value, end = decoder.raw_decode(text, found.start())
+        if isinstance(value, list):
+            yield from ((f"line {line}, record {i}", each) for i, each in enumerate(value, 1))
+        else:
+            yield f"line {line}", value
+        line += text.count("\n", found.start(), end)
 
 
 def read(path: Path, tokenizer: Any) -> str:
-    text, suffix = _decoded(path), path.suffix.lower()
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_FORMS:
+        raise InvalidError(f"{path} is not plain text; save its text as .txt, or as .jsonl records")
+    text = _decoded(path)
     if suffix not in (".json", ".jsonl", ".ndjson"):
         return text.strip()
     documents, place = [], ""
     try:
-        # A .json file holds a list of records, or like the others one on each line.
-        is_list = suffix == ".json" and text.lstrip().startswith("[")
-        for number, item in enumerate(json.loads(text) if is_list else text.split("\n"), 1):
-            place = f", {'record' if is_list else 'line'} {number}"
-            if is_list or item.strip():
-                documents.append(_document(item if is_list else json.loads(item), tokenizer))
+        for place, record in _records(text):  # noqa: B007
+            documents.append(_document(record, tokenizer))
+    except json.JSONDecodeError as error:
+        raise InvalidError(f"{path} is not JSON: {error}") from None
     except (ValueError, TypeError) as error:
-        raise InvalidError(f"{path}{place}: {error}") from None
+        raise InvalidError(f"{path}, {place}: {error}") from None
     return "\n\n".join(documents)
 
 

@@ -20,6 +20,8 @@ from calibrant.onnx import calibrate, compare, quantize, read_graph
 from calibrant.onnx.report import describe_result
 from calibrant.onnx.statistics import DEFAULT_TARGET
 
+_SAVING = "save each batch with np.savez(FILE, INPUT_NAME=array, ...)"
+
 
 class Files:
     """Batches on disk, read one at a time."""
@@ -27,7 +29,7 @@ class Files:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._files: list[Path] = []
         for path in paths:
-            found = sorted(path.glob("[!.]*.np[yz]")) if path.is_dir() else [path]
+            found = sorted(path.glob("[!.]*.[nN][pP][yzYZ]")) if path.is_dir() else [path]
             if not found or not found[0].exists():
                 raise FileNotFoundError(f"there is no .npz or .npy file at {path}")
             self._files += found
@@ -42,7 +44,15 @@ class Files:
                     batch = np.load(file)
                     batch = batch if isinstance(batch, np.ndarray) else dict(batch)
             except (ValueError, EOFError, zipfile.BadZipFile) as error:
-                raise ValueError(f"{path} is not a whole .npz or .npy file of numbers") from error
+                raise ValueError(
+                    f"{path} is not a whole .npz or .npy file of numbers; {_SAVING}"
+                ) from error
+            if isinstance(batch, dict):
+                # The file of `torch.save` is a zip too, whose members are no arrays.
+                if not all(isinstance(each, np.ndarray) for each in batch.values()):
+                    raise ValueError(f"{path} is a zip of other things than arrays; {_SAVING}")
+                # `np.savez` gives this name to an array that has none.
+                batch = batch["arr_0"] if list(batch) == ["arr_0"] else batch
             yield batch
 
 
