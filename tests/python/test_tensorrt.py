@@ -47,6 +47,15 @@ def test_fp8_holds_inputs_twice_as_large_as_were_seen(tmp_path):
     assert entry["snr_db"] == pytest.approx(31.5, abs=0.1)
 
 
+@pytest.mark.parametrize("rounding", ["even", "compensated"])
+def test_integer_weights_may_read_fp8(tmp_path, rounding):
+    weights = [{"storage": "i8<-127:127>", "scheme": "per-axis"}]
+    target = {"base": "tensorrt-fp8", "weights": weights}
+    quantized = Quantized(tmp_path, cnn(), images(), target=target, rounding=rounding, goal_db=10)
+    assert quantized.entry("x")["storage"] == "f8E4M3FN"
+    assert quantized.solution["measured"]["snr_db"] > 25
+
+
 def test_fake_quantization_in_fp8_gives_what_the_file_does(daemon, tmp_path):
     torch.manual_seed(0)
     layers = torch.nn.Linear(32, 32), torch.nn.Tanh(), torch.nn.Linear(32, 8)

@@ -179,7 +179,7 @@ class Layer:
     def reading(self, shape: tuple[int, ...]) -> dict[str, Any]:
         """How the layer reads its input. Layers that agree in this can share `inputs`."""
         attributes = self.op.get("attrs", {})
-        entry = None if self.is_dynamic else self.input_entry
+        entry = None if self.is_dynamic or is_float(self.input_entry) else self.input_entry
         transposed = len(shape) > 2 and self._solved["out_axis"] == 1
         if str(attributes.get("auto_pad")).startswith("SAME") and not transposed:
             attributes = {**attributes, "pads": _same_pads(shape[2:], attributes)}
