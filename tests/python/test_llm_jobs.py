@@ -12,7 +12,9 @@ import torch
 import transformers
 from calibrant.llm import fit, survey, text
 from calibrant.llm.__main__ import main
+from calibrant.llm.layers import Layer
 from calibrant.llm.model import Model
+from calibrant.llm.sums import InputSums
 from language_models import (
     FITTED,
     TEXT,
@@ -101,6 +103,17 @@ def test_the_survey_finds_fishers_matrix_through_capped_logits():
         found = survey.Survey(described, {"activations": {}, "gains": {}})
         found.run([ids.expand(2000, 1)])
     assert found.squares[0][last.input].mean().item() == pytest.approx(exact.item(), rel=0.05)
+
+
+def test_one_batch_tells_a_real_drift_from_chance_and_leaves_the_precision_inherited(monkeypatch):
+    monkeypatch.setattr(torch.backends, "fp32_precision", "ieee")
+    x = torch.randn(4000, 32, generator=torch.Generator().manual_seed(0))
+    sums = InputSums(layer := Layer("w", "w", torch.eye(32), None))
+    sums.add(x, x / 10, torch.ones(len(x)))
+    found = sums.drift(layer)
+    assert (found["chance"] ** 2).sum() < (found["drift"] ** 2).sum() / 50
+    torch.backends.fp32_precision = "tf32"
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 @pytest.mark.parametrize("seed", [0, 1], ids=["the same model", "another model"])

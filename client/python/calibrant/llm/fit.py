@@ -64,6 +64,11 @@ class _Routed(Tap):
         self.residual = hidden.flatten(0, -2).clone()
         return super().block(forward, hidden, call)
 
+    def outcome(self, layer: Layer, x: Tensor, result: Callable[[], Tensor]) -> Tensor:
+        """Where the two models are compared: the input, the result, or the stream with it added."""
+        rows = (result() if layer.by_result else x).flatten(0, -2)
+        return self.residual.to(rows.device) + rows if layer.is_added else rows
+
     def _note(self, layer: Layer, y: Tensor) -> Tensor:
         if layer.is_added:
             self.residual = self.residual.to(y.device) + y.flatten(0, -2)
@@ -71,18 +76,17 @@ class _Routed(Tap):
 
 
 class _Exact(_Routed):
-    """Keeps each input or, if the layer's result is added to the residual stream, that sum."""
+    """Keeps what each layer's error is taken against."""
 
     def __init__(self, routes: Mapping[nn.Module, Route]) -> None:
         super().__init__(routes)
         self.kept: dict[str, Tensor] = {}
 
     def product(self, layer: Layer, x: Tensor) -> Tensor:
-        y = self._note(layer, super().product(layer, x))
+        y = super().product(layer, x)
         if layer.input not in self.kept:
-            wanted = self.residual if layer.is_added else x.flatten(0, -2)
-            self.kept[layer.input] = wanted.to("cpu", copy=True)
-        return y
+            self.kept[layer.input] = self.outcome(layer, x, lambda: y).to("cpu", copy=True)
+        return self._note(layer, y)
 
 
 class _Rounded(_Routed):
@@ -195,9 +199,7 @@ class Fit:
         token_weights = {layer: self._token_weights(layer.input) for layer in layers}
 
         def visit(n: int, layer: Layer, x: Tensor) -> None:
-            found = x
-            if layer.is_added:
-                found = taps[n].residual.to(x.device) + linear(x, layer.weight, layer.bias)
+            found = taps[n].outcome(layer, x, lambda: linear(x, layer.weight, layer.bias))
             error = kept[n].pop(layer.input).to(x.device) - found
             sums[layer.input].add(x, error, token_weights[layer][n].to(x.device))
 

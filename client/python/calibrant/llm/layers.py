@@ -27,12 +27,19 @@ class Layer:
     bias: Tensor | None
     expert: int | None = None
     is_added: bool = False  # whether its result goes straight into the residual stream
+    shares_input: bool = False
     input: str = field(init=False)  # the same for layers that read one tensor
 
     def __post_init__(self) -> None:
         self.input, self.name = f"{self.path}.input", f"{self.path}.weight"
         self.output = f"{self.path}.output"
         self.origin = self.path  # the module that a run saw
+
+    @property
+    def by_result(self) -> bool:
+        """Whether earlier layers' errors are taken at its result, and not at its input."""
+        n_rows, width = self.weight.shape
+        return self.is_added or (n_rows < width and not self.shares_input)
 
 
 @dataclass(eq=False)

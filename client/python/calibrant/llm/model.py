@@ -199,6 +199,7 @@ class Model:
                 if layer in own and layer.expert is None:
                     (stage := stages.setdefault(id(x), [])).append(layer)
                     layer.input = stage[0].input
+                    layer.shares_input = stage[0].shares_input = len(stage) > 1
                 elif layer in own and layer.parameter not in stages:
                     stack = [other for other in block.layers if other.parameter == layer.parameter]
                     stages[layer.parameter] = stack

@@ -21,7 +21,9 @@ def _rough_products() -> Iterator[None]:
     backends: Any = torch.backends
     with ExitStack() as stack:
         for settings, rough in (backends.mkldnn.matmul, "bf16"), (backends.cuda.matmul, "tf32"):
-            stack.callback(setattr, settings, "fp32_precision", settings.fp32_precision)
+            before, settings.fp32_precision = settings.fp32_precision, "none"
+            is_inherited = settings.fp32_precision == before
+            stack.callback(setattr, settings, "fp32_precision", "none" if is_inherited else before)
             settings.fp32_precision = rough
         yield
 
@@ -42,17 +44,17 @@ def fisher_blocks(gradient: Tensor, squares: Tensor) -> Tensor:
 class InputSums:
     """Over the tokens of one input: its Gram matrix, and its product with an error.
 
-    That is the error of the residual stream if the layer's result is added to it. Otherwise it is
-    the input's own, which serves all the layers that read it. That product is summed a second time
-    with the signs of half of the batches reversed, which leaves only what is chance in it.
+    That is the error of the layer's result, or else the input's own, which serves all the layers
+    that read it. The product is summed a second time with the signs of half of each batch reversed,
+    which leaves only what is chance in it.
     """
 
     def __init__(self, layer: Layer) -> None:
         n_rows, width = layer.weight.shape
         self._gram = layer.weight.new_zeros(width, width, dtype=torch.float32)
-        self._cross = self._gram.new_zeros(n_rows if layer.is_added else width, width)
-        self._chance = torch.zeros_like(self._cross[: _CHANCE_ROWS if layer.is_added else None])
-        self.n_tokens = self._lead = 0
+        self._cross = self._gram.new_zeros(n_rows if layer.by_result else width, width)
+        self._chance = torch.zeros_like(self._cross[: _CHANCE_ROWS if layer.by_result else None])
+        self.n_tokens = 0
 
     def add(self, x: Tensor, error: Tensor, weights: Tensor) -> None:
         # Both sides of the Gram matrix are one array, so it is a sum of squares however it rounds.
@@ -64,11 +66,10 @@ class InputSums:
             for start in range(0, x.shape[1], _PANEL):  # The lower half is enough.
                 end = start + _PANEL
                 self._gram[start:end, :end].addmm_(weighted[:, start:end].T, weighted[:, :end])
-            cross = (error * roots).to(narrow).T @ weighted.to(narrow)
-        sign = -1 if self._lead > 0 else 1
-        self._cross += cross
-        self._chance.add_(cross[: len(self._chance)], alpha=sign)
-        self._lead += sign * len(x)
+            halves = (torch.tensor_split(v.to(narrow), 2) for v in (error * roots, weighted))
+            for sign, errors, inputs in zip((1, -1), *halves, strict=True):
+                self._cross += (cross := errors.T @ inputs)
+                self._chance.add_(cross[: len(self._chance)], alpha=sign)
         self.n_tokens += len(x)
 
     def factor(self) -> apply.Factor:
@@ -81,7 +82,7 @@ class InputSums:
     def drift(self, layer: Layer) -> dict[str, Any]:
         """With its chance, as `round_weight` takes them."""
         drift, chance = self._cross, self._chance
-        if not layer.is_added:
+        if not layer.by_result:
             with _rough_products():
                 weight = layer.weight.float()
                 drift, chance = weight @ drift, weight[:_CHANCE_ROWS] @ chance
