@@ -10,8 +10,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "columns are copied as
 void cal_floats_pack(struct cal_buffer *out, const float *values, size_t n, enum cal_layout layout)
 {
     if (layout == CAL_BINS) {
-        cal_pack_bin(out, n * sizeof *values);
-        cal_buffer_append(out, values, n * sizeof *values);
+        cal_pack_bytes(out, (struct cal_text){(const char *)values, n * sizeof *values});
         return;
     }
     cal_pack_array(out, n);

@@ -46,9 +46,22 @@ void cal_pack_string(struct cal_buffer *out, const char *string)
     cal_pack_text(out, cal_text_of(string));
 }
 
+void cal_pack_bytes(struct cal_buffer *out, struct cal_text bytes)
+{
+    cal_pack_bin(out, bytes.size);
+    cal_buffer_append(out, bytes.bytes, bytes.size);
+}
+
+void cal_pack_ints(struct cal_buffer *out, const int64_t *numbers, size_t n)
+{
+    cal_pack_array(out, n);
+    for (size_t i = 0; i < n; i++)
+        cal_pack_int(out, numbers[i]);
+}
+
 void cal_pack_object(struct cal_buffer *out, const msgpack_object *object)
 {
-    msgpack_pack_object(PACKER(out), *object);
+    msgpack_pack_object(PACKER(out), object ? *object : (msgpack_object){0});
 }
 
 void cal_pack_span(struct cal_buffer *out, struct cal_span span)

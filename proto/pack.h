@@ -14,6 +14,10 @@ void cal_pack_float(struct cal_buffer *out, float value);
 void cal_pack_double(struct cal_buffer *out, double value);
 void cal_pack_text(struct cal_buffer *out, struct cal_text text);
 void cal_pack_string(struct cal_buffer *out, const char *string);
+void cal_pack_bytes(struct cal_buffer *out, struct cal_text bytes); /* as `bin` */
+void cal_pack_ints(struct cal_buffer *out, const int64_t *numbers, size_t n);
+
+/* NULL is packed as nil. */
 void cal_pack_object(struct cal_buffer *out, const msgpack_object *object);
 
 /* [first, last], or nil for the empty span. */

@@ -6,6 +6,7 @@
 
 #include "proto/limits.h"
 #include "solver/base/buffer.h"
+#include "solver/base/names.h"
 #include "solver/stats/range.h"
 
 static struct cal_text text_of(const msgpack_object *string)
@@ -170,6 +171,38 @@ int cal_read_name(const msgpack_object *value, void *out, struct cal_error *err)
     return rc;
 }
 
+int cal_read_names(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    msgpack_object_array list = {0};
+    int rc = cal_read_array(value, &list, err);
+    if (!rc && list.size > CAL_MAX_TENSORS)
+        rc = CAL_FAIL(err, CAL_ELIMIT, "they are past the limit of %d", CAL_MAX_TENSORS);
+    for (uint32_t i = 0; i < list.size && !rc; i++) {
+        struct cal_text name = {0};
+        if (!(rc = cal_read_name(&list.ptr[i], &name, err)))
+            rc = cal_names_add(out, name, &(uint32_t){0}, err);
+    }
+    return rc;
+}
+
+int cal_read_bytes(const msgpack_object *value, void *out, struct cal_error *err)
+{
+    if (value->type != MSGPACK_OBJECT_BIN)
+        return cal_read_mismatch(value, "bin", err);
+    *(struct cal_text *)out = (struct cal_text){value->via.bin.ptr, value->via.bin.size};
+    return 0;
+}
+
+int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err)
+{
+    if (value->type != MSGPACK_OBJECT_ARRAY || value->via.array.size != n)
+        return cal_read_mismatch(value, "a row of integers", err);
+    int rc = 0;
+    for (size_t i = 0; i < n && !rc; i++)
+        rc = cal_read_int(&value->via.array.ptr[i], &numbers[i], err);
+    return rc;
+}
+
 static const msgpack_object *pair_of(const msgpack_object *value)
 {
     bool is_pair = value->type == MSGPACK_OBJECT_ARRAY && value->via.array.size == 2;
@@ -288,4 +321,11 @@ double cal_real_at(const msgpack_object *map, const char *key)
     double real = 0;
     const msgpack_object *value = cal_map_find(map, key);
     return value && !cal_read_real(value, &real, NULL) ? real : NAN;
+}
+
+struct cal_text cal_name_at(const msgpack_object *map, const char *key)
+{
+    struct cal_text name = {0};
+    const msgpack_object *value = cal_map_find(map, key);
+    return value && !cal_read_name(value, &name, NULL) ? name : (struct cal_text){0};
 }

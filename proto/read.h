@@ -23,8 +23,13 @@ cal_reader cal_read_natural; /* int64_t, at least 0 */
 cal_reader cal_read_real;    /* double; "inf", "-inf" and "nan" pass, as JSON spells them */
 cal_reader cal_read_text;    /* struct cal_text: UTF-8 without NUL */
 cal_reader cal_read_name;    /* the same, of 1 to CAL_MAX_NAME_BYTES bytes */
+cal_reader cal_read_names;   /* struct cal_names, which gains those of an array */
+cal_reader cal_read_bytes;   /* struct cal_text, from `bin` */
 cal_reader cal_read_range;   /* struct cal_range, from [min, max] */
 cal_reader cal_read_span;    /* struct cal_span, from [first, last], where nil is an open end */
+
+/* Reads an array of exactly `n` integers. */
+int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err);
 
 struct cal_field {
     const char *key;
@@ -46,6 +51,9 @@ msgpack_object_map cal_map_at(const msgpack_object *map, const char *key);
 
 /* The number under `key`, or NaN. */
 double cal_real_at(const msgpack_object *map, const char *key);
+
+/* The name under `key`, or an absent text. */
+struct cal_text cal_name_at(const msgpack_object *map, const char *key);
 
 /* Fails with "expected <wanted>, found <what the value is>". */
 int cal_read_mismatch(const msgpack_object *value, const char *wanted, struct cal_error *err);

@@ -12,11 +12,8 @@
 
 static int64_t count_at(const msgpack_object *map, const char *key)
 {
-    const msgpack_object *value = cal_map_find(map, key);
-    double count = 0;
-    return value && !cal_read_real(value, &count, NULL) && count > 0 && count < 0x1p62
-               ? (int64_t)count
-               : 0;
+    double count = cal_real_at(map, key);
+    return count > 0 && count < 0x1p62 ? (int64_t)count : 0;
 }
 
 static void add_fields(struct cal_table *table, const msgpack_object *map, const char *const *keys,

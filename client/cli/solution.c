@@ -61,11 +61,8 @@ static int by_damage(const void *left, const void *right)
 
 static struct ranked rank(const msgpack_object *name, const msgpack_object *entry, size_t place)
 {
-    struct ranked row = {0, INFINITY, place, name, cal_map_find(entry, "op"), entry};
-    const msgpack_object *snr = cal_map_find(entry, "snr_db");
-    if (snr)
-        (void)cal_read_real(snr, &row.snr_db, NULL);
-    return row;
+    double snr_db = fmin(cal_real_at(entry, "snr_db"), INFINITY);
+    return (struct ranked){0, snr_db, place, name, cal_map_find(entry, "op"), entry};
 }
 
 /* Operands with a type of their own are ranked too: their tensors may be in float. */
@@ -165,19 +162,16 @@ static int print_steps(const msgpack_object *solution, struct cal_error *err)
 
 static void print_prediction(const msgpack_object *predicted)
 {
-    double db = 0;
-    const msgpack_object *snr = cal_map_find(predicted, "snr_db");
-    const msgpack_object *goal = cal_map_find(predicted, "goal_db");
-    if (!snr || cal_read_real(snr, &db, NULL))
+    double snr_db = cal_real_at(predicted, "snr_db"), goal_db = cal_real_at(predicted, "goal_db");
+    double bits = cal_real_at(predicted, "bits_per_weight");
+    if (isnan(snr_db))
         return;
-    printf("\nThe outputs' predicted signal-to-noise ratio is %.1f dB, by %.*s gains.", db,
+    printf("\nThe outputs' predicted signal-to-noise ratio is %.1f dB, by %.*s gains.", snr_db,
            CAL_TEXT_ARG(cal_text_in(cal_map_find(predicted, "gains"))));
-    if (goal && !cal_read_real(goal, &db, NULL))
-        printf(" The goal is %g dB.", db);
-    const msgpack_object *bits = cal_map_find(predicted, "bits_per_weight");
-    double mean = 0;
-    if (bits && !cal_read_real(bits, &mean, NULL))
-        printf(" The quantized weights take %g bits each.", mean);
+    if (!isnan(goal_db))
+        printf(" The goal is %g dB.", goal_db);
+    if (!isnan(bits))
+        printf(" The quantized weights take %g bits each.", bits);
     putchar('\n');
 }
 

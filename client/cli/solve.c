@@ -10,6 +10,7 @@
 #include "proto/frame.h"
 #include "proto/pack.h"
 #include "proto/read.h"
+#include "solver/base/words.h"
 
 struct query {
     const struct cal_args *args;
@@ -112,6 +113,12 @@ static int ask_of_file(const struct query *query, const struct cal_buffer *param
 
 static int pack_request(const struct query *query, struct cal_buffer *out, struct cal_error *err)
 {
+    static const char *const reals[CAL_N_OPTIONS] = {
+        [CAL_OPT_PERCENTILE] = "percentile",
+        [CAL_OPT_GOAL_DB] = "goal_db",
+        [CAL_OPT_BITS_PER_WEIGHT] = "bits_per_weight",
+        [CAL_OPT_FLOOR_DB] = "floor_db",
+    };
     const struct cal_args *args = query->args;
     const char *const *options = args->options;
     struct cal_record record = cal_record_open(out);
@@ -136,16 +143,9 @@ static int pack_request(const struct query *query, struct cal_buffer *out, struc
     int rc = 0;
     if (options[CAL_OPT_STEPS])
         rc = cal_args_pack_steps(args, cal_record_key(&record, "steps"), err);
-    if (!rc && options[CAL_OPT_PERCENTILE])
-        rc = cal_args_pack_real(args, CAL_OPT_PERCENTILE, cal_record_key(&record, "percentile"),
-                                err);
-    if (!rc && options[CAL_OPT_GOAL_DB])
-        rc = cal_args_pack_real(args, CAL_OPT_GOAL_DB, cal_record_key(&record, "goal_db"), err);
-    if (!rc && options[CAL_OPT_BITS_PER_WEIGHT])
-        rc = cal_args_pack_real(args, CAL_OPT_BITS_PER_WEIGHT,
-                                cal_record_key(&record, "bits_per_weight"), err);
-    if (!rc && options[CAL_OPT_FLOOR_DB])
-        rc = cal_args_pack_real(args, CAL_OPT_FLOOR_DB, cal_record_key(&record, "floor_db"), err);
+    for (int i = 0; i < CAL_N_OPTIONS && !rc; i++)
+        if (reals[i] && options[i])
+            rc = cal_args_pack_real(args, i, cal_record_key(&record, reals[i]), err);
     if (!rc && options[CAL_OPT_TARGET])
         rc = cal_file_read_target(options[CAL_OPT_TARGET], cal_record_key(&record, "target"), err);
     if (!rc && options[CAL_OPT_OVERRIDES])

@@ -32,12 +32,12 @@ static int take_chunk(struct download *download, const msgpack_object *answer,
                       struct cal_error *err)
 {
     const msgpack_object *size = cal_map_find(answer, "size"), *data = cal_map_find(answer, "data");
+    struct cal_text bytes = {0};
     if (!size || cal_read_natural(size, &download->size, NULL) || !data ||
-        data->type != MSGPACK_OBJECT_BIN || data->via.bin.size == 0)
+        cal_read_bytes(data, &bytes, NULL) || bytes.size == 0)
         return CAL_FAIL(err, CAL_EUNAVAILABLE, "the daemon's answer is no part of a file");
-    download->offset += data->via.bin.size;
-    return cal_output_write(&download->output,
-                            (struct cal_text){data->via.bin.ptr, data->via.bin.size}, err);
+    download->offset += (int64_t)bytes.size;
+    return cal_output_write(&download->output, bytes, err);
 }
 
 static int fetch(const struct cal_args *args, struct download *download, struct cal_error *err)
@@ -83,8 +83,7 @@ static int upload(const struct cal_args *args, struct cal_client *client, const 
         size_t size = fread(chunk, 1, CHUNK_BYTES, file);
         struct cal_record record = start_params(args, &params, offset);
         cal_pack_bool(cal_record_key(&record, "more"), !feof(file));
-        cal_pack_bin(cal_record_key(&record, "data"), size);
-        cal_buffer_append(&params, chunk, size);
+        cal_pack_bytes(cal_record_key(&record, "data"), (struct cal_text){chunk, size});
         struct cal_answer answer = {0};
         rc = ferror(file) ? cal_file_fail(path, err)
                           : cal_call(client, "import", &params, &answer, err);

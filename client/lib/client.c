@@ -101,12 +101,10 @@ static int send_spool_before(struct cal_client *client, const char *method,
                              const struct cal_buffer *params, struct cal_error *err)
 {
     msgpack_unpacked map = {0};
-    struct cal_text run;
-    const msgpack_object *value = NULL;
+    struct cal_text run = {0};
     if (cal_method_reads_statistics(method) && !cal_unpack(cal_buffer_text(params), &map, NULL))
-        value = cal_map_find(&map.data, "run");
-    int rc =
-        value && !cal_read_name(value, &run, NULL) ? cal_spool_send(&client->dial, run, err) : 0;
+        run = cal_name_at(&map.data, "run");
+    int rc = run.bytes ? cal_spool_send(&client->dial, run, err) : 0;
     msgpack_unpacked_destroy(&map);
     if (!rc && strcmp(method, "ping") != 0)
         cal_client_send_spool(client);

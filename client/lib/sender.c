@@ -151,17 +151,14 @@ static void send_batches(struct cal_sender *sender)
 
 static bool says(const msgpack_object *result, const char *key, const char *word)
 {
-    const msgpack_object *value = cal_map_find(result, key);
-    struct cal_text text;
-    return value && !cal_read_text(value, &text, NULL) && cal_text_is(text, word);
+    return cal_text_is(cal_name_at(result, key), word);
 }
 
 /* Takes the attempt that an answer names, if none is known yet. */
 static void learn_attempt(struct cal_identity *identity, const msgpack_object *result)
 {
-    const msgpack_object *value = cal_map_find(result, "attempt");
-    struct cal_text text;
-    if (!*identity->attempt && value && !cal_read_name(value, &text, NULL))
+    struct cal_text text = cal_name_at(result, "attempt");
+    if (!*identity->attempt && text.bytes)
         memcpy(identity->attempt, text.bytes, text.size);
 }
 

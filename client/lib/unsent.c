@@ -7,12 +7,6 @@
 #include "proto/frame.h"
 #include "solver/stats/sums.h"
 
-static void pack_bytes(struct cal_buffer *out, const struct cal_buffer *bytes)
-{
-    cal_pack_bin(out, bytes->size);
-    cal_buffer_append(out, bytes->bytes, bytes->size);
-}
-
 static void pack_batches(struct cal_buffer *out, const struct cal_run_writer_batch *batch)
 {
     for (struct cal_list list = cal_list_open(out); batch; batch = batch->next) {
@@ -21,7 +15,7 @@ static void pack_batches(struct cal_buffer *out, const struct cal_run_writer_bat
         cal_pack_int(cal_record_key(&record, "sent"), batch->sent);
         cal_pack_int(cal_record_key(&record, "observations"), (int64_t)batch->n_observations);
         cal_pack_bool(cal_record_key(&record, "resent"), batch->is_resent);
-        pack_bytes(cal_record_key(&record, "rows"), &batch->rows);
+        cal_pack_bytes(cal_record_key(&record, "rows"), cal_buffer_text(&batch->rows));
     }
 }
 
@@ -34,8 +28,7 @@ void cal_unsent_pack(const char *daemon, const struct cal_run_queue *queue,
     for (const struct cal_run_writer_batch *batch = writer->batches; batch; batch = batch->next)
         n_observations = cal_count_sum(n_observations, batch->n_observations);
     struct cal_record record = cal_record_open(out);
-    cal_pack_bin(cal_record_key(&record, "daemon"), strlen(daemon));
-    cal_buffer_puts(out, daemon);
+    cal_pack_bytes(cal_record_key(&record, "daemon"), cal_text_of(daemon));
     cal_pack_bool(cal_record_key(&record, "reached"), queue->n_answers > 0);
     cal_pack_int(cal_record_key(&record, "observations"), (int64_t)n_observations);
 
@@ -54,8 +47,8 @@ void cal_unsent_pack(const char *daemon, const struct cal_run_queue *queue,
     cal_pack_array(cal_record_key(&record, "names"), queue->names.n);
     for (uint32_t id = 0; id < queue->names.n; id++)
         cal_pack_text(out, cal_names_text(&queue->names, id));
-    pack_bytes(cal_record_key(&record, "graph"), &queue->graph);
-    pack_bytes(cal_record_key(&record, "target"), &queue->target);
+    cal_pack_bytes(cal_record_key(&record, "graph"), cal_buffer_text(&queue->graph));
+    cal_pack_bytes(cal_record_key(&record, "target"), cal_buffer_text(&queue->target));
     cal_pack_int(cal_record_key(&record, "revision"), queue->revision);
     cal_pack_bool(cal_record_key(&record, "graph_is_due"), queue->is_graph_due);
 
@@ -71,10 +64,10 @@ void cal_unsent_pack(const char *daemon, const struct cal_run_queue *queue,
 /* `out` is a buffer. */
 static int read_bytes(const msgpack_object *value, void *out, struct cal_error *err)
 {
-    if (value->type != MSGPACK_OBJECT_BIN)
-        return cal_read_mismatch(value, "bytes", err);
-    cal_buffer_append(out, value->via.bin.ptr, value->via.bin.size);
-    return cal_buffer_check(out, err);
+    struct cal_text bytes = {0};
+    int rc = cal_read_bytes(value, &bytes, err);
+    cal_buffer_append(out, bytes.bytes, bytes.size);
+    return rc ? rc : cal_buffer_check(out, err);
 }
 
 static int read_string(const msgpack_object *value, char *out, size_t size, struct cal_error *err)
@@ -102,18 +95,6 @@ static int read_time(const msgpack_object *value, void *out, struct cal_error *e
     int rc = cal_read_int(value, out, err);
     int64_t ms = *(int64_t *)out, most = INT64_C(1) << 56;
     return rc || (ms > -most && ms < most) ? rc : cal_read_mismatch(value, "a time", err);
-}
-
-static int read_names(const msgpack_object *value, void *out, struct cal_error *err)
-{
-    msgpack_object_array names = {0};
-    int rc = cal_read_array(value, &names, err);
-    for (uint32_t i = 0, id; i < names.size && !rc; i++) {
-        struct cal_text name;
-        if (!(rc = cal_read_name(&names.ptr[i], &name, err)))
-            rc = cal_names_add(out, name, &id, err);
-    }
-    return rc;
 }
 
 static int read_batches(msgpack_object_array batches, bool are_kept, struct cal_run_writer *writer,
@@ -173,7 +154,7 @@ int cal_unsent_read(struct cal_text bytes, struct cal_unsent *out, struct cal_er
         {"ended_ms", read_time, &identity->ended_ms, CAL_REQUIRED},
         {"wall_ms", read_time, &wall_ms, CAL_REQUIRED},
         {"boot", read_id, &boot, CAL_REQUIRED},
-        {"names", read_names, &queue->names, CAL_REQUIRED},
+        {"names", cal_read_names, &queue->names, CAL_REQUIRED},
         {"graph", read_bytes, &queue->graph, CAL_REQUIRED},
         {"target", read_bytes, &queue->target, CAL_REQUIRED},
         {"revision", cal_read_natural, &queue->revision, CAL_REQUIRED},

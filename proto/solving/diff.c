@@ -5,7 +5,7 @@
 #include "proto/read.h"
 #include "solver/base/arena.h"
 #include "solver/base/names.h"
-#include "solver/graph/ops.h"
+#include "solver/base/words.h"
 #include "solver/stats/range.h"
 
 enum { BEFORE, AFTER, N_SIDES };
@@ -179,8 +179,7 @@ static int by_weight(const void *left, const void *right)
 
 static void copy_key(struct cal_record *record, const msgpack_object *map, const char *key)
 {
-    const msgpack_object *value = cal_map_find(map, key);
-    cal_pack_object(cal_record_key(record, key), value ? value : &(msgpack_object){0});
+    cal_pack_object(cal_record_key(record, key), cal_map_find(map, key));
 }
 
 static void pack_totals(const msgpack_object *solution, struct cal_buffer *out)

@@ -3,6 +3,7 @@
 #include "proto/solving/usable_type.h"
 #include "proto/solving/word.h"
 #include "solver/base/buffer.h"
+#include "solver/base/words.h"
 #include <inttypes.h>
 
 enum { MAX_OP_NAMES = 4096 }; /* in one table; each kind of op in a graph is looked up among them */

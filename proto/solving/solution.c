@@ -2,6 +2,7 @@
 
 #include "proto/column.h"
 #include "proto/solving/word.h"
+#include "solver/base/words.h"
 #include "solver/types/type.h"
 
 struct packer {
@@ -10,13 +11,6 @@ struct packer {
     struct cal_buffer text;       /* of `spelt`, since neighbours often share a type */
     const struct cal_type *spelt; /* or NULL */
 };
-
-static void pack_ints(struct cal_buffer *out, const int64_t *values, size_t n)
-{
-    cal_pack_array(out, n);
-    for (size_t i = 0; i < n; i++)
-        cal_pack_int(out, values[i]);
-}
 
 static double rounded(double share)
 {
@@ -34,7 +28,7 @@ static void pack_storage(struct cal_record *record, struct cal_storage storage, 
     int64_t bounds[] = {(int64_t)cal_storage_least(storage),
                         (int64_t)cal_storage_greatest(storage)};
     cal_pack_string(cal_record_key(record, "storage"), cal_storage_name(storage).text);
-    pack_ints(cal_record_key(record, "bounds"), bounds, 2);
+    cal_pack_ints(cal_record_key(record, "bounds"), bounds, 2);
     if (container_bits)
         cal_pack_int(cal_record_key(record, "container_bits"), container_bits);
 }
@@ -70,7 +64,7 @@ static void pack_scales(struct packer *p, struct cal_record *record, const struc
     cal_pack_array(cal_record_key(record, "scales"), n);
     for (size_t i = 0; i < n; i++)
         cal_pack_double(p->out, type->scales[i]);
-    pack_ints(cal_record_key(record, "zero_points"), n ? type->zero_points : NULL, n);
+    cal_pack_ints(cal_record_key(record, "zero_points"), n ? type->zero_points : NULL, n);
 }
 
 static void pack_format(struct cal_record *record, const struct cal_entry *entry)
@@ -102,8 +96,8 @@ static void pack_entry(struct packer *p, struct cal_record *record, const struct
     if (type->kind == CAL_TYPE_SUB_CHANNEL) {
         cal_pack_array(cal_record_key(record, "blocks"), type->n_blocks);
         for (size_t i = 0; i < type->n_blocks; i++)
-            pack_ints(p->out, (int64_t[]){type->blocks[i].axis, type->blocks[i].size}, 2);
-        pack_ints(cal_record_key(record, "scales_shape"), type->shape, (size_t)type->rank);
+            cal_pack_ints(p->out, (int64_t[]){type->blocks[i].axis, type->blocks[i].size}, 2);
+        cal_pack_ints(cal_record_key(record, "scales_shape"), type->shape, (size_t)type->rank);
     }
     pack_storage(record, type->storage, entry->container_bits);
     if (entry->format)
@@ -298,8 +292,8 @@ void cal_solution_pack(const struct cal_solution *solution, bool brief, struct c
         const struct cal_rescale_entry *rescale = &solution->rescales[i];
         struct cal_record use = open_place(out, &rescale->place);
         cal_pack_string(cal_record_key(&use, "of"), rescale->of);
-        pack_ints(cal_record_key(&use, "multipliers"), rescale->multipliers, rescale->n);
-        pack_ints(cal_record_key(&use, "shifts"), rescale->shifts, rescale->n);
+        cal_pack_ints(cal_record_key(&use, "multipliers"), rescale->multipliers, rescale->n);
+        cal_pack_ints(cal_record_key(&use, "shifts"), rescale->shifts, rescale->n);
     }
     cal_buffer_fini(&p.text);
 }

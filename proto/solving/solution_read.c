@@ -3,6 +3,7 @@
 
 #include "proto/solving/solution.h"
 #include "proto/solving/word.h"
+#include "solver/base/words.h"
 #include "solver/types/type.h"
 
 static int read_key(const msgpack_object *map, const char *key, cal_reader *read, void *out,

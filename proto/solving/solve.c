@@ -7,6 +7,7 @@
 #include "proto/solving/solution.h"
 #include "proto/solving/target.h"
 #include "proto/solving/word.h"
+#include "solver/base/words.h"
 #include "solver/export/export.h"
 
 static int read_percentile(const msgpack_object *value, void *out, struct cal_error *err)

@@ -1,6 +1,6 @@
 #include "proto/solving/word.h"
 
-#include "solver/graph/ops.h"
+#include "solver/base/words.h"
 
 int cal_read_word(const msgpack_object *value, void *word, struct cal_error *err)
 {

@@ -1,4 +1,4 @@
-/* `observe`: takes a batch whole or not at all, and once. */
+/* `observe` takes a batch whole or not at all, and once. `declare` names its tensors before. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -27,16 +27,13 @@ static int acknowledge(struct cal_call *call, const char *status, const struct c
 static int acknowledge_repeat(struct cal_transaction *tx, struct cal_call *call,
                               const struct cal_writer *writer, struct cal_error *err)
 {
-    const msgpack_object *name = cal_map_find(call->params, "run");
-    struct cal_text text;
+    struct cal_text name = cal_name_at(call->params, "run");
     struct cal_open_run *run = NULL;
-    int rc = writer->n_ties > 0 && name && cal_read_name(name, &text, NULL) == 0
-                 ? cal_transaction_run(tx, text, &run, err)
-                 : 0;
+    int rc = writer->n_ties > 0 && name.bytes ? cal_transaction_run(tx, name, &run, err) : 0;
     if (rc && rc != CAL_EIO)
         return rc;
     const struct cal_attempt *attempt =
-        run && !rc ? cal_attempt_of_writer(&run->stored.head, text, writer) : NULL;
+        run && !rc ? cal_attempt_of_writer(&run->stored.head, name, writer) : NULL;
     return acknowledge(call, "repeat", attempt, err);
 }
 
@@ -135,10 +132,8 @@ int cal_call_writer(const struct cal_call *call, struct cal_store *store, struct
 static bool trace_key_of(const struct cal_call *call, struct cal_text writer,
                          struct writer_key *key)
 {
-    const msgpack_object *value = cal_map_find(call->params, "run");
-    struct cal_text run;
-    if (!call->grant || !*call->grant->name || is_random(writer) || !value ||
-        cal_read_name(value, &run, NULL))
+    struct cal_text run = cal_name_at(call->params, "run");
+    if (!call->grant || !*call->grant->name || is_random(writer) || !run.bytes)
         return false;
     (void)snprintf(key->text, sizeof key->text, "%" PRIx64 ":%.*s", (uint64_t)cal_store_hash(run),
                    CAL_TEXT_ARG(writer));
@@ -163,18 +158,15 @@ static int check_trace(const struct cal_writer *trace, struct cal_ticket ticket,
 
 int cal_call_claim(const struct cal_call *call, struct cal_transaction *tx, struct cal_error *err)
 {
-    const msgpack_object *run = cal_map_find(call->params, "run"),
-                         *writer = cal_map_find(call->params, "writer");
-    struct cal_text name;
-    int rc = 0;
-    if (run && cal_read_name(run, &name, NULL) == 0)
-        rc = cal_transaction_claim(tx, CAL_KIND_HEAD, name, err);
-    if (!rc && writer && cal_read_name(writer, &name, NULL) == 0) {
-        struct writer_key key = writer_key_of(call, name);
+    struct cal_text run = cal_name_at(call->params, "run");
+    struct cal_text writer = cal_name_at(call->params, "writer");
+    int rc = run.bytes ? cal_transaction_claim(tx, CAL_KIND_HEAD, run, err) : 0;
+    if (rc || !writer.bytes)
+        return rc;
+    struct writer_key key = writer_key_of(call, writer);
+    rc = cal_transaction_claim(tx, CAL_KIND_WRITER, cal_text_of(key.text), err);
+    if (!rc && trace_key_of(call, writer, &key))
         rc = cal_transaction_claim(tx, CAL_KIND_WRITER, cal_text_of(key.text), err);
-        if (!rc && trace_key_of(call, name, &key))
-            rc = cal_transaction_claim(tx, CAL_KIND_WRITER, cal_text_of(key.text), err);
-    }
     return rc;
 }
 
@@ -225,6 +217,19 @@ int cal_write_observe(struct cal_transaction *tx, struct cal_call *call, struct 
                                  .sent = writer->sent,
                                  .is_used = true};
     return 0;
+}
+
+int cal_write_declare(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
+{
+    (void)tx;
+    int64_t first = 0;
+    msgpack_object_array names = {0};
+    const struct cal_field fields[] = {
+        {"first", cal_read_natural, &first, CAL_REQUIRED},
+        {"names", cal_read_array, &names, CAL_REQUIRED},
+    };
+    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
+    return rc ? rc : cal_session_declare(call->session, first, names, err);
 }
 
 static int leave(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)

@@ -6,7 +6,6 @@
 #include "server/runs/audit.h"
 #include "server/runs/owner.h"
 #include "server/runs/resume.h"
-#include "server/store/record.h"
 
 struct listing {
     const struct cal_call *call;
@@ -88,13 +87,10 @@ static int list_run(void *context, struct cal_key key, struct cal_text value, st
     if (!cal_grant_covers(listing->call->grant, key.name))
         return 0;
     struct cal_head head;
-    cal_head_init(&head);
-    int rc = cal_stored_decode(key, value, cal_read_head, &head, err);
-    if (rc)
-        cal_head_fini(&head);
+    int rc = cal_head_decode(&head, key, value, err);
     pack_run(cal_list_item(&listing->runs), key.name, &head, listing->call->arrived_ms);
     cal_head_fini(&head);
-    return rc == CAL_EIO ? 0 : rc;
+    return rc;
 }
 
 int cal_query_runs(struct cal_store *store, struct cal_call *call, struct cal_error *err)

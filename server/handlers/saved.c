@@ -68,10 +68,8 @@ static int pack_label(const struct saving *saving, struct cal_text solution, int
     struct cal_record record = cal_record_open(out);
     cal_pack_text(cal_record_key(&record, "name"), saving->name);
     cal_pack_int(cal_record_key(&record, "saved"), now);
-    for (size_t i = 0; i < CAL_COUNT(used) && !rc; i++) {
-        const msgpack_object *value = cal_map_find(&unpacked.data, used[i]);
-        cal_pack_object(cal_record_key(&record, used[i]), value ? value : &(msgpack_object){0});
-    }
+    for (size_t i = 0; i < CAL_COUNT(used) && !rc; i++)
+        cal_pack_object(cal_record_key(&record, used[i]), cal_map_find(&unpacked.data, used[i]));
     cal_pack_object(cal_record_key(&record, "options"), saving->options);
     msgpack_unpacked_destroy(&unpacked);
     return rc ? CAL_FAIL_AT(err, rc, "the solution cannot be saved") : 0;

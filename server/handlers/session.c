@@ -2,11 +2,22 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/limits.h"
-#include "server/handlers/handlers.h"
 
 enum { NAME_OVERHEAD_BYTES = 112 }; /* its entry in the table, and its two ids */
+
+void cal_transfer_end(struct cal_transfer *transfer)
+{
+    if (transfer->team) {
+        cal_budget_hold(&transfer->team->of[CAL_USE_TRANSFERS], &transfer->n_held, 0);
+        cal_budget_hold(&transfer->team->of[CAL_USE_SCRATCH], &transfer->scratch_held, 0);
+    }
+    if (transfer->kind != CAL_NO_TRANSFER)
+        close(transfer->fd);
+    *transfer = (struct cal_transfer){0};
+}
 
 void cal_session_fini(struct cal_session *session)
 {
@@ -58,32 +69,23 @@ static int count_last_name(struct cal_session *session, struct cal_error *err)
                            "the declared names are over the limit of the daemon's --memory-budget");
 }
 
-int cal_write_declare(struct cal_transaction *tx, struct cal_call *call, struct cal_error *err)
+int cal_session_declare(struct cal_session *session, int64_t first, msgpack_object_array names,
+                        struct cal_error *err)
 {
-    (void)tx;
-    struct cal_names *declared = &call->session->declared;
-    int64_t first = 0;
-    msgpack_object_array names = {0};
-    const struct cal_field fields[] = {
-        {"first", cal_read_natural, &first, CAL_REQUIRED},
-        {"names", cal_read_array, &names, CAL_REQUIRED},
-    };
-    int rc = cal_read_fields(call->params, fields, CAL_COUNT(fields), err);
-    if (rc)
-        return rc;
+    struct cal_names *declared = &session->declared;
     if ((size_t)first > declared->n)
         return CAL_FAIL(err, CAL_ESEQUENCE,
                         "first is %" PRId64 ", but this connection has declared %zu names", first,
                         declared->n);
-    forget_names(call->session, (size_t)first);
-    call->session->n_catalog_ids = CAL_MIN(call->session->n_catalog_ids, declared->n);
+    forget_names(session, (size_t)first);
+    session->n_catalog_ids = CAL_MIN(session->n_catalog_ids, declared->n);
     if (declared->n + names.size > CAL_MAX_TENSORS)
         return CAL_FAIL(err, CAL_ELIMIT, "%zu names are past the limit of %d",
                         declared->n + names.size, CAL_MAX_TENSORS);
     for (uint32_t i = 0; i < names.size; i++) {
-        if ((rc = declare(declared, &names.ptr[i], err)) ||
-            (rc = count_last_name(call->session, err))) {
-            forget_names(call->session, (size_t)first);
+        int rc = declare(declared, &names.ptr[i], err);
+        if (rc || (rc = count_last_name(session, err))) {
+            forget_names(session, (size_t)first);
             return CAL_FAIL_AT(err, rc, "name %" PRIu32, i);
         }
     }

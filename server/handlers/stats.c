@@ -1,7 +1,6 @@
 /* `stats`: each tensor's summary, in the order of the names. */
 #include <stdlib.h>
 
-#include "proto/limits.h"
 #include "proto/summary.h"
 #include "server/handlers/handlers.h"
 
@@ -56,20 +55,6 @@ static int pack_stats(struct cal_buffer *out, const struct cal_snapshot *snapsho
     return 0;
 }
 
-static int read_names(const msgpack_object *value, void *names, struct cal_error *err)
-{
-    msgpack_object_array list = {0};
-    int rc = cal_read_array(value, &list, err);
-    if (!rc && list.size > CAL_MAX_TENSORS)
-        rc = CAL_FAIL(err, CAL_ELIMIT, "they are past the limit of %d", CAL_MAX_TENSORS);
-    for (uint32_t i = 0; i < list.size && !rc; i++) {
-        struct cal_text name;
-        if (!(rc = cal_read_name(&list.ptr[i], &name, err)))
-            rc = cal_names_add(names, name, &(uint32_t){0}, err);
-    }
-    return rc;
-}
-
 int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_error *err)
 {
     struct cal_snapshot_request request = {.steps = CAL_SPAN_EMPTY, .in_haste = call->in_haste};
@@ -79,7 +64,7 @@ int cal_query_stats(struct cal_store *store, struct cal_call *call, struct cal_e
         {"run", cal_read_name, &request.run, CAL_REQUIRED},
         {"attempt", cal_read_name, &request.attempt, CAL_OPTIONAL},
         {"steps", cal_read_span, &request.steps, CAL_OPTIONAL},
-        {"tensors", read_names, &wanted, CAL_OPTIONAL},
+        {"tensors", cal_read_names, &wanted, CAL_OPTIONAL},
         {"detail", cal_read_bool, &detail, CAL_OPTIONAL},
         {"to_solve", cal_read_bool, &to_solve, CAL_OPTIONAL},
     };

@@ -1,8 +1,6 @@
 /* `backup`, `export` and `import`: files of any size, a chunk at a time.
  * The file lies in the daemon's scratch space meanwhile. So a slow client holds no snapshot open,
  * and nothing of an import is stored until all of it has come and is verified. */
-#include "server/handlers/transfer.h"
-
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -12,17 +10,6 @@
 #include "server/store/files.h"
 
 enum { CHUNK_BYTES = 4 << 20 };
-
-void cal_transfer_end(struct cal_transfer *transfer)
-{
-    if (transfer->team) {
-        cal_budget_hold(&transfer->team->of[CAL_USE_TRANSFERS], &transfer->n_held, 0);
-        cal_budget_hold(&transfer->team->of[CAL_USE_SCRATCH], &transfer->scratch_held, 0);
-    }
-    if (transfer->kind != CAL_NO_TRANSFER)
-        close(transfer->fd);
-    *transfer = (struct cal_transfer){0};
-}
 
 /* A query that has run out of memory may be run again, so its transfer stays as it was. */
 static int end_if_failed(struct cal_transfer *transfer, int rc)
@@ -155,14 +142,6 @@ int cal_query_export(struct cal_store *store, struct cal_call *call, struct cal_
     return send_chunk(call, err);
 }
 
-static int read_bin(const msgpack_object *value, void *out, struct cal_error *err)
-{
-    if (value->type != MSGPACK_OBJECT_BIN)
-        return cal_read_mismatch(value, "bin", err);
-    *(struct cal_text *)out = (struct cal_text){value->via.bin.ptr, value->via.bin.size};
-    return 0;
-}
-
 struct chunk {
     struct cal_text run, data;
     int64_t offset;
@@ -173,7 +152,7 @@ static int read_chunk(const struct cal_call *call, struct chunk *chunk, struct c
 {
     const struct cal_field fields[] = {
         {"run", cal_read_name, &chunk->run, CAL_REQUIRED},
-        {"data", read_bin, &chunk->data, CAL_REQUIRED},
+        {"data", cal_read_bytes, &chunk->data, CAL_REQUIRED},
         {"offset", cal_read_natural, &chunk->offset, CAL_OPTIONAL},
         {"more", cal_read_bool, &chunk->more, CAL_OPTIONAL},
     };

@@ -2,7 +2,7 @@
 #ifndef CAL_API_H
 #define CAL_API_H
 
-#include "server/http/routes.h"
+#include "server/http/message.h"
 
 /* Calls a method with the request's query or body as its params, and waits. */
 void cal_api_call(const struct cal_http_request *request, const char *method,

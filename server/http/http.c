@@ -7,6 +7,7 @@
 
 #include "server/base/metrics.h"
 #include "server/http/api.h"
+#include "server/http/routes.h"
 
 enum { SILENCE_SECONDS = 30, MOST_BODY_BYTES = 64 << 10 };
 

@@ -70,11 +70,8 @@ static int read_accounts(const msgpack_object *value, void *accounts, struct cal
 static int count(void *accounts, struct cal_key key, struct cal_text value, struct cal_error *err)
 {
     struct cal_head head;
-    cal_head_init(&head);
-    int rc = cal_stored_decode(key, value, cal_read_head, &head, err);
-    if (rc)
-        cal_head_fini(&head);
-    if (!rc || rc == CAL_EIO)
+    int rc = cal_head_decode(&head, key, value, err);
+    if (!rc)
         rc =
             cal_accounts_add(accounts, head.owner.name, (struct cal_account){1, head.counted}, err);
     cal_head_fini(&head);

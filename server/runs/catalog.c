@@ -133,6 +133,24 @@ static void pack_form(struct cal_buffer *out, const struct cal_form *form)
     cal_pack_ints(out, v, n);
 }
 
+/* In schema 1 a tensor has the last attempt to observe it, its slicing, whether it is a weight, and
+ * whether that slicing is an earlier attempt's. */
+static int read_schema_1_forms(const msgpack_object *value, struct cal_catalog *catalog,
+                               uint32_t id, struct cal_error *err)
+{
+    enum { UNOBSERVED = -2 };
+    int64_t v[8];
+    int rc = cal_read_ints(value, v, CAL_COUNT(v), err);
+    if (rc || v[0] == UNOBSERVED)
+        return rc;
+    struct cal_form form = {.weight = v[6]}, bare = form;
+    form.outline.of[CAL_SLICES] = (struct cal_slicing){v[1], v[2], v[3], v[4], v[5]};
+    if ((rc = cal_catalog_set(catalog, id, CAL_SCHEMA_1_EARLIER, &form, err)) ||
+        v[0] != catalog->schema_1_attempt)
+        return rc;
+    return cal_catalog_set(catalog, id, CAL_SCHEMA_1_CURRENT, v[7] ? &bare : &form, err);
+}
+
 static int read_tensor(const msgpack_object_kv *tensor, struct cal_catalog *catalog,
                        struct cal_error *err)
 {
@@ -143,7 +161,7 @@ static int read_tensor(const msgpack_object_kv *tensor, struct cal_catalog *cata
     if (rc || (rc = cal_catalog_add(catalog, name, &id, err)))
         return rc;
     if (catalog->schema_1_attempt >= 0)
-        return cal_schema_1_read_forms(&tensor->val, catalog, id, err);
+        return read_schema_1_forms(&tensor->val, catalog, id, err);
     rc = cal_read_array(&tensor->val, &forms, err);
     for (uint32_t i = 0; i < forms.size && !rc; i++)
         rc = read_form(&forms.ptr[i], catalog, id, err);

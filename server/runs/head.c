@@ -42,6 +42,16 @@ int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_tex
     return rc == CAL_ENOTFOUND ? cal_fail_no_run(run, err) : rc;
 }
 
+int cal_head_decode(struct cal_head *head, struct cal_key key, struct cal_text value,
+                    struct cal_error *err)
+{
+    cal_head_init(head);
+    int rc = cal_stored_decode(key, value, cal_read_head, head, err);
+    if (rc)
+        cal_head_fini(head);
+    return rc == CAL_EIO ? 0 : rc;
+}
+
 int64_t cal_head_bytes(const struct cal_head *head)
 {
     /* The head may be an import's that has not been verified yet. */

@@ -127,6 +127,10 @@ int cal_fail_no_run(struct cal_text run, struct cal_error *err);
 int cal_head_load(struct cal_head *head, struct cal_store *store, struct cal_text run,
                   struct cal_error *err);
 
+/* For a scan of all heads, which a damaged one must not end: that is left empty. */
+int cal_head_decode(struct cal_head *head, struct cal_key key, struct cal_text value,
+                    struct cal_error *err);
+
 /* About the size of the run's records. */
 int64_t cal_head_bytes(const struct cal_head *head);
 

@@ -49,8 +49,7 @@ static void pack_model(struct cal_buffer *out, const struct cal_model_note *mode
 {
     cal_pack_array(out, 4);
     cal_pack_int(out, model->graph);
-    cal_pack_bin(out, model->target.size);
-    cal_buffer_append(out, model->target.bytes, model->target.size);
+    cal_pack_bytes(out, model->target);
     cal_pack_int(out, model->revision);
     cal_pack_bool(out, model->is_own);
 }
@@ -60,9 +59,9 @@ static int read_model(const msgpack_object *value, void *out, struct cal_error *
 {
     struct cal_model_note *model = out;
     msgpack_object_array v = {0};
-    if (cal_read_array(value, &v, NULL) || v.size != 4 || v.ptr[1].type != MSGPACK_OBJECT_BIN)
+    if (cal_read_array(value, &v, NULL) || v.size != 4 ||
+        cal_read_bytes(&v.ptr[1], &model->target, NULL))
         return cal_read_mismatch(value, "a graph, a target, a revision and a flag", err);
-    model->target = (struct cal_text){v.ptr[1].via.bin.ptr, v.ptr[1].via.bin.size};
     int rc = cal_read_int(&v.ptr[0], &model->graph, err);
     if (!rc)
         rc = cal_read_natural(&v.ptr[2], &model->revision, err);
@@ -104,14 +103,21 @@ int cal_read_ranks(const msgpack_object *value, void *out, struct cal_error *err
     return rc;
 }
 
+/* Reads any number of integers into an array that grows. */
+static int read_row(const msgpack_object *value, int64_t **numbers, size_t *n, size_t *capacity,
+                    struct cal_error *err)
+{
+    msgpack_object_array row = {0};
+    int rc = cal_read_array(value, &row, err);
+    if (!rc && !CAL_RESERVE(*numbers, *capacity, row.size))
+        rc = CAL_FAIL_NOMEM(err);
+    return rc ? rc : cal_read_ints(value, *numbers, *n = row.size, err);
+}
+
 static int read_tasks(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_attempt *attempt = out;
-    msgpack_object_array steps = {0};
-    int rc = cal_read_array(value, &steps, err);
-    if (!rc && !CAL_RESERVE(attempt->task_steps, attempt->tasks_capacity, steps.size))
-        rc = CAL_FAIL_NOMEM(err);
-    return rc ? rc : cal_read_ints(value, attempt->task_steps, attempt->n_tasks = steps.size, err);
+    return read_row(value, &attempt->task_steps, &attempt->n_tasks, &attempt->tasks_capacity, err);
 }
 
 static void pack_pieces(struct cal_buffer *out, const struct cal_pieces *pieces)
@@ -207,11 +213,7 @@ static int read_attempts(const msgpack_object *value, void *head, struct cal_err
 static int read_dropped(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_head *head = out;
-    msgpack_object_array hashes = {0};
-    int rc = cal_read_array(value, &hashes, err);
-    if (!rc && !CAL_RESERVE(head->dropped, head->dropped_capacity, hashes.size))
-        rc = CAL_FAIL_NOMEM(err);
-    return rc ? rc : cal_read_ints(value, head->dropped, head->n_dropped = hashes.size, err);
+    return read_row(value, &head->dropped, &head->n_dropped, &head->dropped_capacity, err);
 }
 
 int cal_read_owner(const msgpack_object *value, void *out, struct cal_error *err)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/limits.h"
+#include "proto/pack.h"
 #include "server/store/record.h"
 
 #define PREFIX "unfinished/"

@@ -2,14 +2,11 @@
 
 #include "server/store/record.h"
 
-enum { EARLIER, CURRENT }; /* the slots, and the places in the list */
-enum { UNOBSERVED = -2 };
-
 /* A map from each id to its first step, the current one last. */
 static int read_attempts(const msgpack_object *value, void *out, struct cal_error *err)
 {
     struct cal_head *head = out;
-    struct cal_attempt *current = &head->attempts[CURRENT];
+    struct cal_attempt *current = &head->attempts[CAL_SCHEMA_1_CURRENT];
     msgpack_object_map attempts = {0};
     int rc = cal_read_map(value, &attempts, err);
     for (uint32_t i = 0; i < attempts.size && !rc; i++)
@@ -32,7 +29,8 @@ static int read_pieces(const msgpack_object *value, void *out, struct cal_error 
         if ((rc = cal_read_ints(item, v, lacks_ids ? 8 : CAL_COUNT(v), err)))
             return rc;
         struct cal_piece piece = {{v[0], v[1]}, v[2], v[3], v[4], v[6], v[7], {v[8], v[9]}, NULL};
-        struct cal_attempt *attempt = &head->attempts[v[5] ? EARLIER : CURRENT];
+        struct cal_attempt *attempt =
+            &head->attempts[v[5] ? CAL_SCHEMA_1_EARLIER : CAL_SCHEMA_1_CURRENT];
         if (v[5])
             attempt->extent.steps = cal_span_hull(attempt->extent.steps, piece.steps);
         rc = cal_pieces_append(&attempt->pieces, piece, err);
@@ -54,11 +52,12 @@ int cal_schema_1_read_head(const msgpack_object *value, struct cal_head *head,
                            struct cal_error *err)
 {
     int rc = 0;
-    for (int slot = EARLIER; slot <= CURRENT && !rc; slot++)
+    for (int slot = CAL_SCHEMA_1_EARLIER; slot <= CAL_SCHEMA_1_CURRENT && !rc; slot++)
         rc = cal_head_insert(head, (size_t)slot, cal_text_of(CAL_UNNAMED "00000000"), slot, err);
     if (rc)
         return rc;
-    struct cal_attempt *earlier = &head->attempts[EARLIER], *current = &head->attempts[CURRENT];
+    struct cal_attempt *earlier = &head->attempts[CAL_SCHEMA_1_EARLIER],
+                       *current = &head->attempts[CAL_SCHEMA_1_CURRENT];
     const msgpack_object *unused = NULL;
     bool has_graph = false;
     const struct cal_field fields[] = {
@@ -93,25 +92,8 @@ int cal_schema_1_read_head(const msgpack_object *value, struct cal_head *head,
     settle_steps(earlier);
     settle_steps(current);
     if (earlier->pieces.n > 0)
-        current->parent = EARLIER;
+        current->parent = CAL_SCHEMA_1_EARLIER;
     else
         cal_head_remove(head, earlier);
     return 0;
-}
-
-/* The last attempt to observe it, its slicing, whether it is a weight, and whether that slicing is
- * an earlier attempt's. */
-int cal_schema_1_read_forms(const msgpack_object *value, struct cal_catalog *catalog, uint32_t id,
-                            struct cal_error *err)
-{
-    int64_t v[8];
-    int rc = cal_read_ints(value, v, CAL_COUNT(v), err);
-    if (rc || v[0] == UNOBSERVED)
-        return rc;
-    struct cal_form form = {.weight = v[6]}, bare = form;
-    form.outline.of[CAL_SLICES] = (struct cal_slicing){v[1], v[2], v[3], v[4], v[5]};
-    if ((rc = cal_catalog_set(catalog, id, EARLIER, &form, err)) ||
-        v[0] != catalog->schema_1_attempt)
-        return rc;
-    return cal_catalog_set(catalog, id, CURRENT, v[7] ? &bare : &form, err);
 }

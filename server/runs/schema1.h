@@ -5,14 +5,12 @@
 #ifndef CAL_SCHEMA1_H
 #define CAL_SCHEMA1_H
 
-#include "server/runs/catalog.h"
 #include "server/runs/head.h"
+
+/* The slots, and the places in the list. */
+enum { CAL_SCHEMA_1_EARLIER, CAL_SCHEMA_1_CURRENT };
 
 int cal_schema_1_read_head(const msgpack_object *value, struct cal_head *head,
                            struct cal_error *err);
-
-/* Reads what a page has of the tensor `id`. */
-int cal_schema_1_read_forms(const msgpack_object *value, struct cal_catalog *catalog, uint32_t id,
-                            struct cal_error *err);
 
 #endif

@@ -48,20 +48,3 @@ int cal_read_time(const msgpack_object *value, void *out, struct cal_error *err)
     int rc = cal_read_natural(value, out, err);
     return rc || *(int64_t *)out <= CAL_LATEST_TIME ? rc : cal_read_mismatch(value, "a time", err);
 }
-
-int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err)
-{
-    if (value->type != MSGPACK_OBJECT_ARRAY || value->via.array.size != n)
-        return cal_read_mismatch(value, "a row of integers", err);
-    int rc = 0;
-    for (size_t i = 0; i < n && !rc; i++)
-        rc = cal_read_int(&value->via.array.ptr[i], &numbers[i], err);
-    return rc;
-}
-
-void cal_pack_ints(struct cal_buffer *out, const int64_t *numbers, size_t n)
-{
-    cal_pack_array(out, n);
-    for (size_t i = 0; i < n; i++)
-        cal_pack_int(out, numbers[i]);
-}

@@ -24,8 +24,4 @@ int cal_stored_put_int(struct cal_store *store, struct cal_key key, int64_t valu
 #define CAL_LATEST_TIME (INT64_C(1) << 40)
 cal_reader cal_read_time;
 
-/* Reads an array of exactly `n` integers. */
-int cal_read_ints(const msgpack_object *value, int64_t *numbers, size_t n, struct cal_error *err);
-void cal_pack_ints(struct cal_buffer *out, const int64_t *numbers, size_t n);
-
 #endif

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "solver/base/hidden.h"
+#include "solver/base/words.h"
 #include "solver/export/export.h"
 #include "solver/types/type.h"
 

@@ -56,11 +56,4 @@ extern const struct cal_traits cal_op_table[];
 /* Never NULL: an op of which nothing is known has the last row. */
 const struct cal_traits *cal_traits_of(struct cal_text op);
 
-/* Takes the next word off a list that has spaces between its words; of size 0 at the end. */
-struct cal_text cal_next_word(const char **list);
-
-/* The place of a word in such a list, or -1; and the word at a place. */
-int cal_word_index(const char *list, struct cal_text word);
-struct cal_text cal_word_at(const char *list, int index);
-
 #endif

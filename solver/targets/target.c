@@ -1,5 +1,7 @@
 #include "solver/targets/target.h"
 
+#include "solver/base/words.h"
+
 const char *cal_scheme_name(enum cal_scheme scheme)
 {
     static const char *const names[] = {"per-layer",      "per-axis", "sub-channel",

@@ -40,9 +40,10 @@ def test_no_folders_include_each_other_in_a_circle():
 
 def test_no_modules_include_each_other_in_a_circle():
     modules = TopologicalSorter()
-    checked = "client/", "solver/methods/", "solver/stats/", "solver/steps/"
+    # The first is the private half of the store's header. The others share one layer's state.
+    exempt = "server/store/backend.h", "solver/apply/blocks/"
     for file, included in includes():
-        if str(file).startswith(checked) and file.with_suffix("") != included.with_suffix(""):
+        if not str(file).startswith(exempt) and file.with_suffix("") != included.with_suffix(""):
             modules.add(str(file.with_suffix("")), str(included.with_suffix("")))
     order = list(modules.static_order())
     assert order.index("client/lib/queue") < order.index("client/lib/sender")

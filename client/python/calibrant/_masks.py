@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from calibrant._native import SURE_MASK
+
 ATTENTION_MASK = "attention_mask"
 # A key of a batch that takes the attention mask's place. It need be no input of the model.
 KEEP = "keep_mask"
-
-# A mask that is added to scores is -10,000 or less.
-LOW = -9e3
 
 
 def is_real(x: Any, where: Callable[..., Any]) -> Any:
@@ -19,9 +18,9 @@ def is_real(x: Any, where: Callable[..., Any]) -> Any:
 
     Masked ones would drown the signal. `where` is that of the array's library.
     """
-    plain = (x > LOW) & (x < math.inf)
+    plain = (x > SURE_MASK) & (x < math.inf)
     peak = where(plain.any(), where(plain, abs(x), 0).max(), 1e6)
-    return plain | ((x <= LOW) & (x > -100 * peak))
+    return plain | ((x <= SURE_MASK) & (x > -100 * peak))
 
 
 def is_padding_mask(value: Any) -> bool:

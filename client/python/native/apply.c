@@ -6,6 +6,7 @@
 
 #include "solver/apply/apply.h"
 #include "solver/base/array.h"
+#include "solver/base/words.h"
 #include "solver/types/floats.h"
 
 static struct cal_float_list read_floats(struct cal_py_keywords *k, const char *key)
@@ -96,7 +97,7 @@ static enum cal_float read_expressed(struct cal_py_keywords *k)
 {
     const char *name = "f32";
     cal_py_keywords_read(k, "expressed", "s", (void *)&name);
-    enum cal_float expressed = cal_float_named((struct cal_text){name, strlen(name)});
+    enum cal_float expressed = cal_float_named(cal_text_of(name));
     if (expressed == CAL_FLOAT_NONE)
         PyErr_Format(PyExc_ValueError, "expressed is '%s'; use a float such as 'f32'", name);
     return expressed;
@@ -104,12 +105,11 @@ static enum cal_float read_expressed(struct cal_py_keywords *k)
 
 static enum cal_weight_rounding read_rounding(struct cal_py_keywords *entry)
 {
-    static const char *const names[] = {"even", "balanced", "compensated"};
-    const char *name = names[0];
+    const char *name = "even";
     cal_py_keywords_read(entry, "rounding", "s", (void *)&name);
-    for (size_t i = 0; i < CAL_COUNT(names); i++)
-        if (!strcmp(name, names[i]))
-            return (enum cal_weight_rounding)i;
+    int index = cal_word_index(CAL_ROUNDING_WORDS, cal_text_of(name));
+    if (index >= 0)
+        return (enum cal_weight_rounding)index;
     PyErr_Format(PyExc_ValueError, "the rounding is '%s'; use even, balanced or compensated", name);
     return CAL_WEIGHTS_EVEN;
 }
@@ -297,9 +297,7 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args, PyObject *ke
     }
     cal_py_keywords_read(&k, "least_scale", "f", &layer.least_scale);
     cal_py_keywords_read(&k, "accumulator_bits", "i", &layer.accumulator_bits);
-    int float_bias = 0;
-    cal_py_keywords_read(&k, "float_bias", "p", &float_bias);
-    layer.float_bias = float_bias;
+    layer.float_bias = read_flag(&k, "float_bias");
     if (cal_py_keywords_open(&k, "bias_type", &bias_entry))
         layer.bias_storage = read_storage(&bias_entry);
     layer.means = read_floats(&k, "means");

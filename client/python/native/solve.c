@@ -5,6 +5,8 @@
 #include "proto/frame.h"
 #include "proto/solving/solution.h"
 #include "proto/solving/solve.h"
+#include "solver/base/words.h"
+#include "solver/methods/outliers.h"
 
 struct call {
     PyObject *summaries[2]; /* activations and weights: dicts that nothing else changes */
@@ -134,5 +136,7 @@ int cal_py_add_solve(PyObject *module)
     PyObject *names = list_names();
     int rc = PyModule_AddObjectRef(module, "names", names);
     Py_XDECREF(names);
-    return rc ? rc : PyModule_AddFunctions(module, functions);
+    return rc || PyModule_AddIntConstant(module, "SURE_MASK", (long)CAL_SURE_MASK)
+               ? -1
+               : PyModule_AddFunctions(module, functions);
 }

@@ -116,9 +116,8 @@ static int pack(PyObject *value, struct cal_buffer *out, int depth)
     } else if (PyFloat_Check(value)) {
         cal_pack_double(out, PyFloat_AsDouble(value));
     } else if (PyBytes_Check(value)) {
-        size_t size = (size_t)PyBytes_Size(value);
-        cal_pack_bin(out, size);
-        cal_buffer_append(out, PyBytes_AsString(value), size);
+        cal_pack_bytes(out,
+                       (struct cal_text){PyBytes_AsString(value), (size_t)PyBytes_Size(value)});
     } else {
         return pack_other(value, out, depth);
     }

@@ -1,6 +1,7 @@
 #include "solver/passes/facts/gains.h"
 
 #include "solver/methods/noise.h"
+#include "solver/methods/outliers.h"
 #include "solver/passes/facts/masks.h"
 #include "solver/passes/parts/layers.h"
 #include "solver/passes/parts/op_rules.h"

@@ -1,5 +1,6 @@
 #include "solver/passes/facts/masks.h"
 
+#include "solver/methods/outliers.h"
 #include "solver/passes/parts/op_rules.h"
 #include "solver/passes/parts/verdicts.h"
 #include "solver/passes/parts/wishes.h"

@@ -6,9 +6,6 @@
 
 #include "solver/passes/parts/state.h"
 
-/* No real score is as low as this. */
-#define CAL_SURE_MASK (-1e4F)
-
 void cal_find_masks(struct cal_solver *s);
 
 /* Whether a tensor reaches as low as only a mask does. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "solver/base/array.h"
+#include "solver/base/words.h"
 #include "solver/passes/parts/verdicts.h"
 #include "solver/passes/parts/wishes.h"
 #include "solver/passes/parts/wording.h"

@@ -1,8 +1,8 @@
 #include "solver/passes/parts/op_rules.h"
 
 #include "solver/base/array.h"
+#include "solver/base/words.h"
 #include "solver/passes/parts/slices.h"
-#include "solver/passes/parts/wording.h"
 
 static const char *missing_kernel(struct cal_solver *s, uint32_t op)
 {

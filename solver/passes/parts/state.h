@@ -194,4 +194,7 @@ static inline uint32_t cal_anchor_tensor(const struct cal_solver *solver, uint32
     return anchor < n ? anchor : solver->graph->uses[anchor - n].tensor;
 }
 
+/* A formatted string that lasts as long as the solver. */
+#define CAL_SAY(s, ...) cal_arena_printf(&(s)->arena, __VA_ARGS__)
+
 #endif

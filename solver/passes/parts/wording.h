@@ -4,9 +4,6 @@
 
 #include "solver/passes/parts/state.h"
 
-/* A formatted string that lasts as long as the solver. */
-#define CAL_SAY(s, ...) cal_arena_printf(&(s)->arena, __VA_ARGS__)
-
 /* To follow a message that a name was not found; "" unless it is more than ASCII. */
 const char *cal_accent_hint(struct cal_text name);
 

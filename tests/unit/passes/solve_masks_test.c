@@ -20,7 +20,7 @@ static void observe_attention(float least_score, float mask)
 
 TEST(a_mask_and_the_masked_scores_stay_in_float)
 {
-    static const float masks[] = {-3.4028235e38F, -INFINITY, -1e9F, -65504, -1e4F, -100};
+    static const float masks[] = {-3.4028235e38F, -INFINITY, -1e9F, -65504, -1e4F, -9984, -100};
     static const char *const requests[] = {"{}", "{'target': 'int16x8', 'method': 'minmax'}"};
     for (size_t i = 0; i < CAL_COUNT(masks) * CAL_COUNT(requests); i++) {
         observe_attention(-2, masks[i / 2]);

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant import InvalidError
-from calibrant._masks import LOW, is_real, unpadded
+from calibrant._masks import is_real, unpadded
+from calibrant._native import SURE_MASK
 from calibrant.onnx.choices import Choices, hold
 from calibrant.onnx.fold import load
 from calibrant.onnx.graph import OTHER, activations_of, describe, dtype_of
@@ -39,7 +40,7 @@ class TensorError:
             return
         wanted = wanted.astype(np.float64)
         # A mask that is lifted is an error.
-        real = is_real(wanted, np.where) | (np.isfinite(wanted) & ~(got <= LOW))
+        real = is_real(wanted, np.where) | (np.isfinite(wanted) & ~(got <= SURE_MASK))
         if centred:
             n = real.sum(-1, keepdims=True).clip(1)
             wanted, got = (
