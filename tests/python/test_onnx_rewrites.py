@@ -26,12 +26,11 @@ def uneven(client):
 
 
 def test_mlir_has_the_types_of_the_graph_as_it_is(uneven):
-    assert uneven.query("solve", format="mlir") == uneven.query(
-        "solve", format="mlir", rewrites=False
-    )
-    assert "quant.any" not in uneven.query("solve", format="mlir")
+    assert uneven.solve(format="mlir") == uneven.solve(format="mlir", rewrites=False)
+    assert uneven.solve(format="dot").startswith("digraph")
+    assert "quant.any" not in uneven.solve(format="mlir")
     with pytest.raises(calibrant.InvalidError, match="rewrites do not go with mlir"):
-        uneven.query("solve", format="mlir", rewrites=True)
+        uneven.solve(format="mlir", rewrites=True)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import calibrant
 import onnxruntime
 import pytest
 import torch
-from calibrant.torch import WatchWarning, ops, watch
+from calibrant.torch import WatchWarning, ops, reduce, watch
 from models import Attention, Residual, feed_of, snr_db, train
 from torch import nn
 
@@ -120,3 +120,24 @@ def test_a_model_that_cannot_be_exported_is_observed_by_module(client):
         assert watcher.solve()["tensors"]["output"]["range"] == [2, 2]
         with pytest.raises(calibrant.InvalidError, match="no ONNX model"):
             watcher.export("m.onnx")
+        with pytest.raises(calibrant.InvalidError, match=r"(?s)cause: .*x\.numpy\(\)"):
+            watcher.quantize("m.onnx")
+
+
+def test_a_failure_to_quantize_tells_what_was_not_observed(client, tmp_path, monkeypatch):
+    def run_out_of_memory(*_):
+        raise MemoryError("the device is full")
+
+    model, x = nn.Linear(3, 3), torch.randn(4, 3)
+    with watch(model, x) as watcher:
+        model(x)
+        with pytest.raises(FileNotFoundError, match=r"there is no folder .*absent to write to"):
+            watcher.quantize(tmp_path / "absent" / "q.onnx")
+        # Another model starts another attempt, which then gets no sample.
+        model.bias = None
+        monkeypatch.setattr(reduce, "start", run_out_of_memory)
+        with (
+            pytest.warns(WatchWarning, match="not fully observed"),
+            pytest.raises(calibrant.UnsolvableError, match="MemoryError: the device is full"),
+        ):
+            watcher.quantize(tmp_path / "q.onnx")

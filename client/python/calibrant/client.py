@@ -227,8 +227,12 @@ class Run:
         }
 
     def solve(self, **options: Any) -> Solution:
-        """Solves the run's recent steps, or `steps`, with options such as `target` and `method`."""
-        return dict(self.query("solve", **options))
+        """Solves the run's recent steps, or `steps`, with options such as `target` and `method`.
+
+        For the formats "mlir" and "dot" it gives their text.
+        """
+        solution: Solution = self.query("solve", **options)
+        return solution
 
     def explain(self, tensor: str, **options: Any) -> dict[str, Any]:
         """A tensor's entry in the solution, with the sentences of its `explanation`."""

@@ -13,6 +13,9 @@ Solution: TypeAlias = dict[str, Any]
 Needs: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 SummaryLike: TypeAlias = _native.Summary | Sequence[float] | Mapping[str, Any]
 
+# The default of whatever leads to an ONNX model.
+ONNX_TARGET = "onnxruntime"
+
 
 def solve(
     graph: Graph | None = None,

@@ -18,7 +18,7 @@ from calibrant._native import names
 from calibrant.errors import shown
 from calibrant.onnx import calibrate, compare, quantize, read_graph
 from calibrant.onnx.report import describe_result
-from calibrant.onnx.statistics import DEFAULT_TARGET
+from calibrant.solver import ONNX_TARGET
 
 _SAVING = "save each batch with np.savez(FILE, INPUT_NAME=array, ...)"
 
@@ -148,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--addr", help=ADDRESS_HELP)
     sub.add_argument("--attempt", metavar="ID", help="default: the latest that fits the weights")
     sub.add_argument("--steps", type=_read_steps, metavar="A:B", help="default: the last tenth")
-    sub.add_argument("--target", help=f"{targets} (default: the run's, or {DEFAULT_TARGET})")
+    sub.add_argument("--target", help=f"{targets} (default: the run's, or {ONNX_TARGET})")
     sub.add_argument("--method", help=f"{', '.join(names['methods'])} (default: the first)")
     sub.add_argument("--overrides", metavar="FILE", help="a JSON list of overrides")
     sub.add_argument(
@@ -181,7 +181,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command(_calibrate, "store the model's statistics, graph and weights in a run")
     sub.add_argument("--data", required=True, **data)
     sub.add_argument("--run", required=True)
-    sub.add_argument("--target", default=DEFAULT_TARGET, help=f"{targets} (default: %(default)s)")
+    sub.add_argument("--target", default=ONNX_TARGET, help=f"{targets} (default: %(default)s)")
     sub.add_argument("--addr", help=ADDRESS_HELP)
 
     sub = command(_compare, "measure each tensor's error against the float model")

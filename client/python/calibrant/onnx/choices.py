@@ -11,9 +11,8 @@ import numpy as np
 from onnx import helper
 
 from calibrant.onnx.graph import OTHER, Graph
-from calibrant.onnx.model import PRODUCTS, RECURRENT, Model
+from calibrant.onnx.model import DRAWS, PRODUCTS, RECURRENT, Model
 
-_DRAWS = ("Random", "Bernoulli", "Multinomial")
 _SELECTIONS = ("NonZero", "NonMaxSuppression", "TopK")
 _ROUNDINGS = ("Ceil", "Floor", "Round")
 _LAYERS = PRODUCTS | RECURRENT
@@ -49,7 +48,7 @@ class Choices:
             # A selection that layers follow routes tokens, and its errors are the model's own.
             selects = kind in _SELECTIONS and last not in before_layers
             rounds = last in sizes and (kind in _ROUNDINGS or (kind == "Cast" and last in others))
-            if kind.startswith(_DRAWS):
+            if kind.startswith(DRAWS):
                 self.held.append(last)
             elif noisy and (selects or rounds):
                 self.held.append(last)

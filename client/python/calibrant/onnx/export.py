@@ -19,11 +19,15 @@ from calibrant.solver import SummaryLike
 _QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "MatMulNBits")
 
 
-def _check_output(model: Source, output: Path) -> None:
+def require_place(output: Path) -> None:
     if not output.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {output.parent} to write to")
     if output.is_dir():
         raise IsADirectoryError(f"{output} is a folder; name the file to write")
+
+
+def _check_output(model: Source, output: Path) -> None:
+    require_place(output)
     if isinstance(model, str | os.PathLike) and output.exists() and output.samefile(model):
         raise InvalidError(f"{output} is the float model, which would be lost; name another output")
 

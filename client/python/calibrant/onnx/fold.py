@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from calibrant.onnx.model import (
+    DRAWS,
     RECURRENT,
     Array,
     Model,
@@ -22,7 +23,7 @@ from calibrant.onnx.model import (
     subgraphs_of,
 )
 
-_NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Quantize", "Dequantize")
+_NEVER_FOLDED = (*DRAWS, "Dropout", "Quantize", "Dequantize")
 # A result may outgrow its operands by this many values, as a bias of zeros does.
 _GROWTH = 65536
 

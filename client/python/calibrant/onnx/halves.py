@@ -3,6 +3,8 @@
 ONNX Runtime's CPU kernels do so anyway, and its integer kernels take only scales in float32.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -10,35 +12,36 @@ from onnx import TensorProto, helper, numpy_helper
 from calibrant.onnx.model import Array, Model, subgraphs_of
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "softmax_precision")
 
 
 def _is_half(array: Array) -> bool:
     return helper.np_dtype_to_tensor_dtype(array.dtype) in _HALVES
 
 
-def _widen_graph(graph: onnx.GraphProto) -> None:
-    tensors = [
-        *graph.initializer,
-        *(a.t for node in graph.node for a in node.attribute if a.HasField("t")),
-    ]
-    for tensor in tensors:
-        if tensor.data_type in _HALVES:
-            wide = numpy_helper.to_array(tensor).astype(np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+def widen_graph(graph: onnx.GraphProto, kinds: Collection[int]) -> None:
+    """Puts float32 in the place of these types, in its subgraphs too."""
+    tensors = list(graph.initializer)
     for value in (*graph.input, *graph.output, *graph.value_info):
-        if value.type.tensor_type.elem_type in _HALVES:
+        if value.type.tensor_type.elem_type in kinds:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
     for node in graph.node:
         for attribute in node.attribute:
-            if attribute.name in ("to", "dtype") and attribute.i in _HALVES:
+            if attribute.name in _TYPE_ATTRIBUTES and attribute.i in kinds:
                 attribute.i = TensorProto.FLOAT
+            tensors.append(attribute.t)
         for inner in subgraphs_of(node):
-            _widen_graph(inner)
+            widen_graph(inner, kinds)
+    for tensor in tensors:
+        if tensor.data_type in kinds:
+            with np.errstate(over="ignore"):
+                wide = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
 
 
 def widen(model: Model) -> None:
     """Its constants keep their type until `narrow_ends` casts them."""
-    _widen_graph(model.graph)
+    widen_graph(model.graph, _HALVES)
 
 
 def narrow_ends(model: Model, original: Model) -> None:

@@ -118,8 +118,6 @@ class _Editor:
             )
             if layer.in_float:
                 writer.read_in_float.add(product.input[1])
-            elif not layer.input_entry:
-                writer.weight_only.add(product.input[1])
         else:
             rank = applied["weight"].ndim
             product.input[1] = self._constant(

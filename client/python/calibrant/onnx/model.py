@@ -31,8 +31,9 @@ PRODUCTS = frozenset(names["products"])
 RECURRENT = frozenset(names["recurrent"])
 # Their result holds the values of their first operand, and exporters add and drop them freely.
 VIEWS = frozenset(names["views"])
+# How the names of the ops that draw random numbers start.
+DRAWS = ("Random", "Bernoulli", "Multinomial")
 
-# Shape inference and runtimes read the values of small constants from the graph itself.
 _INLINE_BYTES = 1024
 # About what a constant's shape, type and lengths take in a file.
 _HEADER_BYTES = 16
@@ -56,6 +57,18 @@ def kind_of(node: onnx.NodeProto) -> str:
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def drop_attribute(node: onnx.NodeProto, name: str) -> None:
+    kept = [attribute for attribute in node.attribute if attribute.name != name]
+    node.ClearField("attribute")
+    node.attribute.extend(kept)
+
+
+def is_inline(array: Array) -> bool:
+    """Whether a constant must lie in the graph itself. Shape inference reads small ones there, and
+    a runtime can borrow only plain numbers."""
+    return array.nbytes <= _INLINE_BYTES or array.dtype.isbuiltin != 1 or array.dtype == object
 
 
 def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -247,7 +260,7 @@ class Model:
         proto, large = onnx.ModelProto(), {}
         proto.CopyFrom(self.proto)
         for name, array in self.constants.items():
-            if array.nbytes <= _INLINE_BYTES or array.dtype.isbuiltin != 1 or array.dtype == object:
+            if is_inline(array):
                 proto.graph.initializer.append(numpy_helper.from_array(array, name))
                 continue
             large[name] = array

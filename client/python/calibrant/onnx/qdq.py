@@ -39,9 +39,10 @@ class Writer:
         self.tensors = dict(graph["tensors"])
         self.nodes: list[onnx.NodeProto] = []
         # What plain rounding made of each constant: the names of its codes and their parameters.
-        self.plain: list[tuple[str, list[str], dict[str, int]]] = []
+        self.plain: list[tuple[str, list[str], dict[str, Any]]] = []
         self.read_in_float: set[str] = set()  # the dequantized weights of float ops
         self.weight_only: set[str] = set()  # and those of quantized ops that read floats
+        self._matrices: set[str] = set()  # all dequantized constants of two axes
         self._inputs = graph["inputs"]
         self._is_wide = solution.get("widens_halves", False)
         self._copies: dict[tuple[str, str], str] = {}
@@ -86,10 +87,8 @@ class Writer:
     def _stored_dtype(self, name: str, entry: Entry) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(_CONTAINERS[self.container(name, entry)])
 
-    def _add(self, kind: str, inputs: list[str], output: str, **attributes: int) -> str:
-        self.nodes.append(
-            helper.make_node(kind, inputs, [output], None, None, None, None, **attributes)
-        )
+    def _add(self, kind: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
         return output
 
     def _parameters(
@@ -156,6 +155,8 @@ class Writer:
         ):
             self.plain.append((stored, [name, *parameters], attributes))
         output = self.model.fresh_name(f"{name}.dequantized")
+        if codes.ndim == 2:
+            self._matrices.add(output)
         return self._add("DequantizeLinear", [stored, *parameters], output, **attributes)
 
     def _round_trip(self, name: str, entry: Entry, source: str, output: str) -> str:
@@ -192,19 +193,19 @@ class Writer:
         unrounded = {name: name for name in self._inputs if typed.get(name, {}).get("fused")}
         for node in self.pending:
             own = self.uses[next(filter(None, node.output))]
-            # A Gemm that transposes its input is no layer, so its weight is stored only here.
-            is_weight_only = (
-                node.op_type == "Gemm"
-                and node.input[1] in model.constants
-                and (node.input[1] in typed or 1 in own)
-                and not (node.input[0] in typed or 0 in own)
+            reads_floats = node.op_type in ("Gemm", "MatMul") and not (
+                node.input[0] in typed or 0 in own
             )
             for i, name in enumerate(node.input):
                 source = name
                 if name in given and not (name in model.constants and i in own):
                     source = self._copy(name, typed[name], name)
                 node.input[i] = self._copy(name, own[i], source) if i in own else source
-            if is_weight_only:
+            if (
+                reads_floats
+                and node.input[1] in self._matrices
+                and node.input[1] not in self.read_in_float
+            ):
                 self.weight_only.add(node.input[1])
             sources = {}
             if node.input and node.input[0] in unrounded:

@@ -11,10 +11,10 @@ from calibrant.onnx.graph import Graph, activations_of, describe
 from calibrant.onnx.model import Model
 from calibrant.onnx.runs import leave_gaps_in_float, read_run
 from calibrant.onnx.session import Data, Providers
-from calibrant.onnx.statistics import DEFAULT_TARGET, Calibration, summarize_weights
+from calibrant.onnx.statistics import Calibration, summarize_weights
 from calibrant.onnx.weights import Rounder
 from calibrant.onnx.writing import is_all_float
-from calibrant.solver import SummaryLike, require_fit
+from calibrant.solver import ONNX_TARGET, SummaryLike, require_fit
 
 # A model that misses its goal is solved again with its error allowed for, and this much more.
 _MARGINS_DB = (1, 3, 8, 20, 60)
@@ -69,7 +69,7 @@ class Quantizer:
         sources: Sources,
         options: Mapping[str, Any],
         *,
-        default_target: str = DEFAULT_TARGET,
+        default_target: str = ONNX_TARGET,
         limits: Callable[[Graph], Iterable[Mapping[str, Any]]] = lambda _: (),
         progress: bool | None = None,
         providers: Providers = None,
@@ -82,7 +82,7 @@ class Quantizer:
             recorded = read_run(
                 sources.run, sources.address, model, graph, sources.steps, sources.attempt
             )
-            if recorded.target and recorded.target != DEFAULT_TARGET:
+            if recorded.target and recorded.target != ONNX_TARGET:
                 self._options = {"target": recorded.target, **options}
             self._summaries, self._origin = recorded.summaries, recorded.origin
             leave_gaps_in_float(graph, recorded, self._options)

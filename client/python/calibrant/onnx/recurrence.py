@@ -4,7 +4,7 @@ import numpy as np
 from onnx import helper
 
 from calibrant import Solution
-from calibrant.onnx.model import Model, attributes_of, kind_of
+from calibrant.onnx.model import Model, attributes_of, drop_attribute, kind_of
 
 _DOMAIN = "com.microsoft"
 
@@ -36,9 +36,7 @@ def use_integer_lstms(model: Model, solution: Solution) -> None:
                 for name in parameters
             )
         node.op_type, node.domain = "DynamicQuantizeLSTM", _DOMAIN
-        kept = [attribute for attribute in node.attribute if attribute.name != "layout"]
-        node.ClearField("attribute")
-        node.attribute.extend(kept)
+        drop_attribute(node, "layout")
         if _DOMAIN not in model.opsets:
             model.proto.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
     model.set_nodes(nodes)

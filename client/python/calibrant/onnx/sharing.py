@@ -28,11 +28,7 @@ def derive_codes(writer: Writer, views: Mapping[str, tuple[str, Array]]) -> None
             del model.constants[codes]
             if values is not None:
                 model.constants[operands[0]] = values
-            nodes.append(
-                helper.make_node(
-                    "QuantizeLinear", operands, [codes], None, None, None, None, **attributes
-                )
-            )
+            nodes.append(helper.make_node("QuantizeLinear", operands, [codes], **attributes))
     model.set_nodes([*nodes, *model.graph.node])
 
 

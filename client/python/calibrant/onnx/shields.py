@@ -6,13 +6,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from calibrant.onnx.model import PRODUCTS, RECURRENT, VIEWS, Model, attributes_of, kind_of
-
-
-def _drop_attribute(node: onnx.NodeProto, name: str) -> None:
-    kept = [attribute for attribute in node.attribute if attribute.name != name]
-    node.ClearField("attribute")
-    node.attribute.extend(kept)
+from calibrant.onnx.model import (
+    PRODUCTS,
+    RECURRENT,
+    VIEWS,
+    Model,
+    attributes_of,
+    drop_attribute,
+    kind_of,
+)
 
 
 def _fits_integer_pool(node: onnx.NodeProto) -> bool:
@@ -20,9 +22,9 @@ def _fits_integer_pool(node: onnx.NodeProto) -> bool:
     lets a window overhang. Either attribute is dropped where it means nothing."""
     given = attributes_of(node)
     if set(given.get("dilations", ())) <= {1}:
-        _drop_attribute(node, "dilations")
+        drop_attribute(node, "dilations")
     if not any(given.get("pads", ())) and not given.get("auto_pad", b"").startswith(b"SAME"):
-        _drop_attribute(node, "count_include_pad")
+        drop_attribute(node, "count_include_pad")
     left = attributes_of(node)
     return "dilations" not in left and not (left.get("ceil_mode") and left.get("count_include_pad"))
 
@@ -50,7 +52,7 @@ def spell_out_resize_axes(model: Model) -> None:
                 whole = add("Expand", [one, add("Shape", [whole], wish)], wish)
             axes = model.add_constant(wish, np.array(given["axes"], np.int64))
             node.input[place] = add("ScatterElements", [whole, axes, node.input[place]], wish)
-            _drop_attribute(node, "axes")
+            drop_attribute(node, "axes")
         nodes.append(node)
     model.set_nodes(nodes)
 

@@ -19,10 +19,9 @@ from calibrant.onnx.graph import OTHER, Graph, describe, dtype_of, find_linear_l
 from calibrant.onnx.model import Array, Model, Source
 from calibrant.onnx.padding import Summaries, spare_padding
 from calibrant.onnx.session import Data, Providers, Session, each_batch
-from calibrant.solver import Needs
+from calibrant.solver import ONNX_TARGET, Needs
 
 Feed = dict[str, Array]
-DEFAULT_TARGET = "onnxruntime"
 
 _MOST_KEPT, _MOST_HELD_OUT = 256, 8
 # Backward passes are repeated while they have gone over fewer values than this.
@@ -160,7 +159,7 @@ def calibrate(
     *,
     run: Run | str | None = None,
     address: str | None = None,
-    target: str | Mapping[str, Any] = DEFAULT_TARGET,
+    target: str | Mapping[str, Any] = ONNX_TARGET,
     progress: bool | None = None,
     providers: Providers = None,
 ) -> Summaries:

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 from calibrant.onnx import fold
 from calibrant.onnx.gradients.backward import operands_of, telling_nodes
 from calibrant.onnx.graph import OTHER, activations_of, describe, find_linear_layers
-from calibrant.onnx.model import Array, Model
+from calibrant.onnx.model import DRAWS, Array, Model
 from calibrant.onnx.session import Session
 from calibrant.torch import calls, convert, isolate
 from calibrant.torch.calls import Call
@@ -28,7 +28,6 @@ from calibrant.torch.program import Graphs, Program, descendants
 _TOLERANCE = 0.03
 # How far a model's outputs may be from its export's, on the host and where TF32 may be in use.
 _DRIFT, _DRIFT_ON_DEVICE = 1e-3, 1e-2
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 _STEPPED = ("Round", "Floor", "Ceil", "Sign", "Hardmax")
 
 
@@ -194,7 +193,7 @@ class Export:
         feed = self.feed_of(inputs)
         results = [name for name in graphs.activations if name not in feed]
         expected = Session(folded, results).run(feed) | feed | folded.constants
-        random = [n for n, op in graphs.folded.items() if op.op_type.startswith(_RANDOM)]
+        random = [n for n, op in graphs.folded.items() if op.op_type.startswith(DRAWS)]
         unsure = descendants(folded.graph.node, random)
         weights = [name for name, entry in self.graph["tensors"].items() if entry.get("weight")]
         wanted = [*(n for n in graphs.activations if expected[n].dtype.kind == "f"), *weights]

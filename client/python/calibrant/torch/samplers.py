@@ -365,13 +365,13 @@ Sampler = GraphSampler | ModuleSampler
 
 def try_export(
     model: nn.Module, example: Any, options: Mapping[str, Any], target: Any
-) -> "Export | None":
-    """None if the model must be observed by module. Warnings point at the caller of `watch`."""
+) -> "Export | str":
+    """The export, or why the model is observed by module. Warnings point at `watch`'s caller."""
     if example is None:
-        return None
+        return "it was watched without example inputs"
     if modules.is_sharded(model):
         warnings.warn("a sharded model is observed by module", WatchWarning, stacklevel=3)
-        return None
+        return "the model is sharded"
     from calibrant.torch.export import Export
 
     try:
@@ -379,7 +379,7 @@ def try_export(
     except InvalidError as error:
         message = f"{error}\n  Meanwhile it is observed by module."
         warnings.warn(message, WatchWarning, stacklevel=3)
-        return None
+        return str(error)
     wanted = needs(export.graph, target=target)
     if names := [
         n for n in export.unconfirmed if n in wanted["activations"] or n in wanted["weights"]

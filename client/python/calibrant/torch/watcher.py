@@ -16,7 +16,7 @@ from calibrant import _masks, llm
 from calibrant.client import Client, Run, Target, connect
 from calibrant.errors import InvalidError
 from calibrant.llm import targets
-from calibrant.solver import Solution
+from calibrant.solver import ONNX_TARGET, Solution
 from calibrant.torch import calls, entries, fake, hook, isolate, modules
 from calibrant.torch.calls import Call
 from calibrant.torch.samplers import GraphSampler, ModuleSampler, Sampler, try_export
@@ -62,7 +62,7 @@ class Watcher(Recorder):
         name: str | None,
         client: Client,
         open_run: Callable[[], Run],
-        export: "Export | None",
+        export: "Export | str",
         schedule: Schedule,
         options: _Options,
     ) -> None:
@@ -76,13 +76,14 @@ class Watcher(Recorder):
         self._attach(model, export)
         self._optimizer_hook = register_optimizer_step_post_hook(self._on_optimizer_step)
 
-    def _attach(self, model: nn.Module, export: "Export | None") -> None:
+    def _attach(self, model: nn.Module, export: "Export | str") -> None:
         self.model = model
         self._sampler: Sampler = (
-            GraphSampler(export, self._options.target)
-            if export
-            else ModuleSampler(model, self._options.shards, self._failures)
+            ModuleSampler(model, self._options.shards, self._failures)
+            if isinstance(export, str)
+            else GraphSampler(export, self._options.target)
         )
+        self._why_by_module = export if isinstance(export, str) else ""
         self._listen(model, lambda call: call)
         self._unhook_state()
         self._unhook_state = hook.attach_to_state(model, self._on_state)
@@ -179,7 +180,8 @@ class Watcher(Recorder):
         if not isinstance(self._sampler, GraphSampler):
             raise InvalidError(
                 f'run "{self.name}" is observed by module, so it has no ONNX model; export the '
-                "model yourself, and give that file and the run to calibrant.onnx.quantize"
+                "model yourself, and give that file and the run to calibrant.onnx.quantize. "
+                f"The cause: {self._why_by_module}"
             )
         with self._lock, self._sampling():
             self._sampler.follow(self, self.step)
@@ -200,18 +202,23 @@ class Watcher(Recorder):
         """
         if targets.is_meant("", self._options.target):
             options = {"target": self._options.target} | options
-        if targets.is_meant(path, options.get("target")):
-            return self._quantize_language_model(path, options)
-        from calibrant.onnx import quantize
+        with self._failures.blame():
+            if targets.is_meant(path, options.get("target")):
+                return self._quantize_language_model(path, options)
+            return self._quantize_graph(Path(path), options)
 
+    def _quantize_graph(self, path: Path, options: Any) -> Solution:
+        from calibrant.onnx.export import quantize, require_place
+
+        require_place(path)
         sampler = self._follow()
         self.flush()
-        if Path(path).suffix in (".pte", ".tflite"):
+        if path.suffix in (".pte", ".tflite"):
             from calibrant.pt2e.export import quantize_export
 
             feeds = sampler.feeds() or None
             return quantize_export(sampler.export, path, feeds, run=self.run, **options)
-        with tempfile.TemporaryDirectory(prefix=".calibrant-", dir=Path(path).parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=".calibrant-", dir=path.parent) as folder:
             sampler.export.save(exported := Path(folder, "float.onnx"))
             return quantize(exported, path, sampler.feeds() or None, run=self.run, **options)
 
@@ -221,7 +228,8 @@ class Watcher(Recorder):
 
         sampler = self._follow()
         self.flush()
-        return convert_export(sampler.export, sampler.feeds() or None, run=self.run, **options)
+        with self._failures.blame():
+            return convert_export(sampler.export, sampler.feeds() or None, run=self.run, **options)
 
     def _quantize_language_model(self, path: str | os.PathLike[str], options: Any) -> Solution:
         kept = [
@@ -249,7 +257,7 @@ def watch(
     step: Callable[[], int] | None = None,
     every: int | None = None,
     keep: Keep = None,
-    target: Target = "onnxruntime",
+    target: Target = ONNX_TARGET,
     export_options: Mapping[str, Any] | None = None,
     shards: modules.Shards | None = None,
     attempt: str | None = None,

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from calibrant.errors import Error
+
 _MAX_WARNINGS = 8
 
 
@@ -34,3 +36,14 @@ class Failures:
                 self.causes.append(cause)
                 message = f"{self._place()} was not fully observed: {cause}"
                 warnings.warn(message, WatchWarning, stacklevel=1)
+
+    @contextmanager
+    def blame(self) -> Iterator[None]:
+        """Adds the causes to an error that may come of them. Their warnings may be hours old."""
+        try:
+            yield
+        except Error as error:
+            for cause in self.causes:
+                if cause not in str(error):
+                    error.add_note(f"Not all of the job was observed: {cause}")
+            raise

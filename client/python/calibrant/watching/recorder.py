@@ -288,7 +288,8 @@ class Recorder(ABC):
         if not (self._schedule.first_step or options.get("attempt")):
             self._require_samples()
         self._store()  # Catching up may begin another attempt.
-        return self.run.solve(**options)
+        with self._failures.blame():
+            return self.run.solve(**options)
 
     def close(self) -> None:
         """Flushes and detaches. It is an error if nothing could be observed."""

@@ -12,17 +12,23 @@ import onnxruntime
 from onnx import TensorProto, helper, inliner, numpy_helper
 
 from calibrant.onnx.gradients.expressions import Dims, Writer
-from calibrant.onnx.model import Array, Model, attributes_of, kind_of, reads_of, subgraphs_of
+from calibrant.onnx.halves import widen_graph
+from calibrant.onnx.model import (
+    Array,
+    Model,
+    attributes_of,
+    is_inline,
+    kind_of,
+    reads_of,
+    subgraphs_of,
+)
 from calibrant.onnx.session import Providers
 
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "softmax_precision")
 # ONNX defines these by simpler ops, so they need no rules.
 _EXPANDED = ("Attention", "RotaryEmbedding", "MeanVarianceNormalization", "CenterCropPad")
 # The first in which a scatter can add.
 _LEAST_OPSET = 16
-# Shape inference reads the values of small constants from the graph itself.
-_INLINE_BYTES = 1024
 
 
 def to_float32(array: Array) -> Array:
@@ -41,26 +47,17 @@ def _retype(kind: onnx.TypeProto) -> None:
         kind.tensor_type.elem_type = TensorProto.FLOAT
 
 
-def _convert(graph: onnx.GraphProto, opset: int) -> None:
-    """To float32, and to `_LEAST_OPSET`, on the way to which one op changed its meaning."""
+def _prepare(graph: onnx.GraphProto, opset: int) -> None:
+    """For types to be inferred anew, and for `_LEAST_OPSET`, before which one op meant another."""
     graph.ClearField("value_info")
     for value in (*graph.input, *graph.output):
         _retype(value.type)
-    tensors = list(graph.initializer)
     for node in graph.node:
         if node.op_type == "RoiAlign" and opset < _LEAST_OPSET:
             mode = helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
             node.attribute.append(mode)
-        for attribute in node.attribute:
-            if attribute.name in _TYPE_ATTRIBUTES and attribute.i in _OTHER_FLOATS:
-                attribute.i = TensorProto.FLOAT
-            tensors.append(attribute.t)
         for inner in subgraphs_of(node):
-            _convert(inner, opset)
-    for tensor in tensors:
-        if tensor.data_type in _OTHER_FLOATS:
-            array = to_float32(numpy_helper.to_array(tensor))
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+            _prepare(inner, opset)
 
 
 def _dims_of(value: onnx.ValueInfoProto) -> Dims:
@@ -75,7 +72,8 @@ class Forward:
         self._providers = providers or ["CPUExecutionProvider"]
         source = onnx.GraphProto()
         source.CopyFrom(model.graph)
-        _convert(source, model.opsets[""])
+        _prepare(source, model.opsets[""])
+        widen_graph(source, _OTHER_FLOATS)
         self._opsets = {"com.microsoft": 1} | model.opsets
         self._opsets[""] = max(self._opsets[""], _LEAST_OPSET)
         self._ir_version = max(model.proto.ir_version, 8)
@@ -135,7 +133,7 @@ class Forward:
         for name, array in self.writer.constants.items():
             if name not in read:
                 continue
-            if array.nbytes <= _INLINE_BYTES or array.dtype.isbuiltin != 1 or array.dtype == object:
+            if is_inline(array):
                 graph.initializer.append(numpy_helper.from_array(array, name))
             else:
                 large[name] = array
