@@ -105,7 +105,13 @@ def test_the_ties_of_the_target_hold():
         ({"data": None}, "give one of data, run"),
         ({"target": "onnxruntime"}, "cannot be written as per-layer u8.*use the target xnnpack"),
         ({"target": "int4-weights"}, "cannot be written as sub-channel i4"),
-        ({"data": [torch.ones(4, 3, 2)]}, "has the shape"),
+        ({"data": [torch.ones(4, 3, 2)]}, "batch 1 of the data: .* has the shape"),
+        (
+            {"data": [torch.ones(4, 64, dtype=torch.uint8)]},
+            "holds torch.uint8, and the model takes",
+        ),
+        ({"data": [[torch.ones(4, 64), torch.ones(4)]]}, "has 2 parts.*Leave out any labels"),
+        ({"data": "batches/"}, "the data is a path"),
     ],
 )
 def test_what_cannot_be_written_is_refused(options, message):
@@ -114,8 +120,19 @@ def test_what_cannot_be_written_is_refused(options, message):
         calibrant.pt2e.convert(nn.Linear(64, 64), x, **({"data": [x]} | options))
 
 
+def test_data_may_be_arrays_with_a_mask():
+    x, keep = torch.randn(4, 8, 64), torch.arange(8).expand(4, 8) < 6
+    padded = x.masked_fill(~keep[..., None], 1e4)
+    batch = {"input": padded.numpy(), "keep_mask": keep.numpy()}
+    model = nn.Linear(64, 64)
+    module, _ = calibrant.pt2e.convert(model, x, [batch], target="int8", goal_db=0)
+    assert (module(x) - model(x))[keep].norm() < 0.05 * model(x)[keep].norm()
+
+
 def test_a_file_needs_a_known_suffix_and_a_folder(tmp_path):
     with pytest.raises(calibrant.InvalidError, match=r"must end in \.pte .* \.tflite"):
         calibrant.pt2e.quantize(nn.Identity(), None, tmp_path / "m.pt")
     with pytest.raises(FileNotFoundError, match="no folder"):
         calibrant.pt2e.quantize(nn.Identity(), None, tmp_path / "missing" / "m.pte")
+    with pytest.raises(TypeError, match="then the file's path"):
+        calibrant.pt2e.quantize(nn.Identity(), tmp_path / "m.pte", torch.ones(1))

@@ -20,9 +20,10 @@ from calibrant.onnx.fold import load
 from calibrant.onnx.quantizer import Quantizer, Sources
 from calibrant.onnx.report import describe_result
 from calibrant.onnx.statistics import Feed
+from calibrant.pt2e.feeds import feed_of, feeds_of
 from calibrant.pt2e.flat import Flat
 from calibrant.pt2e.writing import Source, write
-from calibrant.torch import calls, isolate
+from calibrant.torch import isolate
 from calibrant.torch.export import Export
 from calibrant.watching.failures import first_line
 
@@ -142,10 +143,6 @@ def _open_tools(path: Path) -> ModuleType:
         raise Error(f"a {path.suffix} file needs the package {package}: {error}") from error
 
 
-def _feed_of(export: Export, batch: Any) -> Feed:
-    return export.feed_of(export.inputs_of(calls.as_call(batch)))
-
-
 def convert_export(export: Export, feeds: Iterable[Feed] | None, **options: Any) -> Converted:
     job = Job(export, feeds, options)
     job.quantizer.warn(job.solution)
@@ -163,7 +160,8 @@ def quantize_export(
 ) -> Solution:
     """The file has the shapes of `example_inputs`, by default those that the export was given."""
     tools = _open_tools(path := Path(output))
-    example = _feed_of(export, export.given if example_inputs is None else example_inputs)
+    given = export.given if example_inputs is None else example_inputs
+    example = feed_of(export, given, "example_inputs")
     job = Job(export, feeds, options, tools.STORAGES)
     job.save(tools, example, path)
     job.quantizer.warn(job.solution)
@@ -176,7 +174,7 @@ def _open(
     model: nn.Module, example: Any, data: Iterable[Any] | None, options: Mapping[str, Any] | None
 ) -> tuple[Export, Iterable[Feed] | None]:
     export = Export(isolate.unwrap(model), example, options or {})
-    return export, None if data is None else (_feed_of(export, batch) for batch in data)
+    return export, None if data is None else feeds_of(export, data)
 
 
 def convert(
@@ -207,6 +205,8 @@ def quantize(
 ) -> Solution:
     """Writes the module of `convert` as a .pte file for ExecuTorch or a .tflite file for LiteRT,
     with the example's shapes. Gives the solution. With `report=False` it prints nothing."""
+    if not isinstance(output, str | os.PathLike):
+        raise TypeError("give the model, then an example of its inputs, then the file's path")
     _open_tools(Path(output))
     export, feeds = _open(model, example_inputs, data, export_options)
     return quantize_export(export, output, feeds, **options)
