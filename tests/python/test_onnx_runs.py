@@ -131,6 +131,7 @@ def test_the_command_reads_overrides_as_editors_save_them(files, capsys, encodin
         ("in.onnx out.onnx --data none", "no .npz or .npy file at none"),
         ("in.onnx out.onnx --data in.onnx", "in.onnx is not a whole .npz"),
         ("in.onnx none/out.onnx --data data", "no folder none"),
+        ("in.onnx out.tflite --data data", "this writes ONNX; calibrant.pt2e makes a .tflite"),
         ("in.onnx out.onnx --data data --target tpu", 'no target "tpu"'),
         ("in.onnx out.onnx --data data --method best", "best"),
         ("in.onnx out.onnx --run none", "none"),

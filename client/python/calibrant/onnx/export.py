@@ -28,6 +28,10 @@ def require_place(output: Path) -> None:
 
 def _check_output(model: Source, output: Path) -> None:
     require_place(output)
+    if output.suffix in (".pte", ".tflite"):
+        raise InvalidError(
+            f"this writes ONNX; calibrant.pt2e makes a {output.suffix} file from the PyTorch model"
+        )
     if isinstance(model, str | os.PathLike) and output.exists() and output.samefile(model):
         raise InvalidError(f"{output} is the float model, which would be lost; name another output")
 
