@@ -39,6 +39,24 @@ def test_a_model_runs_in_integers_with_the_noise_that_was_reported(tmp_path, kin
     assert found > max(solution["measured"]["snr_db"] - 2, 35)
 
 
+class Pair(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(64, 64)
+
+    def forward(self, left, right):
+        return self.layer(left) - right
+
+
+def test_a_file_takes_its_inputs_in_the_order_of_its_own_example(tmp_path, daemon):
+    model, path, (x, y) = Pair(), tmp_path / "m.pte", torch.randn(2, 8, 64)
+    with calibrant.torch.watch(model, (x, y), run="r") as watcher:
+        train(model, lambda: (x, y), 2)
+        watcher.quantize(path, example_inputs={"right": x, "left": x})
+    (found,) = executorch.load(path.read_bytes())([y, x])
+    torch.testing.assert_close(found, model(x, y), atol=0.1, rtol=0)
+
+
 def test_int16_is_refused_and_the_old_file_kept(tmp_path):
     (path := tmp_path / "m.pte").write_text("old")
     x = torch.randn(4, 8)
@@ -56,3 +74,6 @@ def test_the_manual_writes_both_files(tmp_path, daemon, monkeypatch):
     assert products == {STATIC: 2}
     assert litert_products((tmp_path / "model.tflite").read_bytes()) == {"int8 int8": 2}
     assert "quantize_per_tensor" in str(names["program"])
+    expected = names["model"](names["image"])
+    for found in names["from_executorch"], torch.from_numpy(names["from_litert"]):
+        assert (found - expected).norm() < 0.1 * expected.norm()

@@ -82,15 +82,21 @@ class Job:
         if sources.solution is None:
             self._source.explain_limits(self.quantizer.graph, self.solution)
 
-    def _flat(self, module: fx.GraphModule) -> Flat:
-        return Flat(module, self._export.call_of(self._export.example_inputs))
+    def _names_in(self, feed: Feed) -> list[str]:
+        return [name for name in feed if name in self._export.example_inputs]
+
+    def _flat(self, module: fx.GraphModule, feed: Feed) -> Flat:
+        """It takes the inputs in the feed's order."""
+        inputs = self._export.example_inputs
+        places = [self._names_in(feed).index(name) for name in inputs]
+        return Flat(module, self._export.call_of(inputs), places)
 
     def _inputs_of(self, feed: Feed) -> list[Tensor]:
-        return [torch.tensor(feed[name]).contiguous() for name in self._export.example_inputs]
+        return [torch.tensor(feed[name]).contiguous() for name in self._names_in(feed)]
 
     def _run(self, module: fx.GraphModule, feed: Feed) -> Sequence[Tensor]:
         with isolate.as_exported(set()):
-            outputs: Sequence[Tensor] = self._flat(module)(*self._inputs_of(feed))
+            outputs: Sequence[Tensor] = self._flat(module, feed)(*self._inputs_of(feed))
         return outputs
 
     def _make(self, solution: Solution) -> tuple[fx.GraphModule, Measured]:
@@ -111,7 +117,7 @@ class Job:
         inputs, title = self._inputs_of(example), _RUNTIMES[path.suffix][0]
         try:
             with isolate.as_exported(set()):
-                content = tools.lower(self._flat(self.module), inputs)
+                content = tools.lower(self._flat(self.module, example), inputs)
             outputs = tools.load(content)(inputs)
         except Exception as error:
             cause = first_line(error)[:300]

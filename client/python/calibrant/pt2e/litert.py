@@ -1,6 +1,8 @@
 """Converts a PT2E module with LiteRT's own converter, and runs the result."""
 
+import contextlib
 import copy
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -97,7 +99,9 @@ def lower(flat: Flat, inputs: Sequence[Tensor]) -> bytes:
     matrices = _prepare(flat.module)
     static = pt2e_quantizer.get_symmetric_quantization_config()
     config = quant_config.QuantConfig(pt2e_quantizer.PT2EQuantizer().set_global(static))
-    content = litert_torch.convert(flat, tuple(inputs), quant_config=config).model_content()
+    # It prints some 35 lines of progress.
+    with contextlib.redirect_stdout(io.StringIO()):
+        content = litert_torch.convert(flat, tuple(inputs), quant_config=config).model_content()
     model = flatbuffer_utils.convert_bytearray_to_object(content)
     tflite.mend(model, matrices)
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
