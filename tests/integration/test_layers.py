@@ -40,8 +40,7 @@ def test_no_folders_include_each_other_in_a_circle():
 
 def test_no_modules_include_each_other_in_a_circle():
     modules = TopologicalSorter()
-    # The first is the private half of the store's header. The others share one layer's state.
-    exempt = "server/store/backend.h", "solver/apply/blocks/"
+    exempt = "server/store/backend.h"  # the private half of the store's header
     for file, included in includes():
         if not str(file).startswith(exempt) and file.with_suffix("") != included.with_suffix(""):
             modules.add(str(file.with_suffix("")), str(included.with_suffix("")))

@@ -3,7 +3,7 @@
 #ifndef CAL_APPLY_BLOCKS_DRIFT_H
 #define CAL_APPLY_BLOCKS_DRIFT_H
 
-#include "solver/apply/blocks/round.h"
+#include "solver/apply/blocks/layer.h"
 
 /* For a layer with a factor and a drift. For each column in the factor's order, gives what turns
  * inverse(transpose(V)) drift into the change of V times the weights. Fails with CAL_ENOMEM. */

@@ -5,8 +5,8 @@
 #ifndef CAL_APPLY_BLOCKS_ROWS_H
 #define CAL_APPLY_BLOCKS_ROWS_H
 
+#include "solver/apply/blocks/layer.h"
 #include "solver/apply/blocks/levels.h"
-#include "solver/apply/blocks/round.h"
 
 /* Plans `n` rows, of which the first starts a block. `fisher` has, for each, its products with the
  * rows of its block. Strips are to be rounded from the last to the first.
