@@ -89,10 +89,13 @@ static int exit_status(int code)
     }
 }
 
+#define MODELS "To quantize a model, use `calibrant-onnx quantize` or `calibrant-llm quantize`."
+
 static void print_overview(void)
 {
     puts("Usage: calibrant COMMAND [OPTION...]\n"
-         "Sends tensor statistics to calibrantd, and solves quantized types from them.\n\n"
+         "Sends tensor statistics to calibrantd, and solves quantized types from them.\n" MODELS
+         "\n\n"
          "Commands:");
     for (size_t i = 0; i < CAL_COUNT(commands); i++)
         printf("  %-10s %-22s %s\n", commands[i].name, commands[i].operands, commands[i].summary);
@@ -145,6 +148,8 @@ int main(int argc, char **argv)
     struct cal_error err = {0};
     struct cal_args args;
     const struct command *command = NULL;
+    /* The options of a model's command fail the parse, before the command is known. */
+    bool is_quantize = argc > 1 && strcmp(argv[1], "quantize") == 0;
     int rc = cal_args_parse(argc, argv, &args, &err);
     if (!rc)
         rc = take_command(&args, &command, &err);
@@ -166,5 +171,7 @@ int main(int argc, char **argv)
     if (rc == CAL_EUSAGE)
         fprintf(stderr, "Try `calibrant %s%s--help`.\n", command ? command->name : "",
                 command ? " " : "");
+    if (rc == CAL_EUSAGE && is_quantize)
+        fputs(MODELS "\n", stderr);
     return exit_status(rc);
 }

@@ -202,10 +202,8 @@ int cal_print_solution(const msgpack_object *solution, enum cal_tensor_order ord
 {
     int rc = order == CAL_BY_NAME ? print_types(solution, err)
                                   : print_damage(solution, order == CAL_BY_NOISE, err);
-    if (!rc) {
-        print_prediction(cal_map_find(solution, "predicted"));
+    if (!rc)
         rc = print_rewrites(cal_array_at(solution, "rewrites"), err);
-    }
     if (!rc)
         rc = print_list(cal_array_at(solution, "uses"), "Operands that an op takes in another type",
                         "OP INPUT TENSOR SCHEME TYPE", (const char *[]){"op", "input", "tensor"},
@@ -215,7 +213,12 @@ int cal_print_solution(const msgpack_object *solution, enum cal_tensor_order ord
                         (const char *[]){"op", "kind", "reason"}, err);
     if (!rc)
         rc = print_nonfinite(cal_map_at(solution, "tensors"), err);
-    return rc ? rc : print_steps(solution, err);
+    if (!rc)
+        rc = print_steps(solution, err);
+    /* The verdict comes last, as the tables of a large model scroll off the screen. */
+    if (!rc)
+        print_prediction(cal_map_find(solution, "predicted"));
+    return rc;
 }
 
 int cal_print_explanation(const msgpack_object *answer, struct cal_error *err)

@@ -117,6 +117,8 @@ def test_help_and_version(offline):
         ("runs --axis 1", "no option --axis"),
         ("runs r", "takes no operands"),
         ("delete", "delete takes RUN"),
+        ("quantize in.onnx out.onnx", "use `calibrant-onnx quantize`"),
+        ("quantize gpt2 out --text text.txt", "or `calibrant-llm quantize`"),
         ("stats r --steps 5", "use FIRST:LAST"),
         ("stats r --steps 1:x", "use FIRST:LAST"),
         ("stats r --detail", "needs --format json"),
@@ -275,8 +277,8 @@ def test_the_table_lists_ops_left_in_float(offline):
         "ops": [*GRAPH["ops"], {"op": "Mystery", "inputs": ["y"], "outputs": ["z"]}],
     }
     rows = offline.rows("solve", "--graph", offline.file("g.json", graph))
-    assert rows[-3:-1] == [["Ops left in float:"], ["OP", "KIND", "REASON"]]
-    assert rows[-1][:2] == ["z", "Mystery"]
+    assert rows[-5:-3] == [["Ops left in float:"], ["OP", "KIND", "REASON"]]
+    assert rows[-3][:2] == ["z", "Mystery"]
 
 
 def test_a_failed_solve_lists_every_tensor_at_fault(cli, offline):

@@ -38,4 +38,5 @@ def test_the_table_lists_the_rewrites(daemon, solution, bin_dir):
     table = subprocess.check_output(command, text=True)
     assert re.search(r"only with these rewrites.*\nh +1 +unchanged +16 +-\n", table, re.DOTALL)
     assert f"is {solution['predicted']['snr_db']:.1f} dB" in table
+    assert table.splitlines()[-1].startswith("The outputs' predicted signal-to-noise ratio is")
     assert "rewrites" not in subprocess.check_output([*command, "--no-rewrites"], text=True)

@@ -310,6 +310,17 @@ def test_rows_come_from_all_over_a_long_text():
     ]
 
 
+def test_the_command_explains_a_slow_type_and_a_large_file(saved, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    given = "--text text.txt --tokens 1024 --length 64 --dtype float16 --device cpu"
+    main(["quantize", "model", "out", *given.split()])
+    sizes = {name: p.numel() for name, p in tiny().named_parameters()}
+    ends = sizes["model.embed_tokens.weight"] + sizes.get("lm_head.weight", 0)
+    out, err = capsys.readouterr()
+    assert f"stay in float: {ends / sum(sizes.values()):.0%} of the parameters." in out
+    assert "float16 is slow" in err
+
+
 def test_the_manuals_examples_run(client, saved, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     llama.write_float(tiny(), tokenizer(), "float.gguf")

@@ -95,7 +95,7 @@ def test_a_solution_that_names_a_format_is_written_without_data_too(tmp_path):
 
 def test_a_target_with_activations_still_asks_for_data(tmp_path):
     model = make("(float[N, 64] x) => (float[N, 8] y)", "y = MatMul(x, w)", w=noise(64, 8))
-    with pytest.raises(calibrant.InvalidError, match="give one of data, run"):
+    with pytest.raises(calibrant.InvalidError, match="activations, so give data"):
         calibrant.onnx.quantize(model, tmp_path / "out.onnx")
 
 

@@ -143,6 +143,12 @@ def test_the_command_names_what_is_wrong(files, daemon, arguments, message):
     assert not (files / "out.onnx").exists()
 
 
+def test_the_command_gives_its_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"calibrant {calibrant.__version__}\n"
+
+
 def test_an_array_needs_no_name_in_its_file(files):
     (files / "loose").mkdir()
     with (files / "loose/A.NPZ").open("wb") as file:

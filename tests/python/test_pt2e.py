@@ -102,7 +102,7 @@ def test_the_ties_of_the_target_hold():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"data": None}, "give one of data, run"),
+        ({"data": None}, "activations, so give data"),
         ({"target": "onnxruntime"}, "cannot be written as per-layer u8.*use the target xnnpack"),
         ({"target": "int4-weights"}, "cannot be written as sub-channel i4"),
         ({"data": [torch.ones(4, 3, 2)]}, "batch 1 of the data: .* has the shape"),

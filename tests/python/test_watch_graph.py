@@ -124,6 +124,14 @@ def test_a_model_that_cannot_be_exported_is_observed_by_module(client):
             watcher.quantize("m.onnx")
 
 
+def test_a_name_for_a_pytorch_file_is_warned_of(client, tmp_path):
+    model, x = nn.Linear(3, 3), torch.randn(64, 3)
+    with watch(model, x) as watcher:
+        model(x)
+        with pytest.warns(UserWarning, match=r"q\.pt will be an ONNX model"):
+            watcher.quantize(tmp_path / "q.pt")
+
+
 def test_a_failure_to_quantize_tells_what_was_not_observed(client, tmp_path, monkeypatch):
     def run_out_of_memory(*_):
         raise MemoryError("the device is full")

@@ -251,7 +251,10 @@ class Layer:
 def layers_of(graph: Graph, solution: Solution) -> dict[str, Layer]:
     """By their results, in the graph's order."""
     if "bits_per_weight" in solution.get("predicted", ()):
-        raise InvalidError(f"the target {solution['target']} is written by calibrant.llm.quantize")
+        raise InvalidError(
+            f"the target {solution['target']} is written by calibrant.llm.quantize and "
+            "calibrant-llm; for 4-bit weights in an ONNX model, use int4-weights"
+        )
     uses = {(use["output"], use["input"]): use for use in solution["uses"]}
     solved = {layer["output"]: layer for layer in solution.get("layers", ())}
     in_float = {op["output"] for op in solution["float_ops"]}

@@ -16,6 +16,10 @@ from calibrant.errors import InvalidError, shown
 from calibrant.llm import targets, text
 
 _TOKENS, _LENGTH = 65536, 512
+_SLOW_HALVES = (
+    "calibrant-llm: float16 is slow on most CPUs. --dtype float32 can be several times as fast, "
+    "but doubles the size of what stays in float."
+)
 
 
 def _load(args: argparse.Namespace) -> tuple[Any, Any]:
@@ -47,6 +51,8 @@ def _load(args: argparse.Namespace) -> tuple[Any, Any]:
     model, found = loaded
     if missing := sorted(found["missing_keys"]):
         raise InvalidError(f'{args.model} is no whole language model, as it lacks "{missing[0]}"')
+    if rows is not None and model.dtype == torch.float16 and model.device.type == "cpu":
+        print(_SLOW_HALVES, file=sys.stderr)
     return model, rows
 
 
@@ -94,6 +100,7 @@ def _at_least_8(given: str) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("calibrant-llm", description="Quantizes language models.")
+    parser.add_argument("--version", action="version", version=f"calibrant {calibrant.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(action: Any, purpose: str) -> argparse.ArgumentParser:

@@ -178,6 +178,13 @@ def choose_target(output: Path, target: Target | None, source: Path | None) -> T
     return target
 
 
+def _embedding_share(module: Any) -> float:
+    """Of all parameters. An output layer that is tied to the embeddings counts once."""
+    ends = module.get_input_embeddings(), module.get_output_embeddings()
+    held = {p for end in ends if end is not None for p in end.parameters()}
+    return float(sum(p.numel() for p in held) / sum(p.numel() for p in module.parameters()))
+
+
 def quantize(
     model: Any,
     output: str | os.PathLike[str],
@@ -255,6 +262,8 @@ def quantize(
         if source
         else sum(p.nbytes for p in module.parameters()),
     }
+    if not source:
+        solution["size"]["embedding_share"] = _embedding_share(module)
     if report:
         print(describe_result(solution, str(output)), file=sys.stderr)
     return solution

@@ -13,6 +13,8 @@ from calibrant.solver import Solution
 _LOGIT_ROWS, _LISTED = 8, 5
 # About twice what 4-bit weights do to a very small model.
 _POOR_KL = 0.5
+# Embeddings of this share make a file much larger than its bits a weight suggest.
+_LARGE_SHARE = 0.1
 
 
 def compare(logits: Iterable[tuple[Tensor, Tensor]]) -> dict[str, Any]:
@@ -38,6 +40,10 @@ def describe_result(solution: Solution, output: str) -> str:
         f"Layers: {', '.join(f'{n} in {name}' for name, n in formats.most_common())}, "
         f"at {solution['predicted']['bits_per_weight']:.2f} bits a weight.",
     ]
+    if (kept := size.get("embedding_share", 0)) >= _LARGE_SHARE:
+        lines.append(
+            f"The embeddings and the output layer stay in float: {kept:.0%} of the parameters."
+        )
     if measured := solution.get("measured"):
         lines.append(
             f"On {measured['tokens']:,} tokens held out: KL divergence {measured['kl']:.4f} from "

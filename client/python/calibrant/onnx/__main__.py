@@ -123,6 +123,7 @@ def _graph(args: argparse.Namespace) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("calibrant-onnx", description="Quantizes ONNX models.")
+    parser.add_argument("--version", action="version", version=f"calibrant {calibrant.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(action: Any, purpose: str) -> argparse.ArgumentParser:

@@ -19,6 +19,7 @@ from calibrant.solver import ONNX_TARGET, SummaryLike, require_fit
 # A model that misses its goal is solved again with its error allowed for, and this much more.
 _MARGINS_DB = (1, 3, 8, 20, 60)
 _ONE_SOURCE = "give one of data, run, summaries and solution"
+_NO_SOURCE = "the target quantizes activations, so give data (a few real inputs) or a run"
 
 Written = TypeVar("Written")
 
@@ -119,7 +120,7 @@ class Quantizer:
         except UnsolvableError as error:
             faulty = {fault["tensor"] for fault in error.faults} & set(activations_of(self.graph))
             if faulty and not self._sources.count:
-                raise InvalidError(f"{_ONE_SOURCE}: the target quantizes activations") from None
+                raise InvalidError(_NO_SOURCE) from None
             if self._sources.run is not None and faulty - set(self._summaries or ()):
                 hint = "Is this the model that filled the run? `watch` needs its example inputs."
                 raise UnsolvableError(f"{error}. {hint}", error.faults) from None

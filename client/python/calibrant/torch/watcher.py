@@ -3,6 +3,7 @@
 import inspect
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -211,6 +212,9 @@ class Watcher(Recorder):
         from calibrant.onnx.export import quantize, require_place
 
         require_place(path)
+        if path.suffix in (".pt", ".pth", ".pt2", ".safetensors"):
+            message = f"{path} will be an ONNX model; for a PyTorch module, use fake_quantize()"
+            warnings.warn(f"{message} or to_pt2e()", stacklevel=3)
         sampler = self._follow()
         self.flush()
         if path.suffix in (".pte", ".tflite"):
