@@ -106,6 +106,13 @@ function totals(sides, answer) {
   );
 }
 
+/** A tensor's own view solves anew, so a saved solution shows the tensor's row instead. */
+function linkIn(side, tensor) {
+  const { run, saved } = side;
+  if (!saved) return tensorLink(side, tensor);
+  return h("a.name", { href: urlOf({ run, saved, q: tensor }) }, spaced(tensor));
+}
+
 function changes(route, sides, { tensors }, signal) {
   const rows = tensors.map((row, at) => {
     const words = [row.tensor, row.change, row.before?.type, row.after?.type];
@@ -115,7 +122,7 @@ function changes(route, sides, { tensors }, signal) {
   const state = (side) =>
     side && [side.type, side.range && h("span.scales", `, ${range(side.range)}`)];
   const cellsOf = ({ tensor, change, before, after, noise_change: noise }) => [
-    h("div", tensorLink(sides[after ? 1 : 0], tensor)),
+    h("div", linkIn(sides[after ? 1 : 0], tensor)),
     change,
     state(before),
     state(after),

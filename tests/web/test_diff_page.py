@@ -46,6 +46,16 @@ def test_a_saved_solution_is_compared_with_the_present_and_with_another_run(page
     page.find("h1", ODD)
 
 
+def test_a_tensor_of_a_saved_solution_links_to_that_solution(page, daemon):
+    sign_in(page, daemon, "root")
+    daemon.rpc("observe", run="r", ranges={ODD: [0, 1], "y": [0, 2]})
+    daemon.rpc("save", run="r", name="v1", options={"target": "int16x8"})
+    page.open("?run=r&vs_run=r&vs_saved=v1").find(".tensors a", ODD).click()
+    page.find("h1", "v1")
+    page.find(".tensors", "i16")
+    assert page.texts(".tensors a") == [ODD]
+
+
 def test_an_attempt_is_compared_with_the_one_before(page, daemon):
     sign_in(page, daemon, "root")
     for attempt, top in (ODD, 1), ("new", 2):
