@@ -286,6 +286,8 @@ void cal_solution_pack(const struct cal_solution *solution, bool brief, struct c
         cal_prediction_pack(&solution->predicted, cal_record_key(&record, "predicted"));
     if (solution->widens_halves)
         cal_pack_bool(cal_record_key(&record, "widens_halves"), true);
+    if (solution->plain_qdq)
+        cal_pack_bool(cal_record_key(&record, "plain_qdq"), true);
     if (solution->rescales)
         cal_pack_array(cal_record_key(&record, "rescales"), solution->n_rescales);
     for (size_t i = 0; solution->rescales && i < solution->n_rescales; i++) {

@@ -121,6 +121,7 @@ static int read_table(const msgpack_object *map, struct cal_arena *arena, struct
         {"goal_db", cal_read_floor, &out->goal_db, CAL_OPTIONAL},
         {"rewrites", cal_read_bool, &out->rewrites, CAL_OPTIONAL},
         {"widens_halves", cal_read_bool, &out->widens_halves, CAL_OPTIONAL},
+        {"plain_qdq", cal_read_bool, &out->plain_qdq, CAL_OPTIONAL},
         {"embeddings", cal_read_bool, &out->embeddings, CAL_OPTIONAL},
         {"rules", cal_read_array, &rules, CAL_OPTIONAL},
     };

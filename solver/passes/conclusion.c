@@ -241,6 +241,7 @@ void cal_conclude(struct cal_solver *s, struct cal_solution *out)
     out->predicted = predict(s);
     cal_predict_size(s, &out->predicted);
     out->widens_halves = s->target->widens_halves;
+    out->plain_qdq = s->target->plain_qdq;
     out->outline =
         (struct cal_solved_graph){CAL_NEW(arena, struct cal_solved_tensor, graph->n_tensors),
                                   CAL_NEW(arena, struct cal_solved_op, graph->n_ops),

@@ -149,6 +149,7 @@ struct cal_solution {
     size_t n_tensors, n_uses, n_float_ops, n_rescales, n_rewrites, n_layers;
     struct cal_prediction predicted;
     bool widens_halves; /* its types are of a model that computes f16 and bf16 in f32 */
+    bool plain_qdq;     /* as its target says */
     struct cal_solved_graph outline;      /* empty in a solution that was decoded */
     struct cal_strings explanation, tied; /* of the problem's `explained` tensor */
     struct cal_selected *selected;        /* the C library's view of the tensors, then the uses */

@@ -151,6 +151,7 @@ struct cal_target {
     bool avx2_safe;                /* two neighbouring weights add up to at most 128 codes */
     bool rewrites;                 /* a layer's channels may be scaled, shifted or kept in float */
     bool widens_halves;            /* it computes f16 and bf16 in f32 */
+    bool plain_qdq;                /* its ONNX files have nothing that is meant for ONNX Runtime */
     bool embeddings;               /* large lookup tables get a scale for each row */
 
     /* A language model's server has formats in place of candidates; each of these may be NULL. A

@@ -38,6 +38,16 @@ def test_products_read_symmetric_codes_of_one_kind(
     assert error.snr_db > least and quantized.solution["measured"]["snr_db"] > least
 
 
+@pytest.mark.parametrize("base", STORAGES)
+def test_a_table_is_written_as_its_base_is_whatever_its_name(tmp_path, base):
+    def ops(target):
+        path = Quantized(tmp_path, cnn(), images(), target=target, goal_db=10).path
+        return [node.op_type for node in onnx.load(path).graph.node]
+
+    shielded = ops({"name": base, "base": base, "plain_qdq": False})
+    assert ops({"name": "mine", "base": base}) == ops({"base": base}) == ops(base) != shielded
+
+
 def test_fp8_holds_inputs_twice_as_large_as_were_seen(tmp_path):
     model, data = cnn(), images()
     quantized = Quantized(tmp_path, model, data, target="tensorrt-fp8")

@@ -39,7 +39,7 @@ def write(original: Model, graph: Graph, solution: Solution, rounder: Rounder) -
     model.rename({name: model.fresh_name(f"{name}.rewritten") for name in rewritten})
     look_up_codes(model)
     apart: set[str] = set()
-    if solution["target"] not in ("tensorrt", "tensorrt-fp8"):
+    if not solution.get("plain_qdq"):
         use_integer_lstms(model, solution)
         apart = weight_only.reach_kernel(model, writer.weight_only)
         shields.keep_integer(model)
