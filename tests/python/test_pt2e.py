@@ -89,6 +89,42 @@ def test_a_rewrite_gets_the_ops_that_it_needs(target, goal_db, least_db):
     assert db_of(model, module) > least_db
 
 
+class Shifted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(64, 64), nn.Linear(64, 64)
+
+    def forward(self, x):
+        return self.second(torch.add(self.first(x), 2.0, alpha=3))
+
+    @staticmethod
+    def batch(n=1):
+        return (torch.randn(n, 64, 64),)
+
+
+def test_a_number_is_scaled_by_its_alpha_once():
+    model = seeded(Shifted)
+    module, _ = calibrant.pt2e.convert(model, model.batch(), batches(model), target="int8")
+    assert len(casts_of(module, "dequantize_per_channel")) == 2 and db_of(model, module) > 35
+
+
+class Counter(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 8)
+        self.register_buffer("calls", torch.zeros(8))
+
+    def forward(self, x):
+        return super().forward(x) + self.calls.add_(1)
+
+
+def test_a_model_that_changes_a_buffer_or_an_input_is_refused_and_kept():
+    x, counter = torch.randn(4, 8), Counter()
+    for model, name in (counter, "calls"), (nn.Sequential(nn.ReLU(True), nn.Linear(8, 8)), "input"):
+        with pytest.raises(calibrant.InvalidError, match=f'changes "{name}.*" in place'):
+            calibrant.pt2e.convert(model, x, [x])
+    assert not counter.calls.any() and x.min() < 0
+
+
 def test_the_ties_of_the_target_hold():
     model = seeded(Cnn)
     module, _ = calibrant.pt2e.convert(model, model.batch(), batches(model))

@@ -1,5 +1,7 @@
 """Files for ExecuTorch, on its runtime."""
 
+from functools import partial
+
 import calibrant.pt2e
 import pytest
 import torch
@@ -63,6 +65,30 @@ def test_int16_is_refused_and_the_old_file_kept(tmp_path):
     with pytest.raises(calibrant.InvalidError, match="cannot be written as per-layer i16"):
         calibrant.pt2e.quantize(torch.nn.Linear(8, 8), x, path, [x], target="int16x8")
     assert path.read_text() == "old"
+
+
+class Uneven(torch.nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        return y * 1000, y
+
+
+def test_each_output_of_the_file_is_checked(tmp_path, monkeypatch):
+    model, x, path, load = Uneven(64, 64), torch.randn(8, 64), tmp_path / "m.pte", executorch.load
+
+    def quantize(spoil):
+        def run(content, inputs):
+            large, small = load(content)(inputs)
+            return [large, spoil(small)]
+
+        monkeypatch.setattr(executorch, "load", lambda content: partial(run, content))
+        calibrant.pt2e.quantize(model, x, path, [x])
+
+    with pytest.raises(calibrant.Error, match=r"nothing was written.* gives the shapes"):
+        quantize(torch.t)
+    assert not path.exists()
+    with pytest.warns(match=r"output 1: ExecuTorch gives 0\.0 dB"):
+        quantize(torch.zeros_like)
 
 
 def test_the_manual_writes_both_files(tmp_path, daemon, monkeypatch):

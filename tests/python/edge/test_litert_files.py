@@ -53,3 +53,18 @@ def test_sums_of_int16_do_not_overflow(tmp_path):
     calibrant.pt2e.quantize(model, model.batch(), path, batches(model), target="int16x8")
     assert litert_products(content := path.read_bytes()) == {INT16: 2}
     assert noise_db(model, litert.load(content)) > 40
+
+
+class Mean(torch.nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        return y, y.square().mean()
+
+
+def test_a_scalar_output_and_a_dynamic_weight_with_one_scale_are_written(tmp_path):
+    torch.manual_seed(0)
+    model, x, path = Mean(64, 64), torch.randn(8, 64), tmp_path / "m.tflite"
+    target = {"base": "xnnpack", "weights": [{"storage": "i8<-127:127>"}]}
+    calibrant.pt2e.quantize(model, x, path, [x], target=target)
+    assert litert_products(content := path.read_bytes()) == {DYNAMIC: 1}
+    assert litert.load(content)([x])[1].item() == pytest.approx(model(x)[1].item(), rel=0.01)

@@ -43,11 +43,9 @@ class Converted(NamedTuple):
     solution: Solution
 
 
-def _snr_db(wanted: Sequence[Tensor], found: Sequence[Tensor]) -> float:
+def _snr_db(wanted: Tensor, found: Tensor) -> float:
     error = TensorError("", "")
-    for y, z in zip(wanted, found, strict=True):
-        if y.is_floating_point():
-            error.add(y.numpy(), z.numpy())
+    error.add(wanted.numpy(), found.numpy())
     return error.snr_db
 
 
@@ -112,6 +110,18 @@ class Job:
         measured = measure(run, calibration.held_out or calibration.first, quantizer.wanted)
         return module, measured and measured | {"held_out": bool(calibration.held_out)}
 
+    def _check(self, title: str, example: Feed, outputs: Sequence[Tensor]) -> None:
+        """Each output by itself, since a large one would hide the error of a small one."""
+        wanted, made = (self._run(module, example) for module in (self._source.module, self.module))
+        shapes, found = ([list(y.shape) for y in ys] for ys in (made, outputs))
+        if found != shapes:
+            raise Error(f"nothing was written, as {title} gives the shapes {found} for {shapes}")
+        for i in (i for i, y in enumerate(wanted) if y.is_floating_point()):
+            ours, theirs = _snr_db(wanted[i], made[i]), _snr_db(wanted[i], outputs[i])
+            if theirs < min(ours - _SLACK_DB, _AMPLE_DB):
+                figures = f"{title} gives {theirs:.1f} dB on the example, and PyTorch {ours:.1f} dB"
+                warnings.warn(f"output {i}: {figures}. Test the file before use", stacklevel=5)
+
     def save(self, tools: ModuleType, example: Feed, path: Path) -> None:
         """Writes the whole file or none, once it has run on the example."""
         inputs, title = self._inputs_of(example), _RUNTIMES[path.suffix][0]
@@ -122,11 +132,7 @@ class Job:
         except Exception as error:
             cause = first_line(error)[:300]
             raise Error(f"nothing was written, as {title} refuses the model: {cause}") from error
-        wanted = self._run(self._source.module, example)
-        ours, theirs = _snr_db(wanted, self._run(self.module, example)), _snr_db(wanted, outputs)
-        if theirs < min(ours - _SLACK_DB, _AMPLE_DB):
-            message = f"{title} gives {theirs:.1f} dB on the example, and PyTorch {ours:.1f} dB"
-            warnings.warn(f"{message}. Test the file before you use it", stacklevel=4)
+        self._check(title, example, outputs)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".calibrant-") as folder:
             Path(folder, path.name).write_bytes(content)
             Path(folder, path.name).replace(path)

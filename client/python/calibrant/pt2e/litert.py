@@ -32,10 +32,14 @@ def _calls(module: fx.GraphModule, target: Callable[..., Any]) -> list[fx.Node]:
     return list(module.graph.find_nodes(op="call_function", target=target))
 
 
+def _arguments(module: fx.GraphModule, cast: fx.Node) -> Any:
+    """The values that the cast of a constant is given."""
+    return fx.map_arg(cast.args, lambda node: getattr(module, str(node.target)))
+
+
 def _unfold(module: fx.GraphModule, cast: fx.Node, quantize: Any, dequantize: Any) -> None:
     """It takes no codes, so a constant gets floats that a cast turns into the same codes."""
-    args = fx.map_arg(cast.args, lambda node: getattr(module, str(node.target)))
-    setattr(module, str(cast.all_input_nodes[0].target), dequantize(*args))
+    setattr(module, str(cast.all_input_nodes[0].target), dequantize(*_arguments(module, cast)))
     with module.graph.inserting_before(cast):
         cast.update_arg(0, module.graph.call_function(quantize, cast.args))
 
@@ -51,9 +55,9 @@ def _drop_dynamic_casts(module: fx.GraphModule) -> list[tflite.Matrix]:
     matrices = []
     for cast in _calls(module, CASTS.dequantize_per_token.default):
         (layer,), x = cast.users, cast.all_input_nodes[0].all_input_nodes[0]
-        weight = layer.all_input_nodes[1].all_input_nodes
-        codes, scales = (getattr(module, str(node.target)).numpy() for node in weight[:2])
-        matrices.append(tflite.Matrix(codes, scales))
+        codes, scales = _arguments(module, layer.all_input_nodes[1])[:2]
+        by_row = torch.as_tensor(scales).expand(len(codes))
+        matrices.append(tflite.Matrix(codes.numpy(), by_row.numpy()))
         layer.replace_input_with(cast, x)
         # It would fold a factor on either side into the weight.
         for node, reader in [(x, layer), *((layer, reader) for reader in layer.users)]:
@@ -114,6 +118,6 @@ def load(content: bytes) -> Callable[[Sequence[Tensor]], list[Tensor]]:
     def run(inputs: Sequence[Tensor]) -> list[Tensor]:
         feed = {f"args_{i}": x.numpy() for i, x in enumerate(inputs)}
         outputs = runner(**{name: x.astype(dtypes[name], copy=False) for name, x in feed.items()})
-        return [torch.from_numpy(outputs[f"output_{i}"]) for i in range(len(outputs))]
+        return [torch.as_tensor(outputs[f"output_{i}"]) for i in range(len(outputs))]
 
     return run

@@ -203,8 +203,11 @@ class _Writer:
             args[place] = builder.constant(values)
         target = _STAND_INS.get(node.target, node.target)
         # A number in the model's code has no node, and an integer kernel needs its codes.
-        if target in _TAKE_NUMBERS and isinstance(args[1], float) and self._is_integer(reader):
-            args[1] = self._stored(self._ops[reader]["inputs"][1], reader) or args[1]
+        has_number = target in _TAKE_NUMBERS and isinstance(args[1], float)
+        is_due = has_number and self._is_integer(reader)
+        if is_due and (stored := self._stored(self._ops[reader]["inputs"][1], reader)):
+            # ONNX's constant has taken in any `alpha`.
+            args[1], kwargs = stored, {k: v for k, v in kwargs.items() if k != "alpha"}
         # ExecuTorch fails at a pool whose stride is left to be that of its kernel.
         if target in (aten.max_pool2d.default, aten.avg_pool2d.default) and not any(args[2:3]):
             args[2:3] = args[1:2]

@@ -15,6 +15,7 @@ from torch import Tensor, fx, nn
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
+from calibrant import InvalidError
 from calibrant.onnx import fold
 from calibrant.onnx.gradients.backward import operands_of, telling_nodes
 from calibrant.onnx.graph import OTHER, activations_of, describe, find_linear_layers
@@ -324,6 +325,13 @@ class Export:
 
     def as_module(self) -> tuple[fx.GraphModule, dict[str, fx.Node]]:
         """PyTorch's graph on the host with the current weights, and its nodes by ONNX's names."""
+        # It shares the model's tensors, and ONNX's graph holds them fixed.
+        for spec in self._exported.graph_signature.output_specs:
+            if spec.kind.name.endswith("_MUTATION"):
+                raise InvalidError(
+                    f'in eval mode the model changes "{spec.target}" in place. '
+                    "Change a copy, and pass any state in and out"
+                )
         module = self._exported.module(check_guards=False)
         own = {n.target if isinstance(n.target, str) else n.name: n for n in module.graph.nodes}
         state = self._live_state()
