@@ -105,12 +105,15 @@ def test_the_survey_finds_fishers_matrix_through_capped_logits():
     assert found.squares[0][last.input].mean().item() == pytest.approx(exact.item(), rel=0.05)
 
 
-def test_one_batch_tells_a_real_drift_from_chance_and_leaves_the_precision_inherited(monkeypatch):
+@pytest.mark.parametrize("sizes", [[4000], [3000, 1, 999]])
+def test_any_batches_tell_a_drift_from_chance_and_leave_the_precision_inherited(sizes, monkeypatch):
     monkeypatch.setattr(torch.backends, "fp32_precision", "ieee")
     x = torch.randn(4000, 32, generator=torch.Generator().manual_seed(0))
-    sums = InputSums(layer := Layer("w", "w", torch.eye(32), None))
-    sums.add(x, x / 10, torch.ones(len(x)))
+    sums = InputSums(layer := Layer("w", "w", torch.eye(32), None), len(x))
+    for batch in x.split(sizes):
+        sums.add(batch, batch / 10, torch.ones(len(batch)))
     found = sums.drift(layer)
+    assert found["drift"] == pytest.approx((x.T @ x / 10).numpy(), abs=0.5)
     assert (found["chance"] ** 2).sum() < (found["drift"] ** 2).sum() / 50
     torch.backends.fp32_precision = "tf32"
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"

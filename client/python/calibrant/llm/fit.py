@@ -195,8 +195,11 @@ class Fit:
     def _sum(
         self, i: int, layers: list[Layer], kept: list[dict[str, Tensor]], taps: list[_Rounded]
     ) -> dict[str, InputSums]:
-        sums = {layer.input: InputSums(layer) for layer in layers}
         token_weights = {layer: self._token_weights(layer.input) for layer in layers}
+        sums = {
+            layer.input: InputSums(layer, sum(map(len, by_batch.values())))
+            for layer, by_batch in token_weights.items()
+        }
 
         def visit(n: int, layer: Layer, x: Tensor) -> None:
             found = taps[n].outcome(layer, x, lambda: linear(x, layer.weight, layer.bias))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from calibrant._native import FISHER_BLOCK
 from calibrant.llm.layers import Layer
 
 _PANEL, _CHANCE_ROWS = 256, 128
+# The signs change this seldom, so that what is peculiar to a passage counts as chance.
+_STRETCHES = 8
 
 
 @contextmanager
@@ -45,16 +48,16 @@ class InputSums:
     """Over the tokens of one input: its Gram matrix, and its product with an error.
 
     That is the error of the layer's result, or else the input's own, which serves all the layers
-    that read it. The product is summed a second time with the signs of half of each batch reversed,
+    that read it. The product is summed a second time with the signs of half of the text reversed,
     which leaves only what is chance in it.
     """
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, n_tokens: int) -> None:
         n_rows, width = layer.weight.shape
         self._gram = layer.weight.new_zeros(width, width, dtype=torch.float32)
         self._cross = self._gram.new_zeros(n_rows if layer.by_result else width, width)
         self._chance = torch.zeros_like(self._cross[: _CHANCE_ROWS if layer.by_result else None])
-        self.n_tokens = 0
+        self.n_tokens, self._n_added = n_tokens, 0
 
     def add(self, x: Tensor, error: Tensor, weights: Tensor) -> None:
         # Both sides of the Gram matrix are one array, so it is a sum of squares however it rounds.
@@ -66,11 +69,18 @@ class InputSums:
             for start in range(0, x.shape[1], _PANEL):  # The lower half is enough.
                 end = start + _PANEL
                 self._gram[start:end, :end].addmm_(weighted[:, start:end].T, weighted[:, :end])
-            halves = (torch.tensor_split(v.to(narrow), 2) for v in (error * roots, weighted))
-            for sign, errors, inputs in zip((1, -1), *halves, strict=True):
-                self._cross += (cross := errors.T @ inputs)
+            errors, inputs = (error * roots).to(narrow), weighted.to(narrow)
+            for sign, part in self._stretches(len(x)):
+                self._cross += (cross := errors[part].T @ inputs[part])
                 self._chance.add_(cross[: len(self._chance)], alpha=sign)
-        self.n_tokens += len(x)
+        self._n_added += len(x)
+
+    def _stretches(self, n: int) -> Iterator[tuple[int, slice]]:
+        """Those of the next `n` tokens, with their signs."""
+        ends = (i * self.n_tokens // _STRETCHES - self._n_added for i in range(_STRETCHES + 1))
+        for i, (start, end) in enumerate(pairwise(min(max(at, 0), n) for at in ends)):
+            if start < end:
+                yield (-1) ** i, slice(start, end)
 
     def factor(self) -> apply.Factor:
         lower = self._gram.tril_()
