@@ -60,6 +60,13 @@ def test_a_model_in_training_is_left_as_it_was(plain, tmp_path):
     assert all(m.training and "forward" not in m.__dict__ for m in model.modules())
 
 
+def test_the_hubs_kernels_are_set_aside_and_put_back(saved, tmp_path):
+    model, seen = transformers.AutoModelForCausalLM.from_pretrained(saved, use_kernels=True), set()
+    model.register_forward_hook(lambda *_: seen.add(model.use_kernels))
+    quantize(model, tmp_path / "out")
+    assert (seen, model.use_kernels) == ({False}, True)
+
+
 def test_padding_repeats_and_the_form_of_the_data_change_nothing(plain, tmp_path):
     padded = torch.nn.functional.pad(FITTED, (3, 5), value=7)
     mask = torch.nn.functional.pad(torch.ones_like(FITTED), (3, 5))

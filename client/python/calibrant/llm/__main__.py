@@ -44,6 +44,7 @@ def _load(args: argparse.Namespace) -> tuple[Any, Any]:
             dtype=args.dtype,
             device_map=None if device == "cpu" else device,
             trust_remote_code=False,
+            use_kernels=False,
             output_loading_info=True,
         )
     except (RuntimeError, AssertionError, SafetensorError) as error:

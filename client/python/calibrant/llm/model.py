@@ -118,6 +118,9 @@ class Model:
     def tapped(self, ids: Tensor | None) -> Iterator[None]:
         """Finds the order of the layers on a batch, and checks that the blocks run apart."""
         with ExitStack() as stack:
+            if self.module.use_kernels:  # The hub's kernels for inference have no backward pass.
+                stack.callback(setattr, self.module, "use_kernels", True)
+                self.module.use_kernels = False
             stack.enter_context(isolate.as_exported(isolate.devices_of(self.module)))
             stack.enter_context(isolate.in_eval_mode(self.module))
             stack.enter_context(hook.muted())
