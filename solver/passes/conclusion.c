@@ -119,14 +119,13 @@ static void conclude_tensor(const struct cal_solver *s, uint32_t t, struct cal_s
 
 static void conclude_op(struct cal_solver *s, uint32_t op, struct cal_solution *out)
 {
-    const struct cal_op *node = &s->graph->ops[op];
     struct cal_solved_op *shown = &out->outline.ops[op];
     *shown = (struct cal_solved_op){cal_op_ties(s, op), s->plans[op].state == CAL_OP_FLOAT};
     if (shown->in_float)
         out->float_ops[out->n_float_ops++] =
             (struct cal_float_op){place_of_op(s, op, out), keep(out, cal_graph_kind(s->graph, op)),
                                   keep(out, cal_float_reason(&s->plans[op]))};
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
+    CAL_EACH_USE (s, op, use) {
         const struct cal_choice *choice = cal_use_choice(s, use);
         out->outline.uses[use].tied = shown->ties && !choice && cal_use_anchor(s, use)->live;
         if (!choice)

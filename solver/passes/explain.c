@@ -63,7 +63,7 @@ static void tell_type(struct cal_solver *s, const struct cal_choice *choice, str
         return;
     }
     if (type->kind == CAL_TYPE_PER_LAYER) {
-        SENTENCE(out, "%s: %s, scale %g, zero point %" PRId64 "", cal_type_label(s, type),
+        SENTENCE(out, "%s: %s, scale %g, zero point %" PRId64, cal_type_label(s, type),
                  cal_scheme_name(choice->scheme), least, type->zero_points[0]);
         return;
     }
@@ -320,10 +320,9 @@ static uint32_t deciding_anchor(const struct cal_solver *s, uint32_t t)
 
 static void tell_readers(struct cal_solver *s, uint32_t t, struct cal_buffer *out)
 {
-    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
     size_t n = 0;
-    for (uint32_t r = 0; r < tensor->n_readers; r++) {
-        uint32_t use = s->graph->readers[tensor->first_reader + r], op = s->graph->uses[use].op;
+    CAL_EACH_READER (s, t, use) {
+        uint32_t op = s->graph->uses[use].op;
         const struct cal_choice *choice = cal_use_choice(s, use);
         if ((!choice && s->plans[op].state != CAL_OP_FLOAT) || n++ >= LISTED_READERS)
             continue;

@@ -15,7 +15,7 @@ void cal_find_decisive(struct cal_solver *s)
             decisive |= cal_op_result(s, op, k) != CAL_NO_ID && s->facts[node->outputs[k]].decisive;
         if (!decisive || s->plans[op].rule->effect == CAL_EFFECT_COMPUTES)
             continue;
-        for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++)
+        CAL_EACH_USE (s, op, use)
             if (cal_use_role(s, use) == CAL_OPERAND_DATA)
                 s->facts[graph->uses[use].tensor].decisive = true;
     }

@@ -114,7 +114,7 @@ static void track_parts(struct cal_solver *s, uint32_t op)
     uint32_t *faintest = &s->facts[node->outputs[0]].faintest;
     if (effect < CAL_EFFECT_JOINS || effect > CAL_EFFECT_TRANSPOSES)
         return;
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
+    CAL_EACH_USE (s, op, use) {
         uint32_t t = s->graph->uses[use].tensor;
         if (cal_use_role(s, use) != CAL_OPERAND_DATA || s->facts[t].constant)
             continue;

@@ -59,8 +59,7 @@ static void survey(const struct cal_solver *s, struct cal_cluster_ports *cluster
         struct cal_cluster_ports *cluster = &clusters[s->anchors[a].cluster];
         uint32_t t = cal_anchor_tensor(s, a);
         cluster->noise += s->anchors[a].noise;
-        cluster->dictated |= cal_bears_overrides(s, a) &&
-                             (cal_is_demanded(&s->facts[t]) || cal_has_forced_range(s, a));
+        cluster->dictated |= cal_must_be_quantized(s, a);
         cluster->from_integers |=
             s->facts[t].typed && is_computing(s, s->graph->tensors[t].producer);
         CAL_EACH_READER (s, t, use)

@@ -304,8 +304,7 @@ static struct cal_draft *fit_per_layer(struct cal_solver *s, const struct survey
 static uint32_t find_demanded(const struct cal_solver *s, uint32_t first)
 {
     CAL_EACH_MEMBER (s, first, a)
-        if (cal_bears_overrides(s, a) &&
-            (cal_is_demanded(&s->facts[cal_anchor_tensor(s, a)]) || cal_has_forced_range(s, a)))
+        if (cal_must_be_quantized(s, a))
             return a;
     return CAL_NO_ID;
 }

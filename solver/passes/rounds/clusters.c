@@ -2,6 +2,7 @@
 
 #include "solver/base/array.h"
 #include "solver/passes/parts/op_rules.h"
+#include "solver/passes/parts/wishes.h"
 
 uint32_t cal_use_home(const struct cal_solver *s, uint32_t use)
 {
@@ -31,19 +32,24 @@ bool cal_is_tied_result(const struct cal_solver *s, uint32_t anchor)
            (s->plans[op].rule->all_results || s->graph->ops[op].outputs[0] == anchor);
 }
 
+uint32_t cal_fused_into(const struct cal_solver *s, uint32_t t)
+{
+    if (!s->facts[t].fused)
+        return CAL_NO_ID;
+    uint32_t use = s->graph->readers[s->graph->tensors[t].first_reader];
+    uint32_t op = s->graph->uses[use].op;
+    return cal_op_ties(s, op) && cal_use_home(s, use) == t ? cal_tied_result(s, op, 0) : CAL_NO_ID;
+}
+
 bool cal_is_redundant(const struct cal_solver *s, uint32_t anchor)
 {
     if (anchor >= s->graph->n_tensors)
         return false;
-    const struct cal_graph_tensor *tensor = &s->graph->tensors[anchor];
-    if (s->facts[anchor].fused) {
-        uint32_t use = s->graph->readers[tensor->first_reader], op = s->graph->uses[use].op;
-        if (cal_op_ties(s, op) && cal_use_home(s, use) == anchor &&
-            cal_tied_result(s, op, 0) != CAL_NO_ID)
-            return true;
-    }
+    if (cal_fused_into(s, anchor) != CAL_NO_ID)
+        return true;
     return s->facts[anchor].origin == CAL_ORIGIN_DERIVED && cal_is_tied_result(s, anchor) &&
-           s->plans[tensor->producer].rule->tied && !s->facts[anchor].exceeds_operands;
+           s->plans[s->graph->tensors[anchor].producer].rule->tied &&
+           !s->facts[anchor].exceeds_operands;
 }
 
 bool cal_bears_overrides(const struct cal_solver *s, uint32_t anchor)
@@ -56,6 +62,13 @@ bool cal_has_forced_range(const struct cal_solver *s, uint32_t anchor)
 {
     return s->facts[cal_anchor_tensor(s, anchor)].origin == CAL_ORIGIN_OVERRIDE &&
            cal_bears_overrides(s, anchor);
+}
+
+bool cal_must_be_quantized(const struct cal_solver *s, uint32_t anchor)
+{
+    return cal_has_forced_range(s, anchor) ||
+           (cal_bears_overrides(s, anchor) &&
+            cal_is_demanded(&s->facts[cal_anchor_tensor(s, anchor)]));
 }
 
 static uint32_t find(struct cal_anchor *anchors, uint32_t a)
@@ -79,7 +92,7 @@ static void tie(struct cal_solver *s, uint32_t op)
 {
     const struct cal_op *node = &s->graph->ops[op];
     uint32_t cluster = CAL_NO_ID;
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++)
+    CAL_EACH_USE (s, op, use)
         if (cal_use_role(s, use) == CAL_OPERAND_DATA)
             join(s->anchors, &cluster, cal_use_home(s, use));
     for (uint32_t i = 0; i < node->n_outputs; i++)

@@ -17,11 +17,17 @@ const struct cal_choice *cal_tensor_pin(const struct cal_solver *s, uint32_t ten
 uint32_t cal_tied_result(const struct cal_solver *s, uint32_t op, uint32_t i);
 bool cal_is_tied_result(const struct cal_solver *s, uint32_t anchor);
 
+/* The result of the Relu or Clip that is merged into the op before it, or CAL_NO_ID. */
+uint32_t cal_fused_into(const struct cal_solver *s, uint32_t t);
+
 /* Whether other members of its cluster already bring this one's values. */
 bool cal_is_redundant(const struct cal_solver *s, uint32_t anchor);
 
 /* Whether its tensor's overrides apply to an anchor. They do not reach across a detached use. */
 bool cal_bears_overrides(const struct cal_solver *s, uint32_t anchor);
 bool cal_has_forced_range(const struct cal_solver *s, uint32_t anchor);
+
+/* Whether an override keeps an anchor out of float. */
+bool cal_must_be_quantized(const struct cal_solver *s, uint32_t anchor);
 
 #endif

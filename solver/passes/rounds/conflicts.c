@@ -19,14 +19,12 @@ static bool detach_use(struct cal_solver *s, uint32_t use)
 
 static bool detach_around(struct cal_solver *s, uint32_t t)
 {
-    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
     bool any = false;
-    for (uint32_t r = 0; r < tensor->n_readers; r++)
-        any |= detach_use(s, s->graph->readers[tensor->first_reader + r]);
-    const struct cal_op *producer =
-        cal_is_tied_result(s, t) ? &s->graph->ops[tensor->producer] : NULL;
-    for (uint32_t i = 0; producer && i < producer->n_inputs; i++)
-        any |= detach_use(s, producer->first_use + i);
+    CAL_EACH_READER (s, t, use)
+        any |= detach_use(s, use);
+    if (cal_is_tied_result(s, t))
+        CAL_EACH_USE (s, s->graph->tensors[t].producer, use)
+            any |= detach_use(s, use);
     return any;
 }
 

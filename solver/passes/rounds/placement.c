@@ -19,8 +19,7 @@ static struct demand demand_for(const struct cal_solver *s, uint32_t t)
     if (cal_is_demanded(&s->facts[t]))
         return (struct demand){.quantized = true};
     struct demand demand = {.in_float = tensor->output || cal_rewrite_reads_float(&s->facts[t])};
-    for (uint32_t r = 0; r < tensor->n_readers; r++) {
-        uint32_t use = s->graph->readers[tensor->first_reader + r];
+    CAL_EACH_READER (s, t, use) {
         const struct cal_plan *plan = &s->plans[s->graph->uses[use].op];
         if (cal_use_anchor(s, use)->live && plan->rule && plan->rule->dynamic)
             demand.dynamic = demand.in_float = true;
@@ -93,7 +92,7 @@ static const char *obstacle(struct cal_solver *s, uint32_t op)
 static bool is_idle(const struct cal_solver *s, uint32_t op)
 {
     const struct cal_op *node = &s->graph->ops[op];
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
+    CAL_EACH_USE (s, op, use) {
         uint32_t t = s->graph->uses[use].tensor;
         if (s->plans[op].rule ? cal_use_role(s, use) != CAL_OPERAND_OTHER
                               : t != CAL_NO_ID && s->facts[t].expressed)
@@ -109,9 +108,8 @@ static bool is_idle(const struct cal_solver *s, uint32_t op)
 /* Whether some data operand comes quantized, and all others do or are constants. */
 static bool is_supplied(const struct cal_solver *s, uint32_t op)
 {
-    const struct cal_op *node = &s->graph->ops[op];
     bool any = false;
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++) {
+    CAL_EACH_USE (s, op, use) {
         if (cal_use_role(s, use) != CAL_OPERAND_DATA)
             continue;
         const struct cal_facts *facts = &s->facts[s->graph->uses[use].tensor];
@@ -187,8 +185,7 @@ static void place_op(struct cal_solver *s, uint32_t op)
     if (plan->state != CAL_OP_FLOAT || plan->barred || !is_worthwhile(s, op))
         return;
     plan->state = CAL_OP_QUANTIZED;
-    const struct cal_op *node = &s->graph->ops[op];
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++)
+    CAL_EACH_USE (s, op, use)
         cal_use_anchor(s, use)->live = cal_use_role(s, use) != CAL_OPERAND_OTHER;
 }
 

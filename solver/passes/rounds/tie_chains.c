@@ -23,7 +23,7 @@ static void cross_op(struct cal_solver *s, uint32_t op, uint32_t from)
         return;
     walk->op_stamps[op] = walk->stamp;
     const struct cal_op *node = &s->graph->ops[op];
-    for (uint32_t use = node->first_use; use < node->first_use + node->n_inputs; use++)
+    CAL_EACH_USE (s, op, use)
         if (cal_use_role(s, use) == CAL_OPERAND_DATA)
             reach(walk, cal_use_home(s, use), from, op);
     for (uint32_t i = 0; i < node->n_outputs; i++)
@@ -36,8 +36,7 @@ static void leave_tensor(struct cal_solver *s, uint32_t t)
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
     if (cal_is_tied_result(s, t))
         cross_op(s, tensor->producer, t);
-    for (uint32_t r = 0; r < tensor->n_readers; r++) {
-        uint32_t use = s->graph->readers[tensor->first_reader + r];
+    CAL_EACH_READER (s, t, use) {
         if (cal_use_role(s, use) == CAL_OPERAND_DATA && cal_use_home(s, use) == t)
             cross_op(s, s->graph->uses[use].op, t);
     }

@@ -197,7 +197,7 @@ static void set_choice(struct cal_solver *s, struct cal_anchor *anchor, uint32_t
 
 static struct cal_draft *solve_use(struct cal_solver *s, uint32_t use)
 {
-    uint32_t t = s->graph->uses[use].tensor;
+    uint32_t t = s->graph->uses[use].tensor, op = s->graph->uses[use].op;
     const struct cal_facts *facts = &s->facts[t];
     int axis = scale_axis(s, use), forced = cal_forced_axis(s, facts);
     if (forced != CAL_UNKNOWN && forced != cal_channel_axis(s, use))
@@ -205,8 +205,7 @@ static struct cal_draft *solve_use(struct cal_solver *s, uint32_t use)
                   CAL_SAY(s,
                           "an override puts its scales on axis %d, which is not that of the "
                           "output channels of %s; change it, or leave the op in float",
-                          forced, cal_op_label(s, s->graph->uses[use].op)));
-    uint32_t op = s->graph->uses[use].op;
+                          forced, cal_op_label(s, op)));
     struct cal_draft *draft = facts->pin ? NULL : choose(s, t, axis, cal_pair_axes(s, op));
     struct cal_choice *choice =
         draft ? &draft->choice : CAL_COPY(&s->arena, facts->pin, !!facts->pin);
@@ -285,8 +284,7 @@ static bool adopt_use(struct cal_solver *s, uint32_t t)
     const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
     const struct cal_anchor *first = NULL;
     bool mixed = tensor->output;
-    for (uint32_t r = 0; r < tensor->n_readers; r++) {
-        uint32_t use = s->graph->readers[tensor->first_reader + r];
+    CAL_EACH_READER (s, t, use) {
         const struct cal_anchor *anchor = cal_use_anchor(s, use);
         if (!anchor->choice)
             mixed |= s->plans[s->graph->uses[use].op].state != CAL_OP_IDLE;

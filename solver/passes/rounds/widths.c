@@ -29,16 +29,6 @@ static bool has_forced_storage(const struct cal_facts *facts)
            (facts->pin && facts->pin->salience == CAL_SALIENCE_FORCED);
 }
 
-/* The result of the Relu or Clip that is merged into the op before it, or CAL_NO_ID. */
-static uint32_t fused_into(const struct cal_solver *s, uint32_t t)
-{
-    if (!s->facts[t].fused)
-        return CAL_NO_ID;
-    uint32_t use = s->graph->readers[s->graph->tensors[t].first_reader];
-    uint32_t op = s->graph->uses[use].op;
-    return cal_op_ties(s, op) && cal_use_home(s, use) == t ? cal_tied_result(s, op, 0) : CAL_NO_ID;
-}
-
 /* The op's operands and then its results, as anchors; CAL_NO_ID for one that is no activation. */
 static uint32_t port(const struct cal_solver *s, uint32_t op, uint32_t i)
 {
@@ -58,7 +48,7 @@ static bool is_rigid(const struct cal_solver *s, uint32_t anchor)
     if (anchor != t)
         return s->facts[t].constant && has_forced_storage(&s->facts[t]);
     while (t != CAL_NO_ID && !has_forced_storage(&s->facts[t]))
-        t = fused_into(s, t);
+        t = cal_fused_into(s, t);
     return t != CAL_NO_ID;
 }
 
@@ -68,11 +58,10 @@ static void widen_result(struct cal_solver *s, uint32_t op, uint32_t t)
         s->facts[t].pin = NULL;
         cal_pin_result(s, op);
     }
-    while (fused_into(s, t) != CAL_NO_ID)
-        t = fused_into(s, t);
-    const struct cal_graph_tensor *tensor = &s->graph->tensors[t];
-    for (uint32_t r = 0; r < tensor->n_readers; r++)
-        cal_use_anchor(s, s->graph->readers[tensor->first_reader + r])->detached = true;
+    while (cal_fused_into(s, t) != CAL_NO_ID)
+        t = cal_fused_into(s, t);
+    CAL_EACH_READER (s, t, use)
+        cal_use_anchor(s, use)->detached = true;
 }
 
 /* An anchor is given a width only once, so the rounds end. Gives false if it cannot take this one.
