@@ -57,7 +57,7 @@ int cal_store_probe(struct cal_store *store, bool *replicated, struct cal_error 
 
 /* Keeps other daemons off these keys, which need not exist, until the transaction ends. A run is
  * locked by its head. To rule out a deadlock, lock all runs and writers in the first call, and
- * after that at most one tally. */
+ * after that at most one total. */
 int cal_store_lock(struct cal_store *store, const struct cal_key *keys, size_t n,
                    struct cal_error *err);
 

@@ -6,7 +6,7 @@ import { real, roughCount } from "./format.js";
 const MARGIN = { left: 52, right: 14, top: 10, bottom: 24 };
 
 /** Round values within a domain, at least `least` apart. */
-export function ticksIn([low, high], n, least = 0) {
+function ticksIn([low, high], n, least = 0) {
   const rough = Math.max((high - low) / n, least);
   const decade = 10 ** Math.floor(Math.log10(rough));
   const gap = decade * [1, 2, 5, 10].find((factor) => factor * decade >= rough * 0.999);

@@ -2,9 +2,9 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "solver/base/array.h"
-#include "solver/methods/lanes.h"
 #include "solver/types/element.h"
 
 /* Leaves room for float32 rounding in the scales, and in a runtime's division by them. */

@@ -5,10 +5,10 @@
 #include "solver/apply/compensate.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "solver/apply/factors.h"
 #include "solver/base/array.h"
-#include "solver/methods/lanes.h"
 
 /* Columns that make up for each other in plain loops. Between larger runs, BLAS is faster. */
 enum { RUN = 16 };

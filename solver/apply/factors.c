@@ -6,7 +6,6 @@
 
 #include "solver/base/array.h"
 #include "solver/kernels/halves.h"
-#include "solver/methods/lanes.h"
 
 /* A few rows show likenesses between columns that other rows do not have. So the diagonal gains
  * DAMPING * columns / rows + LEAST_DAMPING times the sum of its mean and OWN_SHARE of itself. */

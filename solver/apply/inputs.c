@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "solver/base/array.h"
 #include "solver/kernels/float_mode.h"
 #include "solver/kernels/halves.h"
-#include "solver/methods/lanes.h"
 #include "solver/types/element.h"
 #include "solver/types/slabs.h"
 

@@ -1,7 +1,8 @@
 #include "solver/apply/matrix.h"
 
+#include <string.h>
+
 #include "solver/base/array.h"
-#include "solver/methods/lanes.h"
 #include "solver/types/element.h"
 
 /* A tile has fewer rows where it would pass this many values, but no fewer than fill a vector. */

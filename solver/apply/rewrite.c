@@ -2,8 +2,9 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
-#include "solver/methods/lanes.h"
+#include "solver/base/array.h"
 
 /* With x = scale * x' + shift, W x + b is (W scale) x' + (W shift + b). */
 static void fold(struct cal_tile *tile)

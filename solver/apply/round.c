@@ -3,9 +3,9 @@
 #include "solver/apply/round.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "solver/base/array.h"
-#include "solver/methods/lanes.h"
 
 /* A column's codes before they are rounded. */
 static void find_exact(struct cal_tile *tile, size_t column, float *exact)

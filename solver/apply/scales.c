@@ -2,11 +2,11 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "solver/apply/bias.h"
 #include "solver/apply/factors.h"
 #include "solver/base/array.h"
-#include "solver/methods/lanes.h"
 #include "solver/types/floats.h"
 
 /* The search puts the greatest weight this many quarters of a step past the last code. */

@@ -4,11 +4,9 @@
 const struct cal_kernels *cal_kernels_get(size_t index)
 {
 #if defined(__x86_64__)
-#ifndef CAL_WITHOUT_AVX512 /* to time the AVX2 kernels on a processor that has both */
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && index-- == 0)
         return &cal_kernels_avx512;
-#endif
     /* Every processor with AVX2 has F16C too, which not every compiler can ask for. */
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && index-- == 0)
         return &cal_kernels_avx2;

@@ -146,19 +146,14 @@ struct cal_gain cal_summary_gain(const struct cal_summary *summary, size_t chann
     return (struct cal_gain){gain->count[channel], CAL_MAX(noise, 0) / n, CAL_MAX(offset, 0) / n};
 }
 
-static double peak_of(struct cal_range range)
-{
-    return cal_range_is_empty(range) ? 0 : fmaxf(fabsf(range.min), fabsf(range.max));
-}
-
 double cal_summary_pair_peak(const struct cal_summary *summary, size_t channel)
 {
     const struct cal_slices *pairs = summary->pairs;
     if (!pairs)
-        return 2 * peak_of(summary->range);
+        return 2 * cal_range_peak(summary->range);
     size_t at = pairs->slicing.axis == CAL_AXIS_NONE ? 0 : channel;
-    return fmax(peak_of((struct cal_range){pairs->min[at], pairs->max[at]}),
-                2 * peak_of(pairs->unsliced));
+    return fmax(cal_range_peak((struct cal_range){pairs->min[at], pairs->max[at]}),
+                2 * cal_range_peak(pairs->unsliced));
 }
 
 static bool merge_histogram(struct cal_summary *summary, const struct cal_summary *other)
