@@ -37,9 +37,9 @@ def graph_of(layers=LAYERS, **rest):
     }
 
 
-def observe(graph, layers=LAYERS, gains=None, sizes=None):
+def observe(graph, layers=LAYERS, gains=None, sizes=None, **options):
     """What the needs ask for, of Gaussian values."""
-    needs = solver.needs(graph, target="w4a16")
+    needs = solver.needs(graph, target="w4a16", **options)
     summaries = {name: Summary(**options) for name, options in needs["activations"].items()}
     weights = {name: Summary(**options) for name, options in needs["weights"].items()}
     for name, (x, rows, width) in layers.items():
@@ -106,6 +106,17 @@ def test_a_budget_goes_to_the_layers_with_the_most_gain():
     assert formats_of(served)["up"].startswith("int4")
     mixed = formats_of(solver.solve(graph, *data, target="q4_0", bits_per_weight=4.81))
     assert mixed == dict.fromkeys(LAYERS, "iq4_nl") | {"v": "q8_0"}
+
+
+@pytest.mark.parametrize("kind", ["gains", "sizes"])
+def test_a_few_large_rows_do_not_draw_the_budget(kind):
+    layers = {"few": ("x", 64, 128), "all": ("h", 64, 128)}
+    few = np.where(np.arange(64) < 2, 100.0, 1.0)
+    large = {kind: {"few": few if kind == "gains" else few[:, None], "all": 4.0}}
+    graph = graph_of(layers)
+    data = observe(graph, layers, **large, bits_per_weight=6.125)
+    solution = solver.solve(graph, *data, target="w4a16", bits_per_weight=6.125)
+    assert formats_of(solution) == {"few": "int4-128", "all": "int8-128"}
 
 
 @pytest.mark.parametrize("target", ["w4a16", "q4_0"])

@@ -17,6 +17,14 @@ static uint32_t input_of(const struct cal_solver *s, uint32_t op)
     return cal_graph_input(s->graph, op, 0);
 }
 
+/* Of the weight as it is stored. */
+static int row_axis(const struct cal_solver *s, uint32_t op)
+{
+    uint32_t read = cal_graph_input(s->graph, op, 1);
+    int axis = s->plans[op].geometry.out_axis;
+    return read == cal_stored_weight(s, op) ? axis : s->facts[read].axes[axis];
+}
+
 /* Operand `i` of an op, if the server would keep it in its cache; or else CAL_NO_ID. */
 static uint32_t cached(const struct cal_solver *s, uint32_t op, uint32_t i)
 {
@@ -26,7 +34,7 @@ static uint32_t cached(const struct cal_solver *s, uint32_t op, uint32_t i)
 
 void cal_ask_for_formats(const struct cal_solver *s, struct cal_need *needs)
 {
-    int64_t channels = 0, layers = 0;
+    int64_t channels = 0, results = 0, layers = 0;
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
         for (uint32_t i = 1; i <= 2; i++)
             if (cached(s, op, i) != CAL_NO_ID)
@@ -36,6 +44,7 @@ void cal_ask_for_formats(const struct cal_solver *s, struct cal_need *needs)
         channels += needs[input_of(s, op)].activation ? 0 : s->plans[op].geometry.n_in;
         needs[input_of(s, op)].activation = true;
         needs[s->graph->ops[op].outputs[0]].gain = true;
+        results += s->plans[op].geometry.n_out;
         layers++;
     }
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
@@ -46,36 +55,68 @@ void cal_ask_for_formats(const struct cal_solver *s, struct cal_need *needs)
             needs[input_of(s, op)].moments = true;
             needs[input_of(s, op)].moments_axis = -1;
         }
+        if (s->target->bits_per_weight && channels + results <= MOST_CHANNELS &&
+            s->plans[op].geometry.n_out <= CAL_MAX_SUMMED_SLICES) {
+            struct cal_need *weight = &needs[cal_stored_weight(s, op)];
+            struct cal_need *result = &needs[s->graph->ops[op].outputs[0]];
+            weight->moments = result->gain_by_channel = true;
+            weight->moments_axis = row_axis(s, op);
+            result->gain_axis = -1;
+        }
     }
 }
 
-/* The power of a layer's input that its weight's errors meet. Compensation moves them out of the
- * few large channels, and leaves about the geometric mean. */
-static double met_power(const struct cal_solver *s, uint32_t op)
+static double channel_power(const struct cal_summary *summary, size_t i)
 {
-    const struct cal_facts *facts = &s->facts[input_of(s, op)];
-    const struct cal_summary *summary = facts->summary;
-    size_t n = (size_t)s->plans[op].geometry.n_in, alive = 0;
-    if (!summary || !summary->moments || summary->moments->slicing.n_channels != n)
-        return facts->power;
-    double logs = 0;
+    return cal_summary_moments(summary, i).mean_square;
+}
+
+static double channel_gain(const struct cal_summary *summary, size_t i)
+{
+    return cal_summary_gain(summary, i).noise;
+}
+
+/* Dead channels would make it 0, so they count only by their share. */
+static double geometric_mean(const struct cal_summary *summary, size_t n,
+                             double (*of)(const struct cal_summary *, size_t))
+{
+    double logs = 0, alive = 0;
     for (size_t i = 0; i < n; i++) {
-        double power = cal_summary_moments(summary, i).mean_square;
-        logs += power > 0 ? log(power) : 0;
-        alive += power > 0;
+        double value = of(summary, i);
+        logs += value > 0 ? log(value) : 0;
+        alive += value > 0;
     }
-    return alive ? exp(logs / (double)alive) * (double)alive / (double)n : 0;
+    return alive > 0 ? exp(logs / alive) * alive / (double)n : 0;
 }
 
-/* The outputs' noise, were the errors of a layer's products as strong as the products. */
-static double layer_gain(const struct cal_solver *s, uint32_t op, double input_power)
+static double typical_power(const struct cal_facts *facts, int64_t n)
 {
-    /* Where others have gains that were measured, a layer without one met no token. */
+    const struct cal_summary *summary = facts->summary;
+    return summary && summary->moments && summary->moments->slicing.n_channels == (size_t)n
+               ? geometric_mean(summary, (size_t)n, channel_power)
+               : facts->power;
+}
+
+/* The outputs' noise, were the errors of a layer's products as strong as the products.
+ *
+ * Compensation moves a weight's errors out of the few columns and rows that matter most, and leaves
+ * about the geometric means. In attention, the plain means can be a thousand times too high. */
+static double layer_gain(const struct cal_solver *s, uint32_t op, bool is_compensated)
+{
+    const struct cal_geometry *g = &s->plans[op].geometry;
+    const struct cal_facts *input = &s->facts[input_of(s, op)];
+    const struct cal_facts *weight = &s->facts[cal_stored_weight(s, op)];
     const struct cal_facts *result = &s->facts[s->graph->ops[op].outputs[0]];
-    if (s->measured && !cal_measured_gain(result))
+    const struct cal_summary *gains = cal_measured_gain(result);
+    /* Where others have gains that were measured, a layer without one met no token. */
+    if (s->measured && !gains)
         return 0;
-    return result->gain * s->facts[cal_stored_weight(s, op)].power * input_power *
-           (double)s->plans[op].geometry.n_in;
+    if (!is_compensated)
+        return result->gain * weight->power * input->power * (double)g->n_in;
+    double gain = result->gain;
+    if (gains && gains->gain->slicing.n_channels == (size_t)g->n_out)
+        gain = geometric_mean(gains, (size_t)g->n_out, channel_gain) * (double)g->n_out;
+    return gain * typical_power(weight, g->n_out) * typical_power(input, g->n_in) * (double)g->n_in;
 }
 
 /* The greatest magnitude of a group's weights or inputs; NaN if it lacks the data. It is enough
@@ -129,18 +170,17 @@ static void give_weight(struct cal_solver *s, uint32_t op, const struct cal_grou
                         double peak)
 {
     const struct cal_format *format = group->options[group->chosen];
-    uint32_t read = cal_graph_input(s->graph, op, 1), t = cal_stored_weight(s, op);
+    uint32_t t = cal_stored_weight(s, op);
     struct cal_choice *choice = give(s, t, format, format->block ? CAL_SUB_CHANNEL : CAL_PER_AXIS);
     if (!choice)
         return;
-    int axis = s->plans[op].geometry.out_axis;
-    choice->type.axis = read == t ? axis : s->facts[read].axes[axis];
+    choice->type.axis = row_axis(s, op);
     choice->rounding = CAL_WEIGHTS_COMPENSATED;
     choice->salience =
         s->facts[t].forced && s->facts[t].forced->type ? CAL_SALIENCE_FORCED : CAL_SALIENCE_DEFAULT;
     choice->global_scale = format->global_scale ? cal_format_global_scale(format, peak) : 0;
     choice->notes = reason_for(s, group);
-    add_noise(s, t, layer_gain(s, op, met_power(s, op)) * cal_format_noise(format));
+    add_noise(s, t, layer_gain(s, op, true) * cal_format_noise(format));
 }
 
 static void give_input(struct cal_solver *s, uint32_t op, const struct cal_format *format,
@@ -153,7 +193,7 @@ static void give_input(struct cal_solver *s, uint32_t op, const struct cal_forma
         choice->notes = "The server finds its scales for each token, as the layers read it";
     }
     cal_use_anchor(s, s->graph->ops[op].first_use)->choice = s->anchors[t].choice;
-    add_noise(s, t, layer_gain(s, op, s->facts[t].power) * cal_format_noise(format));
+    add_noise(s, t, layer_gain(s, op, false) * cal_format_noise(format));
 }
 
 /* `peaks` has, for each input, the greatest weight of the layers that read it. */
@@ -263,7 +303,7 @@ int cal_select_formats(struct cal_solver *s, struct cal_error *err)
         require_peak(s, &groups, group, true);
         require_peak(s, &groups, group, false);
         CAL_EACH_LAYER(&groups, group, op)
-        group->gain += layer_gain(s, op, met_power(s, op));
+        group->gain += layer_gain(s, op, true);
     }
     if (!rc && target->bits_per_weight)
         rc = cal_spend_budget(s, &groups, err);
