@@ -350,7 +350,8 @@ static void tell_format(struct cal_solver *s, uint32_t t, const struct cal_choic
     if (choice->type.n)
         tell_type(s, choice, out);
     else if (format->block)
-        SENTENCE(out, "%s, with a scale for each %d values of a row", format->name, format->block);
+        SENTENCE(out, "%s, with a scale%s for each %d values of a row", format->name,
+                 format->zero_points ? " and a zero point" : "", format->block);
     else
         SENTENCE(out, "%s, with a scale for each row", format->name);
     SENTENCE(out, "%s", choice->notes);

@@ -240,7 +240,7 @@ static const struct cal_candidate fixed_point_weights[] = {
     {I8_NARROW, CAL_PER_LAYER, .symmetric = true, .power_of_two = true},
 };
 static const struct cal_candidate int4_weights[] = {
-    {I4, CAL_SUB_CHANNEL, .block_size = 32, .format = "int4-32"},
+    {I4, CAL_SUB_CHANNEL, .block_size = 32, .format = "int4-32-asymmetric"},
     {I4, CAL_SUB_CHANNEL, .block_size = 16},
     {I8_NARROW, CAL_PER_AXIS, .symmetric = true},
     {I8_NARROW, CAL_PER_LAYER, .symmetric = true},

@@ -20,6 +20,7 @@ const struct cal_format cal_formats[] = {
     {"int4-128", I4, 128, CAL_FLOAT_NONE, {-7.5F, -11, 8}, .snr_db = 20.3},
     {"int4-64", I4, 64, CAL_FLOAT_NONE, {-7.5F, -10, 8}, .snr_db = 20.9},
     {"int4-32", I4, 32, CAL_FLOAT_NONE, {-7, -9.5F, 16}, .snr_db = 21.8},
+    {"int4-32-asymmetric", I4, 32, CAL_FLOAT_NONE, {14, 17.5F, 32}, 22.3, .zero_points = true},
     {"int8", I8, 0, CAL_FLOAT_NONE, {123, 127, 8}, .snr_db = 41.6},
     {"int8-128", I8, 128, CAL_FLOAT_NONE, {118, 127, 16}, .snr_db = 44.2},
     {"int8-64", I8, 64, CAL_FLOAT_NONE, {118, 127, 16}, .snr_db = 45.1},
@@ -27,7 +28,7 @@ const struct cal_format cal_formats[] = {
     /* A float's precision is the same in each octave, so one octave has all the choices. */
     {"fp8", E4M3, 0, CAL_FLOAT_NONE, {232, 448, 32}, .snr_db = 31.6},
     {"fp8-e5m2", E5M2, 0, CAL_FLOAT_NONE, {29696, 57344, 32}, .snr_db = 25.6},
-    {"nvfp4", E2M1, 16, CAL_FLOAT_F8E4M3FN, {3.5F, 7.4F, 14}, 21.8, true},
+    {"nvfp4", E2M1, 16, CAL_FLOAT_F8E4M3FN, {3.5F, 7.4F, 14}, 21.8, .global_scale = true},
     {"mxfp4", E2M1, 32, CAL_FLOAT_F8E8M0FNU, {4, 8, 2}, .snr_db = 19.1},
     {"mxfp8", E4M3, 32, CAL_FLOAT_F8E8M0FNU, {288, 288, 1}, .snr_db = 31.5},
     {"q4_0", I4, 32, CAL_FLOAT_F16, {-7, -9.5F, 16}, .snr_db = 21.8},
@@ -58,7 +59,8 @@ double cal_format_bits(const struct cal_format *format, double width, enum cal_f
     double scale_bits = scale == CAL_FLOAT_F16 || scale == CAL_FLOAT_BF16 ? 16
                         : format->scale                                   ? 8
                                                                           : 32;
-    return cal_storage_bits(format->storage) + scale_bits / (format->block ? format->block : width);
+    double bits = cal_storage_bits(format->storage), zero_bits = format->zero_points ? bits : 0;
+    return bits + (scale_bits + zero_bits) / (format->block ? format->block : width);
 }
 
 double cal_format_global_scale(const struct cal_format *format, double peak)

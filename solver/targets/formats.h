@@ -11,7 +11,9 @@ enum { CAL_MAX_BLOCK = 128 };
 
 /* The scales that rounding tries for a block: those that take its greatest value to `n` levels,
  * evenly spaced from `first` to `last`. If these are negative, so may a scale be. A table's two
- * sides differ, so every other try takes it as far out on the positive one. */
+ * sides differ, so every other try takes it as far out on the positive one. With zero points it
+ * is the block's range that spans those levels, and the tries round its zero down and up by turns.
+ */
 struct cal_reaches {
     float first, last;
     int n;
@@ -25,6 +27,7 @@ struct cal_format {
     struct cal_reaches reaches;
     double snr_db;     /* of Gaussian values. A test holds it to what rounding gives. */
     bool global_scale; /* one number for the whole tensor divides all its scales */
+    bool zero_points;  /* each block has a code that stands for 0 */
 };
 
 /* The last has no name. */

@@ -95,7 +95,7 @@ class Route(NamedTuple):
 ROUTES = {
     "openvino": Route(for_openvino, openvino_run.Compiled, "resnet18 mobilenetv3 minilm"),
     "iree": Route(for_iree, iree_run.Compiled, "resnet18 minilm"),
-    "int4": Route(for_int4, on_onnxruntime, "minilm dinov2"),
+    "int4": Route(for_int4, on_onnxruntime, "minilm dinov2 distilbert"),
     "tensorrt": Route(for_tensorrt, as_checked, "resnet18 minilm", is_timed=False),
 }
 

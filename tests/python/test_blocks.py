@@ -13,6 +13,7 @@ E4M3, E5M2, E2M1 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.flo
 FORMATS = {
     **{f"int4-{block}": ((-8, 7), block, BF16) for block in (128, 64, 32)},
     **{f"int8-{block}": ((-127, 127), block, BF16) for block in (128, 64, 32)},
+    "int4-32-asymmetric": ((-8, 7), 32, BF16),
     "int8": ((-127, 127), None, BF16),
     "fp8": (E4M3, None, BF16),
     "fp8-e5m2": (E5M2, None, BF16),
@@ -59,6 +60,9 @@ def test_codes_and_scales_stand_for_the_weight(name, compensated):
         assert codes.dtype == np.int8
         assert kind[0] <= codes.min() <= codes.max() <= kind[1]
     levels = codes if isinstance(kind, tuple) else IQ4[codes] if kind is IQ4 else codes.view(kind)
+    if name.endswith("asymmetric"):
+        assert kind[0] <= r["zero_points"].min() < r["zero_points"].max() <= kind[1]
+        levels = levels - np.repeat(r["zero_points"], block, 1)
     assert scales.shape == (70, 384 // (block or 384))
     assert np.array_equal(scales.astype(scale_type).astype(np.float32), scales)
     steps = np.repeat(scales / np.float32(5000 if name == "nvfp4" else 1), block or 384, 1)

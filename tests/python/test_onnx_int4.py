@@ -61,7 +61,7 @@ def test_a_layer_makes_up_for_the_errors_of_those_before_it(tmp_path):
     model = make("(float[N, 32] x) => (float[N, 64] y)", body, **weights)
     x, *data = (noise(512, 32, seed=i) + 1 for i in range(9))
     both = Quantized(tmp_path, model, data, target="int4-weights")
-    assert both.entry("v")["format"] == "int4-32" and not both.entry("v")["scales"]
+    assert both.entry("v")["format"] == "int4-32-asymmetric" and not both.entry("v")["scales"]
     first_alone = Quantized(
         tmp_path, model, data, target="int4-weights", overrides=[{"match": "v", "type": "float"}]
     )

@@ -217,7 +217,7 @@ class Layer:
         rounded = round_weight(self.weight, rows, self.format, **settings)
         if bias is not None and means is not None:
             bias = bias.reshape(-1) + (rows - rounded["weight"]) @ np.asarray(means, np.float32)
-        arrays = {key: self.turned(rounded[key]) for key in ("codes", "scales", "weight")}
+        arrays = {key: self.turned(array) for key, array in rounded.items() if key != "noise"}
         return arrays | {"bias": bias, "bias_codes": None}
 
     def apply(

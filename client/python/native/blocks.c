@@ -83,6 +83,8 @@ static PyObject *round_layer(const struct cal_block_layer *layer)
     struct cal_block_codes out = {0};
     out.codes = cal_py_keywords_new_array(&k, result, "codes", kind, 1, 2, shape);
     out.scales = cal_py_keywords_new_array(&k, result, "scales", 'f', 4, 2, blocks);
+    if (format->zero_points)
+        out.zero_points = cal_py_keywords_new_array(&k, result, "zero_points", 'i', 1, 2, blocks);
     out.weight = cal_py_keywords_new_array(&k, result, "weight", 'f', 4, 2, shape);
     struct cal_error err;
     if (out.weight) {

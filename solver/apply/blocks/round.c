@@ -49,7 +49,7 @@ struct tile {
     float *targets;
     float *shares;       /* of `cal_plan_rows`; NULL without a Fisher matrix */
     uint32_t rows[TILE]; /* by lane, from `first` */
-    float scales[TILE];
+    float scales[TILE], zeros[TILE];
 };
 
 /* Some columns of a strip of rows. They share a scale. */
@@ -143,9 +143,9 @@ static void add_rows(float *restrict sums, const float *shares, float (*rows)[CA
     }
 }
 
-/* Rounds the part at these stored scales, and gives each row's cost. */
+/* Rounds the part at these stored scales and zero points, and gives each row's cost. */
 CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, const float *scales,
-                                float *restrict costs)
+                                const float *zeros, float *restrict costs)
 {
     const struct cal_gram_factor *factor = tile->job->layer->factor;
     float steps[CAL_STRIP], inverses[CAL_STRIP];
@@ -163,12 +163,12 @@ CAL_WIDE static void try_scales(const struct tile *tile, struct part *part, cons
             add_rows(targets, factor->v + k * factor->width + k + 1, part->errors + i + 1,
                      n - i - 1);
         CAL_EACH_LANE(r)
-        exact[r] = targets[r] * inverses[r];
+        exact[r] = targets[r] * inverses[r] + zeros[r];
         cal_levels_nearest(&tile->job->levels, exact, part->levels[i]);
         const float cost = factor ? factor->costs[k] : 1;
         CAL_EACH_LANE(r)
         {
-            float value = part->levels[i][r] * steps[r], miss = targets[r] - value;
+            float value = (part->levels[i][r] - zeros[r]) * steps[r], miss = targets[r] - value;
             costs[r] += cost * miss * miss;
             part->misses[i][r] = miss;
             part->errors[i][r] = tile->errors[at + r] - value;
@@ -184,30 +184,50 @@ static float stored_scale(const struct job *job, double scale)
     return (float)copysign(cal_float_round(job->scale_type, size), scale);
 }
 
+/* The stored scale and the zero point of try `i`, for a block with these ends. */
+static float propose(const struct job *job, int i, float low, float high, float *zero)
+{
+    const struct cal_levels *levels = &job->levels;
+    const struct cal_reaches reaches = job->layer->format->reaches;
+    double reach =
+        reaches.first + (reaches.last - reaches.first) * (double)i / CAL_MAX(reaches.n - 1, 1);
+    if (job->layer->format->zero_points) {
+        float scale = stored_scale(job, (high - low) / reach);
+        float centred = (levels->least + levels->greatest - (low + high) / scale) / 2;
+        *zero = fminf(fmaxf(floorf(centred) + (float)(i % 2), levels->least), levels->greatest);
+        return scale;
+    }
+    if (levels->n && i % 2)
+        reach *= levels->greatest / levels->least;
+    float peak = -low > high ? low : high;
+    *zero = 0;
+    return stored_scale(job, (reaches.first < 0 ? peak : fabsf(peak)) / reach);
+}
+
 /* For the block that ends with this part. Where that is a whole row, the part has the columns that
  * matter most, and they choose. */
 CAL_WIDE static void search(struct tile *tile, struct part *part)
 {
     const struct job *job = tile->job;
-    const struct cal_reaches reaches = job->layer->format->reaches;
-    float peaks[CAL_STRIP] = {0}, scales[CAL_STRIP], costs[CAL_STRIP], best[CAL_STRIP] = {0};
+    float lows[CAL_STRIP] = {0}, highs[CAL_STRIP] = {0}, best[CAL_STRIP] = {0};
     for (size_t k = part->end - job->block; k < part->end; k++) {
         const float *targets = tile->targets + k * tile->n + part->lane;
         CAL_EACH_LANE(r)
-        peaks[r] = fabsf(targets[r]) > fabsf(peaks[r]) ? targets[r] : peaks[r];
+        {
+            lows[r] = CAL_MIN(lows[r], targets[r]);
+            highs[r] = CAL_MAX(highs[r], targets[r]);
+        }
     }
-    for (int i = 0; i < reaches.n; i++) {
-        double reach =
-            reaches.first + (reaches.last - reaches.first) * (double)i / CAL_MAX(reaches.n - 1, 1);
-        if (job->levels.n && i % 2)
-            reach *= job->levels.greatest / job->levels.least;
+    for (int i = 0; i < job->layer->format->reaches.n; i++) {
+        float scales[CAL_STRIP], zeros[CAL_STRIP], costs[CAL_STRIP];
         for (size_t r = 0; r < CAL_STRIP; r++)
-            scales[r] = stored_scale(job, (reaches.first < 0 ? peaks[r] : fabsf(peaks[r])) / reach);
-        try_scales(tile, part, scales, costs);
+            scales[r] = propose(job, i, lows[r], highs[r], &zeros[r]);
+        try_scales(tile, part, scales, zeros, costs);
         CAL_EACH_LANE(r)
         {
             bool wins = (i == 0) | (costs[r] < best[r]);
             tile->scales[part->lane + r] = wins ? scales[r] : tile->scales[part->lane + r];
+            tile->zeros[part->lane + r] = wins ? zeros[r] : tile->zeros[part->lane + r];
             best[r] = wins ? costs[r] : best[r];
         }
     }
@@ -218,11 +238,11 @@ CAL_WIDE static double settle(struct tile *tile, struct part *part)
 {
     const struct job *job = tile->job;
     const struct cal_block_layer *layer = job->layer;
-    const float *scales = tile->scales + part->lane;
+    const float *scales = tile->scales + part->lane, *zeros = tile->zeros + part->lane;
     float costs[CAL_STRIP], noises[CAL_STRIP] = {0};
     int32_t codes[CAL_MAX_BLOCK][CAL_STRIP];
     size_t columns[CAL_MAX_BLOCK];
-    try_scales(tile, part, scales, costs);
+    try_scales(tile, part, scales, zeros, costs);
     const size_t size = part->end - part->begin;
     for (size_t i = 0, k = part->begin; i < size; i++, k++) {
         columns[i] = column_at(layer, k);
@@ -244,10 +264,12 @@ CAL_WIDE static double settle(struct tile *tile, struct part *part)
         float *values = job->out->weight + row * layer->width;
         for (size_t i = 0; i < size; i++) {
             row_codes[columns[i]] = (uint8_t)codes[i][r];
-            values[columns[i]] = part->levels[i][r] * step;
+            values[columns[i]] = (part->levels[i][r] - zeros[r]) * step;
         }
-        size_t block = column_at(layer, part->begin) / job->block;
-        job->out->scales[row * job->n_blocks + block] = scales[r];
+        size_t block = row * job->n_blocks + column_at(layer, part->begin) / job->block;
+        job->out->scales[block] = scales[r];
+        if (layer->format->zero_points)
+            job->out->zero_points[block] = (int8_t)zeros[r];
         noise += noises[r];
     }
     return noise;

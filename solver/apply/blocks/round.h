@@ -7,10 +7,11 @@
 
 /* The caller's arrays. */
 struct cal_block_codes {
-    uint8_t *codes; /* as `cal_quantize` writes them */
-    float *scales;  /* for each block of each row; each is a value of its stored type */
-    float *weight;  /* what the codes stand for */
-    double noise;   /* the sum of the squared errors, under the damped matrix if there is one */
+    uint8_t *codes;      /* as `cal_quantize` writes them */
+    float *scales;       /* for each block of each row; each is a value of its stored type */
+    float *weight;       /* what the codes stand for */
+    int8_t *zero_points; /* laid out as the scales, if the format has them */
+    double noise; /* the sum of the squared errors, under the damped matrix if there is one */
 };
 
 /* Fails with CAL_EINVALID if the parts do not fit each other, a value is not finite, no scale

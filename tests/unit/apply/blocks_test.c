@@ -12,6 +12,7 @@ enum { ROWS = 67, WIDTH = 384, N = ROWS * WIDTH };
 static float weight[N], drift[N], gram[WIDTH * WIDTH], scales[N], rounded[N];
 static float fisher[ROWS * CAL_FISHER_BLOCK];
 static uint8_t codes[N];
+static int8_t zeros[N];
 
 static int round_to(const struct cal_format *format)
 {
@@ -31,8 +32,9 @@ static int round_to(const struct cal_format *format)
     struct cal_block_layer layer = {
         weight, ROWS, WIDTH, format, CAL_FLOAT_F16, 99, factor, drift, fisher, drift + WIDTH, 9};
     if (!rc)
-        rc = cal_round_blocks(&cal_openblas, &layer,
-                              &(struct cal_block_codes){codes, scales, .weight = rounded}, NULL);
+        rc = cal_round_blocks(
+            &cal_openblas, &layer,
+            &(struct cal_block_codes){codes, scales, rounded, .zero_points = zeros}, NULL);
     cal_gram_factor_free(factor);
     return rc;
 }
@@ -45,7 +47,9 @@ TEST(the_codes_are_those_of_the_storage)
         for (int i = 0; i < N; i++) {
             double level =
                 cal_storage_level(format->storage, is_signed ? (int8_t)codes[i] : codes[i]);
-            float scale = scales[i / (format->block ? format->block : WIDTH)];
+            int block = i / (format->block ? format->block : WIDTH);
+            float scale = scales[block];
+            level -= format->zero_points ? zeros[block] : 0;
             assert_true(rounded[i] == (float)level * (scale / (format->global_scale ? 99.F : 1)));
         }
     }

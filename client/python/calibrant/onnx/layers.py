@@ -93,9 +93,9 @@ class _Editor:
     def _set_bias(self, layer: Layer, product: onnx.NodeProto, applied: Applied) -> None:
         name = layer.bias or f"{layer.output}.bias"
         if layer.bias_entry and applied["bias_codes"] is not None:
-            scales = applied["bias_scales"]
-            entry = {**layer.bias_entry, "axis": 0 if scales.size > 1 else None}
-            bias = self._writer.stored(name, entry, applied["bias_codes"], scales, layer.input)
+            found = {"codes": applied["bias_codes"], "scales": applied["bias_scales"]}
+            entry = {**layer.bias_entry, "axis": 0 if found["scales"].size > 1 else None}
+            bias = self._writer.stored(name, entry, found, layer.input)
         else:
             bias = self._constant(f"{name}.corrected", applied["bias"], layer.input)
         if layer.output in self._linear:
@@ -112,10 +112,8 @@ class _Editor:
         writer, product = self._writer, self._product_of(layer.output)
         writer.uses[product.output[0]].pop(1, None)
         if layer.weight_entry:
-            codes, rank = applied["codes"], applied["codes"].ndim
-            product.input[1] = writer.stored(
-                layer.weight, layer.weight_entry, codes, applied["scales"], layer.input
-            )
+            rank = applied["codes"].ndim
+            product.input[1] = writer.stored(layer.weight, layer.weight_entry, applied, layer.input)
             if layer.in_float:
                 writer.read_in_float.add(product.input[1])
         else:

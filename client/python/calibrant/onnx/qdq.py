@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from calibrant import InvalidError, Solution, pairs
-from calibrant.apply import Entry, apply, is_float
+from calibrant.apply import Applied, Entry, apply, is_float
 from calibrant.onnx.graph import FLOATS, Graph, find_linear_layers
 from calibrant.onnx.model import Array, Model
 
@@ -92,22 +92,21 @@ class Writer:
         return output
 
     def _parameters(
-        self, name: str, entry: Entry, found: Array | None = None
+        self, name: str, entry: Entry, found: Applied | None = None
     ) -> tuple[list[str], dict[str, int]]:
         """The operands and attributes that Q and DQ share."""
-        if found is not None and "block_size" in entry:
-            # Without zero points, the kernel has less to read.
-            scale = self.model.add_constant(f"{name}.scale", found.astype(self.float_of(name)))
-            return [scale], {"axis": 1 - entry["axis"], "block_size": entry["block_size"]}
         scales, zero_points = pairs(entry)
-        if found is not None and not scales.size:
-            scales, zero_points = found.reshape(-1), np.zeros(found.size, np.int64)
+        if found and not scales.size:
+            scales = found["scales"] if "block_size" in entry else found["scales"].reshape(-1)
+            zero_points = found.get("zero_points", np.zeros(scales.shape, np.int64))
         columns: list[Array] = [
             scales.astype(self.float_of(name)),
             zero_points.astype(self._stored_dtype(name, entry)),
         ]
         attributes = {} if entry["axis"] is None else {"axis": entry["axis"]}
-        if entry.get("blocks"):
+        if "block_size" in entry:
+            attributes = {"axis": 1 - entry["axis"], "block_size": entry["block_size"]}
+        elif entry.get("blocks"):
             # ONNX has blocks along one axis, and a scale for each index of the others.
             axis, size = max(entry["blocks"], key=lambda block: block[1])
             shape = list(self.tensors[name]["shape"])
@@ -137,8 +136,9 @@ class Writer:
         to = helper.np_dtype_to_tensor_dtype(dtype)
         return stored if narrow else self._add("Cast", [stored], fresh(f"{name}.narrow"), to=to)
 
-    def stored(self, name: str, entry: Entry, codes: Array, scales: Array, like: str) -> str:
+    def stored(self, name: str, entry: Entry, applied: Applied, like: str) -> str:
         """A constant's codes, dequantized to the float type of the tensor `like`."""
+        codes = applied["codes"]
         self.tensors.setdefault(name, {"dtype": self.dtype(like)})
         stored = self.model.add_constant(f"{name}.quantized", codes)
         self.model.constants.setdefault(name, codes)  # a new bias, which `container` asks about
@@ -146,7 +146,7 @@ class Writer:
         self.model.constants[stored] = (
             codes.view(dtype) if is_float(entry) else codes.astype(dtype, copy=False)
         )
-        parameters, attributes = self._parameters(name, entry, scales)
+        parameters, attributes = self._parameters(name, entry, applied)
         if (
             entry.get("type")
             and entry["scales"]
@@ -174,7 +174,7 @@ class Writer:
             return self._copies[key]
         if name in self.model.constants:
             applied = apply(name, self.model.constants[name], entry, expressed=self.dtype(name))
-            copy = self.stored(name, entry, applied["codes"], applied["scales"], name)
+            copy = self.stored(name, entry, applied, name)
         else:
             copy = self._round_trip(
                 name, entry, source, self.model.fresh_name(f"{name}.dequantized")
