@@ -15,6 +15,7 @@ from calibrant.llm.__main__ import main
 from calibrant.llm.layers import Layer
 from calibrant.llm.model import Model
 from calibrant.llm.sums import InputSums
+from calibrant.torch import isolate
 from language_models import (
     FITTED,
     TEXT,
@@ -27,6 +28,7 @@ from language_models import (
     tokenizer,
 )
 from manual import EXAMPLES
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def contents(folder):
@@ -320,15 +322,29 @@ def test_rows_come_from_all_over_a_long_text():
     ]
 
 
-def test_the_command_explains_a_slow_type_and_a_large_file(saved, tmp_path, monkeypatch, capsys):
+def test_the_command_explains_a_large_file(saved, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     given = "--text text.txt --tokens 1024 --length 64 --dtype float16 --device cpu"
     main(["quantize", "model", "out", *given.split()])
     sizes = {name: p.numel() for name, p in tiny().named_parameters()}
     ends = sizes["model.embed_tokens.weight"] + sizes.get("lm_head.weight", 0)
-    out, err = capsys.readouterr()
+    out = capsys.readouterr().out
     assert f"stay in float: {ends / sum(sizes.values()):.0%} of the parameters." in out
-    assert "float16 is slow" in err
+
+
+def test_a_cpu_never_multiplies_in_float16(tmp_path, monkeypatch):
+    types = set()
+
+    class Seen(TorchDispatchMode):
+        def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
+            if op.overloadpacket.__name__.endswith("mm"):
+                types.add(args[0].dtype)
+            return op(*args, **kwargs or {})
+
+    # The caller's modes are set aside there, so this one takes its place.
+    monkeypatch.setattr(isolate, "as_exported", lambda _: Seen())
+    quantize(tiny(dtype=torch.float16), tmp_path / "out")
+    assert types == {torch.float32}
 
 
 def test_the_manuals_examples_run(client, saved, tmp_path, monkeypatch, capsys):

@@ -16,10 +16,6 @@ from calibrant.errors import InvalidError, shown
 from calibrant.llm import targets, text
 
 _TOKENS, _LENGTH = 65536, 512
-_SLOW_HALVES = (
-    "calibrant-llm: float16 is slow on most CPUs. --dtype float32 can be several times as fast, "
-    "but doubles the size of what stays in float."
-)
 
 
 def _load(args: argparse.Namespace) -> tuple[Any, Any]:
@@ -52,8 +48,6 @@ def _load(args: argparse.Namespace) -> tuple[Any, Any]:
     model, found = loaded
     if missing := sorted(found["missing_keys"]):
         raise InvalidError(f'{args.model} is no whole language model, as it lacks "{missing[0]}"')
-    if rows is not None and model.dtype == torch.float16 and model.device.type == "cpu":
-        print(_SLOW_HALVES, file=sys.stderr)
     return model, rows
 
 

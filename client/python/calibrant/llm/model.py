@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from calibrant.errors import InvalidError
+from calibrant.llm.halves import WideProducts
 from calibrant.llm.layers import Block, Layer, find_blocks, refusal
 from calibrant.torch import hook, isolate
 from calibrant.torch.calls import Call
@@ -125,6 +126,8 @@ class Model:
             stack.enter_context(isolate.in_eval_mode(self.module))
             stack.enter_context(hook.muted())
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+            if self.dtype == torch.float16 and self.device.type == "cpu":
+                stack.enter_context(WideProducts())  # type: ignore[no-untyped-call]
             for parameter in self.module.parameters():
                 stack.callback(parameter.requires_grad_, parameter.requires_grad)
                 parameter.requires_grad_(False)
