@@ -24,18 +24,20 @@ BLOCK_TOKENS = 2048
 
 
 @functools.cache
-def ours(model: Model, target: str, **options: Any) -> Result:
+def ours(model: Model, target: str, only: str = "", **options: Any) -> Result:
+    """`only` is a format that takes the place of the target's own."""
     fit, test = model.rows()
     is_gguf = target in GGUF_TYPES
     options |= {"gguf": llm_peers.float_gguf(model)} if is_gguf else {}
-    options |= {"dtype": model.dtype, "target": target, "held_out": test[:2]}
+    table = {"base": target, "formats": [only]} if only else target
+    options |= {"dtype": model.dtype, "target": table, "held_out": test[:2]}
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "out")
         cost = quantizers.quantize("calibrant_llm", model.folder, path, fit, **options)
         likeness = (llm_measure.of_gguf if is_gguf else llm_measure.of_checkpoint)(model, path)
     result = Result(likeness, cost.seconds, cost.mib)
     mix = ", mixed" * ("bits_per_weight" in options)
-    return show(model, f"calibrant, {target}{mix}, {cost.said['bits']:.2f} bits", result)
+    return show(model, f"calibrant, {only or target}{mix}, {cost.said['bits']:.2f} bits", result)
 
 
 def show(model: Model, name: str, result: Result) -> Result:
@@ -76,8 +78,14 @@ def gguf(model: Model) -> None:
 
 
 def budget(model: Model) -> None:
-    """Q5_0 is the one size at which a single format has others on both sides."""
-    beside(Goal.KL_MIXED, model.name, ours(model, "q5_0", bits_per_weight=5.5), ours(model, "q5_0"))
+    """Beside the single formats that have both smaller and larger ones to mix with."""
+    int4_bits = 4 + getattr(torch, model.dtype).itemsize * 8 / 32
+    for target, alone, bits in (
+        ("q5_0", ours(model, "q5_0"), 5.5),
+        ("w4a16", ours(model, "w4a16", "int4-32"), int4_bits),
+    ):
+        mixed = ours(model, target, bits_per_weight=bits)
+        beside(Goal.KL_MIXED, f"{model.name}, {target}", mixed, alone)
 
 
 def block() -> None:

@@ -114,6 +114,22 @@ def test_the_survey_finds_fishers_matrix_through_capped_logits():
     assert found.squares[0][last.input].mean().item() == pytest.approx(exact.item(), rel=0.05)
 
 
+def test_a_few_tokens_do_not_make_a_layers_gain():
+    described, ids = Model(tiny(), False), torch.arange(64)[None]
+    layer = described.layers[0]
+    sizes = torch.tensor([1000.0, 0, *[1] * 62])
+
+    class Given(survey.Survey):
+        def _take_gradient(self, layer, gradient):
+            super()._take_gradient(layer, sizes[:, None].expand_as(gradient))
+
+    with described.tapped(ids):
+        found = Given(described, {"activations": {}, "gains": {layer.output: {"axis": -1}}})
+        found.run([ids])
+    gains = found.summaries[layer.output].gain["noise"]
+    assert gains == pytest.approx([sizes.mean().item() ** 2] * len(layer.weight), rel=1e-3)
+
+
 @pytest.mark.parametrize("sizes", [[4000], [3000, 1, 999]])
 def test_any_batches_tell_a_drift_from_chance_and_leave_the_precision_inherited(sizes, monkeypatch):
     monkeypatch.setattr(torch.backends, "fp32_precision", "ieee")

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 from torch.utils.checkpoint import checkpoint
 
+from calibrant import apply
 from calibrant._native import Summary
 from calibrant.llm.layers import Layer, refusal
 from calibrant.llm.model import Model, Route, Tap
@@ -111,7 +112,10 @@ class Survey(Tap):
         if layer.expert is None:  # Experts have too many rows, and too few tokens each.
             self.fishers[layer] = fisher_blocks(wide, by_token) + self.fishers.get(layer, 0)
         if layer.output in self._needs["gains"]:
-            self._channel_squares[layer.output] += squares.sum(0).cpu()
+            # Here too a token counts by its size, since rounding spares the few that matter most.
+            weights = torch.from_numpy(apply.token_weights(by_token.cpu().numpy())).to(squares)
+            shares = weights.reciprocal().nan_to_num(posinf=0)
+            self._channel_squares[layer.output] += (shares @ squares).cpu()
 
     def block(self, forward: Callable[..., Any], hidden: Tensor, call: Call) -> Any:
         if self._first is None:
