@@ -29,6 +29,7 @@ from calibrant.llm.gpt2 import as_opt
 from calibrant.llm.layers import as_served
 from calibrant.llm.model import Model, Stream
 from calibrant.llm.report import compare, describe_result
+from calibrant.llm.sums import rough_products
 from calibrant.llm.survey import Survey
 from calibrant.llm.text import load_tokenizer
 from calibrant.solver import Solution, needs, solve
@@ -135,7 +136,8 @@ class _Job:
     def from_text(self, fitted: list[Tensor], held_out: list[Tensor]) -> Solution:
         model, writer = self._model, self._writer
         survey = Survey(model, self._needs)
-        survey.run(_progress(fitted, "Surveying", "batch", self._is_shown))
+        with rough_products():  # It only estimates.
+            survey.run(_progress(fitted, "Surveying", "batch", self._is_shown))
         solution = self._solve(survey.summaries)
         exact, rounded = self._streams(fitted + held_out)
         fit = Fit(model, survey, solution, writer.round_activation, exact, rounded)

@@ -19,7 +19,7 @@ _STRETCHES = 8
 
 
 @contextmanager
-def _rough_products() -> Iterator[None]:
+def rough_products() -> Iterator[None]:
     """Lets the hardware round the terms of float32 products, which it still sums in float32."""
     backends: Any = torch.backends
     with ExitStack() as stack:
@@ -40,7 +40,7 @@ def fisher_blocks(gradient: Tensor, squares: Tensor) -> Tensor:
     scaled = gradient * squares.pow(-0.25).nan_to_num(posinf=0)[:, None]
     if n_rows % FISHER_BLOCK:
         scaled = pad(scaled, (0, -n_rows % FISHER_BLOCK))
-    blocks = scaled.view(n_tokens, -1, FISHER_BLOCK).transpose(0, 1)
+    blocks = scaled.view(n_tokens, -1, FISHER_BLOCK).transpose(0, 1).contiguous()
     return (blocks.mT @ blocks).flatten(0, 1)[:n_rows]
 
 
@@ -65,7 +65,7 @@ class InputSums:
         weighted = x * roots
         # bfloat16 is faster, and precise enough for a correction.
         narrow = x.dtype if x.dtype == torch.bfloat16 else torch.float32
-        with _rough_products():
+        with rough_products():
             for start in range(0, x.shape[1], _PANEL):  # The lower half is enough.
                 end = start + _PANEL
                 self._gram[start:end, :end].addmm_(weighted[:, start:end].T, weighted[:, :end])
@@ -93,7 +93,7 @@ class InputSums:
         """With its chance, as `round_weight` takes them."""
         drift, chance = self._cross, self._chance
         if not layer.by_result:
-            with _rough_products():
+            with rough_products():
                 weight = layer.weight.float()
                 drift, chance = weight @ drift, weight[:_CHANCE_ROWS] @ chance
         return {"drift": drift.cpu().numpy(), "chance": chance.cpu().numpy()}
