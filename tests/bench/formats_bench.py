@@ -22,7 +22,7 @@ sys.path.append(str(BUILD / "python"))
 import calibrant
 from wire import Daemon
 
-BITS, MOST_SECONDS, MOST_MIB = 4.6, 5, 1024
+MOST_SECONDS, MOST_MIB = 5, 1024
 Layer = tuple[str, str, int, int]  # its name, its input, and its weight's shape
 
 
@@ -39,10 +39,10 @@ def mlp(at: str, width: int, inner: int) -> Iterator[Layer]:
     yield f"{at}.down_proj", f"{at}.inner", width, inner
 
 
-def dense(n_blocks: int, width: int, inner: int) -> Iterator[Layer]:
-    for block in range(n_blocks):
-        yield from attention(block, width, 1024)
-        yield from mlp(f"model.layers.{block}.mlp", width, inner)
+def dense() -> Iterator[Layer]:
+    for block in range(80):
+        yield from attention(block, 8192, 1024)
+        yield from mlp(f"model.layers.{block}.mlp", 8192, 28672)
 
 
 def mixture() -> Iterator[Layer]:
@@ -71,24 +71,23 @@ def graph_of(layers: list[Layer]) -> dict[str, Any]:
 
 
 @functools.cache
-def summary(channels: int, **options: Any) -> calibrant.Summary:
+def summary(width: int, **options: Any) -> calibrant.Summary:
     """Ten million values fill as many bins as a real tensor's do."""
     found = calibrant.Summary(**options)
-    values = np.random.default_rng(0).standard_t(8, (10**7 // channels, channels))
-    found.add(values.T if options.get("moments_axis") == 0 else values)
+    found.add(np.random.default_rng(0).standard_t(8, (10**7 // width, width)))
     return found
 
 
 def send(run: calibrant.Run, layers: list[Layer]) -> None:
     graph, generator = graph_of(layers), np.random.default_rng(0)
-    needs = calibrant.needs(graph, target="w4a16", bits_per_weight=BITS)
+    needs = calibrant.needs(graph, target="w4a16")
     run.set_graph(graph, "w4a16")
     for x, width in {x: width for _, x, _, width in layers}.items():
         run.add(x, summary(width, **needs["activations"][x]), 0)
-    for name, _, rows, _ in layers:
+    for name, _, _, width in layers:
         weight, gain = f"{name}.weight", calibrant.Summary()
-        run.add(weight, summary(rows, **needs["weights"][weight]), 0, weight=True)
-        gain.add_gain(generator.lognormal(size=(1, rows)) / 1e6, needs["gains"][name].get("axis"))
+        run.add(weight, summary(width, **needs["weights"][weight]), 0, weight=True)
+        gain.add_gain(generator.lognormal(size=1) / 1e6)
         run.add(name, gain, 0)
 
 
@@ -101,7 +100,7 @@ def measure(title: str, layers: list[Layer], database: Path) -> None:
         process = Path(f"/proc/{daemon.start(stderr=subprocess.DEVNULL).process.pid}")
         with calibrant.connect(daemon.address) as client:
             start = time.perf_counter()
-            solution = client.call("solve", run="model", bits_per_weight=BITS)
+            solution = client.call("solve", run="model", bits_per_weight=4.6)
             waited = time.perf_counter() - start
         seconds = sum(map(int, (process / "stat").read_text().split()[13:15])) / 100
         mib = int(re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())[0]) / 1024
@@ -118,6 +117,5 @@ if __name__ == "__main__":
     print(f"| Shapes | Weights | CPU s | Waited s | MiB | {MOST_SECONDS} s and {MOST_MIB} MiB |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        measure("32B, dense", list(dense(64, 5120, 27648)), Path(folder) / "32.db")
-        measure("70B, dense", list(dense(80, 8192, 28672)), Path(folder) / "70.db")
+        measure("70B, dense", list(dense()), Path(folder) / "dense.db")
         measure("60 blocks of 256 experts", list(mixture()), Path(folder) / "mixture.db")

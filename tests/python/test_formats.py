@@ -108,15 +108,28 @@ def test_a_budget_goes_to_the_layers_with_the_most_gain():
     assert mixed == dict.fromkeys(LAYERS, "iq4_nl") | {"v": "q8_0"}
 
 
+def wider_of_two(rounding, kind, rows, rival):
+    """The layer that gets int8. One has these gains or sizes by row, and the other the rival's."""
+    layers = {"uneven": ("x", 64, 128), "even": ("h", 64, 128)}
+    given = {kind: {"uneven": rows if kind == "gains" else rows[:, None], "even": rival}}
+    graph, options = graph_of(layers), {"bits_per_weight": 6.125, "rounding": rounding}
+    data = observe(graph, layers, **given, **options)
+    formats = formats_of(solver.solve(graph, *data, target="w4a16", **options))
+    assert sorted(formats.values()) == ["int4-128", "int8-128"]
+    return max(formats, key=formats.get)
+
+
 @pytest.mark.parametrize("kind", ["gains", "sizes"])
-def test_a_few_large_rows_do_not_draw_the_budget(kind):
-    layers = {"few": ("x", 64, 128), "all": ("h", 64, 128)}
-    few = np.where(np.arange(64) < 2, 100.0, 1.0)
-    large = {kind: {"few": few if kind == "gains" else few[:, None], "all": 4.0}}
-    graph = graph_of(layers)
-    data = observe(graph, layers, **large, bits_per_weight=6.125)
-    solution = solver.solve(graph, *data, target="w4a16", bits_per_weight=6.125)
-    assert formats_of(solution) == {"few": "int4-128", "all": "int8-128"}
+def test_a_few_large_rows_draw_the_budget_only_if_no_others_make_up_for_them(kind):
+    rows = np.where(np.arange(64) < 2, 100.0, 1.0)
+    assert wider_of_two("compensated", kind, rows, 4.0) == "even"
+    assert wider_of_two("balanced", kind, rows, 4.0) == "uneven"
+
+
+@pytest.mark.parametrize("kind", ["gains", "sizes"])
+@pytest.mark.parametrize("size", [0, 1e-15, 1e-3])
+def test_a_few_dead_rows_do_not_hide_the_rest(kind, size):
+    assert wider_of_two("compensated", kind, np.where(np.arange(64) < 8, size, 4.0), 1) == "uneven"
 
 
 @pytest.mark.parametrize("target", ["w4a16", "q4_0"])

@@ -348,7 +348,7 @@ def test_the_command_explains_a_large_file(saved, tmp_path, monkeypatch, capsys)
     assert f"stay in float: {ends / sum(sizes.values()):.0%} of the parameters." in out
 
 
-def test_a_cpu_never_multiplies_in_float16(tmp_path, monkeypatch):
+def test_a_cpu_multiplies_a_float16_models_layers_in_float32(tmp_path, monkeypatch):
     types = set()
 
     class Seen(TorchDispatchMode):

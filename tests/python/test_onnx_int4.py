@@ -93,6 +93,15 @@ def test_a_solution_that_names_a_format_is_written_without_data_too(tmp_path):
     assert snr_db(run(model, x=x), Quantized(tmp_path, model, solution=solution)(x=x)) > 20
 
 
+@pytest.mark.parametrize("n_batches", [0, 4])
+def test_the_report_counts_the_weights(tmp_path, capsys, n_batches):
+    signature = "(float[9, 64] t0) => (float[9, 64] t2)"
+    model = make(signature, chain("wv"), w=noise(64, 64), v=noise(64, 64))
+    data = [noise(9, 64, seed=i) for i in range(n_batches)] or None
+    calibrant.onnx.quantize(model, tmp_path / "out.onnx", data=data, target="int4-weights")
+    assert "Only the weights of layers are quantized: 2 in i4." in capsys.readouterr().err
+
+
 def test_a_target_with_activations_still_asks_for_data(tmp_path):
     model = make("(float[N, 64] x) => (float[N, 8] y)", "y = MatMul(x, w)", w=noise(64, 8))
     with pytest.raises(calibrant.InvalidError, match="activations, so give data"):

@@ -9,8 +9,10 @@
 #include "solver/stats/slices.h"
 
 /* These keep a run of thousands of experts small. Past so many channels in all, layers' inputs are
- * summarized as wholes. Past so many layers, a weight's power is guessed from its range. */
+ * summarized as wholes. Past so many layers, a weight's power is guessed from its range, and
+ * its rows are not told apart. */
 enum { MOST_CHANNELS = 8000000, MOST_LAYERS = 10000 };
+#define LEAST_SHARE 0.01
 
 static uint32_t input_of(const struct cal_solver *s, uint32_t op)
 {
@@ -25,6 +27,12 @@ static int row_axis(const struct cal_solver *s, uint32_t op)
     return read == cal_stored_weight(s, op) ? axis : s->facts[read].axes[axis];
 }
 
+/* Rows make up for each other only where the text is at hand, and only a budget needs to know. */
+static bool counts_rows(const struct cal_solver *s)
+{
+    return s->target->bits_per_weight && s->problem->rounding == CAL_WEIGHTS_COMPENSATED;
+}
+
 /* Operand `i` of an op, if the server would keep it in its cache; or else CAL_NO_ID. */
 static uint32_t cached(const struct cal_solver *s, uint32_t op, uint32_t i)
 {
@@ -34,7 +42,7 @@ static uint32_t cached(const struct cal_solver *s, uint32_t op, uint32_t i)
 
 void cal_ask_for_formats(const struct cal_solver *s, struct cal_need *needs)
 {
-    int64_t channels = 0, results = 0, layers = 0;
+    int64_t channels = 0, layers = 0;
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
         for (uint32_t i = 1; i <= 2; i++)
             if (cached(s, op, i) != CAL_NO_ID)
@@ -44,7 +52,6 @@ void cal_ask_for_formats(const struct cal_solver *s, struct cal_need *needs)
         channels += needs[input_of(s, op)].activation ? 0 : s->plans[op].geometry.n_in;
         needs[input_of(s, op)].activation = true;
         needs[s->graph->ops[op].outputs[0]].gain = true;
-        results += s->plans[op].geometry.n_out;
         layers++;
     }
     for (uint32_t op = 0; op < s->graph->n_ops; op++) {
@@ -55,7 +62,7 @@ void cal_ask_for_formats(const struct cal_solver *s, struct cal_need *needs)
             needs[input_of(s, op)].moments = true;
             needs[input_of(s, op)].moments_axis = -1;
         }
-        if (s->target->bits_per_weight && channels + results <= MOST_CHANNELS &&
+        if (counts_rows(s) && layers <= MOST_LAYERS &&
             s->plans[op].geometry.n_out <= CAL_MAX_SUMMED_SLICES) {
             struct cal_need *weight = &needs[cal_stored_weight(s, op)];
             struct cal_need *result = &needs[s->graph->ops[op].outputs[0]];
@@ -76,17 +83,16 @@ static double channel_gain(const struct cal_summary *summary, size_t i)
     return cal_summary_gain(summary, i).noise;
 }
 
-/* Dead channels would make it 0, so they count only by their share. */
+/* Compensation is damped, so a channel that is nearly dead counts as a share of a usual one. */
 static double geometric_mean(const struct cal_summary *summary, size_t n,
                              double (*of)(const struct cal_summary *, size_t))
 {
-    double logs = 0, alive = 0;
-    for (size_t i = 0; i < n; i++) {
-        double value = of(summary, i);
-        logs += value > 0 ? log(value) : 0;
-        alive += value > 0;
-    }
-    return alive > 0 ? exp(logs / alive) * alive / (double)n : 0;
+    double root = 0, logs = 0;
+    for (size_t i = 0; i < n; i++)
+        root += sqrt(fmax(of(summary, i), 0)) / (double)n;
+    for (size_t i = 0; i < n; i++)
+        logs += log(fmax(of(summary, i), LEAST_SHARE * root * root));
+    return exp(logs / (double)n);
 }
 
 static double typical_power(const struct cal_facts *facts, int64_t n)
@@ -97,11 +103,12 @@ static double typical_power(const struct cal_facts *facts, int64_t n)
                : facts->power;
 }
 
-/* The outputs' noise, were the errors of a layer's products as strong as the products.
+/* The outputs' noise, were the errors of a layer's weights, or else of its inputs, as strong as
+ * their values.
  *
- * Compensation moves a weight's errors out of the few columns and rows that matter most, and leaves
+ * Rounding moves a weight's errors out of the few columns and rows that matter most, and leaves
  * about the geometric means. In attention, the plain means can be a thousand times too high. */
-static double layer_gain(const struct cal_solver *s, uint32_t op, bool is_compensated)
+static double layer_gain(const struct cal_solver *s, uint32_t op, bool of_weights)
 {
     const struct cal_geometry *g = &s->plans[op].geometry;
     const struct cal_facts *input = &s->facts[input_of(s, op)];
@@ -111,12 +118,12 @@ static double layer_gain(const struct cal_solver *s, uint32_t op, bool is_compen
     /* Where others have gains that were measured, a layer without one met no token. */
     if (s->measured && !gains)
         return 0;
-    if (!is_compensated)
-        return result->gain * weight->power * input->power * (double)g->n_in;
-    double gain = result->gain;
-    if (gains && gains->gain->slicing.n_channels == (size_t)g->n_out)
-        gain = geometric_mean(gains, (size_t)g->n_out, channel_gain) * (double)g->n_out;
-    return gain * typical_power(weight, g->n_out) * typical_power(input, g->n_in) * (double)g->n_in;
+    double rows = result->gain * weight->power;
+    if (of_weights && counts_rows(s) && gains &&
+        gains->gain->slicing.n_channels == (size_t)g->n_out)
+        rows = geometric_mean(gains, (size_t)g->n_out, channel_gain) * (double)g->n_out *
+               typical_power(weight, g->n_out);
+    return rows * (of_weights ? typical_power(input, g->n_in) : input->power) * (double)g->n_in;
 }
 
 /* The greatest magnitude of a group's weights or inputs; NaN if it lacks the data. It is enough

@@ -221,7 +221,7 @@ def quantize(
     options = {
         key: value for key, value in given.items() if value is not None and value is not False
     }
-    options["target"] = target
+    options |= {"target": target} | ({"rounding": "compensated"} if run is None else {})
     described = Model(module := as_served(model), kv_cache)
     if not source and (tokenizer is None or isinstance(tokenizer, str | os.PathLike)):
         tokenizer = load_tokenizer(str(tokenizer or module.name_or_path))

@@ -111,11 +111,12 @@ class Survey(Tap):
         batch[layer.input] = by_token.cpu() + batch.get(layer.input, 0)
         if layer.expert is None:  # Experts have too many rows, and too few tokens each.
             self.fishers[layer] = fisher_blocks(wide, by_token) + self.fishers.get(layer, 0)
-        if layer.output in self._needs["gains"]:
-            # Here too a token counts by its size, since rounding spares the few that matter most.
-            weights = torch.from_numpy(apply.token_weights(by_token.cpu().numpy())).to(squares)
-            shares = weights.reciprocal().nan_to_num(posinf=0)
-            self._channel_squares[layer.output] += (shares @ squares).cpu()
+        if (gain := self._needs["gains"].get(layer.output)) is not None:
+            if gain.get("axis") is not None:
+                # These are for compensated rounding, which also spares the tokens that matter most.
+                weights = torch.from_numpy(apply.token_weights(by_token.cpu().numpy()))
+                squares *= weights.reciprocal().nan_to_num(posinf=0).to(squares)[:, None]
+            self._channel_squares[layer.output] += squares.sum(0).cpu()
 
     def block(self, forward: Callable[..., Any], hidden: Tensor, call: Call) -> Any:
         if self._first is None:

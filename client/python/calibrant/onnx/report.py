@@ -26,6 +26,20 @@ def _noise(solution: Solution) -> str:
     return line + (f". The goal is {goal:g} dB." if goal is not None else ".")
 
 
+def _work(solution: Solution) -> str:
+    entries = [e for e in (*solution["tensors"].values(), *solution["uses"]) if e["scheme"]]
+    share, n = solution["predicted"]["integer_share"], len(solution["rewrites"])
+    if not share and any(entry["scheme"] == "sub-channel" for entry in entries):
+        counts = Counter(e["storage"] for e in solution["tensors"].values() if e["scheme"])
+        weights = ", ".join(f"{n} in {storage}" for storage, n in counts.most_common())
+        return f"Only the weights of layers are quantized: {weights}."
+    kind = "FP8" if any(map(is_float, entries)) else "integers"
+    return (
+        f"{share:.0%} of the multiplications are in {kind}, and "
+        f"{n} {'input of layers is' if n == 1 else 'inputs of layers are'} rewritten."
+    )
+
+
 def _size(n: int) -> str:
     return f"{n / 1e6:.1f} MB" if n >= 1e5 else f"{n / 1e3:.1f} kB"
 
@@ -65,19 +79,13 @@ def describe_result(solution: Solution, output: str) -> str:
     size = solution["size"]
     share = size["bytes"] / max(size["float_bytes"], 1)
     lines = [f"Wrote {output}: {_size(size['bytes'])}, {share:.0%} of the float model."]
-    if predicted := solution.get("predicted"):
+    if solution.get("predicted"):
         lines.append(_noise(solution))
         if (padding_db := solution.get("measured", {}).get("padding_db")) is not None:
             lines.append(f"That leaves out padded positions, which have {padding_db:.1f} dB.")
         if solution.get("measured", {}).get("choices"):
             lines.append("It was given the float model's random draws, selections and lengths.")
-        n = len(solution["rewrites"])
-        entries = [*solution["tensors"].values(), *solution["uses"]]
-        kind = "FP8" if any(e["scheme"] and is_float(e) for e in entries) else "integers"
-        lines.append(
-            f"{predicted['integer_share']:.0%} of the multiplications are in {kind}, and "
-            f"{n} {'input of layers is' if n == 1 else 'inputs of layers are'} rewritten."
-        )
+        lines.append(_work(solution))
     if widened := solution.get("widened"):
         first = min(steps[0] for steps in widened.values())
         lines.append(
