@@ -184,24 +184,29 @@ static float stored_scale(const struct job *job, double scale)
     return (float)copysign(cal_float_round(job->scale_type, size), scale);
 }
 
-/* The stored scale and the zero point of try `i`, for a block with these ends. */
-static float propose(const struct job *job, int i, float low, float high, float *zero)
+/* The stored scales and the zero points of try `i`, for a strip of blocks with these ends. */
+static void propose(const struct job *job, int i, const float *lows, const float *highs,
+                    float *scales, float *zeros)
 {
     const struct cal_levels *levels = &job->levels;
     const struct cal_reaches reaches = job->layer->format->reaches;
     double reach =
         reaches.first + (reaches.last - reaches.first) * (double)i / CAL_MAX(reaches.n - 1, 1);
-    if (job->layer->format->zero_points) {
-        float scale = stored_scale(job, (high - low) / reach);
-        float centred = (levels->least + levels->greatest - (low + high) / scale) / 2;
-        *zero = fminf(fmaxf(floorf(centred) + (float)(i % 2), levels->least), levels->greatest);
-        return scale;
-    }
     if (levels->n && i % 2)
         reach *= levels->greatest / levels->least;
-    float peak = -low > high ? low : high;
-    *zero = 0;
-    return stored_scale(job, (reaches.first < 0 ? peak : fabsf(peak)) / reach);
+    for (size_t r = 0; r < CAL_STRIP; r++) {
+        const float low = lows[r], high = highs[r];
+        if (job->layer->format->zero_points) {
+            scales[r] = stored_scale(job, (high - low) / reach);
+            float centred = (levels->least + levels->greatest - (low + high) / scales[r]) / 2;
+            zeros[r] =
+                fminf(fmaxf(floorf(centred) + (float)(i % 2), levels->least), levels->greatest);
+        } else {
+            float peak = -low > high ? low : high;
+            scales[r] = stored_scale(job, (reaches.first < 0 ? peak : fabsf(peak)) / reach);
+            zeros[r] = 0;
+        }
+    }
 }
 
 /* For the block that ends with this part. Where that is a whole row, the part has the columns that
@@ -220,8 +225,7 @@ CAL_WIDE static void search(struct tile *tile, struct part *part)
     }
     for (int i = 0; i < job->layer->format->reaches.n; i++) {
         float scales[CAL_STRIP], zeros[CAL_STRIP], costs[CAL_STRIP];
-        for (size_t r = 0; r < CAL_STRIP; r++)
-            scales[r] = propose(job, i, lows[r], highs[r], &zeros[r]);
+        propose(job, i, lows, highs, scales, zeros);
         try_scales(tile, part, scales, zeros, costs);
         CAL_EACH_LANE(r)
         {

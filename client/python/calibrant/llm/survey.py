@@ -108,13 +108,13 @@ class Survey(Tap):
     def _take_gradient(self, layer: Layer, gradient: Tensor) -> None:
         wide, batch = gradient.flatten(0, -2).float(), self.squares[-1]
         by_token = (squares := wide.square()).sum(1)
-        batch[layer.input] = by_token.cpu() + batch.get(layer.input, 0)
+        batch[layer.input] = (on_host := by_token.cpu()) + batch.get(layer.input, 0)
         if layer.expert is None:  # Experts have too many rows, and too few tokens each.
             self.fishers[layer] = fisher_blocks(wide, by_token) + self.fishers.get(layer, 0)
         if (gain := self._needs["gains"].get(layer.output)) is not None:
             if gain.get("axis") is not None:
                 # These are for compensated rounding, which also spares the tokens that matter most.
-                weights = torch.from_numpy(apply.token_weights(by_token.cpu().numpy()))
+                weights = torch.from_numpy(apply.token_weights(on_host.numpy()))
                 squares *= weights.reciprocal().nan_to_num(posinf=0).to(squares)[:, None]
             self._channel_squares[layer.output] += squares.sum(0).cpu()
 
