@@ -15,6 +15,14 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import calibrant
 
 
+@pytest.fixture(autouse=True)
+def forget_accelerates_state():
+    """A Trainer leaves it behind, and a later test could not choose another precision."""
+    yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(True)
+
+
 @pytest.fixture
 def daemon(tmp_path, monkeypatch):
     """A daemon of this test alone, which CALIBRANT_ADDR names."""

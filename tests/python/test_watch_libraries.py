@@ -96,15 +96,12 @@ def test_adapters_that_are_added_after_watch_and_a_tokenizers_extra_key():
 
 def test_a_model_that_accelerate_has_prepared():
     accelerator = accelerate.Accelerator(mixed_precision="bf16", cpu=True)
-    try:
-        model = accelerator.prepare(Net())
-        with watch(model, Net.batch()) as watcher:
-            for _ in range(8):
-                model(*Net.batch())
-            watcher.quantize("int8.onnx")
-        assert accelerator.unwrap_model(model, keep_fp32_wrapper=False).snr_db("int8.onnx") > 30
-    finally:
-        accelerate.state.AcceleratorState._reset_state(True)
+    model = accelerator.prepare(Net())
+    with watch(model, Net.batch()) as watcher:
+        for _ in range(8):
+            model(*Net.batch())
+        watcher.quantize("int8.onnx")
+    assert accelerator.unwrap_model(model, keep_fp32_wrapper=False).snr_db("int8.onnx") > 30
 
 
 def test_the_trainer_gives_the_example_the_name_the_steps_and_the_checkpoints(client):
