@@ -11,7 +11,7 @@ packages_of() {
     python) echo python3-dev python3-venv libopenblas-serial-dev ;;
     demo) echo dataset-fashion-mnist ;;
     test) echo bubblewrap curl g++ graphviz jq libcmocka-dev libhiredis-dev openssl prometheus python3-dev \
-        python3-venv util-linux mlir-22-tools libmlir-22-dev qemu-user libopenblas-serial-dev ;;
+        ccache python3-venv util-linux mlir-22-tools libmlir-22-dev qemu-user libopenblas-serial-dev ;;
     postgres) echo postgresql libnss-wrapper ;;
     failover) echo postgresql patroni etcd-server python3-etcd iproute2 nftables ;;
     deploy) echo prometheus systemd ;;

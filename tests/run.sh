@@ -191,6 +191,8 @@ trap 'exit 130' INT
 report=$scratch/report.xml
 sanitized=(-DCMAKE_C_FLAGS_RELEASE=-O1)
 export PYTHONDONTWRITEBYTECODE=1
+# So that a new clone compiles only what has changed.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 
 for stage in "${stages[@]}"; do
     # The sanitizers of GCC 12 cannot map their memory under the address randomization of newer
